@@ -1,0 +1,168 @@
+#pragma once
+
+// Single elements in memory: loads, stores, atomics and fences.
+
+#include <lanewise/dsl/math.hpp>
+#include <lanewise/dsl/value.hpp>
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace lanewise {
+
+/// The address of one element, as a tensor's `operator()` gives it.
+class Pointer {
+ public:
+  Pointer(detail::ir::Space space, DType type, const Value& address)
+      : space_(space), type_(type), address_(address) {}
+
+  [[nodiscard]] DType dtype() const { return type_; }
+  /// A u64 for global memory, a u32 for shared; for use in inline PTX.
+  [[nodiscard]] const Value& address() const { return address_; }
+  friend detail::ir::Space space_of(const Pointer& pointer) { return pointer.space_; }
+
+ private:
+  detail::ir::Space space_;
+  DType type_;
+  Value address_;
+};
+
+namespace detail {
+
+/// Elements narrower than 32 bits, packed into as few words as hold them.
+inline std::vector<Value> packed(std::span<const Value> elements) {
+  const int width = bit_width(elements[0].dtype());
+  if (width >= 32 || elements.size() == 1) return {elements.begin(), elements.end()};
+  const auto byte = [](const Value& element) { return element.bitcast(u8).to(u16); };
+  std::vector<Value> pairs;
+  for (std::size_t i = 0; i < elements.size(); i += 2) {
+    pairs.push_back(width == 16 ? pure(Opcode::pack, u32, {elements[i], elements[i + 1]})
+                                : byte(elements[i]) | (byte(elements[i + 1]) << 8));
+  }
+  return packed(pairs);
+}
+
+inline std::vector<Value> unpacked(const std::vector<Value>& words, DType type) {
+  if (words[0].dtype() == type) return words;
+  std::vector<Value> halves;
+  for (const Value& word : words) {
+    for (const int high : {0, 1}) {
+      halves.push_back(word.dtype() == u16
+                           ? (word >> (8 * high)).to(type)
+                           : pure(Opcode::unpack, bit_width(type) == 16 ? type : u16, {word}, high));
+    }
+  }
+  return unpacked(halves, type);
+}
+
+/// One access of `count` consecutive elements, aligned to its whole size.
+inline std::vector<Value> load_vector(const Pointer& from, int count, const Value& mask,
+                                      const Value& fill) {
+  const std::vector<Value> fills = packed(std::vector(static_cast<std::size_t>(count), fill));
+  std::vector<Value> operands{from.address(), mask};
+  for (const Value& word : fills) operands.push_back(word);
+  const std::vector<DType> types(fills.size(), fills[0].dtype());
+  return unpacked(emit(Opcode::load, operands, {space_of(from)}, types), from.dtype());
+}
+
+inline void store_vector(const Pointer& to, std::span<const Value> elements, const Value& mask) {
+  std::vector<Value> operands{to.address(), mask};
+  for (const Value& word : packed(elements)) operands.push_back(word);
+  emit(Opcode::store, operands, {space_of(to)});
+}
+
+inline void require_scope(Scope scope) {
+  if (scope == Scope::cluster && at().module.target == Target::sm_80) {
+    trace_error("Scope::cluster does not exist on sm_80; it needs sm_90a or later");
+  }
+}
+
+}  // namespace detail
+
+/// The element, or `fill` in the threads whose mask is false; those touch no memory.
+inline Value load(const Pointer& from, const Operand& mask = true, const Operand& fill = 0,
+                  CallSite site = {}) {
+  detail::at(site);
+  return detail::load_vector(from, 1, mask.value(boolean), fill.value(from.dtype()))[0];
+}
+
+inline void store(const Pointer& to, const Operand& value, const Operand& mask = true) {
+  const std::vector<Value> element{value.value(to.dtype())};
+  detail::store_vector(to, element, mask.value(boolean));
+}
+
+/// Orders this thread's earlier accesses before its later ones, as seen from `scope`.
+inline void fence(Scope scope, CallSite site = {}) {
+  detail::at(site);
+  detail::require_scope(scope);
+  detail::emit(detail::Opcode::fence, {}, {scope});
+}
+
+/// Atomics on 32- and 64-bit integers; also load, store, add and exchange on f32. Those that
+/// modify return the old value.
+namespace atomic {
+
+struct Options {
+  MemoryOrder order = MemoryOrder::relaxed;
+  Scope scope = Scope::device;
+};
+
+}  // namespace atomic
+
+namespace detail {
+
+inline Value atomic_op(ir::AtomicOperation operation, const Pointer& target,
+                       const std::vector<Operand>& values, atomic::Options options) {
+  using enum ir::AtomicOperation;
+  const DType type = target.dtype();
+  std::vector<Value> operands{target.address()};
+  for (const Operand& value : values) operands.push_back(value.value(type));
+
+  const std::string name = ir::attribute_text("operation", ir::Attribute(operation).value);
+  const bool takes_floats =
+      operation == load || operation == store || operation == add || operation == exchange;
+  if (bit_width(type) < 32 || (type == f32 && !takes_floats)) {
+    trace_error("atomic ", name, " is not defined for ", type);
+  }
+  const MemoryOrder one_way = operation == load ? MemoryOrder::acquire : MemoryOrder::release;
+  if ((operation == load || operation == store) && options.order != MemoryOrder::relaxed &&
+      options.order != one_way) {
+    trace_error("an atomic ", operation == load ? "load is relaxed or acquire"
+                                                : "store is relaxed or release");
+  }
+  require_scope(options.scope);
+  const std::vector<Value> results =
+      emit(Opcode::atomic, operands, {space_of(target), operation, options.order, options.scope},
+           std::vector(operation == store ? 0 : 1, type));
+  return results.empty() ? Value() : results[0];
+}
+
+}  // namespace detail
+
+namespace atomic {
+
+inline Value load(const Pointer& from, Options options = {}, CallSite site = {}) {
+  detail::at(site);
+  return detail::atomic_op(detail::ir::AtomicOperation::load, from, {}, options);
+}
+
+// clang-format off
+inline void store(const Pointer& to, const Operand& value, Options options = {}) { detail::atomic_op(detail::ir::AtomicOperation::store, to, {value}, options); }
+inline Value add(const Pointer& to, const Operand& value, Options options = {}) { return detail::atomic_op(detail::ir::AtomicOperation::add, to, {value}, options); }
+inline Value min(const Pointer& to, const Operand& value, Options options = {}) { return detail::atomic_op(detail::ir::AtomicOperation::min, to, {value}, options); }
+inline Value max(const Pointer& to, const Operand& value, Options options = {}) { return detail::atomic_op(detail::ir::AtomicOperation::max, to, {value}, options); }
+inline Value bit_and(const Pointer& to, const Operand& value, Options options = {}) { return detail::atomic_op(detail::ir::AtomicOperation::bit_and, to, {value}, options); }
+inline Value bit_or(const Pointer& to, const Operand& value, Options options = {}) { return detail::atomic_op(detail::ir::AtomicOperation::bit_or, to, {value}, options); }
+inline Value bit_xor(const Pointer& to, const Operand& value, Options options = {}) { return detail::atomic_op(detail::ir::AtomicOperation::bit_xor, to, {value}, options); }
+inline Value exchange(const Pointer& to, const Operand& value, Options options = {}) { return detail::atomic_op(detail::ir::AtomicOperation::exchange, to, {value}, options); }
+// clang-format on
+
+inline Value compare_exchange(const Pointer& to, const Operand& expected, const Operand& desired,
+                              Options options = {}) {
+  return detail::atomic_op(detail::ir::AtomicOperation::compare_exchange, to, {expected, desired},
+                           options);
+}
+
+}  // namespace atomic
+}  // namespace lanewise

@@ -1,0 +1,86 @@
+#pragma once
+
+// The 64-bit descriptor by which the tensor cores find a 16-bit matrix in shared memory.
+//
+//   bits  0-13  address / 16        bits 32-45  stride byte offset / 16
+//   bits 16-29  leading offset / 16 bits 62-63  swizzle: 0 none, 1 128 B, 2 64 B, 3 32 B
+
+#include <lanewise/dsl/shared_tensor.hpp>
+
+#include <algorithm>
+#include <cstdint>
+
+namespace lanewise::detail {
+
+/// Descriptors for the pieces of one operand [rows, K], each 16 deep along K.
+class MatrixDescriptors {
+ public:
+  struct Words {
+    Value low;
+    Value high;
+  };
+
+  explicit MatrixDescriptors(const SharedTensor& tensor)
+      : view_(view_of(tensor)),
+        rows_(tensor.layout().layout.mode(0)),
+        depth_(tensor.layout().layout.mode(1)),
+        width_(8 << view_.shared.swizzle.bits()) {
+    view_.require_local("warpgroup::mma");
+    const Swizzle swizzle = view_.shared.swizzle;
+    if (swizzle.bits() > 3 || (swizzle.bits() > 0 && swizzle != Swizzle::for_row_bytes(2 * width_)) ||
+        !known(view_.inner) || !is_multiple(view_.base, 16)) {
+      refuse();
+    }
+  }
+
+  /// Whether the rows, rather than K, are contiguous.
+  [[nodiscard]] bool transposed() const { return depth_(1) != 1; }
+
+  [[nodiscard]] Words piece(std::int64_t first_row, std::int64_t rows, std::int64_t first_k) const {
+    const std::int64_t start = known(view_.inner).value_or(0) + 2 * (rows_(first_row) + depth_(first_k));
+    // The piece must start on the first of its eight swizzled rows, and stay within that row.
+    const std::int64_t into_row = start % view_.shared.swizzle.period();
+    const std::int64_t used = transposed() ? std::min<std::int64_t>(rows, width_) : 16;
+    if (start % 16 != 0 || (width_ > 8 && into_row / 2 + used > width_) ||
+        (transposed() && rows > width_ && into_row != 0)) {
+      refuse();
+    }
+
+    // Memory is made of atoms: 8 lines of `width_` contiguous elements.
+    const std::int64_t row_atoms = transposed() ? atom_stride(rows_, first_row, rows, width_, 1)
+                                                : atom_stride(rows_, first_row, rows, 8, width_);
+    const std::int64_t k_atoms = transposed() ? atom_stride(depth_, first_k, 16, 8, width_)
+                                              : atom_stride(depth_, first_k, 16, width_, 1);
+    const bool swapped = transposed() && width_ > 8;
+    const std::int64_t leading = std::max<std::int64_t>((swapped ? row_atoms : k_atoms) / 8, 1);
+    const std::int64_t stride = (swapped ? k_atoms : row_atoms) / 8;
+    const std::int64_t mode = (4 - view_.shared.swizzle.bits()) % 4;
+    return {.low = ((view_.base >> 4) & 0x3fff) + (start / 16 + (leading << 16)),
+            .high = constant(u32, stride + (mode << 30))};
+  }
+
+ private:
+  [[noreturn]] void refuse() const {
+    trace_error("the tensor cores cannot read ", view_.shared, " from where this view starts; use ",
+                "SharedLayout::swizzled, and cut it only between its panels or groups of 8 rows");
+  }
+
+  /// The elements from one atom to the next along a mode, once it is checked that the mode moves
+  /// by `step` for `run` positions within each. Zero if the piece has only one.
+  [[nodiscard]] std::int64_t atom_stride(const Layout& mode, std::int64_t first, std::int64_t count,
+                                         std::int64_t run, std::int64_t step) const {
+    const std::int64_t stride = count > run ? mode(first + run) - mode(first) : 0;
+    if (stride % 8 != 0 || 2 * stride % view_.shared.swizzle.period() != 0) refuse();
+    for (std::int64_t i = 0; i < count; ++i) {
+      if (mode(first + i) - mode(first) != i % run * step + i / run * stride) refuse();
+    }
+    return stride;
+  }
+
+  SharedView view_;
+  Layout rows_;
+  Layout depth_;
+  int width_;  ///< Elements in a swizzled row.
+};
+
+}  // namespace lanewise::detail

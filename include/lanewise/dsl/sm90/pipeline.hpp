@@ -1,0 +1,119 @@
+#pragma once
+
+#include <lanewise/dsl/shared_tensor.hpp>
+#include <lanewise/dsl/sm90/mbarrier.hpp>
+
+#include <bit>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace lanewise {
+
+struct PipelineOptions {
+  int stages = 2;
+  /// How many of the block's warps release each stage.
+  int consumer_warps = 4;
+  /// Loads write into every block of the cluster, so a stage is free only when all have released it.
+  bool multicast = false;
+};
+
+/// A ring of shared-memory stages that one thread fills by TMA and whole warps consume, in order.
+/// Each thread keeps its own place in the ring, across loops and tiles.
+class Pipeline {
+ public:
+  struct Stage {
+    Value index;    ///< Into the first axis of each buffer.
+    MBarrier full;  ///< For the loads to count their bytes on.
+  };
+
+  /// Make it, and its buffers, before `block::specialize`.
+  Pipeline(const std::string& name, const PipelineOptions& options, CallSite site = {})
+      : stages_(options.stages),
+        peers_(options.multicast ? cluster::blocks(site) : 1),
+        full_(name + " full", 1, stages_, site),
+        empty_(name + " empty", options.consumer_warps * peers_, stages_, site),
+        produced_(0),
+        awaited_(0),
+        released_(0) {}
+
+  /// A buffer with one `layout` for each stage. The producer must fill all of every buffer.
+  SharedTensor buffer(const std::string& name, const SharedLayout& layout, CallSite site = {}) {
+    detail::at(site);
+    if (producing_) detail::trace_error("buffer '", name, "' must be added before the first produce");
+    stage_bytes_ += layout.layout.size() * byte_width(layout.dtype);
+    return {name, layout.repeated(stages_)};
+  }
+
+  /// In one thread: waits for the next stage to be free, then has `fill` start its loads.
+  void produce(const std::function<void(const Stage&)>& fill, CallSite site = {}) {
+    detail::at(site);
+    producing_ = true;
+    const Value position = advance(produced_);
+    const Value index = stage(position);
+    empty_[index].wait(!lap(position), Scope::block);
+    full_[index].arrive_expecting(stage_bytes_);
+    fill({.index = index, .full = full_[index]});
+  }
+
+  /// Waits for the next stage to be full, and returns its index. A warp may hold several.
+  Value wait(CallSite site = {}) {
+    detail::at(site);
+    const Value position = advance(awaited_);
+    full_[stage(position)].wait(lap(position), Scope::block);
+    return stage(position);
+  }
+
+  /// Gives back the oldest stage that this warp holds. Its reads, wgmma's too, must be complete.
+  void release(CallSite site = {}) {
+    warp::sync(site);
+    const MBarrier empty = empty_[stage(advance(released_))];
+    const Value lane = thread::lane();
+    when(lane < peers_, [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(Scope::block); });
+  }
+
+  /// `wait`, then `use` with the stage's index, then `release`.
+  void consume(const std::function<void(const Value&)>& use, CallSite site = {}) {
+    use(wait(site));
+    release(site);
+  }
+
+  /// Passes over stages that other warps consume. Do not wait again until they have waited for
+  /// those: a barrier tells only this lap from the last.
+  void skip(const Operand& stages) {
+    const Value distance = detail::index_rem(stages.value(i32), 2 * stages_);
+    awaited_ = wrapped(awaited_ + distance);
+    released_ = wrapped(released_ + distance);
+  }
+
+ private:
+  // A position counts through two laps of the ring; the lap is the parity of the barriers' phase.
+  [[nodiscard]] bool is_power_of_two() const {
+    return std::has_single_bit(static_cast<unsigned>(stages_));
+  }
+  [[nodiscard]] Value below(const Value& position, int limit) const {
+    if (is_power_of_two()) return position & (limit - 1);
+    return where(position >= limit, position - limit, position);
+  }
+  [[nodiscard]] Value wrapped(const Value& position) const { return below(position, 2 * stages_); }
+  [[nodiscard]] Value stage(const Value& position) const { return below(position, stages_); }
+  [[nodiscard]] Value lap(const Value& position) const { return position >= stages_; }
+
+  Value advance(Var& cursor) const {
+    const Value position = cursor;
+    cursor = wrapped(position + 1);
+    return position;
+  }
+
+  int stages_;
+  int peers_;
+  std::int64_t stage_bytes_ = 0;
+  bool producing_ = false;
+  MBarrier full_;
+  MBarrier empty_;
+  Var produced_;
+  Var awaited_;
+  Var released_;
+};
+
+}  // namespace lanewise

@@ -1,0 +1,254 @@
+#pragma once
+
+// The Tensor Memory Accelerator. One thread starts a copy of a whole tile. The tensor map follows
+// from the shared tensor's layout, and each launch builds it from the tensor argument, whose
+// address and strides must then be multiples of 16 bytes.
+
+#include <lanewise/dsl/copy_global.hpp>
+#include <lanewise/dsl/shared_tensor.hpp>
+#include <lanewise/dsl/sm90/mbarrier.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+namespace lanewise {
+namespace detail {
+
+/// Cuts a copy between a shared and a global tensor into the boxes that TMA can move.
+class TmaPlan {
+ public:
+  struct Box {
+    Value shared_address;
+    std::vector<Value> coordinates;
+  };
+
+  TmaPlan(const SharedTensor& shared, const GlobalTensor& global)
+      : shared_(shared), global_(view_of(global)), box_(shared.shape().size(), 1) {
+    require_same_type(global.dtype(), shared.dtype());
+    view_of(shared).require_local("TMA");
+    global_.require_window(shared.shape());
+    choose_order();
+    choose_box();
+  }
+
+  /// The axis of the views along which shared memory is least contiguous.
+  [[nodiscard]] std::size_t outer_axis() const { return order_.back(); }
+
+  [[nodiscard]] Value map(bool stores) const {
+    ir::TensorMap map{.argument = global_.argument, .axes = {}, .box = {},
+                      .swizzle_bytes = swizzle_bytes(), .stores = stores};
+    for (const std::size_t axis : order_) {
+      map.axes.push_back(static_cast<int>(global_.visible[axis]));
+      map.box.push_back(box_[axis]);
+    }
+    for (const std::size_t axis : fixed_axes()) {
+      map.axes.push_back(static_cast<int>(axis));
+      map.box.push_back(1);
+    }
+    ir::Module& module = at().module;
+    const auto index = static_cast<int>(std::ranges::find(module.tensor_maps, map) - module.tensor_maps.begin());
+    if (index == std::ssize(module.tensor_maps)) {
+      module.tensor_maps.push_back(map);
+      module.parameters.push_back({ir::Parameter::Kind::tensor_map, u64, index});
+    }
+    const auto parameter = std::ranges::find_if(module.parameters, [&](const ir::Parameter& p) {
+      return p.kind == ir::Parameter::Kind::tensor_map && p.source == index;
+    });
+    return pure(Opcode::parameter, u64, {}, parameter - module.parameters.begin());
+  }
+
+  [[nodiscard]] std::vector<Box> boxes() const {
+    const Shape shape = shared_.shape();
+    std::vector<Box> boxes;
+    for (std::int64_t n = 0; n < element_count(shape) / element_count(box_); ++n) {
+      Coordinate which;
+      std::int64_t rest = n;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        which.emplace_back(rest % (shape[axis] / box_[axis]));
+        rest /= shape[axis] / box_[axis];
+      }
+      boxes.push_back(box_at(which));
+    }
+    return boxes;
+  }
+
+ private:
+  template <class... Pieces>
+  [[noreturn]] void refuse(const Pieces&... why) const {
+    trace_error("TMA cannot copy between '", argument().name, "' and ", shared_.layout(), ": ", why...);
+  }
+
+  [[nodiscard]] const ir::Argument& argument() const {
+    return at().module.arguments[static_cast<std::size_t>(global_.argument)];
+  }
+  [[nodiscard]] int swizzle_bytes() const { return 16 << shared_.layout().swizzle.bits(); }
+  [[nodiscard]] Layout::Leaf first_leaf(std::size_t axis) const {
+    return coalesce(shared_.layout().layout.mode(static_cast<int>(axis))).leaves()[0];
+  }
+
+  [[nodiscard]] std::vector<std::size_t> fixed_axes() const {
+    std::vector<std::size_t> axes;
+    for (std::size_t axis = global_.axes.size(); axis-- > 0;) {
+      if (std::ranges::find(global_.visible, axis) == global_.visible.end()) axes.push_back(axis);
+    }
+    return axes;
+  }
+
+  void choose_order() {
+    if (global_.axes.size() > 5) refuse("it takes at most 5 axes");
+    const Swizzle swizzle = shared_.layout().swizzle;
+    if (swizzle.bits() > 3 || (swizzle.bits() > 0 && swizzle != Swizzle::for_row_bytes(swizzle_bytes()))) {
+      refuse("it has only the swizzles of Swizzle::for_row_bytes");
+    }
+    const auto step = [&](std::size_t axis) {
+      return first_leaf(axis).extent == 1 ? INT64_MAX : first_leaf(axis).stride;
+    };
+    for (std::size_t axis = 0; axis < box_.size(); ++axis) {
+      order_.insert(std::ranges::upper_bound(order_, step(axis), {}, step), axis);
+    }
+    if (step(order_[0]) != 1 ||
+        static_cast<int>(global_.visible[order_[0]]) != argument().contiguous_axis) {
+      refuse("both must be contiguous along the same axis");
+    }
+  }
+
+  void choose_box() {
+    const std::int64_t element = byte_width(shared_.dtype());
+    const bool swizzled = swizzle_bytes() > 16;
+    std::int64_t dense = 1;
+    for (const std::size_t axis : order_) {
+      const Layout::Leaf leaf = first_leaf(axis);
+      if (leaf.stride != dense) continue;
+      const std::int64_t most = swizzled && dense == 1 ? swizzle_bytes() / element : 256;
+      std::int64_t extent = std::min(leaf.extent, most);
+      // If this axis takes several boxes, each must start aligned.
+      while (extent > 1 && (leaf.extent % extent != 0 ||
+                            (extent < leaf.extent && extent * dense * element % alignment() != 0))) {
+        --extent;
+      }
+      box_[axis] = extent;
+      dense *= extent;
+    }
+    const std::int64_t row = box_[order_[0]] * element;
+    if (swizzled ? row != swizzle_bytes() : row % 16 != 0) {
+      refuse("its rows must be ", swizzled ? "as wide as the swizzle" : "multiples of 16 bytes");
+    }
+  }
+
+  [[nodiscard]] std::int64_t alignment() const {
+    return std::max<std::int64_t>(128, shared_.layout().swizzle.period());
+  }
+
+  [[nodiscard]] Box box_at(const Coordinate& which) const {
+    const SharedTensor part = shared_.tile(box_, which);
+    const Value address = view_of(part).base + view_of(part).inner;
+    if (!is_multiple(address, alignment())) {
+      refuse("each box of ", shape_text(box_), " must start at a multiple of ", alignment(), " bytes");
+    }
+    const GlobalView source = view_of(GlobalTensor(global_).tile(box_, which));
+    Box box{.shared_address = address, .coordinates = {}};
+    const auto add = [&](std::size_t axis) {
+      const Value& origin = source.axes[axis].origin;
+      // A wide coordinate must not wrap around into the tensor.
+      box.coordinates.push_back(origin.dtype() == i32 ? origin : max(min(origin, INT32_MAX), INT32_MIN).to(i32));
+    };
+    for (const std::size_t axis : order_) add(source.visible[axis]);
+    for (const std::size_t axis : fixed_axes()) add(axis);
+    return box;
+  }
+
+  SharedTensor shared_;
+  GlobalView global_;
+  std::vector<std::size_t> order_;  ///< The views' axes, by increasing stride in shared memory.
+  Shape box_;
+};
+
+inline void start_tma_load(const SharedTensor& to, const GlobalTensor& from, const MBarrier& barrier,
+                           int multicast_mask) {
+  const TmaPlan plan(to, from);
+  for (const TmaPlan::Box& box : plan.boxes()) {
+    std::vector<Value> operands{plan.map(false), box.shared_address,
+                                local_address_of(barrier, "tma::load"), constant(u16, multicast_mask)};
+    for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
+    emit(Opcode::tma_load, operands, {multicast_mask != 0});
+  }
+}
+
+}  // namespace detail
+
+namespace tma {
+
+struct LoadOptions {
+  /// Every block of the cluster wants this same tile: each fetches a part and sends it to all.
+  /// Each block's barrier still counts the whole tile.
+  bool multicast = false;
+};
+
+/// Starts filling `to`, with zeros outside the tensor. All of its bytes count on `barrier`.
+inline void load(const SharedTensor& to, const GlobalTensor& from, const MBarrier& barrier,
+                 LoadOptions options = {}, CallSite site = {}) {
+  const int blocks = cluster::blocks(site);
+  if (!options.multicast || blocks == 1) {
+    detail::start_tma_load(to, from, barrier, 0);
+    return;
+  }
+  const std::size_t axis = detail::TmaPlan(to, from).outer_axis();
+  Shape part = to.shape();
+  if (part[axis] % blocks != 0) {
+    detail::trace_error("a multicast tile of ", detail::shape_text(part), " does not divide among ",
+                        blocks, " blocks along axis ", axis);
+  }
+  part[axis] /= blocks;
+  Coordinate which(part.size(), 0);
+  which[axis] = cluster::rank();
+  detail::start_tma_load(to.tile(part, which), from.tile(part, which), barrier, (1 << blocks) - 1);
+}
+
+/// Starts writing the part of `from` that is inside the tensor.
+inline void store(const GlobalTensor& to, const SharedTensor& from, CallSite site = {}) {
+  detail::at(site);
+  const detail::TmaPlan plan(from, to);
+  for (const detail::TmaPlan::Box& box : plan.boxes()) {
+    std::vector<Value> operands{plan.map(true), box.shared_address};
+    for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
+    detail::emit(detail::Opcode::tma_store, operands);
+  }
+}
+
+/// Closes this thread's stores so far into a group.
+inline void commit(CallSite site = {}) {
+  detail::at(site);
+  detail::emit(detail::Opcode::tma_commit);
+}
+
+/// Waits until all but this thread's `pending` newest groups have read their shared memory.
+inline void wait_read(int pending = 0, CallSite site = {}) {
+  detail::at(site);
+  detail::emit(detail::Opcode::tma_wait, {}, {detail::checked_pending(pending), true});
+}
+
+/// Waits until all but this thread's `pending` newest groups have been written.
+inline void wait(int pending = 0, CallSite site = {}) {
+  detail::at(site);
+  detail::emit(detail::Opcode::tma_wait, {}, {detail::checked_pending(pending), false});
+}
+
+}  // namespace tma
+
+/// Orders this thread's ordinary accesses to shared memory before TMA's and wgmma's. Every thread
+/// that wrote calls it, before the barrier that the issuing thread waits on.
+inline void fence_async_shared(CallSite site = {}) {
+  detail::at(site);
+  detail::emit(detail::Opcode::fence_proxy_async, {}, {detail::ir::Space::shared});
+}
+
+/// The same for global memory.
+inline void fence_async_global(CallSite site = {}) {
+  detail::at(site);
+  detail::emit(detail::Opcode::fence_proxy_async, {}, {detail::ir::Space::global});
+}
+
+}  // namespace lanewise

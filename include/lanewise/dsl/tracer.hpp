@@ -1,0 +1,118 @@
+#pragma once
+
+// The state of the trace that is running on this host thread.
+
+#include <lanewise/error.hpp>
+#include <lanewise/ir/builder.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <source_location>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace lanewise {
+
+/// A last parameter `CallSite site = {}` picks up the caller's file and line.
+struct CallSite {
+  CallSite(std::source_location where = std::source_location::current())
+      : file(where.file_name()), line(static_cast<int>(where.line())) {}
+  const char* file;
+  int line;
+};
+
+namespace detail {
+
+using ir::Opcode;
+
+/// The threads that run the code being traced: the whole block, or one role.
+struct Team {
+  int first_thread = 0;
+  int threads = 0;
+  int barrier = 0;  ///< Its hardware barrier, or -1 until it needs one.
+};
+
+struct Tracer : ir::Builder {
+  static inline std::atomic<std::uint64_t> started = 0;
+
+  std::uint64_t serial = ++started;
+  Team team;
+  int open_loops = 0;
+  int first_warpgroup_barrier = -1;
+  ir::ValueId warp_index = 0;
+  /// Set by a destructor, which cannot throw; the next use of the tracer reports it.
+  std::optional<ir::Location> abandoned_loop;
+};
+
+inline thread_local Tracer* active_tracer = nullptr;
+
+/// The active tracer, pointed at `site`. Sites inside the language itself leave the last user's
+/// line in place, so errors and IR locations never name these headers.
+inline Tracer& at(CallSite site = {}) {
+  Tracer* tracer = active_tracer;
+  if (tracer == nullptr) {
+    fail(ErrorKind::trace, site.file, ':', site.line,
+         ": device code can only be written inside the function given to lanewise::trace");
+  }
+  if (tracer->abandoned_loop) {
+    fail(ErrorKind::trace, *tracer->abandoned_loop,
+         ": this traced loop was left by break or return, which happen once while tracing and not ",
+         "on the device; use loop_while, or put the rest of the body under when()");
+  }
+  if (std::strstr(site.file, "lanewise/dsl/") == nullptr) tracer->location = {site.file, site.line};
+  return *tracer;
+}
+
+template <class... Pieces>
+[[noreturn, gnu::cold]] void trace_error(const Pieces&... pieces) {
+  fail(ErrorKind::trace, at().location, ": ", pieces...);
+}
+
+/// Where a handle object was created. Assigning to it from a nested traced region would rebind it
+/// once on the host, not on the device.
+class Home {
+ public:
+  Home()
+      : trace_(active_tracer != nullptr ? active_tracer->serial : 0),
+        region_(active_tracer != nullptr ? active_tracer->current_region() : 0) {}
+  Home(const Home& /*a copy lives where it is made*/) : Home() {}
+  Home& operator=(const Home&) = delete;
+  ~Home() = default;
+
+  void check_assignment(CallSite site, const char* mutable_type) const {
+    if (active_tracer == nullptr) return;
+    const Tracer& tracer = at(site);
+    const ir::RegionId region = trace_ == tracer.serial ? region_ : 0;
+    if (region != tracer.current_region() && tracer.is_open(region)) {
+      trace_error("assignment to a handle from outside this traced loop or branch; it would happen ",
+                  "once while tracing and not on the device. Declare it as a ", mutable_type);
+    }
+  }
+
+ private:
+  std::uint64_t trace_;
+  ir::RegionId region_;
+};
+
+inline int checked_pending(int groups) {
+  if (groups < 0 || groups > 7) trace_error("a wait leaves 0 to 7 groups pending, not ", groups);
+  return groups;
+}
+
+/// Reserves `count` consecutive hardware barriers and returns the first.
+inline int allocate_barriers(const std::string& name, int count) {
+  std::vector<std::string>& names = at().module.barrier_names;
+  const int first = static_cast<int>(names.size());
+  if (count < 1 || first + count > 16) {
+    trace_error("no room for ", count, " barrier(s) named '", name,
+                "': a block has 16, and these are taken: ", joined(names, ", "));
+  }
+  for (int i = 0; i < count; ++i) names.push_back(count == 1 ? name : text(name, '[', i, ']'));
+  return first;
+}
+
+}  // namespace detail
+}  // namespace lanewise

@@ -1,0 +1,249 @@
+#pragma once
+
+// Appends ops to a module, folding constants and sharing equal pure ops as it goes.
+
+#include <lanewise/ir/evaluate.hpp>
+#include <lanewise/ir/module.hpp>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace lanewise::detail::ir {
+
+using RegionId = std::uint32_t;
+
+class Builder {
+ public:
+  Module module;
+  Location location;
+
+  Builder() { open_region(); }
+
+  ValueId constant(DType type, Bits bits) {
+    bits = truncated(type, bits);
+    const Expression key{.opcode = Opcode::count, .type = type, .attribute = bits};
+    if (const auto found = numbered_.find(key); found != numbered_.end()) return found->second;
+    const ValueId id = new_value({.type = type, .kind = ValueKind::constant, .bits = bits});
+    facts_[id] = {.region = 0, .zero_bits = std::countr_zero(bits)};
+    return numbered_[key] = id;
+  }
+
+  /// A pure op, or an existing value that equals it.
+  ValueId pure(Opcode opcode, DType type, std::vector<ValueId> operands, Attribute attribute = 0) {
+    if (is_commutative(opcode) && module.is_constant(operands[0])) {
+      std::swap(operands[0], operands[1]);
+    }
+    Expression key{.opcode = opcode, .type = type, .attribute = static_cast<Bits>(attribute.value)};
+    std::ranges::copy(operands, key.operands.begin());
+    if (row(opcode).family == Family::math) {
+      if (const auto folded = fold(key, operands.size())) return *folded;
+      if (const auto simpler = simplify(key)) return *simpler;
+    }
+    const auto found = numbered_.find(key);
+    if (found != numbered_.end() && is_visible(found->second)) return found->second;
+
+    Op op{.opcode = opcode, .operands = std::move(operands)};
+    if (!row(opcode).attributes.empty()) op.attributes = {attribute};
+    const ValueId id = emit(std::move(op), {type})[0];
+    facts_[id].definition = key;
+    facts_[id].zero_bits = is_integer(type) ? derived_zero_bits(key) : 0;
+    return numbered_[key] = id;
+  }
+
+  /// Appends any op, and returns its results.
+  std::vector<ValueId> emit(Op op, const std::vector<DType>& result_types = {}) {
+    const ValueKind kind = op.opcode == Opcode::variable ? ValueKind::variable : ValueKind::result;
+    for (const DType type : result_types) op.results.push_back(new_value({type, kind}));
+    op.location = location;
+    return open_.back().second.emplace_back(std::move(op)).results;
+  }
+
+  void open_region() {
+    open_.emplace_back(static_cast<RegionId>(is_open_.size()), Region());
+    is_open_.push_back(1);
+  }
+
+  Region close_region() {
+    Region region = std::move(open_.back().second);
+    is_open_[open_.back().first] = 0;
+    open_.pop_back();
+    return region;
+  }
+
+  [[nodiscard]] RegionId current_region() const { return open_.back().first; }
+  [[nodiscard]] std::size_t depth() const { return open_.size(); }
+  [[nodiscard]] bool is_open(RegionId region) const { return is_open_[region] != 0; }
+  [[nodiscard]] bool is_visible(ValueId value) const { return is_open(facts_[value].region); }
+  [[nodiscard]] Location defined_at(ValueId value) const { return facts_[value].location; }
+
+  /// How many low bits of an integer are known to be zero. Vector widths follow from this.
+  [[nodiscard]] int zero_bits(ValueId value) const { return facts_[value].zero_bits; }
+  void assume_zero_bits(ValueId value, int bits) {
+    facts_[value].zero_bits = std::max(facts_[value].zero_bits, bits);
+  }
+
+ private:
+  struct Expression {
+    Opcode opcode = Opcode::count;
+    DType type = boolean;
+    std::array<ValueId, 3> operands{};
+    Bits attribute = 0;
+    bool operator==(const Expression&) const = default;
+  };
+
+  struct ExpressionHash {
+    std::size_t operator()(const Expression& key) const {
+      std::size_t hash = key.attribute * 256 + static_cast<std::size_t>(key.opcode);
+      for (const ValueId operand : key.operands) hash = hash * 1000003 + operand;
+      return hash;
+    }
+  };
+
+  struct Facts {
+    RegionId region = 0;
+    int zero_bits = 0;
+    Expression definition{};
+    Location location{};
+  };
+
+  static bool is_commutative(Opcode opcode) {
+    return opcode == Opcode::add || opcode == Opcode::mul || opcode == Opcode::bit_and ||
+           opcode == Opcode::bit_or || opcode == Opcode::bit_xor;
+  }
+
+  ValueId new_value(ValueInfo info) {
+    module.values.push_back(info);
+    facts_.push_back({.region = current_region(), .location = location});
+    return static_cast<ValueId>(facts_.size() - 1);
+  }
+
+  [[nodiscard]] bool equals(ValueId value, Bits bits) const {
+    return module.is_constant(value) && module.values[value].bits == bits;
+  }
+
+  std::optional<ValueId> fold(const Expression& key, std::size_t operand_count) {
+    std::array<Bits, 3> bits{};
+    for (std::size_t i = 0; i < operand_count; ++i) {
+      if (!module.is_constant(key.operands[i])) return std::nullopt;
+      bits[i] = module.values[key.operands[i]].bits;
+    }
+    const auto result = evaluate(key.opcode, module.type(key.operands[0]), key.type,
+                                 static_cast<std::int64_t>(key.attribute), bits);
+    return result ? std::optional(constant(key.type, *result)) : std::nullopt;
+  }
+
+  std::optional<ValueId> simplify(const Expression& key) {
+    const auto [a, b, c] = key.operands;
+    const Expression source = facts_[a].definition;
+    switch (key.opcode) {
+      case Opcode::select:
+        if (module.is_constant(a)) return equals(a, 0) ? c : b;
+        return b == c ? std::optional(b) : std::nullopt;
+      case Opcode::bitcast:
+        if (module.type(a) == key.type) return a;
+        if (source.opcode != Opcode::bitcast) return std::nullopt;
+        return pure(Opcode::bitcast, key.type, {source.operands[0]});
+      case Opcode::convert:
+        if (module.type(a) == key.type) return a;
+        if (source.opcode != Opcode::unpack || source.type != bf16 || key.type != f32) break;
+        return widen_packed_bf16(source.operands[0], source.attribute != 0);
+      case Opcode::pack:
+        return simplify_pack(source, facts_[b].definition);
+      default:
+        break;
+    }
+    return is_float(key.type) ? std::nullopt : simplify_integer(key);
+  }
+
+  ValueId widen_packed_bf16(ValueId word, bool high) {
+    const ValueId bits = high ? pure(Opcode::bit_and, u32, {word, constant(u32, 0xffff0000U)})
+                              : pure(Opcode::shl, u32, {word, constant(u32, 16)});
+    return pure(Opcode::bitcast, f32, {bits});
+  }
+
+  // By value: emitting an op moves the facts.
+  std::optional<ValueId> simplify_pack(Expression low, Expression high) {
+    if (low.opcode != high.opcode) return std::nullopt;
+    if (low.opcode == Opcode::unpack && low.operands == high.operands && low.attribute == 0 &&
+        high.attribute == 1) {
+      return low.operands[0];
+    }
+    if (low.opcode == Opcode::convert && is_half(low.type)) {
+      return pure(Opcode::convert_pack, u32, {low.operands[0], high.operands[0]}, low.type);
+    }
+    return std::nullopt;
+  }
+
+  std::optional<ValueId> simplify_integer(const Expression& key) {
+    const ValueId a = key.operands[0];
+    const ValueId b = key.operands[1];
+    const Bits ones = truncated(key.type, ~Bits{0});
+    const auto identity = [&](Bits neutral, std::optional<Bits> absorbing = std::nullopt) {
+      if (equals(b, neutral)) return std::optional(a);
+      return absorbing && equals(b, *absorbing) ? std::optional(b) : std::nullopt;
+    };
+    switch (key.opcode) {
+      case Opcode::add:
+      case Opcode::sub:
+      case Opcode::bit_xor:
+      case Opcode::shl:
+      case Opcode::shr:
+        return identity(0);
+      case Opcode::mul:
+        return identity(1, 0);
+      case Opcode::div:
+        return identity(1);
+      case Opcode::rem:
+        return equals(b, 1) ? std::optional(constant(key.type, 0)) : std::nullopt;
+      case Opcode::bit_and:
+        return a == b ? a : identity(ones, 0);
+      case Opcode::bit_or:
+        return a == b ? a : identity(0, ones);
+      default:
+        return std::nullopt;
+    }
+  }
+
+  [[nodiscard]] int derived_zero_bits(const Expression& key) const {
+    const auto of = [&](std::size_t i) { return zero_bits(key.operands[i]); };
+    switch (key.opcode) {
+      case Opcode::add:
+      case Opcode::sub:
+      case Opcode::min:
+      case Opcode::max:
+      case Opcode::rem:
+      case Opcode::bit_or:
+      case Opcode::bit_xor:
+        return std::min(of(0), of(1));
+      case Opcode::mul:
+        return std::min(64, of(0) + of(1));
+      case Opcode::bit_and:
+        return std::max(of(0), of(1));
+      case Opcode::select:
+        return std::min(of(1), of(2));
+      case Opcode::shl: {
+        const Bits count = module.values[key.operands[1]].bits % Bits(bit_width(key.type));
+        return std::min(64, of(0) + static_cast<int>(count));
+      }
+      case Opcode::convert:
+      case Opcode::bitcast:
+        return is_integer(module.type(key.operands[0])) ? of(0) : 0;
+      default:
+        return 0;
+    }
+  }
+
+  std::vector<std::pair<RegionId, Region>> open_;
+  std::vector<std::uint8_t> is_open_;
+  std::vector<Facts> facts_;
+  std::unordered_map<Expression, ValueId, ExpressionHash> numbered_;
+};
+
+}  // namespace lanewise::detail::ir

@@ -1,0 +1,153 @@
+#pragma once
+
+// The IR of one kernel: what one thread does, as structured regions of ops on immutable values.
+
+#include <lanewise/detail/text.hpp>
+#include <lanewise/dtype.hpp>
+#include <lanewise/ir/attributes.hpp>
+#include <lanewise/ir/bits.hpp>
+#include <lanewise/ir/op_table.hpp>
+#include <lanewise/target.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lanewise::detail::ir {
+
+using ValueId = std::uint32_t;
+
+struct Location {
+  const char* file = "<unknown>";
+  int line = 0;
+  friend std::string to_string(const Location& location) {
+    return text(location.file, ':', location.line);
+  }
+};
+
+/// A constant has no defining op, and is valid everywhere.
+enum class ValueKind : std::uint8_t { result, variable, constant };
+
+struct ValueInfo {
+  DType type;
+  ValueKind kind;
+  Bits bits = 0;
+};
+
+struct Op;
+using Region = std::vector<Op>;
+
+struct Op {
+  Opcode opcode;
+  std::vector<ValueId> operands{};
+  std::vector<ValueId> results{};
+  std::vector<Attribute> attributes{};
+  std::string text{};
+  /// `if` has two, `loop` one. A loop repeats until an `exit_unless` directly inside it fails.
+  std::vector<Region> regions{};
+  Location location{};
+
+  template <class T = std::int64_t>
+  [[nodiscard]] T attribute(std::size_t index) const {
+    return static_cast<T>(attributes[index].value);
+  }
+};
+
+/// What the caller passes: a scalar, or a tensor view.
+struct Argument {
+  static constexpr std::int64_t any_extent = -1;
+
+  std::string name;
+  DType type;
+  bool is_tensor = false;
+  std::vector<std::int64_t> extents{};
+  int contiguous_axis = -1;
+  int vector = 1;
+  DType index_type = i32;
+};
+
+/// A TMA descriptor that the launch builds from a tensor argument. Axes are innermost first.
+struct TensorMap {
+  int argument;
+  std::vector<int> axes;
+  std::vector<std::int64_t> box;
+  int swizzle_bytes;
+  bool stores;
+  bool operator==(const TensorMap&) const = default;
+};
+
+/// What the hardware passes: one piece of an argument.
+struct Parameter {
+  enum class Kind : std::uint8_t { scalar, address, extent, stride, tensor_map };
+  Kind kind;
+  DType type;
+  int source;  ///< The index of the tensor map for that kind, otherwise of the argument.
+  int axis = 0;
+};
+
+struct SharedAllocation {
+  std::string name;
+  std::int64_t offset;
+  std::int64_t bytes;
+};
+
+using PtxCallback = std::function<void(std::span<const Bits> operands, std::span<Bits> results)>;
+
+struct Module {
+  std::string name;
+  Target target = Target::sm_90a;
+  int threads = 0;
+  int cluster = 1;
+  int min_blocks_per_sm = 1;
+  bool cooperative = false;
+  std::int64_t shared_bytes = 0;
+  std::vector<Argument> arguments;
+  std::vector<TensorMap> tensor_maps;
+  std::vector<Parameter> parameters;
+  std::vector<SharedAllocation> shared;
+  std::vector<std::string> barrier_names{"block"};  ///< By hardware barrier number.
+  std::vector<PtxCallback> callbacks;
+  std::vector<ValueInfo> values;
+  Region body;
+
+  [[nodiscard]] DType type(ValueId value) const { return values[value].type; }
+  [[nodiscard]] bool is_constant(ValueId value) const {
+    return values[value].kind == ValueKind::constant;
+  }
+  [[nodiscard]] bool is_variable(ValueId value) const {
+    return values[value].kind == ValueKind::variable;
+  }
+  /// What each thread starts with in a kernel that uses `setmaxnreg`.
+  [[nodiscard]] int entry_registers() const {
+    const int share = 65536 / (min_blocks_per_sm * ((threads + 127) / 128 * 128)) / 8 * 8;
+    return share < 248 ? share : 248;
+  }
+};
+
+/// Visits ops in program order, each before those nested in it.
+template <class Visit>
+void for_each_op(const Region& region, const Visit& visit) {
+  for (const Op& op : region) {
+    visit(op);
+    for (const Region& nested : op.regions) for_each_op(nested, visit);
+  }
+}
+
+/// Removes and returns the first space-separated word of a table entry.
+constexpr std::string_view take_word(std::string_view& words) {
+  const std::string_view word = words.substr(0, words.find(' '));
+  words.remove_prefix(word.size() < words.size() ? word.size() + 1 : words.size());
+  return word;
+}
+
+inline std::string attribute_text(const Op& op, std::size_t index) {
+  std::string_view names = row(op.opcode).attributes;
+  for (std::size_t i = 0; i < index; ++i) take_word(names);
+  return attribute_text(take_word(names), op.attribute(index));
+}
+
+}  // namespace lanewise::detail::ir

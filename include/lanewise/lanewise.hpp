@@ -1,0 +1,7 @@
+#pragma once
+
+// Everything: the language, the runtime and the library.
+
+#include <lanewise/dsl.hpp>
+#include <lanewise/ops.hpp>
+#include <lanewise/runtime.hpp>

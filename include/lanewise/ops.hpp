@@ -1,0 +1,9 @@
+#pragma once
+
+// The prebuilt library, without the kernel language. Link lanewise::lanewise.
+
+#include <lanewise/ops/attention.hpp>
+#include <lanewise/ops/catalog.hpp>
+#include <lanewise/ops/gemm.hpp>
+#include <lanewise/ops/softmax.hpp>
+#include <lanewise/runtime.hpp>

@@ -1,0 +1,10 @@
+#pragma once
+
+// Devices, memory, compiling and launching. Link lanewise::lanewise.
+
+#include <lanewise/error.hpp>
+#include <lanewise/runtime/buffer.hpp>
+#include <lanewise/runtime/compile.hpp>
+#include <lanewise/runtime/device.hpp>
+#include <lanewise/runtime/function.hpp>
+#include <lanewise/runtime/tensor_view.hpp>

@@ -1,0 +1,53 @@
+#pragma once
+
+// From a kernel to a cubin. None of this needs a GPU or a driver.
+
+#include <lanewise/kernel.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lanewise {
+
+enum class Route : std::uint8_t {
+  llvm,   ///< LLVM's NVPTX back end, then ptxas.
+  nvrtc,  ///< CUDA C++, compiled by NVRTC.
+};
+
+/// Whether this build has the route. NVRTC it always has.
+bool has_route(Route route);
+std::string to_string(Route route);
+
+struct CompileOptions {
+  /// By default LLVM, if this build has it.
+  std::optional<Route> route{};
+  /// The assembler reports serialised wgmma and an ignored register budget as mere information.
+  /// They are errors unless this is set, or the kernel prints or asserts, which always causes them.
+  bool allow_advisories = false;
+  /// Whether to look in, and add to, the memory and disk caches.
+  bool cache = true;
+  bool operator==(const CompileOptions&) const = default;
+};
+
+struct CompiledKernel {
+  enum class Origin : std::uint8_t { compiler, memory_cache, disk_cache };
+
+  std::string symbol;
+  std::string cubin;
+  int registers = 0;
+  int spill_bytes = 0;
+  std::int64_t shared_bytes = 0;
+  std::vector<std::string> advisories;
+  Origin origin = Origin::compiler;
+};
+
+CompiledKernel compile(const Kernel& kernel, const CompileOptions& options = {});
+
+std::string to_ptx(const Kernel& kernel, const CompileOptions& options = {});
+
+/// CUDA C++ that includes no headers.
+std::string to_cuda(const Kernel& kernel);
+
+}  // namespace lanewise

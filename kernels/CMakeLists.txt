@@ -1,0 +1,9 @@
+# Built apart from src/, so that kernels can see only the public headers.
+add_library(lanewise_kernels OBJECT
+  attention/dispatch.cpp attention/kernel.cpp
+  common/catalog.cpp common/checks.cpp common/staging.cpp
+  gemm/dispatch.cpp gemm/kernel.cpp
+  softmax/dispatch.cpp softmax/kernel.cpp)
+set_target_properties(lanewise_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(lanewise_kernels PRIVATE .)
+target_link_libraries(lanewise_kernels PRIVATE lanewise::dsl fmt::fmt)

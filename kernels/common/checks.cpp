@@ -1,0 +1,97 @@
+#include "common/checks.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace lanewise::kernels {
+namespace {
+
+/// The bytes that a view's axes with strides below `pitch` bytes span.
+std::int64_t span_below(const TensorView& view, std::int64_t pitch, int skipped_axis = -1) {
+  const int element = byte_width(view.dtype());
+  std::int64_t span = element;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.extent(axis) == 1 || axis == skipped_axis) continue;
+    const std::int64_t step = std::abs(view.stride(axis)) * element;
+    if (step < pitch) span += (view.extent(axis) - 1) * step;
+  }
+  return span;
+}
+
+/// True unless each axis steps over all the axes with smaller strides.
+bool may_repeat_elements(const TensorView& view) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.extent(axis) == 1) continue;
+    const std::int64_t step = std::abs(view.stride(axis)) * byte_width(view.dtype());
+    if (step < span_below(view, step + 1, axis)) return true;
+  }
+  return false;
+}
+
+bool repeats_every(const TensorView& view, std::int64_t pitch) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.extent(axis) == 1) continue;
+    const std::int64_t step = std::abs(view.stride(axis)) * byte_width(view.dtype());
+    if (step >= pitch && step % pitch != 0) return false;
+  }
+  return true;
+}
+
+/// False if the two lie apart, or are different columns of rows with a common pitch.
+bool may_overlap(const TensorView& a, const TensorView& b) {
+  const TensorView::AddressRange first = a.addresses();
+  const TensorView::AddressRange second = b.addresses();
+  if (b.size() == 0 || first.end <= second.begin || second.end <= first.begin) return false;
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.extent(axis) == 1) continue;
+    const std::int64_t pitch = std::abs(a.stride(axis)) * byte_width(a.dtype());
+    if (!repeats_every(a, pitch) || !repeats_every(b, pitch)) continue;
+    const std::int64_t gap = (static_cast<std::int64_t>(second.begin - first.begin) % pitch + pitch) % pitch;
+    if (span_below(a, pitch) <= gap && gap + span_below(b, pitch) <= pitch) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void Checks::rank(Named tensor, int rank, std::string_view axes) const {
+  if (tensor.view.rank() != rank) {
+    refuse("'{}' has shape {} but must have {} axes, {}", tensor.name, to_string(tensor.view.shape()), rank, axes);
+  }
+}
+
+void Checks::shape(Named tensor, const Dims& shape, std::string_view axes) const {
+  if (tensor.view.shape() != shape) {
+    refuse("'{}' has shape {} but must be {} = {}", tensor.name, to_string(tensor.view.shape()), axes,
+           to_string(shape));
+  }
+}
+
+void Checks::half_type(DType dtype) const {
+  if (!is_half(dtype)) refuse("the tensors are {} but must be f16 or bf16", to_string(dtype));
+}
+
+void Checks::hopper(Target target) const {
+  if (target != Target::sm_90a) {
+    throw Error(ErrorKind::device, fmt::format("{} has no kernel for {}; run it on a Hopper GPU (sm_90a) or on "
+                                               "Device::simulator(Target::sm_90a)", op_, to_string(target)));
+  }
+}
+
+void Checks::operands(Named output, std::initializer_list<Named> inputs) const {
+  const bool writes = output.view.size() > 0;
+  if (writes && may_repeat_elements(output.view)) {
+    refuse("'{}' ({}) overlaps itself; an output needs an address for each element", output.name, to_string(output.view));
+  }
+  for (const Named& input : inputs) {
+    if (input.view.dtype() != output.view.dtype()) {
+      refuse("'{}' is {} but '{}' is {}; they must have one type", input.name, to_string(input.view.dtype()),
+             output.name, to_string(output.view.dtype()));
+    }
+    if (writes && may_overlap(output.view, input.view)) {
+      refuse("'{}' overlaps '{}'; give the output its own memory", output.name, input.name);
+    }
+  }
+}
+
+}  // namespace lanewise::kernels

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace lanewise::cli {
+
+struct EmitRequest {
+  std::string op;
+  std::string target = "sm_90a";
+  std::string form = "ptx";
+  std::string route;
+  std::string dtype = "bf16";
+  std::int64_t width = 4096;
+  std::int64_t m = 4096;
+  std::int64_t n = 4096;
+  std::int64_t k = 4096;
+  std::int64_t head_dimension = 128;
+  bool causal = false;
+  std::string output;
+};
+
+void emit(const EmitRequest& request);
+void show_layout(const std::string& expression, bool with_offsets);
+/// Returns whether every variant assembled with no spills and no advisories.
+bool assemble_library(const std::string& target, const std::string& route);
+
+}  // namespace lanewise::cli

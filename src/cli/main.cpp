@@ -1,0 +1,76 @@
+#include "commands.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include <exception>
+#include <iostream>
+
+namespace {
+
+constexpr const char* layout_help = R"(A layout is shape:stride, such as 8:2 or (4,(2,3)):(6,(1,2)). Functions of layouts A and B:
+  coalesce(A)  flatten(A)  complement(A)  complement(A, 24)  left_inverse(A)  right_inverse(A)
+  composition(A, B)  logical_divide(A, B)  zipped_divide(A, <B, B>)  zipped_divide(A, (2,3))
+  logical_product(A, B)  blocked_product(A, B)  raked_product(A, B)
+Outermost only:
+  slice(A, (_,2))  Sw<3,3,3> o A)";
+
+int run(int argc, char** argv) {
+  CLI::App app("Inspects Lanewise kernels and layouts. No command needs a GPU.", "lanewise");
+  app.set_version_flag("--version", LANEWISE_VERSION);
+  app.require_subcommand(1);
+
+  lanewise::cli::EmitRequest request;
+  const auto add_compiler_options = [&](CLI::App* command) {
+    command->option_defaults()->always_capture_default();
+    command->add_option("--target", request.target, "GPU instruction set");
+    command->add_option("--route", request.route, "Compiler; LLVM if this build has it")
+        ->check(CLI::IsMember({"llvm", "nvrtc"}));
+  };
+
+  CLI::App* emit = app.add_subcommand("emit", "Print a library kernel at one stage of compilation");
+  emit->add_option("op", request.op, "The kernel")
+      ->required()
+      ->check(CLI::IsMember({"softmax", "gemm", "gemm_swiglu", "attention"}));
+  add_compiler_options(emit);
+  const CLI::Range extent(std::int64_t{1}, std::int64_t{INT32_MAX});
+  emit->add_option("--form", request.form, "What to print")->check(CLI::IsMember({"ir", "ptx", "cuda", "cubin"}));
+  emit->add_option("--dtype", request.dtype, "Element type")->check(CLI::IsMember({"bf16", "f16", "f32"}));
+  emit->add_option("--width", request.width, "softmax: length of a row")->check(extent);
+  emit->add_option("-m,--m", request.m, "gemm: rows of the output")->check(extent);
+  emit->add_option("-n,--n", request.n, "gemm: columns of the output")->check(extent);
+  emit->add_option("-k,--k", request.k, "gemm: length of the sums")->check(extent);
+  emit->add_option("--head-dim", request.head_dimension, "attention: head dimension");
+  emit->add_flag("--causal", request.causal, "attention: mask later keys");
+  emit->add_option("-o,--output", request.output, "File to write, instead of standard output");
+
+  std::string expression;
+  bool with_offsets = false;
+  CLI::App* layout = app.add_subcommand("layout", "Evaluate a layout expression");
+  layout->add_option("expression", expression, "Such as 'composition((4,6):(6,1), 8:2)'")->required();
+  layout->add_flag("--offsets", with_offsets, "Also print its offsets, in order");
+  layout->footer(layout_help);
+
+  CLI::App* assemble = app.add_subcommand(
+      "assemble", "Compile every library kernel into the cache; fail on a spill or an advisory");
+  add_compiler_options(assemble);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error);
+  }
+  if (*emit) lanewise::cli::emit(request);
+  if (*layout) lanewise::cli::show_layout(expression, with_offsets);
+  return !*assemble || lanewise::cli::assemble_library(request.target, request.route) ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "lanewise: " << error.what() << '\n';
+    return 1;
+  }
+}

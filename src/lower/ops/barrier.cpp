@@ -1,0 +1,26 @@
+#include "lower/spelling.hpp"
+
+#include <fmt/format.h>
+
+namespace lanewise::detail::lower {
+
+void spell_barrier(SpellingTable& table) {
+  table[Opcode::barrier_sync] = [](const Registers& r) -> Spelled {
+    return fmt::format("bar.sync {}, {};", r.in(0), r.attribute(0));
+  };
+  table[Opcode::barrier_arrive] = [](const Registers& r) -> Spelled {
+    return fmt::format("bar.arrive {}, {};", r.in(0), r.attribute(0));
+  };
+  table[Opcode::cluster_arrive] = [](const Registers& r) -> Spelled {
+    return fmt::format("barrier.cluster.arrive.{};", r.op().attribute<bool>(0) ? "relaxed" : "release");
+  };
+  table[Opcode::cluster_wait] = [](const Registers&) -> Spelled {
+    return "barrier.cluster.wait.acquire;";
+  };
+  table[Opcode::set_registers] = [](const Registers& r) -> Spelled {
+    return fmt::format("setmaxnreg.{}.sync.aligned.u32 {};",
+                       r.op().attribute<bool>(1) ? "inc" : "dec", r.attribute(0));
+  };
+}
+
+}  // namespace lanewise::detail::lower

@@ -1,0 +1,22 @@
+#include "lower/spelling.hpp"
+
+#include <fmt/format.h>
+
+namespace lanewise::detail::lower {
+
+void spell_index(SpellingTable& table) {
+  table[Opcode::parameter] = native;
+  table[Opcode::shared_base] = native;
+  table[Opcode::special] = [](const Registers& r) -> Spelled {
+    return fmt::format("mov.u32 {}, %{};", r.out(0), r.attribute(0));
+  };
+  // Where the driver leaves a cooperative launch's workspace, as cooperative groups expect it.
+  table[Opcode::grid_workspace] = [](const Registers& r) -> Spelled {
+    return fmt::format(
+        ".reg .b32 high, low; mov.u32 high, %envreg1; mov.u32 low, %envreg2; "
+        "mov.b64 {}, {{low, high}};",
+        r.out(0));
+  };
+}
+
+}  // namespace lanewise::detail::lower

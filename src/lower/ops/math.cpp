@@ -1,0 +1,76 @@
+#include "lower/spelling.hpp"
+
+#include <fmt/format.h>
+
+namespace lanewise::detail::lower {
+namespace {
+
+Spelled instruction(const Registers& r, std::string_view name) {
+  std::string out = fmt::format("{} {}", name, r.out(0));
+  for (std::size_t i = 0; i < r.operand_count(); ++i) out += ", " + r.in(i);
+  return out + ";";
+}
+
+Spelled if_float(const Registers& r, std::string_view name) {
+  return r.in_type(0) == f32 ? instruction(r, name) : std::nullopt;
+}
+
+Spelled convert(const Registers& r) {
+  const DType from = r.in_type(0);
+  const DType to = r.out_type(0);
+  if (!is_float(from) && !is_float(to)) return std::nullopt;
+  if (from == bf16) {
+    return fmt::format(".reg .b16 zero; mov.b16 zero, 0; mov.b32 {}, {{zero, {}}};", r.out(0), r.in(0));
+  }
+  if (from == f16) return instruction(r, "cvt.f32.f16");
+  return instruction(r, fmt::format("cvt.{}.{}.{}", is_float(to) ? "rn" : "rzi", ptx_type(to), ptx_type(from)));
+}
+
+}  // namespace
+
+void spell_math(SpellingTable& table) {
+  // What the compilers can simplify stays in their own languages, and so do library calls.
+  for (const Opcode opcode :
+       {Opcode::add, Opcode::sub, Opcode::mul, Opcode::rem, Opcode::bit_and, Opcode::bit_or,
+        Opcode::bit_xor, Opcode::shl, Opcode::shr, Opcode::neg, Opcode::fma, Opcode::eq, Opcode::ne,
+        Opcode::lt, Opcode::le, Opcode::select, Opcode::bitcast}) {
+    table[opcode] = native;
+  }
+  for (const ir::OpRow& row : ir::op_table) {
+    if (row.family == ir::Family::precise_math) table[row.opcode] = native;
+  }
+
+  // clang-format off
+  table[Opcode::div]        = [](const Registers& r) { return if_float(r, "div.rn.f32"); };
+  table[Opcode::min]        = [](const Registers& r) { return if_float(r, "min.f32"); };
+  table[Opcode::max]        = [](const Registers& r) { return if_float(r, "max.f32"); };
+  table[Opcode::popcount]   = [](const Registers& r) { return instruction(r, "popc.b32"); };
+  table[Opcode::abs]        = [](const Registers& r) { return instruction(r, "abs.f32"); };
+  table[Opcode::sqrt]       = [](const Registers& r) { return instruction(r, "sqrt.rn.f32"); };
+  table[Opcode::floor]      = [](const Registers& r) { return instruction(r, "cvt.rmi.f32.f32"); };
+  table[Opcode::ceil]       = [](const Registers& r) { return instruction(r, "cvt.rpi.f32.f32"); };
+  table[Opcode::round]      = [](const Registers& r) { return instruction(r, "cvt.rni.f32.f32"); };
+  table[Opcode::fast_exp2]  = [](const Registers& r) { return instruction(r, "ex2.approx.ftz.f32"); };
+  table[Opcode::fast_log2]  = [](const Registers& r) { return instruction(r, "lg2.approx.ftz.f32"); };
+  table[Opcode::fast_rcp]   = [](const Registers& r) { return instruction(r, "rcp.approx.ftz.f32"); };
+  table[Opcode::fast_rsqrt] = [](const Registers& r) { return instruction(r, "rsqrt.approx.ftz.f32"); };
+  table[Opcode::fast_tanh]  = [](const Registers& r) { return instruction(r, "tanh.approx.f32"); };
+  table[Opcode::fast_sin]   = [](const Registers& r) { return instruction(r, "sin.approx.ftz.f32"); };
+  table[Opcode::fast_cos]   = [](const Registers& r) { return instruction(r, "cos.approx.ftz.f32"); };
+  // clang-format on
+
+  table[Opcode::convert] = convert;
+  table[Opcode::pack] = [](const Registers& r) -> Spelled {
+    return fmt::format("mov.b32 {}, {};", r.out(0), r.ins(0));
+  };
+  table[Opcode::unpack] = [](const Registers& r) -> Spelled {
+    const std::string halves = r.op().attribute<bool>(0) ? "other, " + r.out(0) : r.out(0) + ", other";
+    return fmt::format(".reg .b16 other; mov.b32 {{{}}}, {};", halves, r.in(0));
+  };
+  // PTX names the high half first.
+  table[Opcode::convert_pack] = [](const Registers& r) -> Spelled {
+    return fmt::format("cvt.rn.{}x2.f32 {}, {}, {};", r.attribute(0), r.out(0), r.in(1), r.in(0));
+  };
+}
+
+}  // namespace lanewise::detail::lower

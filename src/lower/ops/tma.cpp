@@ -1,0 +1,30 @@
+#include "lower/spelling.hpp"
+
+#include <fmt/format.h>
+
+namespace lanewise::detail::lower {
+
+void spell_tma(SpellingTable& table) {
+  table[Opcode::tma_load] = [](const Registers& r) -> Spelled {
+    const bool multicast = r.op().attribute<bool>(0);
+    return fmt::format(
+        "cp.async.bulk.tensor.{}d.shared::cluster.global.tile.mbarrier::complete_tx::bytes{} "
+        "[{}], [{}, {}], [{}]{};",
+        r.operand_count() - 4, multicast ? ".multicast::cluster" : "", r.in(1), r.in(0), r.ins(4),
+        r.in(2), multicast ? ", " + r.in(3) : "");
+  };
+  table[Opcode::tma_store] = [](const Registers& r) -> Spelled {
+    return fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.tile.bulk_group [{}, {}], [{}];",
+                       r.operand_count() - 2, r.in(0), r.ins(2), r.in(1));
+  };
+  table[Opcode::tma_commit] = [](const Registers&) -> Spelled { return "cp.async.bulk.commit_group;"; };
+  table[Opcode::tma_wait] = [](const Registers& r) -> Spelled {
+    return fmt::format("cp.async.bulk.wait_group{} {};", r.op().attribute<bool>(1) ? ".read" : "",
+                       r.attribute(0));
+  };
+  table[Opcode::fence_proxy_async] = [](const Registers& r) -> Spelled {
+    return fmt::format("fence.proxy.async.{};", r.attribute(0));
+  };
+}
+
+}  // namespace lanewise::detail::lower

@@ -1,0 +1,72 @@
+#pragma once
+
+// What a GPU and the simulator each provide. All checking of arguments is above this line.
+
+#include "sim/launch.hpp"
+
+#include <lanewise/runtime/device.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace lanewise::detail {
+
+/// A launch's arguments as the kernel's parameters.
+struct BoundArguments {
+  std::vector<ir::Bits> parameters;
+  std::vector<sim::BoundTensorMap> tensor_maps;
+};
+
+class Backend;
+
+class LoadedKernel {
+ public:
+  LoadedKernel(std::shared_ptr<Backend> on, Kernel loaded) : backend(std::move(on)), kernel(std::move(loaded)) {}
+  LoadedKernel(const LoadedKernel&) = delete;
+  LoadedKernel& operator=(const LoadedKernel&) = delete;
+  virtual ~LoadedKernel() = default;
+
+  virtual void launch(void* stream, Grid grid, std::span<const LaunchArgument> arguments,
+                      BoundArguments& bound) const = 0;
+
+  std::shared_ptr<Backend> backend;
+  Kernel kernel;
+  std::int64_t resident_blocks = 0;
+};
+
+class Backend : public std::enable_shared_from_this<Backend> {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// With a stream, allocating and freeing both happen in its order.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes, const Stream* stream) = 0;
+  virtual void upload(void* to, std::span<const std::byte> from) = 0;
+  virtual void download(std::span<std::byte> to, const void* from) = 0;
+  virtual std::shared_ptr<void> create_stream() = 0;
+  /// With no stream, all of them.
+  virtual void synchronize(std::optional<void*> stream) = 0;
+  virtual std::shared_ptr<const LoadedKernel> load(const Kernel& kernel, const CompileOptions& options) = 0;
+  /// The allocation of this device's that holds `address`, if there is one.
+  virtual std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address) = 0;
+
+  std::string name;
+  Target target = Target::sm_90a;
+  int multiprocessors = 0;
+  bool is_simulator = false;
+};
+
+std::shared_ptr<Backend> open_gpu(int ordinal);
+std::shared_ptr<Backend> open_simulator(Target target, const SimulatorOptions& options);
+
+/// The target for a compute capability; throws for one that Lanewise does not support.
+Target target_for_gpu(const std::string& name, int major, int minor);
+
+}  // namespace lanewise::detail

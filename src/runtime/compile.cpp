@@ -1,0 +1,125 @@
+#include "lower/emit.hpp"
+#include "lower/nvptx.hpp"
+#include "runtime/cache.hpp"
+#include "runtime/toolkit.hpp"
+
+#include <lanewise/error.hpp>
+#include <lanewise/runtime/compile.hpp>
+
+#include <charconv>
+#include <sstream>
+
+namespace lanewise {
+namespace detail {
+namespace {
+
+constexpr bool with_llvm = LANEWISE_WITH_LLVM;
+
+/// One way from the IR to a cubin.
+struct Compiler {
+  std::string (*emit)(const ir::Module&);
+  std::string (*to_ptx)(const std::string&, Target);
+  Assembled (*to_cubin)(const std::string&, Target);
+  std::string (*identity)();
+};
+
+Compiler compiler_for(const CompileOptions& options) {
+  if (options.route.value_or(with_llvm ? Route::llvm : Route::nvrtc) == Route::nvrtc) {
+    return {lower::emit_cuda, nvrtc_ptx, nvrtc_cubin, nvrtc_identity};
+  }
+  if constexpr (with_llvm) {
+    return {lower::emit_llvm, lower::llvm_to_ptx,
+            [](const std::string& source, Target target) { return ptxas(lower::llvm_to_ptx(source, target), target); },
+            [] { return lower::llvm_identity() + ptxas_identity(); }};
+  }
+  fail(ErrorKind::compile, "this build has no LLVM; use Route::nvrtc, or build with -DLANEWISE_WITH_LLVM=ON");
+}
+
+/// The key covers the emitted source rather than the IR, so a change in lowering also misses.
+Assembled assemble(const Kernel& kernel, const CompileOptions& options, CompiledKernel::Origin& origin) {
+  static MemoryCache memory(std::size_t{64} << 20);
+  const Compiler compiler = compiler_for(options);
+  const std::string source = compiler.emit(module_of(kernel));
+  if (!options.cache) return compiler.to_cubin(source, kernel.target());
+
+  const std::string key = content_hash(text(compiler.identity(), '\0', kernel.target(), '\0', source));
+  origin = CompiledKernel::Origin::memory_cache;
+  if (std::optional<Assembled> kept = memory.find(key)) return std::move(*kept);
+  const std::optional<DiskCache> disk = DiskCache::from_environment();
+  std::optional<Assembled> entry = disk ? disk->find(key) : std::nullopt;
+  origin = entry ? CompiledKernel::Origin::disk_cache : CompiledKernel::Origin::compiler;
+  if (!entry) {
+    entry = compiler.to_cubin(source, kernel.target());
+    if (disk) disk->add(key, *entry);
+  }
+  memory.add(key, *entry);
+  return std::move(*entry);
+}
+
+/// The number just before `label` in a line of the assembler's log, or 0.
+int number_before(const std::string& line, std::string_view label) {
+  const std::size_t end = line.find(label);
+  if (end == std::string::npos || end == 0) return 0;
+  int number = 0;
+  std::from_chars(&line[line.rfind(' ', end - 1) + 1], &line[end], number);
+  return number;
+}
+
+void read_log(const std::string& log, CompiledKernel& compiled) {
+  std::istringstream lines(log);
+  for (std::string line; std::getline(lines, line);) {
+    if (const std::size_t code = line.find("(C7"); code != std::string::npos) {
+      compiled.advisories.push_back(line.substr(code));
+    } else if (line.find("Potential Performance Loss") != std::string::npos ||
+               line.starts_with("ptxas warning")) {
+      compiled.advisories.push_back(line);
+    } else {
+      compiled.registers += number_before(line, " registers,");
+      compiled.spill_bytes += number_before(line, " bytes spill stores");
+    }
+  }
+}
+
+bool calls_out(const ir::Module& module) {
+  bool found = false;
+  ir::for_each_op(module.body, [&](const ir::Op& op) {
+    found = found || op.opcode == ir::Opcode::print || op.opcode == ir::Opcode::assertion;
+  });
+  return found;
+}
+
+}  // namespace
+}  // namespace detail
+
+bool has_route(Route route) { return route == Route::nvrtc || detail::with_llvm; }
+std::string to_string(Route route) { return route == Route::llvm ? "llvm" : "nvrtc"; }
+
+CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
+  const detail::ir::Module& module = detail::module_of(kernel);
+  CompiledKernel compiled;
+  detail::Assembled assembled;
+  try {
+    assembled = detail::assemble(kernel, options, compiled.origin);
+  } catch (const Error& error) {
+    detail::fail(error.kind(), "kernel '", kernel.name(), "': ", error.what());
+  }
+  compiled.symbol = detail::lower::symbol_name(module);
+  compiled.cubin = std::move(assembled.cubin);
+  compiled.shared_bytes = kernel.shared_bytes();
+  detail::read_log(assembled.log, compiled);
+  if (!compiled.advisories.empty() && !options.allow_advisories && !detail::calls_out(module)) {
+    detail::fail(ErrorKind::compile, "kernel '", kernel.name(), "' would run slowly. The assembler says:\n  ",
+                 detail::joined(compiled.advisories, "\n  "),
+                 "\nUse smaller tiles or a larger register budget, or set CompileOptions::allow_advisories");
+  }
+  return compiled;
+}
+
+std::string to_ptx(const Kernel& kernel, const CompileOptions& options) {
+  const detail::Compiler compiler = detail::compiler_for(options);
+  return compiler.to_ptx(compiler.emit(detail::module_of(kernel)), kernel.target());
+}
+
+std::string to_cuda(const Kernel& kernel) { return detail::lower::emit_cuda(detail::module_of(kernel)); }
+
+}  // namespace lanewise

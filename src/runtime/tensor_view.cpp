@@ -1,0 +1,111 @@
+#include <lanewise/error.hpp>
+#include <lanewise/runtime/tensor_view.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace lanewise {
+namespace {
+
+/// Far beyond any memory, and small enough that sums of spans cannot overflow.
+constexpr std::int64_t most_elements = std::int64_t{1} << 56;
+
+bool product_fits(std::int64_t a, std::int64_t b) {
+  std::int64_t product = 0;
+  return !__builtin_mul_overflow(a, b, &product) && product <= most_elements && product >= -most_elements;
+}
+
+Dims row_major_strides(const Dims& shape) {
+  Dims strides = shape;
+  std::int64_t next = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = next;
+    // The constructor reports a shape that is too large.
+    if (shape[axis] > 0 && product_fits(next, shape[axis])) next *= shape[axis];
+  }
+  return strides;
+}
+
+}  // namespace
+
+Dims::Dims(std::span<const std::int64_t> values) : size_(static_cast<int>(values.size())) {
+  if (values.size() > max_rank) {
+    detail::fail(ErrorKind::argument, "a tensor has at most ", max_rank, " axes, not ", values.size());
+  }
+  std::ranges::copy(values, values_.begin());
+}
+
+std::string to_string(const Dims& dims) { return "[" + detail::joined(dims, ", ") + "]"; }
+
+TensorView::TensorView(void* data, DType dtype, const Dims& shape)
+    : TensorView(data, dtype, shape, row_major_strides(shape)) {}
+
+TensorView::TensorView(void* data, DType dtype, const Dims& shape, const Dims& strides)
+    : data_(data), dtype_(dtype), shape_(shape), strides_(strides) {
+  const auto require = [&](bool holds, const char* rule) {
+    if (!holds) detail::fail(ErrorKind::argument, "tensor view ", *this, ": ", rule);
+  };
+  require(shape.size() == strides.size(), "it needs one stride for each extent");
+  for (int axis = 0; axis < rank(); ++axis) {
+    require(shape[axis] >= 0, "extents cannot be negative");
+    require(product_fits(size_, shape[axis]) &&
+                product_fits(std::max<std::int64_t>(shape[axis] - 1, 0), strides[axis]),
+            "it is too large to address");
+    size_ *= shape[axis];
+  }
+}
+
+int TensorView::checked(int axis) const {
+  if (axis < -rank() || axis >= rank()) {
+    detail::fail(ErrorKind::argument, "tensor view ", *this, " has no axis ", axis);
+  }
+  return axis < 0 ? axis + rank() : axis;
+}
+
+TensorView TensorView::transposed(int first, int second) const {
+  TensorView view = *this;
+  std::swap(view.shape_[checked(first)], view.shape_[checked(second)]);
+  std::swap(view.strides_[checked(first)], view.strides_[checked(second)]);
+  return view;
+}
+
+TensorView TensorView::slice(int axis, std::int64_t start, std::int64_t count) const {
+  if (start < 0 || count < 0 || start > extent(axis) || count > extent(axis) - start) {
+    detail::fail(ErrorKind::argument, "cannot take ", count, " positions from ", start,
+                 " along axis ", axis, " of ", *this);
+  }
+  Dims shape = shape_;
+  shape[checked(axis)] = count;
+  const std::int64_t skipped = size_ == 0 || count == 0 ? 0 : start * stride(axis);
+  return {static_cast<std::byte*>(data_) + skipped * byte_width(dtype_), dtype_, shape, strides_};
+}
+
+TensorView::AddressRange TensorView::addresses() const {
+  const auto first = std::bit_cast<std::uintptr_t>(data_);
+  if (size_ == 0) return {.begin = first, .end = first};
+  AddressRange range{.begin = first, .end = first + static_cast<std::uintptr_t>(byte_width(dtype_))};
+  for (int axis = 0; axis < rank(); ++axis) {
+    const std::int64_t reach = (shape_[axis] - 1) * strides_[axis] * byte_width(dtype_);
+    (reach < 0 ? range.begin : range.end) += static_cast<std::uintptr_t>(reach);
+  }
+  return range;
+}
+
+bool TensorView::has_aligned_lines(int axis, int bytes) const {
+  const int along = checked(axis);
+  if (size_ == 0) return true;
+  for (int other = 0; other < rank(); ++other) {
+    if (shape_[other] == 1) continue;
+    if (other == along ? strides_[other] != 1 : strides_[other] * byte_width(dtype_) % bytes != 0) {
+      return false;
+    }
+  }
+  return std::bit_cast<std::intptr_t>(data_) % bytes == 0;
+}
+
+std::string to_string(const TensorView& view) {
+  return detail::text(view.dtype_, view.shape_, " with strides ", view.strides_);
+}
+
+}  // namespace lanewise

@@ -1,0 +1,32 @@
+#pragma once
+
+// The two CUDA compilers, found and opened on first use.
+
+#include <lanewise/target.hpp>
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace lanewise::detail {
+
+struct Assembled {
+  std::string cubin;
+  std::string log;
+  bool operator==(const Assembled&) const = default;
+};
+
+/// Where to look for the CUDA toolkit, in order.
+std::vector<std::filesystem::path> toolkit_roots();
+
+/// A program rather than nvJitLink, which assembles only relocatable code, where `setmaxnreg` is
+/// ignored.
+Assembled ptxas(const std::string& ptx, Target target);
+/// Its version and options.
+std::string ptxas_identity();
+
+Assembled nvrtc_cubin(const std::string& source, Target target);
+std::string nvrtc_ptx(const std::string& source, Target target);
+std::string nvrtc_identity();
+
+}  // namespace lanewise::detail

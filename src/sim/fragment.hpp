@@ -1,0 +1,44 @@
+#pragma once
+
+// How mma.sync and wgmma spread a matrix over a warp. Lane 4r + c holds columns 2c and 2c + 1 of
+// row r in each 8x8 block.
+
+#include "sim/step.hpp"
+
+#include <array>
+#include <cstddef>
+
+namespace lanewise::detail::sim {
+
+/// 16 deep along K.
+using MatrixRow = std::array<float, 16>;
+
+/// Reads `Rows` rows of 16-bit pairs from consecutive operands, which go down and then across.
+template <std::size_t Rows>
+std::array<MatrixRow, Rows> read_fragment(const Step& step, std::size_t first, DType type) {
+  constexpr std::size_t blocks_down = Rows / 8;
+  std::array<MatrixRow, Rows> matrix{};
+  for (std::size_t i = 0; i < 2 * blocks_down; ++i) {
+    for (std::size_t lane = 0; lane < warp_size; ++lane) {
+      const Bits pair = step.in(first + i)[lane];
+      float* at = &matrix[lane / 4 + 8 * (i % blocks_down)][lane % 4 * 2 + 8 * (i / blocks_down)];
+      at[0] = ir::as_float(type, pair & 0xffffU);
+      at[1] = ir::as_float(type, pair >> 16);
+    }
+  }
+  return matrix;
+}
+
+/// Accumulator register `i` of `lane`, after adding its row of A times its row of B.
+inline Bits accumulated(Bits before, const MatrixRow* a, const MatrixRow* b, std::size_t i,
+                        std::size_t lane) {
+  const MatrixRow& left = a[lane / 4 + 8 * (i / 2 % 2)];
+  const MatrixRow& right = b[8 * (i / 4) + 2 * (lane % 4) + i % 2];
+  std::array<float, 4> sums{};
+  for (std::size_t k = 0; k < left.size(); k += 4) {
+    for (std::size_t j = 0; j < 4; ++j) sums[j] += left[k + j] * right[k + j];
+  }
+  return ir::float_bits(f32, ir::as_float(f32, before) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
+}
+
+}  // namespace lanewise::detail::sim

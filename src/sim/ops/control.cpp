@@ -1,0 +1,25 @@
+#include "sim/step.hpp"
+
+namespace lanewise::detail::sim {
+namespace {
+
+void copy(const Step& step, const Lanes& from, Lanes& to) {
+  step.for_each_lane([&](unsigned lane) { to[lane] = from[lane]; });
+}
+
+void jump_unless(Step& step) {
+  step.for_each_lane([&](unsigned lane) { step.jumping |= Mask{step.in(0)[lane] == 0} << lane; });
+}
+
+}  // namespace
+
+void simulate_control(HandlerTable& table) {
+  table[Opcode::variable] = [](Step& step) { copy(step, step.in(0), step.out(0)); };
+  table[Opcode::read] = table[Opcode::variable];
+  table[Opcode::write] = [](Step& step) { copy(step, step.in(1), step.variable(0)); };
+  table[Opcode::branch] = jump_unless;
+  table[Opcode::exit_unless] = jump_unless;
+  table[Opcode::loop] = [](Step& step) { step.jumping = step.lanes(); };
+}
+
+}  // namespace lanewise::detail::sim

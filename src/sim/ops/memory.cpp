@@ -1,0 +1,120 @@
+#include "sim/step.hpp"
+
+#include <lanewise/ir/evaluate.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+namespace lanewise::detail::sim {
+namespace {
+
+/// Calls `move(lane, i, bytes of element i)` in each lane whose mask is set.
+template <class Move>
+void for_each_element(const Step& step, const Move& move) {
+  const auto size = static_cast<std::size_t>(byte_width(step.in_type(2)));
+  const std::size_t count = step.in_count() - 2;
+  step.for_each_lane([&](unsigned lane) {
+    if (step.in(1)[lane] == 0) return;
+    std::byte* data = step.memory(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane], size * count);
+    for (std::size_t i = 0; i < count; ++i) move(lane, i, std::span(data + i * size, size));
+  });
+}
+
+void load(Step& step) {
+  for (std::size_t i = 0; i < step.out_count(); ++i) {
+    step.for_each_lane([&](unsigned lane) { step.out(i)[lane] = step.in(2 + i)[lane]; });
+  }
+  for_each_element(step, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
+    std::memcpy(&step.out(i)[lane], element.data(), element.size());
+  });
+}
+
+void store(Step& step) {
+  for_each_element(step, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
+    std::memcpy(element.data(), &step.in(2 + i)[lane], element.size());
+  });
+}
+
+/// In global memory, an atomic float addition flushes subnormals.
+Bits atomic_sum(DType type, ir::Space space, Bits a, Bits b) {
+  const auto flushed = [&](Bits bits) {
+    const bool flushes = type == f32 && space == ir::Space::global && (bits & 0x7f800000U) == 0;
+    return flushes ? bits & 0x80000000U : bits;
+  };
+  return flushed(ir::evaluate(Opcode::add, type, type, 0, {flushed(a), flushed(b), 0}).value_or(0));
+}
+
+Bits atomic_update(const Step& step, unsigned lane, DType type, Bits old) {
+  const Bits operand = step.in(step.in_count() - 1)[lane];
+  const auto combined = [&](Opcode opcode) {
+    return ir::evaluate_integer(opcode, type, old, operand).value_or(0);
+  };
+  using enum ir::AtomicOperation;
+  // clang-format off
+  switch (step.op().attribute<ir::AtomicOperation>(1)) {
+    case load:             return old;
+    case add:              return atomic_sum(type, step.op().attribute<ir::Space>(0), old, operand);
+    case min:              return combined(Opcode::min);
+    case max:              return combined(Opcode::max);
+    case bit_and:          return combined(Opcode::bit_and);
+    case bit_or:           return combined(Opcode::bit_or);
+    case bit_xor:          return combined(Opcode::bit_xor);
+    case compare_exchange: return old == step.in(1)[lane] ? operand : old;
+    default:               return operand;
+  }
+  // clang-format on
+}
+
+void atomic(Step& step) {
+  const DType type = step.out_count() > 0 ? step.out_type(0) : step.in_type(1);
+  const auto size = static_cast<std::size_t>(byte_width(type));
+  step.for_each_lane([&](unsigned lane) {
+    std::byte* data = step.memory(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane], size);
+    Bits old = 0;
+    std::memcpy(&old, data, size);
+    const Bits updated = atomic_update(step, lane, type, old);
+    std::memcpy(data, &updated, size);
+    if (step.out_count() > 0) step.out(0)[lane] = old;
+  });
+}
+
+void map_address(Step& step) {
+  step.for_each_lane([&](unsigned lane) {
+    const Bits offset = step.in(0)[lane] & ((Bits{1} << rank_shift) - 1);
+    // A rank outside the cluster faults only if the address is used.
+    step.out(0)[lane] = offset | (std::min<Bits>(step.in(1)[lane], 255) << rank_shift);
+  });
+}
+
+void copy_async(Step& step) {
+  const auto size = step.op().attribute<std::size_t>(0);
+  step.for_each_lane([&](unsigned lane) {
+    std::byte* to = step.memory(lane, ir::Space::shared, step.in(0)[lane], size);
+    const std::byte* from = step.in(2)[lane] != 0 ? step.global(lane, step.in(1)[lane], size, size) : nullptr;
+    step.warp().copies[lane].add([=] {
+      std::memset(to, 0, size);
+      if (from != nullptr) std::memcpy(to, from, size);
+    });
+  });
+}
+
+}  // namespace
+
+void simulate_memory(HandlerTable& table) {
+  table[Opcode::load] = load;
+  table[Opcode::store] = store;
+  table[Opcode::atomic] = atomic;
+  table[Opcode::map_address] = map_address;
+  // Ordinary accesses take effect at once and in order here.
+  table[Opcode::fence] = [](Step&) {};
+  table[Opcode::copy_async] = copy_async;
+  table[Opcode::copy_commit] = [](Step& step) {
+    step.for_each_lane([&](unsigned lane) { step.warp().copies[lane].commit(); });
+  };
+  table[Opcode::copy_wait] = [](Step& step) {
+    step.for_each_lane([&](unsigned lane) { step.warp().copies[lane].wait(step.op().attribute<std::size_t>(0)); });
+  };
+}
+
+}  // namespace lanewise::detail::sim

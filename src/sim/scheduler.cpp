@@ -1,0 +1,216 @@
+// Runs a grid: admits clusters as room allows, and interleaves warps and asynchronous work in a
+// seeded order.
+
+#include "sim/launch.hpp"
+#include "sim/step.hpp"
+
+#include <algorithm>
+#include <list>
+#include <random>
+
+namespace lanewise::detail::sim {
+namespace {
+
+class Scheduler {
+ public:
+  Scheduler(const Program& program, const Launch& launch)
+      : machine_{.program = &program, .launch = &launch},
+        module_(program.module()),
+        code_(program.code()),
+        random_(launch.seed) {}
+
+  void run() {
+    const std::array<std::int64_t, 3>& grid = machine_.launch->grid;
+    const std::int64_t clusters = grid[0] * grid[1] * grid[2] / module_.cluster;
+    std::int64_t next = 0;
+    while (next < clusters || !resident_.empty()) {
+      while (next < clusters && std::ssize(resident_) < machine_.launch->resident_clusters) admit(next++);
+      const bool moved = run_every_warp();
+      // Asynchronous work mostly completes only when nothing else can happen.
+      if ((!moved || random_() % 8 == 0) && !complete_one() && !moved) report_stuck("is deadlocked");
+      resident_.remove_if([](const Cluster& cluster) {
+        return cluster.in_flight.empty() &&
+               std::ranges::all_of(cluster.blocks, [](const Block& b) { return b.running_warps == 0; });
+      });
+    }
+  }
+
+ private:
+  void admit(std::int64_t number) {
+    const std::array<std::int64_t, 3>& grid = machine_.launch->grid;
+    Cluster& cluster = resident_.emplace_back();
+    cluster.blocks.resize(static_cast<std::size_t>(module_.cluster));
+    for (unsigned rank = 0; rank < cluster.blocks.size(); ++rank) {
+      Block& block = cluster.blocks[rank];
+      const std::int64_t linear = number * module_.cluster + rank;
+      block.cluster = &cluster;
+      block.rank = rank;
+      block.index = {linear % grid[0], linear / grid[0] % grid[1], linear / grid[0] / grid[1]};
+      // All ones is a NaN in every float type, so reading what nobody wrote shows.
+      block.shared.assign(static_cast<std::size_t>(module_.shared_bytes), std::byte{0xff});
+      start_warps(block);
+    }
+  }
+
+  void start_warps(Block& block) const {
+    const auto threads = static_cast<unsigned>(module_.threads);
+    block.running_warps = (threads + warp_size - 1) / warp_size;
+    block.warps.resize(block.running_warps);
+    for (unsigned index = 0; index < block.warps.size(); ++index) {
+      Warp& warp = block.warps[index];
+      warp.block = &block;
+      warp.index = index;
+      warp.present = ~Mask{0} >> (warp_size - std::min(warp_size, threads - index * warp_size));
+      warp.strands = {{.pc = 0, .lanes = warp.present}};
+      warp.registers.resize(machine_.program->register_count());
+      warp.register_budget = module_.entry_registers();
+    }
+  }
+
+  template <class Visit>
+  void for_each_running_warp(const Visit& visit) {
+    for (Cluster& cluster : resident_) {
+      for (Block& block : cluster.blocks) {
+        for (Warp& warp : block.warps) {
+          if (!warp.strands.empty()) visit(warp);
+        }
+      }
+    }
+  }
+
+  bool run_every_warp() {
+    order_.clear();
+    for_each_running_warp([&](Warp& warp) { order_.push_back(&warp); });
+    // Not std::shuffle, whose order differs between standard libraries.
+    for (std::size_t i = order_.size(); i > 1; --i) std::swap(order_[i - 1], order_[random_() % i]);
+    bool moved = false;
+    for (Warp* warp : order_) moved = run_warp(*warp, std::uint64_t{1} << (random_() % 10)) || moved;
+    return moved;
+  }
+
+  /// The earliest strand goes first, so that lanes rejoin. Now and then the latest does, so that
+  /// lanes spinning on another lane of their own warp cannot starve it.
+  bool run_warp(Warp& warp, std::uint64_t budget) {
+    const bool latest_first = warp.strands.size() > 1 && random_() % 8 == 0;
+    bool moved = false;
+    for (std::size_t tried = 0; budget > 0 && tried < warp.strands.size();) {
+      if (advance(warp, latest_first ? warp.strands.size() - 1 - tried : tried)) {
+        moved = true;
+        tried = 0;
+        --budget;
+      } else {
+        ++tried;
+      }
+    }
+    if (warp.strands.empty()) retire(warp);
+    if (warp.block->cluster->steps > machine_.launch->max_steps) {
+      report_stuck(text("is still running after ", machine_.launch->max_steps,
+                        " steps of one cluster; if it is not stuck, raise SimulatorOptions::max_steps"));
+    }
+    return moved;
+  }
+
+  Step execute(Warp& warp, Strand strand, std::string* explanation = nullptr) {
+    const Instruction& instruction = code_[strand.pc];
+    Step step(machine_, warp, instruction, strand.lanes);
+    step.explanation = explanation;
+    if (ir::row(instruction.opcode).group != ir::Group::thread && strand.lanes != warp.present) {
+      step.wait(strand.lanes, [&] {
+        return text("'", ir::row(instruction.opcode).name, "' needs the whole warp, but only ",
+                    std::popcount(strand.lanes), " of its threads get here");
+      });
+    } else {
+      handlers_[instruction.opcode](step);
+    }
+    return step;
+  }
+
+  /// Returns whether anything changed.
+  bool advance(Warp& warp, std::size_t index) {
+    const Strand strand = warp.strands[index];
+    const auto remove = [&] { warp.strands.erase(warp.strands.begin() + static_cast<std::ptrdiff_t>(index)); };
+    if (strand.pc == code_.size()) {
+      remove();
+      return true;
+    }
+    const bool was_at_barrier = warp.barrier_round.has_value();
+    const Step step = execute(warp, strand);
+    if (step.waiting == strand.lanes) return warp.barrier_round.has_value() != was_at_barrier;
+    ++warp.block->cluster->steps;
+    remove();
+    place(warp, {.pc = strand.pc, .lanes = step.waiting});
+    place(warp, {.pc = code_[strand.pc].target, .lanes = step.jumping});
+    place(warp, {.pc = strand.pc + 1, .lanes = strand.lanes & ~step.waiting & ~step.jumping});
+    return true;
+  }
+
+  static void place(Warp& warp, Strand strand) {
+    if (strand.lanes == 0) return;
+    const auto at = std::ranges::lower_bound(warp.strands, strand.pc, {}, &Strand::pc);
+    if (at != warp.strands.end() && at->pc == strand.pc) {
+      at->lanes |= strand.lanes;
+    } else {
+      warp.strands.insert(at, strand);
+    }
+  }
+
+  static void retire(Warp& warp) {
+    for (GroupQueue& queue : warp.copies) queue.drain();
+    for (GroupQueue& queue : warp.tma_stores) queue.drain();
+    --warp.block->running_warps;
+  }
+
+  bool complete_one() {
+    std::size_t total = 0;
+    for (const Cluster& cluster : resident_) total += cluster.in_flight.size();
+    std::size_t chosen = total == 0 ? 0 : random_() % total;
+    for (Cluster& cluster : resident_) {
+      if (chosen < cluster.in_flight.size()) {
+        std::swap(cluster.in_flight[chosen], cluster.in_flight.back());
+        cluster.in_flight.back()();
+        cluster.in_flight.pop_back();
+        return true;
+      }
+      chosen -= cluster.in_flight.size();
+    }
+    return false;
+  }
+
+  [[noreturn]] void report_stuck(const std::string& state) {
+    constexpr std::size_t most_lines = 12;
+    std::vector<std::pair<std::string, std::vector<const Warp*>>> places;
+    for_each_running_warp([&](Warp& warp) {
+      for (const Strand strand : warp.strands) {
+        if (strand.pc == code_.size()) continue;
+        std::string why = "running";
+        execute(warp, strand, &why);
+        const std::string place = text(code_[strand.pc].op->location, ": ", why);
+        auto same = std::ranges::find(places, place, [](const auto& entry) { return entry.first; });
+        if (same == places.end()) same = places.insert(same, {place, {}});
+        same->second.push_back(&warp);
+      }
+    });
+    std::string report = text("kernel '", module_.name, "' ", state, " (seed ", machine_.launch->seed, ')');
+    for (std::size_t i = 0; i < std::min(places.size(), most_lines); ++i) {
+      const std::vector<const Warp*>& warps = places[i].second;
+      report += text("\n  ", places[i].first, "\n    warp ", warps[0]->index, " of ", block_name(*warps[0]->block),
+                     warps.size() > 1 ? text(" and ", warps.size() - 1, " more") : "");
+    }
+    if (places.size() > most_lines) report += text("\n  and ", places.size() - most_lines, " more places");
+    fail(ErrorKind::fault, report);
+  }
+
+  Machine machine_;
+  const ir::Module& module_;
+  const std::vector<Instruction>& code_;
+  const HandlerTable& handlers_ = handlers();
+  std::mt19937_64 random_;
+  std::list<Cluster> resident_;
+  std::vector<Warp*> order_;
+};
+
+}  // namespace
+
+void run(const Program& program, const Launch& launch) { Scheduler(program, launch).run(); }
+
+}  // namespace lanewise::detail::sim

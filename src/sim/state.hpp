@@ -1,0 +1,120 @@
+#pragma once
+
+// The simulated hardware: warps, blocks and clusters.
+
+#include "sim/launch.hpp"
+#include "sim/program.hpp"
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace lanewise::detail::sim {
+
+using Mask = std::uint32_t;
+using Work = std::function<void()>;
+
+/// Asynchronous work that its issuer waits for by groups. It happens as late as it may: in the wait.
+class GroupQueue {
+ public:
+  void add(Work work) { open_.push_back(std::move(work)); }
+  void commit() { committed_.push_back(std::exchange(open_, {})); }
+  void wait(std::size_t pending) {
+    while (committed_.size() > pending) {
+      for (const Work& work : committed_.front()) work();
+      committed_.erase(committed_.begin());
+    }
+  }
+  void drain() {
+    if (!open_.empty()) commit();
+    wait(0);
+  }
+
+ private:
+  std::vector<Work> open_;
+  std::vector<std::vector<Work>> committed_;
+};
+
+/// Lanes that are at the same instruction. Lanes part at a branch and join when they meet again,
+/// and a strand that waits does not hold up the others, as on the GPU.
+struct Strand {
+  std::uint32_t pc;
+  Mask lanes;
+};
+
+struct Block;
+struct Cluster;
+
+struct Warp {
+  Block* block = nullptr;
+  unsigned index = 0;
+  Mask present = 0;             ///< A block's last warp can be partial.
+  std::vector<Strand> strands;  ///< By increasing pc; empty once the warp has exited.
+  std::vector<Lanes> registers;
+  int register_budget = 0;
+  /// The round of the named barrier that the warp has arrived for and is waiting out.
+  std::optional<std::uint64_t> barrier_round;
+  std::uint64_t cluster_arrivals = 0;
+  std::uint64_t cluster_waits = 0;
+  std::array<GroupQueue, warp_size> copies;
+  std::array<GroupQueue, warp_size> tma_stores;
+  GroupQueue products;
+};
+
+struct NamedBarrier {
+  std::uint64_t round = 0;
+  std::int64_t arrived = 0;
+  std::int64_t expected = 0;
+};
+
+struct MBarrier {
+  std::int64_t arrivals = 0;
+  std::int64_t pending = 0;
+  std::int64_t bytes = 0;  ///< Expected less received; negative if some came early.
+  std::uint64_t phase = 0;
+
+  void complete_if_ready() {
+    if (pending != 0 || bytes != 0) return;
+    pending = arrivals;
+    ++phase;
+  }
+};
+
+struct Block {
+  Cluster* cluster = nullptr;
+  std::array<std::int64_t, 3> index{};
+  unsigned rank = 0;
+  std::vector<Warp> warps;
+  std::size_t running_warps = 0;
+  std::vector<std::byte> shared;
+  std::array<NamedBarrier, 16> barriers;
+  std::map<std::uint32_t, MBarrier> mbarriers;  ///< By offset in shared memory.
+  int spare_registers = 0;                      ///< Per lane, summed over warps.
+};
+
+struct Cluster {
+  std::vector<Block> blocks;
+  /// TMA loads and remote stores, which complete on an mbarrier at a time of the scheduler's choosing.
+  std::vector<Work> in_flight;
+  std::uint64_t barrier_round = 0;
+  std::size_t barrier_arrivals = 0;
+  std::int64_t steps = 0;
+};
+
+/// As on the GPU, a shared address has its block's rank from bit 24, and the first KiB is reserved.
+inline constexpr std::uint32_t rank_shift = 24;
+inline constexpr std::uint32_t first_shared_address = 1024;
+
+/// What every warp of a launch shares.
+struct Machine {
+  const Program* program;
+  const Launch* launch;
+  std::array<std::uint32_t, 2> grid_workspace{};
+};
+
+}  // namespace lanewise::detail::sim
