@@ -1,0 +1,20 @@
+find_package(benchmark REQUIRED)
+set(vendor_roots ${LANEWISE_CUDA_HOME} ${LANEWISE_DEPS_DIR}/nvidia/cu13 ${LANEWISE_DEPS_DIR}/nvidia/cudnn)
+set(vendor_libraries)
+foreach(library IN ITEMS libcudart.so.13 libnvrtc.so.13 libcublasLt.so.13 libcudnn.so.9)
+  find_library(LANEWISE_${library} ${library} HINTS ${vendor_roots} PATH_SUFFIXES lib64 lib REQUIRED)
+  list(APPEND vendor_libraries ${LANEWISE_${library}})
+endforeach()
+find_path(LANEWISE_CUBLAS_INCLUDE cublasLt.h HINTS ${vendor_roots} PATH_SUFFIXES include REQUIRED)
+find_path(LANEWISE_CUDNN_INCLUDE cudnn.h HINTS ${vendor_roots} PATH_SUFFIXES include REQUIRED)
+find_path(LANEWISE_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h HINTS ${LANEWISE_DEPS_DIR}/include REQUIRED)
+
+add_executable(lanewise_bench
+  main.cpp cases.cpp cublas.cpp cudnn.cpp device_kernels.cpp report.cpp timing.cpp)
+# All timing is on the GPU, and cuDNN's front end takes minutes to optimise.
+target_compile_options(lanewise_bench PRIVATE -O0)
+target_compile_definitions(lanewise_bench PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_include_directories(lanewise_bench SYSTEM PRIVATE
+  ${LANEWISE_CUBLAS_INCLUDE} ${LANEWISE_CUDNN_INCLUDE} ${LANEWISE_CUDNN_FRONTEND_INCLUDE})
+target_link_libraries(lanewise_bench PRIVATE
+  lanewise::lanewise lanewise_cuda_headers benchmark::benchmark fmt::fmt ${vendor_libraries})

@@ -34,7 +34,7 @@ constexpr const char* ptx_version = "+ptx88";
 
 // Kernels arrive inlined and unrolled, and the assembler schedules them, so little is left to do.
 constexpr const char* pipeline =
-    "always-inline,function(nvvm-reflect,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "nvvm-reflect,always-inline,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "reassociate,loop-mssa(loop-rotate,licm),gvn,instcombine<no-verify-fixpoint>,simplifycfg,adce),"
     "globaldce";
 

@@ -225,7 +225,8 @@ class TileOperand {
     detail::at(site_);
     if (scalar_) {
       const Operand once = scalar_->is_host_number() ? *scalar_ : Operand(scalar_->value());
-      return {static_cast<std::size_t>(layout.value_count()), once};
+      std::vector<Operand> repeated(static_cast<std::size_t>(layout.value_count()), once);
+      return repeated;
     }
     const Tile tile = (tile_ ? *tile_ : variable_->get()).broadcast(layout);
     return {tile.values().begin(), tile.values().end()};

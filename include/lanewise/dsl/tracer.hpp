@@ -49,8 +49,8 @@ struct Tracer : ir::Builder {
 
 inline thread_local Tracer* active_tracer = nullptr;
 
-/// The active tracer, pointed at `site`. Sites inside the language itself leave the last user's
-/// line in place, so errors and IR locations never name these headers.
+/// The active tracer, pointed at `site`. Sites inside the language or the standard library leave
+/// the user's last line in place, so errors and IR locations never name those headers.
 inline Tracer& at(CallSite site = {}) {
   Tracer* tracer = active_tracer;
   if (tracer == nullptr) {
@@ -62,7 +62,8 @@ inline Tracer& at(CallSite site = {}) {
          ": this traced loop was left by break or return, which happen once while tracing and not ",
          "on the device; use loop_while, or put the rest of the body under when()");
   }
-  if (std::strstr(site.file, "lanewise/dsl/") == nullptr) tracer->location = {site.file, site.line};
+  const auto is_in = [&](const char* folder) { return std::strstr(site.file, folder) != nullptr; };
+  if (!is_in("lanewise/dsl/") && !is_in("/c++/")) tracer->location = {site.file, site.line};
   return *tracer;
 }
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "timing.hpp"
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace lanewise::bench {
+
+/// Contenders on the same data, Lanewise first, with its output already checked.
+struct Contest {
+  std::vector<std::string> names;
+  std::vector<Call> calls;
+  std::size_t sets;
+  /// What one call does, in `unit` times seconds.
+  double work;
+  std::string unit;
+};
+
+struct Case {
+  std::string name;
+  std::function<Contest(const Stream&)> prepare;
+  bool sustained = false;
+};
+
+std::vector<Case> scorecard();
+
+}  // namespace lanewise::bench

@@ -1,0 +1,23 @@
+#pragma once
+
+// The small kernels that the benchmarks need besides the contenders. Tensors are contiguous, with
+// a multiple of 8 elements.
+
+#include <lanewise/runtime.hpp>
+
+#include <cstdint>
+
+namespace lanewise::bench {
+
+DeviceTensor random_normal(const Stream& stream, DType dtype, const Dims& shape, std::uint32_t seed);
+
+/// The copy ceiling: a vectorised elementwise kernel, which is faster than a memcpy node.
+void copy(const TensorView& from, const TensorView& to, const Stream& stream);
+
+/// out [M,N] = silu(left half of `products` [M,2N]) * its right half.
+void swiglu_activation(const TensorView& products, const TensorView& out, const Stream& stream);
+
+/// The norm of the difference over the norm of `expected`; NaN if either holds one.
+double relative_error(const TensorView& actual, const TensorView& expected, const Stream& stream);
+
+}  // namespace lanewise::bench

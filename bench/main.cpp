@@ -1,0 +1,73 @@
+// The scorecard. It takes Google Benchmark's flags, such as --benchmark_filter=gemm and
+// --benchmark_out=FILE for JSON, and LANEWISE_BENCH_ROUTE=nvrtc times the other route.
+
+#include "cases.hpp"
+#include "peers.hpp"
+#include "report.hpp"
+
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+
+namespace lanewise::bench {
+namespace {
+
+Device open_gpu() {
+  const char* chosen = std::getenv("LANEWISE_BENCH_ROUTE");
+  const bool nvrtc = (chosen != nullptr && chosen == to_string(Route::nvrtc)) || !has_route(Route::llvm);
+  const Route route = nvrtc ? Route::nvrtc : Route::llvm;
+  const Device device = Device::gpu(0, {.route = route});
+  benchmark::AddCustomContext("gpu", device.name());
+  benchmark::AddCustomContext("route", to_string(route));
+  benchmark::AddCustomContext("cublas", cublas_version());
+  benchmark::AddCustomContext("cudnn", cudnn_version());
+  fmt::print("{}, through {}; cuBLASLt {}, cuDNN {}\n\n", device.name(), to_string(route), cublas_version(), cudnn_version());
+  return device;
+}
+
+void measure(benchmark::State& state, const Case& one, const Stream& stream) {
+  const Contest contest = one.prepare(stream);
+  while (state.KeepRunning()) {
+    const std::vector<double> seconds = (one.sustained ? time_sustained : time_in_bursts)(stream, contest.calls, contest.sets);
+    state.SetIterationTime(seconds[0]);
+    for (std::size_t i = 0; i < seconds.size(); ++i) {
+      state.counters[contest.names[i]] = contest.work / seconds[i];
+      if (i > 0) state.counters[std::string(ratio_prefix) + contest.names[i]] = seconds[i] / seconds[0];
+    }
+  }
+  state.SetLabel(contest.unit);
+}
+
+bool run_scorecard() {
+  const Stream stream = open_gpu().create_stream();
+  bool all_ran = true;
+  for (const Case& one : scorecard()) {
+    const auto run = [&, one](benchmark::State& state) {
+      try {
+        measure(state, one, stream);
+      } catch (const std::exception& error) {
+        fmt::print("{:<42}FAILED: {}\n", one.name, error.what());
+        state.SkipWithError(error.what());
+        all_ran = false;
+      }
+    };
+    benchmark::RegisterBenchmark(one.name.c_str(), run)->Iterations(1)->UseManualTime()->Unit(benchmark::kMicrosecond);
+  }
+  RatioTable table;
+  return benchmark::RunSpecifiedBenchmarks(&table) > 0 && all_ran;
+}
+
+}  // namespace
+}  // namespace lanewise::bench
+
+int main(int argc, char** argv) {
+  try {
+    benchmark::Initialize(&argc, argv);
+    return !benchmark::ReportUnrecognizedArguments(argc, argv) && lanewise::bench::run_scorecard() ? 0 : 1;
+  } catch (const std::exception& error) {
+    std::fputs(("lanewise_bench: " + std::string(error.what()) + '\n').c_str(), stderr);
+    return 1;
+  }
+}

@@ -1,0 +1,27 @@
+#pragma once
+
+// NVIDIA's libraries, each given its workspace and the fastest of its own candidates.
+
+#include "timing.hpp"
+
+#include <string>
+#include <vector>
+
+namespace lanewise::bench {
+
+/// One tensor for each rotating set.
+using Rotating = std::vector<DeviceTensor>;
+
+/// out [M,N] = a [M,K] times w [N,K] transposed, in bf16.
+Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, const Rotating& out);
+
+Call cudnn_softmax(const Stream& stream, const Rotating& x, const Rotating& y);
+
+/// Tensors are bf16 [B,S,H,D].
+Call cudnn_attention(const Stream& stream, const Rotating& q, const Rotating& k, const Rotating& v,
+                     const Rotating& out, bool causal);
+
+std::string cublas_version();
+std::string cudnn_version();
+
+}  // namespace lanewise::bench

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Becomes `run` in the bundle.
+set -euo pipefail
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+# cuDNN and cuBLAS are often installed only as Python wheels.
+wheel_folders() {
+  python3 - 2>/dev/null <<'PYTHON' || true
+import glob, nvidia
+print(":".join(lib for root in nvidia.__path__ for lib in glob.glob(root + "/*/lib")))
+PYTHON
+}
+
+command=${1:-}
+(($# == 0)) || shift
+folders=("$here/lib")
+[[ -z ${LD_LIBRARY_PATH:-} ]] || folders+=("$LD_LIBRARY_PATH")
+case $command in
+  demo) program=lanewise_demo ;;
+  test) program=lanewise_tests ;;
+  tool) program=lanewise ;;
+  bench)
+    program=lanewise_bench
+    mapfile -t -O "${#folders[@]}" folders < <(wheel_folders)
+    folders+=("${CUDA_HOME:-/usr/local/cuda}/lib64")
+    ;;
+  *)
+    echo "usage: run demo|test|bench|tool [ARGUMENT...]"
+    [[ $command == --help ]]
+    exit
+    ;;
+esac
+LD_LIBRARY_PATH=$(IFS=:; echo "${folders[*]}") exec "$here/bin/$program" "$@"

@@ -1,0 +1,114 @@
+#include "support/device_test.hpp"
+#include "support/reference.hpp"
+
+#include <lanewise/ops.hpp>
+
+namespace lanewise::test {
+namespace {
+
+using enum GemmSchedule;
+
+struct Case {
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  DType dtype = bf16;
+  Dims a_strides{};
+  Dims w_strides{};
+  Dims out_strides{};
+  std::optional<GemmTuning> tuning{};
+};
+
+class Gemm : public DeviceTest {
+ protected:
+  [[nodiscard]] testing::AssertionResult matches(const Case& c, bool gated = false) const {
+    const GuardedTensor a(device(), c.dtype, {c.m, c.k}, c.a_strides, normal(c.m * c.k, c.dtype, 1));
+    const GuardedTensor w(device(), c.dtype, {c.n, c.k}, c.w_strides, normal(c.n * c.k, c.dtype, 2, 0.25));
+    const GuardedTensor out(device(), c.dtype, {c.m, c.n}, c.out_strides);
+    const auto m = static_cast<std::size_t>(c.m);
+    const auto n = static_cast<std::size_t>(c.n);
+    if (!gated) {
+      gemm(a, w.transposed(), out, stream(), {.tuning = c.tuning});
+      return close(out.read(), reference_product(a.read(), w.read(), m, n), c.dtype, 1.01) << " for " << to_string(out);
+    }
+    const GuardedTensor up(device(), c.dtype, {c.n, c.k}, c.w_strides, normal(c.n * c.k, c.dtype, 3, 0.25));
+    gemm_swiglu(a, w, up, out, stream(), {.tuning = c.tuning});
+    return close(out.read(), reference_swiglu(a.read(), w.read(), up.read(), m, n), c.dtype, 1.05) << " for " << to_string(out);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(On, Gemm, DeviceTest::backends(), DeviceTest::name);
+
+std::vector<GemmTuning> tunings() {
+  return {{128, 256, cooperative, 2}, {128, 128, cooperative, 1}, {256, 192, cooperative, 2}, {128, 128, ping_pong, 2},
+          {128, 192, ping_pong, 2},   {64, 128, ping_pong, 1},    {64, 64, ping_pong, 1}};
+}
+
+TEST_P(Gemm, EveryTuningWithRaggedEdges) {
+  for (const GemmTuning& tuning : tunings()) {
+    for (const DType dtype : {bf16, f16}) {
+      const Case ragged{.m = 333, .n = 520, .k = 200, .dtype = dtype, .tuning = tuning};
+      EXPECT_TRUE(matches(ragged)) << tuning.tile_m << " x " << tuning.tile_n;
+      EXPECT_TRUE(matches(ragged, true)) << tuning.tile_m << " x " << tuning.tile_n << " gated";
+    }
+  }
+}
+
+TEST_P(Gemm, EveryTuningWithEveryTranspose) {
+  for (const GemmTuning& tuning : tunings()) {
+    for (const int transposes : {1, 2, 3}) {
+      EXPECT_TRUE(matches({.m = 136, .n = 264, .k = 72,
+                           .a_strides = transposes % 2 == 1 ? Dims{1, 136} : Dims(),
+                           .w_strides = transposes / 2 == 1 ? Dims{1, 264} : Dims(), .tuning = tuning}));
+    }
+    EXPECT_TRUE(matches({.m = 136, .n = 72, .k = 72, .a_strides = {1, 136}, .tuning = tuning}, true));
+  }
+}
+
+TEST_P(Gemm, ManyTilesForEachBlock) {
+  const std::int64_t side = device().is_simulator() ? 700 : 4200;
+  for (const GemmSchedule schedule : {cooperative, ping_pong}) {
+    EXPECT_TRUE(matches({.m = side, .n = side + 4, .k = 72, .tuning = {{128, 128, schedule, 2}}}));
+  }
+  EXPECT_TRUE(matches({.m = 130, .n = 136, .k = 3000}));
+}
+
+TEST_P(Gemm, ViewsThatTmaCannotTake) {
+  for (const bool gated : {false, true}) {
+    EXPECT_TRUE(matches({.m = 64, .n = 128, .k = 60, .dtype = f16}, gated));
+    EXPECT_TRUE(matches({.m = 3, .n = 470, .k = 16, .out_strides = {512, 1}}, gated));
+    EXPECT_TRUE(matches({.m = 1, .n = 1, .k = 1, .a_strides = {7, 9}, .w_strides = {3, 5}, .out_strides = {11, 13}}, gated));
+    EXPECT_TRUE(matches({.m = 17, .n = 9, .k = 33, .a_strides = {-80, 2}, .w_strides = {1, 9}, .out_strides = {1, 17}}, gated));
+    EXPECT_TRUE(matches({.m = 40, .n = 24, .k = 32, .a_strides = {0, 1}}, gated));
+  }
+}
+
+TEST_P(Gemm, EmptySumsAreZeroAndEmptyOutputsNothing) {
+  for (const GemmSchedule schedule : {cooperative, ping_pong}) {
+    EXPECT_TRUE(matches({.m = 16, .n = 16, .k = 0, .tuning = {{128, 128, schedule, 2}}}));
+  }
+  EXPECT_TRUE(matches({.m = 16, .n = 16, .k = 0}, true));
+  EXPECT_TRUE(matches({.m = 0, .n = 16, .k = 16}));
+}
+
+TEST_P(Gemm, RefusesWhatItCannotTake) {
+  const DeviceTensor a(device(), f16, {8, 8}, Numbers(64, 1));
+  const DeviceTensor out(device(), f16, {8, 8}, Numbers(64, 5));
+  const DeviceTensor wide(device(), f32, {8, 8});
+  const DeviceTensor other(device(), f32, {8, 8});
+  const auto refused = [](const std::string& message, const std::function<void()>& call) {
+    return fails(ErrorKind::argument, {message}, call);
+  };
+  EXPECT_TRUE(refused("gemm: 'b' has shape [4, 8] but must be [K,N] = [8, 8]", [&] { gemm(a, a.slice(0, 0, 4), out, stream()); }));
+  EXPECT_TRUE(refused("'a' has shape [64] but must have 2 axes", [&] { gemm({a.data(), f16, {64}}, a, out, stream()); }));
+  EXPECT_TRUE(refused("must be f16 or bf16", [&] { gemm(wide, wide, other, stream()); }));
+  EXPECT_TRUE(refused("'out' overlaps 'b'", [&] { gemm(a, out, out, stream()); }));
+  EXPECT_TRUE(refused("100 x 64 tile", [&] { gemm(a, a, out, stream(), {.tuning = {{100, 64, ping_pong, 1}}}); }));
+  EXPECT_TRUE(refused("0 x 0 tile", [&] { gemm(a, a, out, stream(), {.tuning = GemmTuning{}}); }));
+  EXPECT_TRUE(refused("gemm_swiglu: 'w_up' has shape", [&] { gemm_swiglu(a, a, a.slice(0, 0, 4), out, stream()); }));
+  EXPECT_TRUE(fails(ErrorKind::device, {"no kernel for sm_80"}, [&] { gemm(a, a, out, Device::simulator(Target::sm_80).stream()); }));
+  EXPECT_EQ(out.read(), Numbers(64, 5));
+}
+
+}  // namespace
+}  // namespace lanewise::test

@@ -1,0 +1,81 @@
+#include "lower/spelling.hpp"
+#include "sim/step.hpp"
+#include "support/kernel_test.hpp"
+
+#include <lanewise/ops.hpp>
+
+namespace lanewise::test {
+namespace {
+
+TEST(OpTable, EveryOpIsLoweredAndSimulated) {
+  for (const detail::ir::OpRow& row : detail::ir::op_table) {
+    EXPECT_NE(detail::lower::spellings()[row.opcode], nullptr) << row.name;
+    EXPECT_NE(detail::sim::handlers()[row.opcode], nullptr) << row.name;
+  }
+}
+
+class Compile : public testing::TestWithParam<Route> {
+ protected:
+  void SetUp() override {
+    if (!has_route(GetParam())) GTEST_SKIP() << "built without LLVM";
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Through, Compile, testing::Values(Route::llvm, Route::nvrtc),
+                         [](const auto& route) { return to_string(route.param); });
+
+TEST_P(Compile, GemmUsesHoppersFastPath) {
+  const Kernel kernel = catalog::gemm(Target::sm_90a, bf16, 4096, 4096, 4096);
+  EXPECT_TRUE(contains(to_ptx(kernel, {.route = GetParam()}),
+                       {".target sm_90a", "wgmma.mma_async", "multicast::cluster", "setmaxnreg", "stmatrix"}));
+  const CompiledKernel compiled = compile(kernel, {.route = GetParam()});
+  EXPECT_TRUE(compiled.cubin.starts_with("\177ELF"));
+  EXPECT_EQ(compiled.registers, 168);
+  EXPECT_EQ(compiled.spill_bytes, 0);
+  EXPECT_EQ(compiled.shared_bytes, kernel.shared_bytes());
+  EXPECT_TRUE(compiled.advisories.empty());
+}
+
+TEST_P(Compile, SoftmaxCompilesForEveryTarget) {
+  for (const Target target : {Target::sm_80, Target::sm_100a, Target::sm_103a, Target::sm_120}) {
+    EXPECT_GT(compile(catalog::softmax(target, f16, 65536), {.route = GetParam()}).registers, 0);
+  }
+}
+
+/// Holds more values at once than `registers` can.
+Kernel starved(int registers, int min_blocks_per_sm) {
+  return trace("starved", {.threads = 256, .min_blocks_per_sm = min_blocks_per_sm}, [&](Arguments& args) {
+    const GlobalTensor x = args.tensor("x", f32, 1, {.vector = 4});
+    const auto body = [&] {
+      const Tile values = load(x, TileLayout::coalesced({16384}, 128, 4));
+      store(x, values / reduce(values, 0, combine::sum));
+    };
+    block::specialize({{.warps = 4, .registers = registers, .body = body}, {.warps = 4, .body = [] {}}});
+  });
+}
+
+TEST_P(Compile, ReportsSpills) { EXPECT_GT(compile(starved(0, 4), {.route = GetParam()}).spill_bytes, 0); }
+
+TEST_P(Compile, AnAdvisoryIsAnErrorUnlessAllowed) {
+  const Kernel kernel = trace("cramped", {.threads = 256}, [](Arguments& args) {
+    const GlobalTensor out = args.tensor("out", f32, 2);
+    const SharedTensor a("a", SharedLayout::swizzled(f16, {64, 64}));
+    const auto body = [&] {
+      Accumulator sums({64, 64});
+      warpgroup::mma(sums, a, a);
+      store(out, sums.wait());
+    };
+    block::specialize({{.warps = 4, .registers = 24, .body = body}, {.warps = 4, .body = [] {}}});
+  });
+  EXPECT_TRUE(fails(ErrorKind::compile, {"'cramped' would run slowly", "C75", "allow_advisories"},
+                    [&] { compile(kernel, {.route = GetParam()}); }));
+  EXPECT_FALSE(compile(kernel, {.route = GetParam(), .allow_advisories = true}).advisories.empty());
+}
+
+TEST_P(Compile, BadInlinePtxGivesTheAssemblersWords) {
+  const Kernel kernel = trace("typo", {}, [](Arguments&) { inline_ptx("frobnicate.b32 %0;", {u32}, {}); });
+  EXPECT_TRUE(fails(ErrorKind::compile, {"kernel 'typo'", "frobnicate"}, [&] { compile(kernel, {.route = GetParam()}); }));
+}
+
+}  // namespace
+}  // namespace lanewise::test

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "support/errors.hpp"
+#include "support/numerics.hpp"
+
+#include <lanewise/runtime.hpp>
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <string>
+
+namespace lanewise::test {
+
+enum class Backend : std::uint8_t { simulator, llvm, nvrtc };
+
+/// One test body for the simulator and for a GPU through each route. Without a GPU, those two are
+/// skipped, unless LANEWISE_REQUIRE_GPU is set.
+class DeviceTest : public testing::TestWithParam<Backend> {
+ public:
+  static auto backends() { return testing::Values(Backend::simulator, Backend::llvm, Backend::nvrtc); }
+  static auto gpus() { return testing::Values(Backend::llvm, Backend::nvrtc); }
+  static std::string name(const testing::TestParamInfo<Backend>& info);
+
+ protected:
+  void SetUp() override;
+  [[nodiscard]] const Device& device() const { return device_; }
+  [[nodiscard]] Stream stream() const { return device_.stream(); }
+
+ private:
+  Device device_ = Device::simulator(Target::sm_90a);
+};
+
+}  // namespace lanewise::test
