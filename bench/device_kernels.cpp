@@ -2,6 +2,7 @@
 
 #include <lanewise/dsl.hpp>
 
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -11,7 +12,8 @@ namespace {
 constexpr int threads = 128;
 constexpr std::int64_t per_block = 1024;
 
-TensorView flat(const TensorView& view) { return {view.data(), view.dtype(), {view.size()}}; }
+/// Whole vectors only: up to 7 elements at the end are left out.
+TensorView flat(const TensorView& view) { return {view.data(), view.dtype(), {view.size() / 8 * 8}}; }
 TensorOptions vectors(DType dtype) { return {.vector = 16 / byte_width(dtype)}; }
 TileLayout block_layout(DType dtype) { return TileLayout::coalesced({per_block}, threads, vectors(dtype).vector); }
 GlobalTensor own_part(const GlobalTensor& line) { return line.tile({per_block}, {block::index()}); }
@@ -71,6 +73,7 @@ Kernel squares_kernel(const DType& dtype) {
 
 DeviceTensor random_normal(const Stream& stream, DType dtype, const Dims& shape, std::uint32_t seed) {
   const DeviceTensor x(stream.device(), dtype, shape);
+  x.buffer().write(std::array<std::byte, 32>(), x.buffer().size() - 32);
   stream.device().load(normal_kernel, dtype).launch(stream, blocks_for(x.size()), {flat(x), seed});
   return x;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
-// The small kernels that the benchmarks need besides the contenders. Tensors are contiguous, with
-// a multiple of 8 elements.
+// The small kernels that the benchmarks need besides the contenders. Tensors are contiguous.
 
 #include <lanewise/runtime.hpp>
 

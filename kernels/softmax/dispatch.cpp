@@ -14,8 +14,7 @@ namespace {
 /// By increasing capacity. The first that holds a row is used.
 constexpr auto tunings = std::to_array<SoftmaxTuning>({
     {1, 8, 1},    {2, 8, 1},    {4, 8, 1},    {8, 8, 1},     {8, 16, 1},   {16, 16, 1},
-    {32, 16, 1},  {32, 32, 1},  {64, 32, 1},  {128, 32, 1},  {256, 32, 1}, {256, 64, 1},
-    {256, 64, 2}, {256, 64, 4}, {256, 64, 8}, {256, 64, 16},
+    {32, 16, 1},  {32, 32, 1},  {64, 32, 1},  {128, 32, 1},  {256, 32, 1}, {256, 64, 1}, {128, 64, 4}, {128, 64, 8}, {256, 64, 8}, {256, 64, 16},
 });
 
 std::int64_t capacity(const SoftmaxTuning& tuning) {

@@ -54,8 +54,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
   /// With no stream, all of them.
   virtual void synchronize(std::optional<void*> stream) = 0;
   virtual std::shared_ptr<const LoadedKernel> load(const Kernel& kernel, const CompileOptions& options) = 0;
-  /// The allocation of this device's that holds `address`, if there is one.
-  virtual std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address) = 0;
+  /// The allocation that holds `address`, if work on this stream can reach one there.
+  virtual std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address, void* stream) = 0;
 
   std::string name;
   Target target = Target::sm_90a;

@@ -45,6 +45,7 @@ struct Driver {
   decltype(cuStreamDestroy_v2)* destroy_stream = library.find<decltype(cuStreamDestroy_v2)>("cuStreamDestroy_v2");
   decltype(cuStreamSynchronize)* synchronize_stream = library.find<decltype(cuStreamSynchronize)>("cuStreamSynchronize");
   decltype(cuThreadExchangeStreamCaptureMode)* exchange_capture_mode = library.find<decltype(cuThreadExchangeStreamCaptureMode)>("cuThreadExchangeStreamCaptureMode");
+  decltype(cuStreamIsCapturing)* capture_status = library.find<decltype(cuStreamIsCapturing)>("cuStreamIsCapturing");
   decltype(cuModuleLoadData)* load_module = library.find<decltype(cuModuleLoadData)>("cuModuleLoadData");
   decltype(cuModuleUnload)* unload_module = library.find<decltype(cuModuleUnload)>("cuModuleUnload");
   decltype(cuModuleGetFunction)* module_function = library.find<decltype(cuModuleGetFunction)>("cuModuleGetFunction");

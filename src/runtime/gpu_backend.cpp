@@ -227,14 +227,19 @@ class Gpu final : public Backend {
     return std::make_shared<GpuKernel>(shared_from_this(), kernel, compile(kernel, options), context_);
   }
 
-  std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address) override {
+  std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address, void* stream) override {
     std::array which{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     CUdeviceptr begin = 0;
     std::size_t bytes = 0;
     std::array<void*, 2> answers{&begin, &bytes};
     driver_.pointer_attributes(which.size(), which.data(), answers.data(), address);
-    if (bytes == 0) return std::nullopt;
-    return {{.begin = begin, .end = begin + bytes}};
+    if (bytes != 0) return {{.begin = begin, .end = begin + bytes}};
+    // Memory that a graph allocates does not exist until the graph runs.
+    const InContext in_context(driver_, context_);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    driver_.capture_status(static_cast<CUstream>(stream), &capture);
+    if (capture == CU_STREAM_CAPTURE_STATUS_NONE || address == 0) return std::nullopt;
+    return {{.begin = 0, .end = UINTPTR_MAX}};
   }
 
  private:

@@ -14,8 +14,8 @@ namespace {
 
 class Binder {
  public:
-  Binder(const LoadedKernel& loaded, std::span<const LaunchArgument> arguments)
-      : backend_(*loaded.backend), module_(module_of(loaded.kernel)), arguments_(arguments) {}
+  Binder(const LoadedKernel& loaded, void* stream, std::span<const LaunchArgument> arguments)
+      : backend_(*loaded.backend), module_(module_of(loaded.kernel)), stream_(stream), arguments_(arguments) {}
 
   void bind(BoundArguments& bound) const {
     if (arguments_.size() != module_.arguments.size()) {
@@ -80,7 +80,7 @@ class Binder {
 
   void check_memory(int i) const {
     const TensorView::AddressRange used = view(i).addresses();
-    const auto allocation = backend_.allocation_at(std::bit_cast<std::uintptr_t>(view(i).data()));
+    const auto allocation = backend_.allocation_at(std::bit_cast<std::uintptr_t>(view(i).data()), stream_);
     if (!allocation) refuse(i, "is not in the memory of ", backend_.name, "; copy it to a Buffer there");
     if (used.begin < allocation->begin || used.end > allocation->end) {
       refuse(i, "reaches outside its allocation of ", allocation->end - allocation->begin, " bytes");
@@ -138,6 +138,10 @@ class Binder {
     if (!tensor.has_aligned_lines(map.axes[0], 16)) {
       refuse(map.argument, "is copied by TMA, so its address and strides must be multiples of 16 bytes");
     }
+    if (map.stores && tensor.extent(map.axes[0]) * element % 16 != 0) {
+      refuse(map.argument, "is written by TMA, which would overrun each row to the next 16 bytes; ",
+             "pass a view that includes that padding");
+    }
     for (std::size_t i = 0; i < map.axes.size(); ++i) {
       const std::int64_t extent = tensor.extent(map.axes[i]);
       const std::int64_t stride = extent == 1 ? 16 : tensor.stride(map.axes[i]) * element;
@@ -153,6 +157,7 @@ class Binder {
 
   Backend& backend_;
   const ir::Module& module_;
+  void* stream_;
   std::span<const LaunchArgument> arguments_;
 };
 
@@ -183,7 +188,7 @@ void Function::launch(const Stream& stream, Grid grid, std::span<const LaunchArg
   detail::check_grid(*loaded_, grid);
   // Reused, so that a warm launch allocates nothing.
   thread_local detail::BoundArguments bound;
-  detail::Binder(*loaded_, arguments).bind(bound);
+  detail::Binder(*loaded_, stream.handle(), arguments).bind(bound);
   if (grid.x * grid.y * grid.z > 0) loaded_->launch(stream.handle(), grid, arguments, bound);
 }
 

@@ -80,7 +80,7 @@ class Simulator final : public Backend {
     return std::make_shared<SimulatedKernel>(shared_from_this(), kernel, options_);
   }
 
-  std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address) override {
+  std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address, void* /*stream*/) override {
     const std::scoped_lock lock(mutex_);
     const auto found = allocations_.upper_bound(address);
     if (found == allocations_.end() || address < found->second) return std::nullopt;

@@ -101,19 +101,12 @@ TEST_P(Hopper, TmaTakesOtherRanksTypesAndLongTiles) {
   EXPECT_EQ(y.read(), sequence(96, [](std::int64_t i) { return static_cast<double>(96 + i); }));
 }
 
-TEST_P(Hopper, TmaStoreOfARaggedRow) {
-  const GuardedTensor y(device(), f16, {8, 22}, {64, 1});
-  run({}, 1, {y}, [](const Tensors& t) {
-    const SharedTensor tile("tile", SharedLayout::swizzled(f16, {8, 64}));
-    store(tile, Tile::full(TileLayout::coalesced({8, 64}, 128, 4), f16, 1));
-    fence_async_shared();
-    block::sync();
-    when(role::elect(), [&] {
-      tma::store(t[0], tile);
-      tma::commit();
-      tma::wait();
-    });
-  });
+// An H100 writes the whole last 16 bytes of such a row, past the end of the view.
+TEST_P(Hopper, TmaStoreOfARaggedRowIsRefused) {
+  const GuardedTensor y(device(), f16, {8, 22}, {64, 1}, Numbers(176, 1));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"would overrun each row"}, [&] {
+    run({.threads = 1}, 1, {y}, [](const Tensors& t) { tma::store(t[0], SharedTensor("tile", f16, {8, 64})); });
+  }));
   EXPECT_EQ(y.read(), Numbers(176, 1));
 }
 

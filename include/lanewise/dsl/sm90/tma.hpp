@@ -207,7 +207,8 @@ inline void load(const SharedTensor& to, const GlobalTensor& from, const MBarrie
   detail::start_tma_load(to.tile(part, which), from.tile(part, which), barrier, (1 << blocks) - 1);
 }
 
-/// Starts writing the part of `from` that is inside the tensor.
+/// Starts writing the part of `from` that is inside the tensor. TMA writes whole 16-byte chunks, so
+/// a launch refuses a tensor whose rows are not multiples of that.
 inline void store(const GlobalTensor& to, const SharedTensor& from, CallSite site = {}) {
   detail::at(site);
   const detail::TmaPlan plan(from, to);
