@@ -25,7 +25,8 @@ Rotating random_sets(const Stream& stream, std::size_t sets, DType dtype, const 
 /// Lanewise's output against that of the peer numbered `peer`. Each starts from NaN.
 Contest checked(Contest contest, std::size_t peer, const DeviceTensor& out, const Stream& stream) {
   const auto run = [&](std::size_t contender) {
-    require_success(cudaMemsetAsync(out.data(), 0xff, out.buffer().size(), cuda_stream(stream)), "cudaMemsetAsync");
+    require_success(cudaMemsetAsync(out.data(), 0xff, out.buffer().size(), cuda_stream(stream)),
+                    "cudaMemsetAsync");
     contest.calls[contender](0);
   };
   const DeviceTensor expected(stream.device(), out.dtype(), out.shape());
@@ -34,72 +35,93 @@ Contest checked(Contest contest, std::size_t peer, const DeviceTensor& out, cons
   run(0);
   const double error = relative_error(out, expected, stream);
   if (error <= (out.dtype() == f32 ? 1e-5 : 6e-3)) return contest;
-  throw std::runtime_error(fmt::format("the output differs from {}'s by {:.2g} of its norm", contest.names[peer], error));
+  throw std::runtime_error(fmt::format("the output differs from {}'s by {:.2g} of its norm",
+                                       contest.names[peer], error));
 }
 
 Case softmax_case(DType dtype, std::int64_t rows, std::int64_t width) {
-  return {fmt::format("softmax/{}/{}x{}", to_string(dtype), rows, width), [=](const Stream& stream) {
-    const auto bytes = static_cast<double>(2 * rows * width * byte_width(dtype));
-    const std::size_t sets = rotating_sets(bytes);
-    const Rotating x = random_sets(stream, sets, dtype, {rows, width});
-    const Rotating y = random_sets(stream, sets, dtype, {rows, width});
-    const std::vector<Call> calls{[=](std::size_t set) { softmax(x[set], y[set], stream); },
-                                  [=](std::size_t set) { copy(x[set], y[set], stream); },
-                                  cudnn_softmax(stream, x, y)};
-    return checked({{"lanewise", "copy", "cudnn"}, calls, sets, bytes * 1e-9, "GB/s"}, 2, y[0], stream);
-  }};
+  return {fmt::format("softmax/{}/{}x{}", to_string(dtype), rows, width),
+          [=](const Stream& stream) {
+            const auto bytes = static_cast<double>(2 * rows * width * byte_width(dtype));
+            const std::size_t sets = rotating_sets(bytes);
+            const Rotating x = random_sets(stream, sets, dtype, {rows, width});
+            const Rotating y = random_sets(stream, sets, dtype, {rows, width});
+            const std::vector<Call> calls{[=](std::size_t set) { softmax(x[set], y[set], stream); },
+                                          [=](std::size_t set) { copy(x[set], y[set], stream); },
+                                          cudnn_softmax(stream, x, y)};
+            return checked({{"lanewise", "copy", "cudnn"}, calls, sets, bytes * 1e-9, "GB/s"}, 2,
+                           y[0], stream);
+          }};
 }
 
 Case gemm_case(const Triple& shape) {
   return {fmt::format("gemm/{}", fmt::join(shape, "x")), [=](const Stream& stream) {
-    const auto [m, n, k] = shape;
-    const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + n) * k));
-    const Rotating a = random_sets(stream, sets, bf16, {m, k});
-    const Rotating w = random_sets(stream, sets, bf16, {n, k});
-    const Rotating out = random_sets(stream, sets, bf16, {m, n});
-    const std::vector<Call> calls{[=](std::size_t set) { gemm(a[set], w[set].transposed(), out[set], stream); },
-                                  cublas_gemm(stream, a, w, out)};
-    return checked({{"lanewise", "cublas"}, calls, sets, 2e-12 * static_cast<double>(m * n * k), "TFLOP/s"}, 1, out[0], stream);
-  }};
+            const auto [m, n, k] = shape;
+            const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + n) * k));
+            const Rotating a = random_sets(stream, sets, bf16, {m, k});
+            const Rotating w = random_sets(stream, sets, bf16, {n, k});
+            const Rotating out = random_sets(stream, sets, bf16, {m, n});
+            const std::vector<Call> calls{
+                [=](std::size_t set) { gemm(a[set], w[set].transposed(), out[set], stream); },
+                cublas_gemm(stream, a, w, out)};
+            return checked({{"lanewise", "cublas"},
+                            calls,
+                            sets,
+                            2e-12 * static_cast<double>(m * n * k),
+                            "TFLOP/s"},
+                           1, out[0], stream);
+          }};
 }
 
 Case swiglu_case(const Triple& shape) {
   return {fmt::format("gemm_swiglu/{}", fmt::join(shape, "x")), [=](const Stream& stream) {
-    const auto [m, n, k] = shape;
-    const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + 2 * n) * k));
-    const Rotating x = random_sets(stream, sets, bf16, {m, k});
-    const Rotating w = random_sets(stream, sets, bf16, {2 * n, k});
-    const Rotating products = random_sets(stream, sets, bf16, {m, 2 * n});
-    const Rotating out = random_sets(stream, sets, bf16, {m, n});
-    const Call bare = cublas_gemm(stream, x, w, products);
-    const Call fused = [=, half = n](std::size_t set) {
-      gemm_swiglu(x[set], w[set].slice(0, 0, half), w[set].slice(0, half, half), out[set], stream);
-    };
-    const Call unfused = [=](std::size_t set) {
-      bare(set);
-      swiglu_activation(products[set], out[set], stream);
-    };
-    return checked({{"lanewise", "cublas+activation", "cublas"}, {fused, unfused, bare}, sets,
-                    4e-12 * static_cast<double>(m * n * k), "TFLOP/s"}, 1, out[0], stream);
-  }};
+            const auto [m, n, k] = shape;
+            const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + 2 * n) * k));
+            const Rotating x = random_sets(stream, sets, bf16, {m, k});
+            const Rotating w = random_sets(stream, sets, bf16, {2 * n, k});
+            const Rotating products = random_sets(stream, sets, bf16, {m, 2 * n});
+            const Rotating out = random_sets(stream, sets, bf16, {m, n});
+            const Call bare = cublas_gemm(stream, x, w, products);
+            const Call fused = [=, half = n](std::size_t set) {
+              gemm_swiglu(x[set], w[set].slice(0, 0, half), w[set].slice(0, half, half), out[set],
+                          stream);
+            };
+            const Call unfused = [=](std::size_t set) {
+              bare(set);
+              swiglu_activation(products[set], out[set], stream);
+            };
+            return checked({{"lanewise", "cublas+activation", "cublas"},
+                            {fused, unfused, bare},
+                            sets,
+                            4e-12 * static_cast<double>(m * n * k),
+                            "TFLOP/s"},
+                           1, out[0], stream);
+          }};
 }
 
 Case attention_case(std::int64_t depth, bool causal, std::int64_t length) {
-  return {fmt::format("attention/d{}/{}/s{}", depth, causal ? "causal" : "full", length), [=](const Stream& stream) {
-    const Dims shape{32768 / length, length, 2048 / depth, depth};
-    const std::int64_t elements = TensorView(nullptr, bf16, shape).size();
-    const std::size_t sets = rotating_sets(static_cast<double>(6 * elements));
-    const Rotating q = random_sets(stream, sets, bf16, shape);
-    const Rotating k = random_sets(stream, sets, bf16, shape);
-    const Rotating v = random_sets(stream, sets, bf16, shape);
-    const Rotating out = random_sets(stream, sets, bf16, shape);
-    const Call ours = [=](std::size_t set) {
-      const auto heads = [&](const Rotating& tensors) { return tensors[set].transposed(1, 2); };
-      attention(heads(q), heads(k), heads(v), heads(out), stream, {.causal = causal});
-    };
-    return checked({{"lanewise", "cudnn"}, {ours, cudnn_attention(stream, q, k, v, out, causal)}, sets,
-                    (causal ? 2e-12 : 4e-12) * static_cast<double>(elements * length), "TFLOP/s"}, 1, out[0], stream);
-  }};
+  return {fmt::format("attention/d{}/{}/s{}", depth, causal ? "causal" : "full", length),
+          [=](const Stream& stream) {
+            const Dims shape{32768 / length, length, 2048 / depth, depth};
+            const std::int64_t elements = TensorView(nullptr, bf16, shape).size();
+            const std::size_t sets = rotating_sets(static_cast<double>(6 * elements));
+            const Rotating q = random_sets(stream, sets, bf16, shape);
+            const Rotating k = random_sets(stream, sets, bf16, shape);
+            const Rotating v = random_sets(stream, sets, bf16, shape);
+            const Rotating out = random_sets(stream, sets, bf16, shape);
+            const Call ours = [=](std::size_t set) {
+              const auto heads = [&](const Rotating& tensors) {
+                return tensors[set].transposed(1, 2);
+              };
+              attention(heads(q), heads(k), heads(v), heads(out), stream, {.causal = causal});
+            };
+            return checked({{"lanewise", "cudnn"},
+                            {ours, cudnn_attention(stream, q, k, v, out, causal)},
+                            sets,
+                            (causal ? 2e-12 : 4e-12) * static_cast<double>(elements * length),
+                            "TFLOP/s"},
+                           1, out[0], stream);
+          }};
 }
 
 Case sustained(const Case& burst) { return {"sustained/" + burst.name, burst.prepare, true}; }
@@ -107,24 +129,37 @@ Case sustained(const Case& burst) { return {"sustained/" + burst.name, burst.pre
 }  // namespace
 
 std::vector<Case> scorecard() {
-  std::vector<Case> cases{
-      softmax_case(bf16, 32768, 256),   softmax_case(bf16, 32768, 1024),  softmax_case(bf16, 32768, 4096),
-      softmax_case(bf16, 32768, 16384), softmax_case(bf16, 10682, 50257), softmax_case(bf16, 8192, 65536),
-      softmax_case(bf16, 4096, 131072), softmax_case(bf16, 2048, 262144), softmax_case(f32, 32768, 1024),
-      softmax_case(f32, 16384, 32768),  softmax_case(f32, 4096, 131072)};
-  for (const Triple& shape : std::vector<Triple>{
-           {1024, 1024, 1024}, {2048, 2048, 2048}, {4096, 4096, 4096}, {8192, 8192, 8192}, {8192, 8192, 512},
-           {8192, 8192, 1024}, {8192, 6144, 4096}, {8192, 4096, 14336}, {4000, 5000, 3000}, {512, 4096, 4096},
-           {128, 8192, 8192}, {16, 14336, 4096}}) {
+  std::vector<Case> cases{softmax_case(bf16, 32768, 256),   softmax_case(bf16, 32768, 1024),
+                          softmax_case(bf16, 32768, 4096),  softmax_case(bf16, 32768, 16384),
+                          softmax_case(bf16, 10682, 50257), softmax_case(bf16, 8192, 65536),
+                          softmax_case(bf16, 4096, 131072), softmax_case(bf16, 2048, 262144),
+                          softmax_case(f32, 32768, 1024),   softmax_case(f32, 16384, 32768),
+                          softmax_case(f32, 4096, 131072)};
+  for (const Triple& shape : std::vector<Triple>{{1024, 1024, 1024},
+                                                 {2048, 2048, 2048},
+                                                 {4096, 4096, 4096},
+                                                 {8192, 8192, 8192},
+                                                 {8192, 8192, 512},
+                                                 {8192, 8192, 1024},
+                                                 {8192, 6144, 4096},
+                                                 {8192, 4096, 14336},
+                                                 {4000, 5000, 3000},
+                                                 {512, 4096, 4096},
+                                                 {128, 8192, 8192},
+                                                 {16, 14336, 4096}}) {
     cases.push_back(gemm_case(shape));
   }
-  for (const Triple& shape : std::vector<Triple>{
-           {8192, 14336, 4096}, {4096, 11008, 4096}, {8192, 8192, 2048}, {16384, 2816, 1024}, {2048, 28672, 8192}}) {
+  for (const Triple& shape : std::vector<Triple>{{8192, 14336, 4096},
+                                                 {4096, 11008, 4096},
+                                                 {8192, 8192, 2048},
+                                                 {16384, 2816, 1024},
+                                                 {2048, 28672, 8192}}) {
     cases.push_back(swiglu_case(shape));
   }
   for (const std::int64_t depth : {64, 128, 256}) {
     for (const bool causal : {false, true}) {
-      for (const std::int64_t length : {1024, 4096, 16384}) cases.push_back(attention_case(depth, causal, length));
+      for (const std::int64_t length : {1024, 4096, 16384})
+        cases.push_back(attention_case(depth, causal, length));
     }
   }
   for (const Case& burst : {softmax_case(bf16, 32768, 4096), gemm_case({8192, 8192, 8192}),

@@ -22,9 +22,10 @@ cublasLtHandle_t library() {
 /// cuBLAS is column-major, so it sees each matrix transposed.
 cublasLtMatrixLayoutOpaque_t layout_of(const TensorView& matrix) {
   cublasLtMatrixLayoutOpaque_t layout{};
-  require_success(cublasLtMatrixLayoutInit(&layout, CUDA_R_16BF, static_cast<std::uint64_t>(matrix.extent(1)),
-                                           static_cast<std::uint64_t>(matrix.extent(0)), matrix.stride(0)),
-                  "cublasLtMatrixLayoutInit");
+  require_success(
+      cublasLtMatrixLayoutInit(&layout, CUDA_R_16BF, static_cast<std::uint64_t>(matrix.extent(1)),
+                               static_cast<std::uint64_t>(matrix.extent(0)), matrix.stride(0)),
+      "cublasLtMatrixLayoutInit");
   return layout;
 }
 
@@ -39,21 +40,28 @@ struct Product {
 }  // namespace
 
 Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, const Rotating& out) {
-  const auto product = std::make_shared<Product>(
-      Product{{}, layout_of(w[0]), layout_of(a[0]), layout_of(out[0]), Buffer(stream.device(), workspace_bytes)});
+  const auto product = std::make_shared<Product>(Product{{},
+                                                         layout_of(w[0]),
+                                                         layout_of(a[0]),
+                                                         layout_of(out[0]),
+                                                         Buffer(stream.device(), workspace_bytes)});
   constexpr cublasOperation_t transpose = CUBLAS_OP_T;
-  require_success(cublasLtMatmulDescInit(&product->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescInit");
-  require_success(cublasLtMatmulDescSetAttribute(&product->operation, CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose),
+  require_success(cublasLtMatmulDescInit(&product->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+                  "cublasLtMatmulDescInit");
+  require_success(cublasLtMatmulDescSetAttribute(&product->operation, CUBLASLT_MATMUL_DESC_TRANSA,
+                                                 &transpose, sizeof transpose),
                   "cublasLtMatmulDescSetAttribute");
   cublasLtMatmulPreferenceOpaque_t preference{};
   require_success(cublasLtMatmulPreferenceInit(&preference), "cublasLtMatmulPreferenceInit");
-  require_success(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-                                                       &workspace_bytes, sizeof workspace_bytes),
-                  "cublasLtMatmulPreferenceSetAttribute");
+  require_success(
+      cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                           &workspace_bytes, sizeof workspace_bytes),
+      "cublasLtMatmulPreferenceSetAttribute");
   std::array<cublasLtMatmulHeuristicResult_t, 8> results{};
   int found = 0;
-  require_success(cublasLtMatmulAlgoGetHeuristic(library(), &product->operation, &product->w, &product->a, &product->out,
-                                                 &product->out, &preference, results.size(), results.data(), &found),
+  require_success(cublasLtMatmulAlgoGetHeuristic(
+                      library(), &product->operation, &product->w, &product->a, &product->out,
+                      &product->out, &preference, results.size(), results.data(), &found),
                   "cublasLtMatmulAlgoGetHeuristic");
 
   std::vector<Call> candidates;
@@ -61,10 +69,12 @@ Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, con
     candidates.emplace_back([=, algorithm = result.algo](std::size_t set) {
       constexpr float one = 1;
       constexpr float zero = 0;
-      require_success(cublasLtMatmul(library(), &product->operation, &one, w[set].data(), &product->w, a[set].data(),
-                                     &product->a, &zero, out[set].data(), &product->out, out[set].data(), &product->out,
-                                     &algorithm, product->workspace.data(), workspace_bytes, cuda_stream(stream)),
-                      "cublasLtMatmul");
+      require_success(
+          cublasLtMatmul(library(), &product->operation, &one, w[set].data(), &product->w,
+                         a[set].data(), &product->a, &zero, out[set].data(), &product->out,
+                         out[set].data(), &product->out, &algorithm, product->workspace.data(),
+                         workspace_bytes, cuda_stream(stream)),
+          "cublasLtMatmul");
     });
   }
   return fastest(stream, candidates, out.size());

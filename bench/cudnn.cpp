@@ -31,15 +31,18 @@ Call cudnn_softmax(const Stream& stream, const Rotating& x, const Rotating& y) {
   cudnnTensorDescriptor_t created = nullptr;
   require_success(cudnnCreateTensorDescriptor(&created), "cudnnCreateTensorDescriptor");
   const std::shared_ptr<cudnnTensorStruct> rows(created, cudnnDestroyTensorDescriptor);
-  require_success(cudnnSetTensor4dDescriptor(created, CUDNN_TENSOR_NCHW, x[0].dtype() == f32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_BFLOAT16,
-                                             static_cast<int>(x[0].extent(0)), static_cast<int>(x[0].extent(1)), 1, 1),
-                  "cudnnSetTensor4dDescriptor");
+  require_success(
+      cudnnSetTensor4dDescriptor(
+          created, CUDNN_TENSOR_NCHW, x[0].dtype() == f32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_BFLOAT16,
+          static_cast<int>(x[0].extent(0)), static_cast<int>(x[0].extent(1)), 1, 1),
+      "cudnnSetTensor4dDescriptor");
   return [=, handle = library(stream)](std::size_t set) {
     constexpr float one = 1;
     constexpr float zero = 0;
-    require_success(cudnnSoftmaxForward(handle, CUDNN_SOFTMAX_ACCURATE, CUDNN_SOFTMAX_MODE_INSTANCE, &one, rows.get(),
-                                        x[set].data(), &zero, rows.get(), y[set].data()),
-                    "cudnnSoftmaxForward");
+    require_success(
+        cudnnSoftmaxForward(handle, CUDNN_SOFTMAX_ACCURATE, CUDNN_SOFTMAX_MODE_INSTANCE, &one,
+                            rows.get(), x[set].data(), &zero, rows.get(), y[set].data()),
+        "cudnnSoftmaxForward");
   };
 }
 
@@ -53,13 +56,18 @@ Call cudnn_attention(const Stream& stream, const Rotating& q, const Rotating& k,
       .set_intermediate_data_type(frontend::DataType_t::FLOAT)
       .set_compute_data_type(frontend::DataType_t::FLOAT);
   const auto input = [&](std::int64_t id) {
-    return graph->tensor(frontend::graph::Tensor_attributes().set_uid(id).set_dim(shape).set_stride(strides));
+    return graph->tensor(
+        frontend::graph::Tensor_attributes().set_uid(id).set_dim(shape).set_stride(strides));
   };
   const auto attributes = frontend::graph::SDPA_attributes()
                               .set_generate_stats(false)
                               .set_causal_mask(causal)
                               .set_attn_scale(1 / std::sqrt(static_cast<float>(shape[3])));
-  graph->sdpa(input(1), input(2), input(3), attributes)[0]->set_output(true).set_uid(4).set_dim(shape).set_stride(strides);
+  graph->sdpa(input(1), input(2), input(3), attributes)[0]
+      ->set_output(true)
+      .set_uid(4)
+      .set_dim(shape)
+      .set_stride(strides);
 
   auto* const handle = library(stream);
   require_good(graph->validate());
@@ -69,9 +77,11 @@ Call cudnn_attention(const Stream& stream, const Rotating& q, const Rotating& k,
   std::vector<Call> candidates;
   for (std::int64_t plan = 0; plan < graph->get_execution_plan_count(); ++plan) {
     if (graph->build_plan_at_index(handle, plan).is_bad()) continue;
-    const Buffer workspace(stream.device(), static_cast<std::size_t>(graph->get_workspace_size_plan_at_index(plan)));
+    const Buffer workspace(stream.device(),
+                           static_cast<std::size_t>(graph->get_workspace_size_plan_at_index(plan)));
     candidates.emplace_back([=](std::size_t set) {
-      std::unordered_map<std::int64_t, void*> pointers{{1, q[set].data()}, {2, k[set].data()}, {3, v[set].data()}, {4, out[set].data()}};
+      std::unordered_map<std::int64_t, void*> pointers{
+          {1, q[set].data()}, {2, k[set].data()}, {3, v[set].data()}, {4, out[set].data()}};
       require_good(graph->execute_plan_at_index(handle, pointers, workspace.data(), plan));
     });
   }

@@ -13,9 +13,13 @@ constexpr int threads = 128;
 constexpr std::int64_t per_block = 1024;
 
 /// Whole vectors only: up to 7 elements at the end are left out.
-TensorView flat(const TensorView& view) { return {view.data(), view.dtype(), {view.size() / 8 * 8}}; }
+TensorView flat(const TensorView& view) {
+  return {view.data(), view.dtype(), {view.size() / 8 * 8}};
+}
 TensorOptions vectors(DType dtype) { return {.vector = 16 / byte_width(dtype)}; }
-TileLayout block_layout(DType dtype) { return TileLayout::coalesced({per_block}, threads, vectors(dtype).vector); }
+TileLayout block_layout(DType dtype) {
+  return TileLayout::coalesced({per_block}, threads, vectors(dtype).vector);
+}
 GlobalTensor own_part(const GlobalTensor& line) { return line.tile({per_block}, {block::index()}); }
 std::int64_t blocks_for(std::int64_t elements) { return ceil_div(elements, per_block); }
 
@@ -49,17 +53,21 @@ Kernel copy_kernel(const DType& dtype) {
 
 Kernel activation_kernel(const DType& dtype) {
   return trace("activation", {.threads = threads}, [&](Arguments& args) {
-    const auto row = [&](const char* name) { return own_part(args.tensor(name, dtype, 2, vectors(dtype))[block::index(1)]); };
+    const auto row = [&](const char* name) {
+      return own_part(args.tensor(name, dtype, 2, vectors(dtype))[block::index(1)]);
+    };
     const Tile gate = load(row("gate"), block_layout(dtype)).to(f32);
     const Tile up = load(row("up"), block_layout(dtype)).to(f32);
-    store(row("out"), (gate * up * fast::rcp(1 + fast::exp2(gate * -std::numbers::log2e))).to(dtype));
+    store(row("out"),
+          (gate * up * fast::rcp(1 + fast::exp2(gate * -std::numbers::log2e))).to(dtype));
   });
 }
 
 Kernel squares_kernel(const DType& dtype) {
   return trace("squares", {.threads = threads}, [&](Arguments& args) {
     const auto read = [&](const char* name) {
-      return load(own_part(args.tensor(name, dtype, 1, vectors(dtype))), block_layout(dtype)).to(f32);
+      return load(own_part(args.tensor(name, dtype, 1, vectors(dtype))), block_layout(dtype))
+          .to(f32);
     };
     const Tile actual = read("actual");
     const Tile expected = read("expected");
@@ -71,7 +79,8 @@ Kernel squares_kernel(const DType& dtype) {
 
 }  // namespace
 
-DeviceTensor random_normal(const Stream& stream, DType dtype, const Dims& shape, std::uint32_t seed) {
+DeviceTensor random_normal(const Stream& stream, DType dtype, const Dims& shape,
+                           std::uint32_t seed) {
   const DeviceTensor x(stream.device(), dtype, shape);
   x.buffer().write(std::array<std::byte, 32>(), x.buffer().size() - 32);
   stream.device().load(normal_kernel, dtype).launch(stream, blocks_for(x.size()), {flat(x), seed});
@@ -79,18 +88,24 @@ DeviceTensor random_normal(const Stream& stream, DType dtype, const Dims& shape,
 }
 
 void copy(const TensorView& from, const TensorView& to, const Stream& stream) {
-  stream.device().load(copy_kernel, to.dtype()).launch(stream, blocks_for(to.size()), {flat(from), flat(to)});
+  stream.device()
+      .load(copy_kernel, to.dtype())
+      .launch(stream, blocks_for(to.size()), {flat(from), flat(to)});
 }
 
 void swiglu_activation(const TensorView& products, const TensorView& out, const Stream& stream) {
   const std::int64_t n = out.extent(1);
-  stream.device().load(activation_kernel, out.dtype())
-      .launch(stream, {blocks_for(n), out.extent(0)}, {products.slice(1, 0, n), products.slice(1, n, n), out});
+  stream.device()
+      .load(activation_kernel, out.dtype())
+      .launch(stream, {blocks_for(n), out.extent(0)},
+              {products.slice(1, 0, n), products.slice(1, n, n), out});
 }
 
 double relative_error(const TensorView& actual, const TensorView& expected, const Stream& stream) {
   const DeviceTensor sums(stream.device(), f32, {blocks_for(actual.size()), 2});
-  stream.device().load(squares_kernel, actual.dtype()).launch(stream, sums.extent(0), {flat(actual), flat(expected), sums});
+  stream.device()
+      .load(squares_kernel, actual.dtype())
+      .launch(stream, sums.extent(0), {flat(actual), flat(expected), sums});
   const std::vector<double> parts = sums.read();
   double error = 0;
   double norm = 0;

@@ -8,7 +8,8 @@
 
 namespace lanewise::bench {
 
-DeviceTensor random_normal(const Stream& stream, DType dtype, const Dims& shape, std::uint32_t seed);
+DeviceTensor random_normal(const Stream& stream, DType dtype, const Dims& shape,
+                           std::uint32_t seed);
 
 /// The copy ceiling: a vectorised elementwise kernel, which is faster than a memcpy node.
 void copy(const TensorView& from, const TensorView& to, const Stream& stream);

@@ -16,25 +16,29 @@ namespace {
 
 Device open_gpu() {
   const char* chosen = std::getenv("LANEWISE_BENCH_ROUTE");
-  const bool nvrtc = (chosen != nullptr && chosen == to_string(Route::nvrtc)) || !has_route(Route::llvm);
+  const bool nvrtc =
+      (chosen != nullptr && chosen == to_string(Route::nvrtc)) || !has_route(Route::llvm);
   const Route route = nvrtc ? Route::nvrtc : Route::llvm;
   const Device device = Device::gpu(0, {.route = route});
   benchmark::AddCustomContext("gpu", device.name());
   benchmark::AddCustomContext("route", to_string(route));
   benchmark::AddCustomContext("cublas", cublas_version());
   benchmark::AddCustomContext("cudnn", cudnn_version());
-  fmt::print("{}, through {}; cuBLASLt {}, cuDNN {}\n\n", device.name(), to_string(route), cublas_version(), cudnn_version());
+  fmt::print("{}, through {}; cuBLASLt {}, cuDNN {}\n\n", device.name(), to_string(route),
+             cublas_version(), cudnn_version());
   return device;
 }
 
 void measure(benchmark::State& state, const Case& one, const Stream& stream) {
   const Contest contest = one.prepare(stream);
   while (state.KeepRunning()) {
-    const std::vector<double> seconds = (one.sustained ? time_sustained : time_in_bursts)(stream, contest.calls, contest.sets);
+    const std::vector<double> seconds =
+        (one.sustained ? time_sustained : time_in_bursts)(stream, contest.calls, contest.sets);
     state.SetIterationTime(seconds[0]);
     for (std::size_t i = 0; i < seconds.size(); ++i) {
       state.counters[contest.names[i]] = contest.work / seconds[i];
-      if (i > 0) state.counters[std::string(ratio_prefix) + contest.names[i]] = seconds[i] / seconds[0];
+      if (i > 0)
+        state.counters[std::string(ratio_prefix) + contest.names[i]] = seconds[i] / seconds[0];
     }
   }
   state.SetLabel(contest.unit);
@@ -53,7 +57,10 @@ bool run_scorecard() {
         all_ran = false;
       }
     };
-    benchmark::RegisterBenchmark(one.name.c_str(), run)->Iterations(1)->UseManualTime()->Unit(benchmark::kMicrosecond);
+    benchmark::RegisterBenchmark(one.name.c_str(), run)
+        ->Iterations(1)
+        ->UseManualTime()
+        ->Unit(benchmark::kMicrosecond);
   }
   RatioTable table;
   return benchmark::RunSpecifiedBenchmarks(&table) > 0 && all_ran;
@@ -65,7 +72,9 @@ bool run_scorecard() {
 int main(int argc, char** argv) {
   try {
     benchmark::Initialize(&argc, argv);
-    return !benchmark::ReportUnrecognizedArguments(argc, argv) && lanewise::bench::run_scorecard() ? 0 : 1;
+    return !benchmark::ReportUnrecognizedArguments(argc, argv) && lanewise::bench::run_scorecard()
+               ? 0
+               : 1;
   } catch (const std::exception& error) {
     std::fputs(("lanewise_bench: " + std::string(error.what()) + '\n').c_str(), stderr);
     return 1;

@@ -22,8 +22,9 @@ std::shared_ptr<CUevent_st> record_event(const Stream& stream) {
   return {event, cudaEventDestroy};
 }
 
-std::vector<double> alternating_medians(const Stream& stream, const std::vector<Call>& calls, std::size_t sets,
-                                        std::size_t rounds, double seconds, milliseconds pause) {
+std::vector<double> alternating_medians(const Stream& stream, const std::vector<Call>& calls,
+                                        std::size_t sets, std::size_t rounds, double seconds,
+                                        milliseconds pause) {
   std::vector<Graph> graphs;
   graphs.reserve(calls.size());
   for (const Call& call : calls) graphs.emplace_back(stream, call, sets, seconds);
@@ -48,11 +49,14 @@ void require_success(int status, const std::string& what) {
 
 std::size_t rotating_sets(double bytes_per_set) {
   int l2_bytes = 0;
-  require_success(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, 0), "cudaDeviceGetAttribute");
-  return std::max<std::size_t>(2, static_cast<std::size_t>(std::ceil(3.0 * l2_bytes / bytes_per_set)));
+  require_success(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, 0),
+                  "cudaDeviceGetAttribute");
+  return std::max<std::size_t>(2,
+                               static_cast<std::size_t>(std::ceil(3.0 * l2_bytes / bytes_per_set)));
 }
 
-Graph::Graph(const Stream& stream, const Call& call, std::size_t sets, double seconds) : stream_(stream) {
+Graph::Graph(const Stream& stream, const Call& call, std::size_t sets, double seconds)
+    : stream_(stream) {
   call(0);
   capture(call, sets, sets);
   const double rotations = std::round(seconds / (time() * static_cast<double>(sets)));
@@ -60,7 +64,8 @@ Graph::Graph(const Stream& stream, const Call& call, std::size_t sets, double se
 }
 
 void Graph::capture(const Call& call, std::size_t sets, std::size_t calls) {
-  require_success(cudaStreamBeginCapture(cuda_stream(stream_), cudaStreamCaptureModeGlobal), "cudaStreamBeginCapture");
+  require_success(cudaStreamBeginCapture(cuda_stream(stream_), cudaStreamCaptureModeGlobal),
+                  "cudaStreamBeginCapture");
   for (std::size_t i = 0; i < calls; ++i) call(i % sets);
   cudaGraph_t captured = nullptr;
   require_success(cudaStreamEndCapture(cuda_stream(stream_), &captured), "cudaStreamEndCapture");
@@ -74,7 +79,8 @@ void Graph::capture(const Call& call, std::size_t sets, std::size_t calls) {
 
 double Graph::time(int replays) const {
   const auto start = record_event(stream_);
-  for (int i = 0; i < replays; ++i) require_success(cudaGraphLaunch(graph_.get(), cuda_stream(stream_)), "cudaGraphLaunch");
+  for (int i = 0; i < replays; ++i)
+    require_success(cudaGraphLaunch(graph_.get(), cuda_stream(stream_)), "cudaGraphLaunch");
   const auto end = record_event(stream_);
   stream_.synchronize();
   float elapsed = 0;
@@ -85,15 +91,18 @@ double Graph::time(int replays) const {
 Call fastest(const Stream& stream, const std::vector<Call>& candidates, std::size_t sets) {
   if (candidates.empty()) throw std::runtime_error("the peer has no algorithm for this case");
   if (candidates.size() == 1) return candidates[0];
-  const std::vector<double> times = alternating_medians(stream, candidates, sets, 3, 0.004, milliseconds(10));
+  const std::vector<double> times =
+      alternating_medians(stream, candidates, sets, 3, 0.004, milliseconds(10));
   return candidates[static_cast<std::size_t>(std::ranges::min_element(times) - times.begin())];
 }
 
-std::vector<double> time_in_bursts(const Stream& stream, const std::vector<Call>& calls, std::size_t sets) {
+std::vector<double> time_in_bursts(const Stream& stream, const std::vector<Call>& calls,
+                                   std::size_t sets) {
   return alternating_medians(stream, calls, sets, 7, round_seconds, milliseconds(30));
 }
 
-std::vector<double> time_sustained(const Stream& stream, const std::vector<Call>& calls, std::size_t sets) {
+std::vector<double> time_sustained(const Stream& stream, const std::vector<Call>& calls,
+                                   std::size_t sets) {
   std::vector<double> times;
   for (const Call& call : calls) {
     const Graph graph(stream, call, sets, round_seconds);

@@ -17,7 +17,9 @@ namespace lanewise::bench {
 /// Queues one call on buffer set number `set`.
 using Call = std::function<void(std::size_t set)>;
 
-inline cudaStream_t cuda_stream(const Stream& stream) { return static_cast<cudaStream_t>(stream.handle()); }
+inline cudaStream_t cuda_stream(const Stream& stream) {
+  return static_cast<cudaStream_t>(stream.handle());
+}
 
 /// Throws unless `status`, from any NVIDIA library, is zero.
 void require_success(int status, const std::string& what);
@@ -45,9 +47,11 @@ class Graph {
 Call fastest(const Stream& stream, const std::vector<Call>& candidates, std::size_t sets);
 
 /// Seconds for each contender's call: the median of 7 alternating rounds of 20 ms, 30 ms apart.
-std::vector<double> time_in_bursts(const Stream& stream, const std::vector<Call>& calls, std::size_t sets);
+std::vector<double> time_in_bursts(const Stream& stream, const std::vector<Call>& calls,
+                                   std::size_t sets);
 
 /// The same over 2 s without a pause, where the GPU's power limit binds.
-std::vector<double> time_sustained(const Stream& stream, const std::vector<Call>& calls, std::size_t sets);
+std::vector<double> time_sustained(const Stream& stream, const std::vector<Call>& calls,
+                                   std::size_t sets);
 
 }  // namespace lanewise::bench

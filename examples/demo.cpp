@@ -45,7 +45,8 @@ Matrix rows_of(const DeviceTensor& tensor) {
 template <class Element>
 Matrix matrix(std::size_t rows, std::size_t columns, const Element& element) {
   Matrix result(rows, std::vector<double>(columns));
-  for (std::size_t i = 0; i < rows * columns; ++i) result[i / columns][i % columns] = element(i / columns, i % columns);
+  for (std::size_t i = 0; i < rows * columns; ++i)
+    result[i / columns][i % columns] = element(i / columns, i % columns);
   return result;
 }
 

@@ -20,7 +20,8 @@ AttentionTuning choose_tuning(std::int64_t head_dimension, bool causal) {
   return {.tile_queries = 128, .tile_keys = 64};
 }
 
-AttentionConfig configure(Target target, DType dtype, std::int64_t head_dimension, const AttentionOptions& options) {
+AttentionConfig configure(Target target, DType dtype, std::int64_t head_dimension,
+                          const AttentionOptions& options) {
   const Checks checks("attention");
   checks.half_type(dtype);
   checks.hopper(target);
@@ -30,12 +31,17 @@ AttentionConfig configure(Target target, DType dtype, std::int64_t head_dimensio
   if (options.scale && (!std::isnormal(*options.scale) || *options.scale < 0)) {
     checks.refuse("the scale is {} but must be positive and finite", *options.scale);
   }
-  const AttentionTuning tuning = options.tuning.value_or(choose_tuning(head_dimension, options.causal));
+  const AttentionTuning tuning =
+      options.tuning.value_or(choose_tuning(head_dimension, options.causal));
   if ((tuning.tile_queries != 128 && tuning.tile_queries != 192) || tuning.tile_keys < 16 ||
       tuning.tile_keys > 256 || tuning.tile_keys % 16 != 0) {
-    checks.refuse("tuning with a {} x {} tile is outside what AttentionTuning allows", tuning.tile_queries, tuning.tile_keys);
+    checks.refuse("tuning with a {} x {} tile is outside what AttentionTuning allows",
+                  tuning.tile_queries, tuning.tile_keys);
   }
-  return {.dtype = dtype, .head_dimension = static_cast<int>(head_dimension), .causal = options.causal, .tuning = tuning};
+  return {.dtype = dtype,
+          .head_dimension = static_cast<int>(head_dimension),
+          .causal = options.causal,
+          .tuning = tuning};
 }
 
 }  // namespace
@@ -44,7 +50,9 @@ void add_attention_variants(Variants& variants) {
   for (const DType dtype : {bf16, f16}) {
     for (const int head_dimension : head_dimensions) {
       for (const bool causal : {false, true}) {
-        variants.emplace_back([=] { return catalog::attention(Target::sm_90a, dtype, head_dimension, {.causal = causal}); });
+        variants.emplace_back([=] {
+          return catalog::attention(Target::sm_90a, dtype, head_dimension, {.causal = causal});
+        });
       }
     }
   }
@@ -63,13 +71,16 @@ void attention(const TensorView& q, const TensorView& k, const TensorView& v, co
   checks.shape({"v", v}, key_shape, "[B,H,Sk,D]");
   checks.shape({"out", out}, q.shape(), "[B,H,Sq,D]");
   checks.operands({"out", out}, {{"q", q}, {"k", k}, {"v", v}});
-  const AttentionConfig config = configure(stream.device().target(), q.dtype(), q.extent(3), options);
+  const AttentionConfig config =
+      configure(stream.device().target(), q.dtype(), q.extent(3), options);
   if (out.size() == 0) return;
-  const std::int64_t tiles = q.extent(0) * q.extent(1) * ceil_div(q.extent(2), config.tuning.tile_queries);
+  const std::int64_t tiles =
+      q.extent(0) * q.extent(1) * ceil_div(q.extent(2), config.tuning.tile_queries);
   // The kernel adds positions and counts tiles in 32 bits.
   if (std::max({tiles, q.extent(2), k.extent(2)}) >= std::int64_t{1} << 30) {
-    checks.refuse("'q' is {} and 'k' is {}, but lengths and the number of query tiles must be below 2^30",
-                  to_string(q.shape()), to_string(k.shape()));
+    checks.refuse(
+        "'q' is {} and 'k' is {}, but lengths and the number of query tiles must be below 2^30",
+        to_string(q.shape()), to_string(k.shape()));
   }
   if (k.size() == 0) {
     fill_with_zeros(out, stream);
@@ -80,14 +91,17 @@ void attention(const TensorView& q, const TensorView& k, const TensorView& v, co
   const Staged keys = Staged::input(k, tma_can_load(k), stream);
   const Staged values = Staged::input(v, tma_can_load(v), stream);
   const Staged result = Staged::output(out, tma_can_store(out), stream);
-  const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(config.head_dimension)));
+  const float scale =
+      options.scale.value_or(1 / std::sqrt(static_cast<float>(config.head_dimension)));
   const Function function = stream.device().load(attention_kernel, config);
-  function.launch(stream, std::min(function.resident_blocks(), ceil_div(tiles, config.tiles_per_share())),
+  function.launch(stream,
+                  std::min(function.resident_blocks(), ceil_div(tiles, config.tiles_per_share())),
                   {queries.view(), keys.view(), values.view(), result.view(), scale});
   result.finish(stream);
 }
 
-Kernel catalog::attention(Target target, DType dtype, std::int64_t head_dimension, const AttentionOptions& options) {
+Kernel catalog::attention(Target target, DType dtype, std::int64_t head_dimension,
+                          const AttentionOptions& options) {
   return kernels::attention_kernel(kernels::configure(target, dtype, head_dimension, options));
 }
 

@@ -13,7 +13,8 @@ namespace {
 
 /// Rows of one tensor on their way through shared memory.
 struct Rows {
-  Rows(const std::string& name, const GlobalTensor& from, const Shape& shape, const PipelineOptions& options)
+  Rows(const std::string& name, const GlobalTensor& from, const Shape& shape,
+       const PipelineOptions& options)
       : tensor(from),
         pipeline(name, options),
         stages(pipeline.buffer(name, SharedLayout::swizzled(from.dtype(), shape))) {}
@@ -48,7 +49,8 @@ Kernel attention_kernel(const AttentionConfig& config) {
     const Value scale = args.scalar("scale", f32);
 
     const Loop<QueryTile> tiles = query_tiles(config, q, k.extent(2));
-    Rows queries("q", q, {config.tuning.tile_queries, depth}, {.stages = 1, .consumer_warps = warps});
+    Rows queries("q", q, {config.tuning.tile_queries, depth},
+                 {.stages = 1, .consumer_warps = warps});
     Rows keys("k", k, {tile_keys, depth}, {.stages = 2, .consumer_warps = warps});
     Rows values("v", v, {tile_keys, depth}, {.stages = 2, .consumer_warps = warps});
 
@@ -75,7 +77,8 @@ Kernel attention_kernel(const AttentionConfig& config) {
           const Value keys_left = k.extent(2) - n * tile_keys;
           if (!config.causal) return where(is_before(layout, 1, keys_left), scores, -infinity);
           const Tile query = Tile::coordinates(layout.reduced(1), 0) + first_query;
-          return where(is_before(layout, 1, query + (keys_left + 1 - q.extent(2))), scores, -infinity);
+          return where(is_before(layout, 1, query + (keys_left + 1 - q.extent(2))), scores,
+                       -infinity);
         };
         const SharedTensor own_queries = queries.wait().tile({64, depth}, {group, 0});
         const auto start_scores = [&](Accumulator& scores) {
@@ -107,7 +110,8 @@ Kernel attention_kernel(const AttentionConfig& config) {
           sums = so_far * next.rescale;
         };
         if (config.causal) {
-          for (const Value n : range(tile.key_tiles - 2, tile.unmasked_tiles - 1, -1)) step(n, true);
+          for (const Value n : range(tile.key_tiles - 2, tile.unmasked_tiles - 1, -1))
+            step(n, true);
         }
         for (const Value n : range(tile.unmasked_tiles - 1, -1, -1)) step(n, false);
         queries.release();
@@ -122,7 +126,9 @@ Kernel attention_kernel(const AttentionConfig& config) {
       tma::Writer::finish();
     };
 
-    block::specialize({{.warps = 4, .registers = warps == 8 ? 24 : 32, .body = [&] { when(role::elect(), load_tiles); }},
+    block::specialize({{.warps = 4,
+                        .registers = warps == 8 ? 24 : 32,
+                        .body = [&] { when(role::elect(), load_tiles); }},
                        {.warps = warps, .registers = warps == 8 ? 240 : 160, .body = attend}});
   });
 }

@@ -19,7 +19,8 @@ struct QueryTile {
 };
 
 /// Neighbouring blocks take tiles of one head, so its keys and values are shared in the L2 cache.
-inline Loop<QueryTile> query_tiles(const AttentionConfig& config, const GlobalTensor& q, const Value& keys) {
+inline Loop<QueryTile> query_tiles(const AttentionConfig& config, const GlobalTensor& q,
+                                   const Value& keys) {
   const AttentionTuning tuning = config.tuning;
   const int share = config.tiles_per_share();
   const Value per_head = ceil_div(q.extent(2), tuning.tile_queries);
@@ -36,13 +37,15 @@ inline Loop<QueryTile> query_tiles(const AttentionConfig& config, const GlobalTe
     const Value first_query = (config.causal ? long_then_short : place) * tuning.tile_queries;
 
     const Value seen_by_first = config.causal ? first_query + 1 + keys - q.extent(2) : keys;
-    const Value seen_by_last = config.causal ? min(seen_by_first + (tuning.tile_queries - 1), keys) : keys;
+    const Value seen_by_last =
+        config.causal ? min(seen_by_first + (tuning.tile_queries - 1), keys) : keys;
     const Value key_tiles = max(ceil_div(seen_by_last, tuning.tile_keys), 1);
-    return QueryTile{.batch = head / q.extent(1),
-                     .head = head % q.extent(1),
-                     .first_query = first_query,
-                     .key_tiles = key_tiles,
-                     .unmasked_tiles = min(max(seen_by_first, 0) / tuning.tile_keys, key_tiles - 1)};
+    return QueryTile{
+        .batch = head / q.extent(1),
+        .head = head % q.extent(1),
+        .first_query = first_query,
+        .key_tiles = key_tiles,
+        .unmasked_tiles = min(max(seen_by_first, 0) / tuning.tile_keys, key_tiles - 1)};
   });
 }
 

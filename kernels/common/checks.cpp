@@ -46,7 +46,8 @@ bool may_overlap(const TensorView& a, const TensorView& b) {
     if (a.extent(axis) == 1) continue;
     const std::int64_t pitch = std::abs(a.stride(axis)) * byte_width(a.dtype());
     if (!repeats_every(a, pitch) || !repeats_every(b, pitch)) continue;
-    const std::int64_t gap = (static_cast<std::int64_t>(second.begin - first.begin) % pitch + pitch) % pitch;
+    const std::int64_t gap =
+        (static_cast<std::int64_t>(second.begin - first.begin) % pitch + pitch) % pitch;
     if (span_below(a, pitch) <= gap && gap + span_below(b, pitch) <= pitch) return false;
   }
   return true;
@@ -56,14 +57,15 @@ bool may_overlap(const TensorView& a, const TensorView& b) {
 
 void Checks::rank(Named tensor, int rank, std::string_view axes) const {
   if (tensor.view.rank() != rank) {
-    refuse("'{}' has shape {} but must have {} axes, {}", tensor.name, to_string(tensor.view.shape()), rank, axes);
+    refuse("'{}' has shape {} but must have {} axes, {}", tensor.name,
+           to_string(tensor.view.shape()), rank, axes);
   }
 }
 
 void Checks::shape(Named tensor, const Dims& shape, std::string_view axes) const {
   if (tensor.view.shape() != shape) {
-    refuse("'{}' has shape {} but must be {} = {}", tensor.name, to_string(tensor.view.shape()), axes,
-           to_string(shape));
+    refuse("'{}' has shape {} but must be {} = {}", tensor.name, to_string(tensor.view.shape()),
+           axes, to_string(shape));
   }
 }
 
@@ -73,20 +75,23 @@ void Checks::half_type(DType dtype) const {
 
 void Checks::hopper(Target target) const {
   if (target != Target::sm_90a) {
-    throw Error(ErrorKind::device, fmt::format("{} has no kernel for {}; run it on a Hopper GPU (sm_90a) or on "
-                                               "Device::simulator(Target::sm_90a)", op_, to_string(target)));
+    throw Error(ErrorKind::device,
+                fmt::format("{} has no kernel for {}; run it on a Hopper GPU (sm_90a) or on "
+                            "Device::simulator(Target::sm_90a)",
+                            op_, to_string(target)));
   }
 }
 
 void Checks::operands(Named output, std::initializer_list<Named> inputs) const {
   const bool writes = output.view.size() > 0;
   if (writes && may_repeat_elements(output.view)) {
-    refuse("'{}' ({}) overlaps itself; an output needs an address for each element", output.name, to_string(output.view));
+    refuse("'{}' ({}) overlaps itself; an output needs an address for each element", output.name,
+           to_string(output.view));
   }
   for (const Named& input : inputs) {
     if (input.view.dtype() != output.view.dtype()) {
-      refuse("'{}' is {} but '{}' is {}; they must have one type", input.name, to_string(input.view.dtype()),
-             output.name, to_string(output.view.dtype()));
+      refuse("'{}' is {} but '{}' is {}; they must have one type", input.name,
+             to_string(input.view.dtype()), output.name, to_string(output.view.dtype()));
     }
     if (writes && may_overlap(output.view, input.view)) {
       refuse("'{}' overlaps '{}'; give the output its own memory", output.name, input.name);

@@ -33,7 +33,8 @@ class Checks {
 
   template <class... Values>
   [[noreturn]] void refuse(fmt::format_string<Values...> rule, Values&&... values) const {
-    throw Error(ErrorKind::argument, fmt::format("{}: {}", op_, fmt::format(rule, std::forward<Values>(values)...)));
+    throw Error(ErrorKind::argument,
+                fmt::format("{}: {}", op_, fmt::format(rule, std::forward<Values>(values)...)));
   }
 
   void rank(Named tensor, int rank, std::string_view axes) const;

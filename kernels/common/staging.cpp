@@ -38,7 +38,9 @@ Kernel copy_kernel(const CopyConfig& config) {
 void copy(const TensorView& from, const TensorView& to, bool zeros, const Stream& stream) {
   const Device& device = stream.device();
   const DType bits = byte_width(to.dtype()) == 2 ? u16 : u32;
-  const auto untyped = [&](const TensorView& view) { return TensorView(view.data(), bits, view.shape(), view.strides()); };
+  const auto untyped = [&](const TensorView& view) {
+    return TensorView(view.data(), bits, view.shape(), view.strides());
+  };
   const Function function = device.load(copy_kernel, {device.target(), bits, to.rank(), zeros});
   function.launch(stream, std::min(function.resident_blocks(), ceil_div(to.size(), copy_threads)),
                   {untyped(from), untyped(to), to.size()});
@@ -87,7 +89,9 @@ void Staged::finish(const Stream& stream) const {
   if (scratch_) copy(view_, original_, false, stream);
 }
 
-void fill_with_zeros(const TensorView& view, const Stream& stream) { copy(view, view, true, stream); }
+void fill_with_zeros(const TensorView& view, const Stream& stream) {
+  copy(view, view, true, stream);
+}
 
 void add_staging_variants(Target target, Variants& variants) {
   variants.emplace_back([=] { return copy_kernel({target, u16, 4, true}); });

@@ -28,8 +28,8 @@ struct Candidate {
 
 constexpr auto candidates = std::to_array<Candidate>({
     {{128, 256, cooperative, 2}, 1.0},
-    {{128, 128, ping_pong, 2}, 0.93},
-    {{128, 128, cooperative, 1}, 0.85},
+    {{128, 192, ping_pong, 2}, 0.98},
+    {{128, 128, ping_pong, 1}, 0.9},
     {{64, 128, ping_pong, 1}, 0.6},
     {{64, 64, ping_pong, 1}, 0.4},
 });
@@ -39,37 +39,45 @@ std::int64_t block_count(const GemmTuning& tuning, const Problem& problem) {
          ceil_div(problem.n, tuning.tile_n / problem.weights);
 }
 
-/// In multiply-adds of the busiest multiprocessor. An epilogue costs as much as 256 more steps along
-/// K, and ping-pong hides all but the last.
+/// In multiply-adds of the busiest multiprocessor. An epilogue costs as much as 128 more steps
+/// along K, and ping-pong hides all but the last.
 double estimated_cost(const Candidate& candidate, const Problem& problem, int multiprocessors) {
   const GemmTuning& tuning = candidate.tuning;
   const auto waves = static_cast<double>(ceil_div(block_count(tuning, problem), multiprocessors));
   const double epilogues = tuning.schedule == ping_pong ? 2 : waves;
-  return (waves * static_cast<double>(problem.k) / candidate.efficiency + epilogues * 256) * tuning.tile_m * tuning.tile_n;
+  return (waves * static_cast<double>(problem.k) / candidate.efficiency + epilogues * 128) *
+         tuning.tile_m * tuning.tile_n;
 }
 
 GemmTuning choose_tuning(const Problem& problem, int multiprocessors) {
-  return std::ranges::min(candidates, {}, [&](const Candidate& candidate) {
-           return estimated_cost(candidate, problem, multiprocessors);
-         }).tuning;
+  return std::ranges::min(candidates, {},
+                          [&](const Candidate& candidate) {
+                            return estimated_cost(candidate, problem, multiprocessors);
+                          })
+      .tuning;
 }
 
 void check_tuning(const Checks& checks, const GemmTuning& tuning) {
   const int rows = tuning.schedule == ping_pong ? tuning.tile_m : tuning.tile_m / 2;
-  if ((rows != 64 && rows != 128) || tuning.tile_m % 64 != 0 || tuning.tile_n < 64 || tuning.tile_n % 64 != 0 ||
-      tuning.tile_n > (rows == 64 ? 256 : 192) || tuning.cluster < 1 || tuning.cluster > 2) {
-    checks.refuse("tuning with a {} x {} tile and a cluster of {} is outside what GemmTuning allows",
-                  tuning.tile_m, tuning.tile_n, tuning.cluster);
+  if ((rows != 64 && rows != 128) || tuning.tile_m % 64 != 0 || tuning.tile_n < 64 ||
+      tuning.tile_n % 64 != 0 || tuning.tile_n > (rows == 64 ? 256 : 192) || tuning.cluster < 1 ||
+      tuning.cluster > 2) {
+    checks.refuse(
+        "tuning with a {} x {} tile and a cluster of {} is outside what GemmTuning allows",
+        tuning.tile_m, tuning.tile_n, tuning.cluster);
   }
 }
 
 /// Axis 0 if TMA can read the matrix only that way round, otherwise axis 1.
-int contiguous_axis(const TensorView& matrix) { return !tma_can_load(matrix, 1) && tma_can_load(matrix, 0) ? 0 : 1; }
+int contiguous_axis(const TensorView& matrix) {
+  return !tma_can_load(matrix, 1) && tma_can_load(matrix, 0) ? 0 : 1;
+}
 
 void launch(Kernel (*make)(const GemmConfig&), const GemmConfig& config, const Problem& problem,
             const Stream& stream, std::initializer_list<LaunchArgument> arguments) {
   const Function function = stream.device().load(make, config);
-  function.launch(stream, std::min(function.resident_blocks(), block_count(config.tuning, problem)), arguments);
+  function.launch(stream, std::min(function.resident_blocks(), block_count(config.tuning, problem)),
+                  arguments);
 }
 
 GemmConfig configure(const Checks& checks, Target target, DType dtype, const Problem& problem,
@@ -90,9 +98,11 @@ void add_gemm_variants(Variants& variants) {
   for (const DType dtype : {bf16, f16}) {
     for (const Candidate& candidate : candidates) {
       for (const int a_axis : {1, 0}) {
-        variants.emplace_back([=] { return gemm_swiglu_kernel({dtype, candidate.tuning, a_axis, 1}); });
+        variants.emplace_back(
+            [=] { return gemm_swiglu_kernel({dtype, candidate.tuning, a_axis, 1}); });
         for (const int b_axis : {1, 0}) {
-          variants.emplace_back([=] { return gemm_kernel({dtype, candidate.tuning, a_axis, b_axis}); });
+          variants.emplace_back(
+              [=] { return gemm_kernel({dtype, candidate.tuning, a_axis, b_axis}); });
         }
       }
     }
@@ -112,7 +122,8 @@ void gemm(const TensorView& a, const TensorView& b, const TensorView& out, const
   checks.shape({"out", out}, {problem.m, problem.n}, "[M,N]");
   checks.operands({"out", out}, {{"a", a}, {"b", b}});
   const Device& device = stream.device();
-  GemmConfig config = configure(checks, device.target(), out.dtype(), problem, options, device.multiprocessors());
+  GemmConfig config =
+      configure(checks, device.target(), out.dtype(), problem, options, device.multiprocessors());
   if (out.size() == 0) return;
 
   const TensorView weights = b.transposed();
@@ -137,7 +148,8 @@ void gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView
   checks.shape({"out", out}, {problem.m, problem.n}, "[M,N]");
   checks.operands({"out", out}, {{"x", x}, {"w_gate", w_gate}, {"w_up", w_up}});
   const Device& device = stream.device();
-  GemmConfig config = configure(checks, device.target(), out.dtype(), problem, options, device.multiprocessors());
+  GemmConfig config =
+      configure(checks, device.target(), out.dtype(), problem, options, device.multiprocessors());
   if (out.size() == 0) return;
 
   config.a_axis = contiguous_axis(x);
@@ -145,7 +157,8 @@ void gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView
   const Staged gate = Staged::input(w_gate, tma_can_load(w_gate), stream);
   const Staged up = Staged::input(w_up, tma_can_load(w_up), stream);
   const Staged result = Staged::output(out, tma_can_store(out), stream);
-  launch(gemm_swiglu_kernel, config, problem, stream, {input.view(), gate.view(), up.view(), result.padded_view()});
+  launch(gemm_swiglu_kernel, config, problem, stream,
+         {input.view(), gate.view(), up.view(), result.padded_view()});
   result.finish(stream);
 }
 
@@ -154,7 +167,8 @@ Kernel catalog::gemm(Target target, DType dtype, std::int64_t m, std::int64_t n,
   return gemm_kernel(configure(Checks("gemm"), target, dtype, {m, n, k, 1}, {}));
 }
 
-Kernel catalog::gemm_swiglu(Target target, DType dtype, std::int64_t m, std::int64_t n, std::int64_t k) {
+Kernel catalog::gemm_swiglu(Target target, DType dtype, std::int64_t m, std::int64_t n,
+                            std::int64_t k) {
   using namespace kernels;
   return gemm_swiglu_kernel(configure(Checks("gemm_swiglu"), target, dtype, {m, n, k, 2}, {}));
 }

@@ -27,7 +27,8 @@ Kernel gemm_with_epilogue(const std::string& name, const GemmConfig& config,
   const bool ping_pong = tuning.schedule == GemmSchedule::ping_pong;
   const std::int64_t rows = ping_pong ? tuning.tile_m : tuning.tile_m / 2;
   const std::int64_t columns = tuning.tile_n / std::ssize(b_names);
-  const bool wide_pieces = columns % 64 == 0 && stage_count(tuning, 64) >= std::min(stage_count(tuning, 32), 6);
+  const bool wide_pieces =
+      columns % 64 == 0 && stage_count(tuning, 64) >= std::min(stage_count(tuning, 32), 6);
   const Shape piece{64, wide_pieces ? 64 : 32};
   const Shape a_tile{tuning.tile_m, tile_k};
   const Shape b_tile{columns, tile_k};
@@ -36,18 +37,22 @@ Kernel gemm_with_epilogue(const std::string& name, const GemmConfig& config,
     const GlobalTensor a = args.tensor("a", config.dtype, 2, {.contiguous_axis = config.a_axis});
     std::vector<GlobalTensor> bs;
     bs.reserve(b_names.size());
-    for (const std::string& b : b_names) bs.push_back(args.tensor(b, config.dtype, 2, {.contiguous_axis = config.b_axis}));
+    for (const std::string& b : b_names)
+      bs.push_back(args.tensor(b, config.dtype, 2, {.contiguous_axis = config.b_axis}));
     const GlobalTensor out = args.tensor("out", config.dtype, 2);
 
     const Value k_tiles = ceil_div(a.extent(1), tile_k);
-    const TileScheduler schedule(ceil_div(out.extent(0), tuning.tile_m), ceil_div(out.extent(1), columns));
+    const TileScheduler schedule(ceil_div(out.extent(0), tuning.tile_m),
+                                 ceil_div(out.extent(1), columns));
     Pipeline stages("operands", {.stages = stage_count(tuning, piece[1]),
                                  .consumer_warps = ping_pong ? 4 : 8,
                                  .multicast = true});
-    const SharedTensor a_stages = stages.buffer("a", SharedLayout::swizzled(config.dtype, a_tile, config.a_axis));
-    // The Bs lie side by side, so one product covers them all and each thread gets matching columns.
-    const SharedTensor b_stages =
-        stages.buffer("b", SharedLayout::swizzled(config.dtype, {tuning.tile_n, tile_k}, config.b_axis));
+    const SharedTensor a_stages =
+        stages.buffer("a", SharedLayout::swizzled(config.dtype, a_tile, config.a_axis));
+    // The Bs lie side by side, so one product covers them all and each thread gets matching
+    // columns.
+    const SharedTensor b_stages = stages.buffer(
+        "b", SharedLayout::swizzled(config.dtype, {tuning.tile_n, tile_k}, config.b_axis));
 
     const auto load_tiles = [&] {
       for (const TileIndex tile : schedule.tiles()) {
@@ -91,26 +96,30 @@ Kernel gemm_with_epilogue(const std::string& name, const GemmConfig& config,
         for (std::int64_t first = 0; first < tuning.tile_n; first += columns) {
           products.push_back(all_products.slice(1, first, columns));
         }
-        writer.store(out.tile({tuning.tile_m, columns}, {tile.m, tile.n}).tile({rows, columns}, {half, 0}),
-                     epilogue(products).to(config.dtype));
+        writer.store(
+            out.tile({tuning.tile_m, columns}, {tile.m, tile.n}).tile({rows, columns}, {half, 0}),
+            epilogue(products).to(config.dtype));
       }
       tma::Writer::finish();
     };
 
-    block::specialize({{.warps = 4, .registers = 40, .body = [&] { when(role::elect(), load_tiles); }},
-                       {.warps = 8, .registers = 232, .body = multiply}});
+    block::specialize(
+        {{.warps = 4, .registers = 40, .body = [&] { when(role::elect(), load_tiles); }},
+         {.warps = 8, .registers = 232, .body = multiply}});
   });
 }
 
 Kernel gemm_kernel(const GemmConfig& config) {
-  return gemm_with_epilogue("gemm", config, {"b"}, [](const std::vector<Tile>& products) { return products[0]; });
+  return gemm_with_epilogue("gemm", config, {"b"},
+                            [](const std::vector<Tile>& products) { return products[0]; });
 }
 
 Kernel gemm_swiglu_kernel(const GemmConfig& config) {
-  return gemm_with_epilogue("gemm_swiglu", config, {"w_gate", "w_up"}, [](const std::vector<Tile>& products) {
-    const Tile& gate = products[0];
-    return gate * fast::rcp(1 + fast::exp2(gate * -std::numbers::log2e)) * products[1];
-  });
+  return gemm_with_epilogue(
+      "gemm_swiglu", config, {"w_gate", "w_up"}, [](const std::vector<Tile>& products) {
+        const Tile& gate = products[0];
+        return gate * fast::rcp(1 + fast::exp2(gate * -std::numbers::log2e)) * products[1];
+      });
 }
 
 }  // namespace lanewise::kernels

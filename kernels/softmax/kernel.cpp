@@ -36,7 +36,8 @@ class AcrossCluster {
     if (!gather_) return own;
     const std::vector<Tile> parts = (*gather_)({own.peak.values()[0], own.sum.values()[0]});
     const Summary row = merged(parts[0], parts[1]);
-    return {.peak = {own.peak.layout(), row.peak.values()}, .sum = {own.sum.layout(), row.sum.values()}};
+    return {.peak = {own.peak.layout(), row.peak.values()},
+            .sum = {own.sum.layout(), row.sum.values()}};
   }
 
  private:
@@ -59,7 +60,9 @@ void resident_row(const GlobalTensor& x, const GlobalTensor& y, const TileLayout
 void streamed_row(const GlobalTensor& x, const GlobalTensor& y, const TileLayout& layout) {
   const Shape& chunk = layout.shape();
   const Loop<> chunks = range(cluster::rank(), ceil_div(x.extent(0), chunk[0]), cluster::blocks());
-  const auto read = [&](const Value& i) { return load(x.tile(chunk, {i}), layout, -infinity).to(f32); };
+  const auto read = [&](const Value& i) {
+    return load(x.tile(chunk, {i}), layout, -infinity).to(f32);
+  };
   const TileLayout one_each = TileLayout::coalesced({layout.thread_count()}, layout.thread_count());
 
   AcrossCluster across_cluster;
@@ -69,7 +72,8 @@ void streamed_row(const GlobalTensor& x, const GlobalTensor& y, const TileLayout
     const Tile values(TileLayout::coalesced({layout.value_count()}, 1), read(i).values());
     const Tile peak = max(reduce(values, 0, combine::max), peaks.get().values()[0]);
     const Tile raised(one_each, peak.values());
-    sums = sums * exp_below(peaks, raised) + reduce(exp_below(values, peak), 0, combine::sum).values()[0];
+    sums = sums * exp_below(peaks, raised) +
+           reduce(exp_below(values, peak), 0, combine::sum).values()[0];
     peaks = raised;
   }
   const Summary row = across_cluster(merged(peaks, sums));
@@ -82,13 +86,14 @@ void streamed_row(const GlobalTensor& x, const GlobalTensor& y, const TileLayout
 
 Kernel softmax_kernel(const SoftmaxConfig& config) {
   const SoftmaxTuning tuning = config.tuning;
-  const KernelOptions options{.target = config.target, .threads = config.block_threads(), .cluster = tuning.cluster};
+  const KernelOptions options{
+      .target = config.target, .threads = config.block_threads(), .cluster = tuning.cluster};
   return trace("softmax", options, [&](Arguments& args) {
     const GlobalTensor x = args.tensor("x", config.dtype, 2, {.vector = config.vector});
     const GlobalTensor y = args.tensor("y", config.dtype, 2, {.vector = config.vector});
     const Value row = cluster::index() * config.rows_per_block() + thread::index() / tuning.threads;
-    const TileLayout layout =
-        TileLayout::coalesced({std::int64_t{tuning.threads} * tuning.values}, tuning.threads, config.vector);
+    const TileLayout layout = TileLayout::coalesced({std::int64_t{tuning.threads} * tuning.values},
+                                                    tuning.threads, config.vector);
     (config.streaming ? streamed_row : resident_row)(x[row], y[row], layout);
   });
 }

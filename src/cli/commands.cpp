@@ -30,7 +30,8 @@ Kernel requested_kernel(const EmitRequest& request) {
   for (const DType other : {f16, f32}) dtype = request.dtype == to_string(other) ? other : dtype;
   if (request.op == "softmax") return catalog::softmax(target, dtype, request.width);
   if (request.op == "gemm") return catalog::gemm(target, dtype, request.m, request.n, request.k);
-  if (request.op == "gemm_swiglu") return catalog::gemm_swiglu(target, dtype, request.m, request.n, request.k);
+  if (request.op == "gemm_swiglu")
+    return catalog::gemm_swiglu(target, dtype, request.m, request.n, request.k);
   return catalog::attention(target, dtype, request.head_dimension, {.causal = request.causal});
 }
 
@@ -39,13 +40,14 @@ std::string in_form(const Kernel& kernel, const EmitRequest& request) {
   if (request.form == "cuda") return to_cuda(kernel);
   if (request.form == "ptx") return to_ptx(kernel, options_for(request.route));
   const CompiledKernel compiled = compile(kernel, options_for(request.route));
-  fmt::print(stderr, "{}: {} registers, {} bytes of spills, {} bytes of shared memory\n", compiled.symbol,
-             compiled.registers, compiled.spill_bytes, compiled.shared_bytes);
+  fmt::print(stderr, "{}: {} registers, {} bytes of spills, {} bytes of shared memory\n",
+             compiled.symbol, compiled.registers, compiled.spill_bytes, compiled.shared_bytes);
   return compiled.cubin;
 }
 
 [[noreturn]] void cannot_write(const std::string& where) {
-  throw Error(ErrorKind::argument, fmt::format("cannot write {}: {}", where, std::generic_category().message(errno)));
+  throw Error(ErrorKind::argument,
+              fmt::format("cannot write {}: {}", where, std::generic_category().message(errno)));
 }
 
 }  // namespace
@@ -57,7 +59,8 @@ void emit(const EmitRequest& request) {
   // The file is opened only once there is something to put in it.
   const std::string content = in_form(requested_kernel(request), request);
   if (request.output.empty()) {
-    if (std::fwrite(content.data(), 1, content.size(), stdout) != content.size() || std::fflush(stdout) != 0) {
+    if (std::fwrite(content.data(), 1, content.size(), stdout) != content.size() ||
+        std::fflush(stdout) != 0) {
       cannot_write("the output");
     }
     return;
@@ -72,8 +75,9 @@ void show_layout(const std::string& expression, bool with_offsets) {
   constexpr std::int64_t most_offsets = std::int64_t{1} << 24;
   const LayoutResult result = evaluate_layout(expression);
   if (with_offsets && result.layout.size() > most_offsets) {
-    throw Error(ErrorKind::argument, fmt::format("{} has {} offsets, but --offsets prints at most {}",
-                                                 to_string(result), result.layout.size(), most_offsets));
+    throw Error(ErrorKind::argument,
+                fmt::format("{} has {} offsets, but --offsets prints at most {}", to_string(result),
+                            result.layout.size(), most_offsets));
   }
   fmt::print("{}\n", to_string(result));
   for (std::int64_t i = 0; with_offsets && i < result.layout.size(); ++i) {
@@ -90,7 +94,9 @@ bool assemble_library(const std::string& target, const std::string& route) {
       try {
         const Kernel kernel = variants[i]();
         const int spills = compile(kernel, options_for(route)).spill_bytes;
-        if (spills > 0) throw Error(ErrorKind::compile, fmt::format("kernel '{}' spills {} bytes", kernel.name(), spills));
+        if (spills > 0)
+          throw Error(ErrorKind::compile,
+                      fmt::format("kernel '{}' spills {} bytes", kernel.name(), spills));
       } catch (const Error& error) {
         fmt::print(stderr, "variant {}: {}\n", i, error.what());
         ++failures;

@@ -25,10 +25,11 @@ const std::map<std::string_view, Unary>& unary_functions() {
 }
 
 const std::map<std::string_view, Binary>& binary_functions() {
-  static const std::map<std::string_view, Binary> functions{
-      {"blocked_product", blocked_product}, {"composition", composition},
-      {"logical_divide", logical_divide},   {"logical_product", logical_product},
-      {"raked_product", raked_product}};
+  static const std::map<std::string_view, Binary> functions{{"blocked_product", blocked_product},
+                                                            {"composition", composition},
+                                                            {"logical_divide", logical_divide},
+                                                            {"logical_product", logical_product},
+                                                            {"raked_product", raked_product}};
   return functions;
 }
 
@@ -47,8 +48,9 @@ class Parser {
   [[noreturn]] void reject(std::string_view problem) const {
     constexpr std::size_t context = 60;
     const std::size_t from = at_ > context ? at_ - context : 0;
-    throw Error(ErrorKind::argument, fmt::format("{}:\n  {}\n  {:>{}}", problem,
-                                                 text_.substr(from, 2 * context), '^', at_ - from + 1));
+    throw Error(ErrorKind::argument,
+                fmt::format("{}:\n  {}\n  {:>{}}", problem, text_.substr(from, 2 * context), '^',
+                            at_ - from + 1));
   }
 
   std::string_view peek() {
@@ -68,7 +70,8 @@ class Parser {
 
   void open(std::string_view bracket = "(") {
     expect(bracket);
-    if (++depth_ > deepest_nesting) reject(fmt::format("nested more than {} deep", deepest_nesting));
+    if (++depth_ > deepest_nesting)
+      reject(fmt::format("nested more than {} deep", deepest_nesting));
   }
 
   void close(std::string_view bracket = ")") {
@@ -82,7 +85,8 @@ class Parser {
     const std::string_view rest = peek();
     Integer value = 0;
     const auto [end, problem] = std::from_chars(rest.begin(), rest.end(), value);
-    if (problem == std::errc::result_out_of_range || std::cmp_equal(value, all)) reject("this number is too large");
+    if (problem == std::errc::result_out_of_range || std::cmp_equal(value, all))
+      reject("this number is too large");
     if (problem != std::errc()) reject("expected a number");
     at_ += static_cast<std::size_t>(end - rest.begin());
     return value;
@@ -90,7 +94,8 @@ class Parser {
 
   IntTuple tuple(bool allow_all = false) {
     const std::string_view rest = peek();
-    const bool has_digit = rest.size() > 1 && std::isdigit(static_cast<unsigned char>(rest[1])) != 0;
+    const bool has_digit =
+        rest.size() > 1 && std::isdigit(static_cast<unsigned char>(rest[1])) != 0;
     if (allow_all && !has_digit && accept("_")) return all;
     if (!rest.starts_with('(')) return integer();
     open();
@@ -125,7 +130,8 @@ class Parser {
     const auto unary = unary_functions().find(name);
     const auto binary = binary_functions().find(name);
     const bool is_unary = unary != unary_functions().end();
-    if (!is_unary && binary == binary_functions().end() && name != "complement" && name != "zipped_divide") {
+    if (!is_unary && binary == binary_functions().end() && name != "complement" &&
+        name != "zipped_divide") {
       reject("unknown function; see lanewise layout --help");
     }
     at_ += name.size();
@@ -137,7 +143,8 @@ class Parser {
       result = accept(",") ? complement(result, integer()) : complement(result);
     } else {
       expect(",");
-      result = name == "zipped_divide" ? zipped_divide(result, tiler()) : binary->second(result, layout());
+      result = name == "zipped_divide" ? zipped_divide(result, tiler())
+                                       : binary->second(result, layout());
     }
     close();
     return result;

@@ -7,7 +7,8 @@
 
 namespace {
 
-constexpr const char* layout_help = R"(A layout is shape:stride, such as 8:2 or (4,(2,3)):(6,(1,2)). Functions of layouts A and B:
+constexpr const char* layout_help =
+    R"(A layout is shape:stride, such as 8:2 or (4,(2,3)):(6,(1,2)). Functions of layouts A and B:
   coalesce(A)  flatten(A)  complement(A)  complement(A, 24)  left_inverse(A)  right_inverse(A)
   composition(A, B)  logical_divide(A, B)  zipped_divide(A, <B, B>)  zipped_divide(A, (2,3))
   logical_product(A, B)  blocked_product(A, B)  raked_product(A, B)
@@ -33,8 +34,10 @@ int run(int argc, char** argv) {
       ->check(CLI::IsMember({"softmax", "gemm", "gemm_swiglu", "attention"}));
   add_compiler_options(emit);
   const CLI::Range extent(std::int64_t{1}, std::int64_t{INT32_MAX});
-  emit->add_option("--form", request.form, "What to print")->check(CLI::IsMember({"ir", "ptx", "cuda", "cubin"}));
-  emit->add_option("--dtype", request.dtype, "Element type")->check(CLI::IsMember({"bf16", "f16", "f32"}));
+  emit->add_option("--form", request.form, "What to print")
+      ->check(CLI::IsMember({"ir", "ptx", "cuda", "cubin"}));
+  emit->add_option("--dtype", request.dtype, "Element type")
+      ->check(CLI::IsMember({"bf16", "f16", "f32"}));
   emit->add_option("--width", request.width, "softmax: length of a row")->check(extent);
   emit->add_option("-m,--m", request.m, "gemm: rows of the output")->check(extent);
   emit->add_option("-n,--n", request.n, "gemm: columns of the output")->check(extent);
@@ -46,7 +49,8 @@ int run(int argc, char** argv) {
   std::string expression;
   bool with_offsets = false;
   CLI::App* layout = app.add_subcommand("layout", "Evaluate a layout expression");
-  layout->add_option("expression", expression, "Such as 'composition((4,6):(6,1), 8:2)'")->required();
+  layout->add_option("expression", expression, "Such as 'composition((4,6):(6,1), 8:2)'")
+      ->required();
   layout->add_flag("--offsets", with_offsets, "Also print its offsets, in order");
   layout->footer(layout_help);
 

@@ -38,8 +38,9 @@ class CudaEmitter {
     std::vector<std::string> parameters;
     for (const ir::Parameter& parameter : module_.parameters) {
       const bool is_map = parameter.kind == ir::Parameter::Kind::tensor_map;
-      parameters.push_back(text(is_map ? "const __grid_constant__ TensorMap" : to_string(parameter.type),
-                                " p", parameters.size()));
+      parameters.push_back(
+          text(is_map ? "const __grid_constant__ TensorMap" : to_string(parameter.type), " p",
+               parameters.size()));
     }
     out_ = text(preamble, "extern \"C\" __global__ void __launch_bounds__(", module_.threads, ", ",
                 module_.min_blocks_per_sm, ')',
@@ -123,7 +124,9 @@ class CudaEmitter {
   [[nodiscard]] std::string expression(const ir::Op& op) const {
     const auto operand = [&](std::size_t i) { return name(op.operands[i]); };
     const DType type = module_.type(op.results[0]);
-    const auto infix = [&](std::string_view sign) { return text(operand(0), ' ', sign, ' ', operand(1)); };
+    const auto infix = [&](std::string_view sign) {
+      return text(operand(0), ' ', sign, ' ', operand(1));
+    };
     // Signed overflow is undefined in C++, and narrow operands promote to int.
     const auto wrapping = [&](std::string_view sign, const std::string& right) {
       const bool is_safe = type == f32 || type == u32 || type == u64;
@@ -132,7 +135,8 @@ class CudaEmitter {
     };
     const auto count = [&] { return text('(', operand(1), " & ", bit_width(type) - 1, ')'); };
     if (ir::row(op.opcode).family == ir::Family::precise_math) {
-      return text(ir::row(op.opcode).name, "f(", op.operands.size() == 2 ? infix(",") : operand(0), ')');
+      return text(ir::row(op.opcode).name, "f(", op.operands.size() == 2 ? infix(",") : operand(0),
+                  ')');
     }
     // clang-format off
     switch (op.opcode) {
@@ -184,7 +188,9 @@ class CudaEmitter {
     const auto binding = [&](std::string_view mode, ir::ValueId value, const std::string& code) {
       return text('"', mode, constraint(module_.type(value)), "\"(", code, ')');
     };
-    const auto is_carried = [&](ir::ValueId v) { return carrier(module_.type(v)) != module_.type(v); };
+    const auto is_carried = [&](ir::ValueId v) {
+      return carrier(module_.type(v)) != module_.type(v);
+    };
     std::vector<std::string> outputs;
     std::vector<std::string> inputs;
     for (const ir::ValueId result : assembly.results) {
@@ -192,7 +198,8 @@ class CudaEmitter {
       line(text(carrier(module_.type(result)), ' ', target, ';'));
       outputs.push_back(binding("=", result, target));
     }
-    for (const ir::ValueId variable : assembly.variables) outputs.push_back(binding("+", variable, name(variable)));
+    for (const ir::ValueId variable : assembly.variables)
+      outputs.push_back(binding("+", variable, name(variable)));
     for (const ir::ValueId input : assembly.inputs) {
       const std::string widened = text(carrier(module_.type(input)), '(', name(input), ')');
       inputs.push_back(binding("", input, is_carried(input) ? widened : name(input)));
@@ -200,12 +207,16 @@ class CudaEmitter {
 
     std::string escaped;
     for (std::size_t at = 0; at < assembly.text.size(); ++at) {
-      escaped.append(assembly.text[at] == '%' && !is_placeholder(assembly.text, at) ? 2 : 1, assembly.text[at]);
+      escaped.append(assembly.text[at] == '%' && !is_placeholder(assembly.text, at) ? 2 : 1,
+                     assembly.text[at]);
     }
     line(text(assembly.is_pure ? "asm(" : "asm volatile(", string_literal(escaped), " : ",
-              joined(outputs, ", "), " : ", joined(inputs, ", "), assembly.is_pure ? ");" : " : \"memory\");"));
+              joined(outputs, ", "), " : ", joined(inputs, ", "),
+              assembly.is_pure ? ");" : " : \"memory\");"));
     for (const ir::ValueId result : assembly.results) {
-      if (is_carried(result)) line(text("const ", module_.type(result), ' ', name(result), " = ", name(result), "_wide;"));
+      if (is_carried(result))
+        line(
+            text("const ", module_.type(result), ' ', name(result), " = ", name(result), "_wide;"));
     }
   }
 

@@ -73,13 +73,18 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
     if (info.kind != ir::ValueKind::constant) return names_[value];
     return info.type == f32 ? fmt::format("bitcast (i32 {} to float)", info.bits) : text(info.bits);
   }
-  [[nodiscard]] std::string type_of(ir::ValueId value) const { return llvm_type(module_.type(value)); }
-  [[nodiscard]] std::string typed(ir::ValueId value) const { return type_of(value) + ' ' + name(value); }
+  [[nodiscard]] std::string type_of(ir::ValueId value) const {
+    return llvm_type(module_.type(value));
+  }
+  [[nodiscard]] std::string typed(ir::ValueId value) const {
+    return type_of(value) + ' ' + name(value);
+  }
 
   std::string string_constant(std::string_view content) {
     const std::string name = '@' + fresh('s');
-    globals_.insert(fmt::format("{} = private unnamed_addr addrspace(1) constant [{} x i8] c{}", name,
-                                content.size() + 1, llvm_string(std::string(content) + '\0')));
+    globals_.insert(fmt::format("{} = private unnamed_addr addrspace(1) constant [{} x i8] c{}",
+                                name, content.size() + 1,
+                                llvm_string(std::string(content) + '\0')));
     return fmt::format("ptr addrspacecast (ptr addrspace(1) {} to ptr)", name);
   }
 
@@ -135,9 +140,9 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
         globals_.insert("declare void @__assertfail(ptr, ptr, i32, ptr, i64)");
         branch(after, first);
         label(first);
-        line(fmt::format("call void @__assertfail({}, {}, i32 {}, {}, i64 1)", string_constant(op.text),
-                         string_constant(op.location.file), op.location.line,
-                         string_constant(module_.name)));
+        line(fmt::format("call void @__assertfail({}, {}, i32 {}, {}, i64 1)",
+                         string_constant(op.text), string_constant(op.location.file),
+                         op.location.line, string_constant(module_.name)));
         line("br label %" + after);
         break;
       default:
@@ -204,7 +209,8 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
       return assign(text(instruction, ' ', typed(op.operands[0]), ", ", name(op.operands[1])));
     };
     const auto shift = [&](std::string_view instruction) {
-      const std::string count = assign(text("and ", typed(op.operands[1]), ", ", bit_width(type) - 1));
+      const std::string count =
+          assign(text("and ", typed(op.operands[1]), ", ", bit_width(type) - 1));
       return assign(text(instruction, ' ', typed(op.operands[0]), ", ", count));
     };
     const auto cast = [&](std::string_view resizing) {
@@ -251,7 +257,9 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
   void emit_assembly(const InlineAssembly& assembly) {
     std::vector<ir::ValueId> outputs = assembly.results;
     outputs.insert(outputs.end(), assembly.variables.begin(), assembly.variables.end());
-    const auto carrier_of = [&](ir::ValueId value) { return llvm_type(carrier(module_.type(value))); };
+    const auto carrier_of = [&](ir::ValueId value) {
+      return llvm_type(carrier(module_.type(value)));
+    };
     std::vector<std::string> constraints;
     std::vector<std::string> output_types;
     std::vector<std::string> arguments;
@@ -262,12 +270,14 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
     for (const ir::ValueId input : assembly.inputs) {
       constraints.push_back(text(constraint(module_.type(input))));
       const std::string wide = carrier_of(input);
-      arguments.push_back(wide == type_of(input) ? typed(input)
-                                                 : wide + ' ' + assign("zext " + typed(input) + " to " + wide));
+      arguments.push_back(wide == type_of(input)
+                              ? typed(input)
+                              : wide + ' ' + assign("zext " + typed(input) + " to " + wide));
     }
     for (std::size_t i = assembly.results.size(); i < outputs.size(); ++i) {
       constraints.push_back(text(i));
-      arguments.push_back(output_types[i] + ' ' + assign("load " + output_types[i] + ", ptr " + name(outputs[i])));
+      arguments.push_back(output_types[i] + ' ' +
+                          assign("load " + output_types[i] + ", ptr " + name(outputs[i])));
     }
     if (!assembly.is_pure) constraints.emplace_back("~{memory}");
 
@@ -284,7 +294,8 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
     }
     const std::string all = assign(instruction);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      bind(outputs[i], outputs.size() == 1 ? all : assign(text("extractvalue ", returned, ' ', all, ", ", i)));
+      bind(outputs[i],
+           outputs.size() == 1 ? all : assign(text("extractvalue ", returned, ' ', all, ", ", i)));
     }
   }
 
@@ -296,7 +307,8 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
     } else if (type == "i1") {
       names_[output] = assign("icmp ne i32 " + carried + ", 0");
     } else {
-      names_[output] = wide == type ? carried : assign(text("trunc ", wide, ' ', carried, " to ", type));
+      names_[output] =
+          wide == type ? carried : assign(text("trunc ", wide, ' ', carried, " to ", type));
     }
   }
 

@@ -21,7 +21,8 @@
 asm(".section .rodata\n"
     ".balign 16\n"
     "lanewise_libdevice_begin:\n"
-    ".incbin \"" LANEWISE_LIBDEVICE "\"\n"
+    ".incbin \"" LANEWISE_LIBDEVICE
+    "\"\n"
     "lanewise_libdevice_end:\n"
     ".previous\n");
 extern "C" [[gnu::visibility("hidden")]] const char lanewise_libdevice_begin;
@@ -34,7 +35,8 @@ constexpr const char* ptx_version = "+ptx88";
 
 // Kernels arrive inlined and unrolled, and the assembler schedules them, so little is left to do.
 constexpr const char* pipeline =
-    "nvvm-reflect,always-inline,function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "nvvm-reflect,always-inline,function(sroa,early-cse,instcombine<no-verify-fixpoint>,"
+    "simplifycfg,"
     "reassociate,loop-mssa(loop-rotate,licm),gvn,instcombine<no-verify-fixpoint>,simplifycfg,adce),"
     "globaldce";
 
@@ -58,8 +60,9 @@ std::unique_ptr<llvm::TargetMachine> target_machine(const llvm::Triple& triple, 
 void link_libdevice(llvm::Module& module) {
   const auto is_library = [](const llvm::Function& f) { return f.getName().starts_with("__nv_"); };
   if (llvm::none_of(module, is_library)) return;
-  const llvm::StringRef bitcode(&lanewise_libdevice_begin,
-                                static_cast<std::size_t>(&lanewise_libdevice_end - &lanewise_libdevice_begin));
+  const llvm::StringRef bitcode(
+      &lanewise_libdevice_begin,
+      static_cast<std::size_t>(&lanewise_libdevice_end - &lanewise_libdevice_begin));
   auto library = llvm::getLazyBitcodeModule({bitcode, "libdevice"}, module.getContext());
   if (!library) fail(ErrorKind::internal, "libdevice: ", llvm::toString(library.takeError()));
   (*library)->setTargetTriple(module.getTargetTriple());
@@ -68,7 +71,8 @@ void link_libdevice(llvm::Module& module) {
     fail(ErrorKind::internal, "libdevice did not link");
   }
   for (llvm::Function& function : module) {
-    if (function.isDeclaration() || function.getCallingConv() == llvm::CallingConv::PTX_Kernel) continue;
+    if (function.isDeclaration() || function.getCallingConv() == llvm::CallingConv::PTX_Kernel)
+      continue;
     function.setLinkage(llvm::GlobalValue::InternalLinkage);
     function.removeFnAttr(llvm::Attribute::NoInline);
     function.addFnAttr(llvm::Attribute::AlwaysInline);
@@ -98,7 +102,8 @@ void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
 std::string llvm_to_ptx(const std::string& source, Target target) {
   llvm::LLVMContext context;
   llvm::SMDiagnostic diagnostic;
-  const std::unique_ptr<llvm::Module> module = llvm::parseAssemblyString(source, diagnostic, context);
+  const std::unique_ptr<llvm::Module> module =
+      llvm::parseAssemblyString(source, diagnostic, context);
   std::string problem;
   llvm::raw_string_ostream problems(problem);
   if (!module) diagnostic.print("", problems, false);
@@ -114,7 +119,8 @@ std::string llvm_to_ptx(const std::string& source, Target target) {
   llvm::SmallString<0> ptx;
   llvm::raw_svector_ostream out(ptx);
   llvm::legacy::PassManager code_generation;
-  if (machine->addPassesToEmitFile(code_generation, out, nullptr, llvm::CodeGenFileType::AssemblyFile)) {
+  if (machine->addPassesToEmitFile(code_generation, out, nullptr,
+                                   llvm::CodeGenFileType::AssemblyFile)) {
     fail(ErrorKind::internal, "LLVM cannot write PTX");
   }
   code_generation.run(*module);
@@ -122,8 +128,8 @@ std::string llvm_to_ptx(const std::string& source, Target target) {
 }
 
 std::string llvm_identity() {
-  return text("LLVM " LLVM_VERSION_STRING " libdevice " LANEWISE_LIBDEVICE_HASH " ", ptx_version, ' ',
-              pipeline);
+  return text("LLVM " LLVM_VERSION_STRING " libdevice " LANEWISE_LIBDEVICE_HASH " ", ptx_version,
+              ' ', pipeline);
 }
 
 }  // namespace lanewise::detail::lower

@@ -35,7 +35,8 @@ Spelled user_ptx(const Registers& r) {
 SpellingTable make_table() {
   SpellingTable table;
   for (const ir::OpRow& row : ir::op_table) {
-    if (row.family == ir::Family::control || row.family == ir::Family::user) table[row.opcode] = native;
+    if (row.family == ir::Family::control || row.family == ir::Family::user)
+      table[row.opcode] = native;
   }
   table[Opcode::inline_ptx] = user_ptx;
   for (const auto family : {spell_index, spell_math, spell_memory, spell_warp, spell_barrier,
@@ -65,7 +66,8 @@ Registers::Registers(const ir::Module& module, const ir::Op& op)
   for (const ir::ValueId result : op.results) results_.push_back(name(result, true));
   for (const bool variables : {true, false}) {
     for (std::size_t i = 0; i < op.operands.size(); ++i) {
-      if (module.is_variable(op.operands[i]) == variables) operands_[i] = name(op.operands[i], false);
+      if (module.is_variable(op.operands[i]) == variables)
+        operands_[i] = name(op.operands[i], false);
     }
   }
 }
@@ -126,7 +128,9 @@ std::string ptx_type(DType type) {
   return is_signed_integer(type) ? fmt::format("s{}", bit_width(type)) : to_string(type);
 }
 
-std::string vector_suffix(std::size_t count) { return count == 1 ? "" : fmt::format(".v{}", count); }
+std::string vector_suffix(std::size_t count) {
+  return count == 1 ? "" : fmt::format(".v{}", count);
+}
 
 bool is_placeholder(const std::string& text, std::size_t at) {
   return text[at] == '%' && std::isdigit(static_cast<unsigned char>(text[at + 1])) != 0;

@@ -26,7 +26,8 @@ class Backend;
 
 class LoadedKernel {
  public:
-  LoadedKernel(std::shared_ptr<Backend> on, Kernel loaded) : backend(std::move(on)), kernel(std::move(loaded)) {}
+  LoadedKernel(std::shared_ptr<Backend> on, Kernel loaded)
+      : backend(std::move(on)), kernel(std::move(loaded)) {}
   LoadedKernel(const LoadedKernel&) = delete;
   LoadedKernel& operator=(const LoadedKernel&) = delete;
   virtual ~LoadedKernel() = default;
@@ -53,9 +54,11 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual std::shared_ptr<void> create_stream() = 0;
   /// With no stream, all of them.
   virtual void synchronize(std::optional<void*> stream) = 0;
-  virtual std::shared_ptr<const LoadedKernel> load(const Kernel& kernel, const CompileOptions& options) = 0;
+  virtual std::shared_ptr<const LoadedKernel> load(const Kernel& kernel,
+                                                   const CompileOptions& options) = 0;
   /// The allocation that holds `address`, if work on this stream can reach one there.
-  virtual std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address, void* stream) = 0;
+  virtual std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address,
+                                                                void* stream) = 0;
 
   std::string name;
   Target target = Target::sm_90a;

@@ -28,13 +28,16 @@ Bits bits_of(DType dtype, double value) {
 
 double value_of(DType dtype, Bits bits) {
   if (is_float(dtype)) return detail::ir::as_float(dtype, bits);
-  return dtype == u64 ? static_cast<double>(bits) : static_cast<double>(detail::ir::as_integer(dtype, bits));
+  return dtype == u64 ? static_cast<double>(bits)
+                      : static_cast<double>(detail::ir::as_integer(dtype, bits));
 }
 
 }  // namespace
 
 Buffer::Buffer(const Device& device, std::size_t bytes)
-    : device_(device), memory_(bytes == 0 ? nullptr : backend_of(device)->allocate(bytes, nullptr)), size_(bytes) {}
+    : device_(device),
+      memory_(bytes == 0 ? nullptr : backend_of(device)->allocate(bytes, nullptr)),
+      size_(bytes) {}
 
 Buffer::Buffer(const Stream& stream, std::size_t bytes)
     : device_(stream.device()),
@@ -55,7 +58,8 @@ void Buffer::write(std::span<const std::byte> from, std::size_t offset) const {
 
 void Buffer::read(std::span<std::byte> to, std::size_t offset) const {
   check_range(to.size(), offset);
-  if (!to.empty()) backend_of(device_)->download(to, static_cast<const std::byte*>(data()) + offset);
+  if (!to.empty())
+    backend_of(device_)->download(to, static_cast<const std::byte*>(data()) + offset);
 }
 
 DeviceTensor::DeviceTensor(const Device& device, DType dtype, const Dims& shape)

@@ -32,7 +32,8 @@ std::uintmax_t capacity_from_environment() {
   std::uint32_t megabytes = 0;
   const auto [end, problem] = std::from_chars(given.data(), given.data() + given.size(), megabytes);
   if (problem != std::errc() || *end != '\0') {
-    fail(ErrorKind::argument, "LANEWISE_CACHE_MB must be a whole number of megabytes, not '", given, "'");
+    fail(ErrorKind::argument, "LANEWISE_CACHE_MB must be a whole number of megabytes, not '", given,
+         "'");
   }
   return std::uintmax_t{megabytes} << 20;
 }
@@ -66,7 +67,8 @@ std::optional<DiskCache> DiskCache::from_environment() {
   const std::uintmax_t capacity = capacity_from_environment();
   if (capacity == 0) return std::nullopt;
   if (const auto folder = environment("LANEWISE_CACHE_DIR")) return DiskCache(*folder, capacity);
-  if (const auto caches = environment("XDG_CACHE_HOME")) return DiskCache(*caches + "/lanewise", capacity);
+  if (const auto caches = environment("XDG_CACHE_HOME"))
+    return DiskCache(*caches + "/lanewise", capacity);
   if (const auto home = environment("HOME")) return DiskCache(*home + "/.cache/lanewise", capacity);
   return std::nullopt;
 }
@@ -77,7 +79,8 @@ std::optional<Assembled> DiskCache::find(const std::string& key) const {
   const std::size_t body_start = format_line.size() + hash_length;
   if (!content.starts_with(format_line) || content.size() < body_start) return std::nullopt;
   const std::string body = content.substr(body_start);
-  if (content.substr(format_line.size(), hash_length) != content_hash(key + body)) return std::nullopt;
+  if (content.substr(format_line.size(), hash_length) != content_hash(key + body))
+    return std::nullopt;
 
   std::error_code read_only;
   fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);

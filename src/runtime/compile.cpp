@@ -29,20 +29,25 @@ Compiler compiler_for(const CompileOptions& options) {
   }
   if constexpr (with_llvm) {
     return {lower::emit_llvm, lower::llvm_to_ptx,
-            [](const std::string& source, Target target) { return ptxas(lower::llvm_to_ptx(source, target), target); },
+            [](const std::string& source, Target target) {
+              return ptxas(lower::llvm_to_ptx(source, target), target);
+            },
             [] { return lower::llvm_identity() + ptxas_identity(); }};
   }
-  fail(ErrorKind::compile, "this build has no LLVM; use Route::nvrtc, or build with -DLANEWISE_WITH_LLVM=ON");
+  fail(ErrorKind::compile,
+       "this build has no LLVM; use Route::nvrtc, or build with -DLANEWISE_WITH_LLVM=ON");
 }
 
 /// The key covers the emitted source rather than the IR, so a change in lowering also misses.
-Assembled assemble(const Kernel& kernel, const CompileOptions& options, CompiledKernel::Origin& origin) {
+Assembled assemble(const Kernel& kernel, const CompileOptions& options,
+                   CompiledKernel::Origin& origin) {
   static MemoryCache memory(std::size_t{64} << 20);
   const Compiler compiler = compiler_for(options);
   const std::string source = compiler.emit(module_of(kernel));
   if (!options.cache) return compiler.to_cubin(source, kernel.target());
 
-  const std::string key = content_hash(text(compiler.identity(), '\0', kernel.target(), '\0', source));
+  const std::string key =
+      content_hash(text(compiler.identity(), '\0', kernel.target(), '\0', source));
   origin = CompiledKernel::Origin::memory_cache;
   if (std::optional<Assembled> kept = memory.find(key)) return std::move(*kept);
   const std::optional<DiskCache> disk = DiskCache::from_environment();
@@ -108,9 +113,10 @@ CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
   compiled.shared_bytes = kernel.shared_bytes();
   detail::read_log(assembled.log, compiled);
   if (!compiled.advisories.empty() && !options.allow_advisories && !detail::calls_out(module)) {
-    detail::fail(ErrorKind::compile, "kernel '", kernel.name(), "' would run slowly. The assembler says:\n  ",
-                 detail::joined(compiled.advisories, "\n  "),
-                 "\nUse smaller tiles or a larger register budget, or set CompileOptions::allow_advisories");
+    detail::fail(
+        ErrorKind::compile, "kernel '", kernel.name(),
+        "' would run slowly. The assembler says:\n  ", detail::joined(compiled.advisories, "\n  "),
+        "\nUse smaller tiles or a larger register budget, or set CompileOptions::allow_advisories");
   }
   return compiled;
 }
@@ -120,6 +126,8 @@ std::string to_ptx(const Kernel& kernel, const CompileOptions& options) {
   return compiler.to_ptx(compiler.emit(detail::module_of(kernel)), kernel.target());
 }
 
-std::string to_cuda(const Kernel& kernel) { return detail::lower::emit_cuda(detail::module_of(kernel)); }
+std::string to_cuda(const Kernel& kernel) {
+  return detail::lower::emit_cuda(detail::module_of(kernel));
+}
 
 }  // namespace lanewise

@@ -49,7 +49,8 @@ Device Device::gpu(int ordinal, const CompileOptions& options) {
 }
 
 Device Device::simulator(Target target, const SimulatorOptions& options) {
-  return Device(std::make_shared<detail::DeviceState>(detail::open_simulator(target, options), CompileOptions()));
+  return Device(std::make_shared<detail::DeviceState>(detail::open_simulator(target, options),
+                                                      CompileOptions()));
 }
 
 int Device::gpu_count() {
@@ -74,8 +75,9 @@ void Stream::synchronize() const { backend_of(device_)->synchronize(handle()); }
 
 Function Device::load(const Kernel& kernel) const {
   if (kernel.target() != target()) {
-    detail::fail(ErrorKind::argument, "kernel '", kernel.name(), "' was traced for ", kernel.target(),
-                 " but ", name(), " runs ", target(), "; trace it with {.target = device.target()}");
+    detail::fail(ErrorKind::argument, "kernel '", kernel.name(), "' was traced for ",
+                 kernel.target(), " but ", name(), " runs ", target(),
+                 "; trace it with {.target = device.target()}");
   }
   return Function(state_->backend->load(kernel, state_->options));
 }
@@ -93,6 +95,8 @@ Function Device::load_once(const detail::Recipe& recipe) const {
   return function;
 }
 
-const std::shared_ptr<detail::Backend>& backend_of(const Device& device) { return device.state_->backend; }
+const std::shared_ptr<detail::Backend>& backend_of(const Device& device) {
+  return device.state_->backend;
+}
 
 }  // namespace lanewise

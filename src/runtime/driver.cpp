@@ -26,7 +26,8 @@ std::string describe(const Driver& driver, CUresult result) {
 Driver start_driver() {
   const SharedLibrary library("libcuda.so.1");
   if (!library.is_open()) {
-    fail(ErrorKind::device, "no NVIDIA driver was found (libcuda.so.1); install version 580 or later");
+    fail(ErrorKind::device,
+         "no NVIDIA driver was found (libcuda.so.1); install version 580 or later");
   }
   Driver driver{.library = library};
   if (const CUresult result = driver.init(0); result != CUDA_SUCCESS) {
@@ -35,8 +36,8 @@ Driver start_driver() {
   }
   driver.check(driver.version(&driver.cuda_version), "reporting the driver's version");
   if (const int version = driver.cuda_version; version < 13000) {
-    fail(ErrorKind::device, "the NVIDIA driver is for CUDA ", version / 1000, '.', version % 1000 / 10,
-         " but CUDA 13 is needed; install driver version 580 or later");
+    fail(ErrorKind::device, "the NVIDIA driver is for CUDA ", version / 1000, '.',
+         version % 1000 / 10, " but CUDA 13 is needed; install driver version 580 or later");
   }
   return driver;
 }
@@ -70,9 +71,12 @@ void Driver::check(CUresult result, std::string_view doing) const {
   if (result == CUDA_SUCCESS) return;
   const bool kernel_failed = result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_ASSERT ||
                              result == CUDA_ERROR_MISALIGNED_ADDRESS ||
-                             result == CUDA_ERROR_ILLEGAL_INSTRUCTION || result == CUDA_ERROR_LAUNCH_FAILED;
+                             result == CUDA_ERROR_ILLEGAL_INSTRUCTION ||
+                             result == CUDA_ERROR_LAUNCH_FAILED;
   fail(ErrorKind::device, "the GPU failed while ", doing, ": ", describe(*this, result),
-       kernel_failed ? "; an earlier kernel faulted, and running it on Device::simulator will name the line" : "");
+       kernel_failed
+           ? "; an earlier kernel faulted, and running it on Device::simulator will name the line"
+           : "");
 }
 
 }  // namespace lanewise::detail

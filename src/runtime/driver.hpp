@@ -22,37 +22,63 @@ struct Driver {
   SharedLibrary library;
   int cuda_version = 0;
   decltype(cuInit)* init = library.find<decltype(cuInit)>("cuInit");
-  decltype(cuDriverGetVersion)* version = library.find<decltype(cuDriverGetVersion)>("cuDriverGetVersion");
+  decltype(cuDriverGetVersion)* version =
+      library.find<decltype(cuDriverGetVersion)>("cuDriverGetVersion");
   decltype(cuGetErrorName)* error_name = library.find<decltype(cuGetErrorName)>("cuGetErrorName");
-  decltype(cuGetErrorString)* error_string = library.find<decltype(cuGetErrorString)>("cuGetErrorString");
-  decltype(cuDeviceGetCount)* device_count = library.find<decltype(cuDeviceGetCount)>("cuDeviceGetCount");
+  decltype(cuGetErrorString)* error_string =
+      library.find<decltype(cuGetErrorString)>("cuGetErrorString");
+  decltype(cuDeviceGetCount)* device_count =
+      library.find<decltype(cuDeviceGetCount)>("cuDeviceGetCount");
   decltype(cuDeviceGet)* device = library.find<decltype(cuDeviceGet)>("cuDeviceGet");
-  decltype(cuDeviceGetName)* device_name = library.find<decltype(cuDeviceGetName)>("cuDeviceGetName");
-  decltype(cuDeviceGetAttribute)* device_attribute = library.find<decltype(cuDeviceGetAttribute)>("cuDeviceGetAttribute");
-  decltype(cuDevicePrimaryCtxRetain)* retain_context = library.find<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain");
-  decltype(cuCtxGetCurrent)* current_context = library.find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  decltype(cuCtxPushCurrent_v2)* push_context = library.find<decltype(cuCtxPushCurrent_v2)>("cuCtxPushCurrent_v2");
-  decltype(cuCtxPopCurrent_v2)* pop_context = library.find<decltype(cuCtxPopCurrent_v2)>("cuCtxPopCurrent_v2");
-  decltype(cuCtxSynchronize)* synchronize_context = library.find<decltype(cuCtxSynchronize)>("cuCtxSynchronize");
+  decltype(cuDeviceGetName)* device_name =
+      library.find<decltype(cuDeviceGetName)>("cuDeviceGetName");
+  decltype(cuDeviceGetAttribute)* device_attribute =
+      library.find<decltype(cuDeviceGetAttribute)>("cuDeviceGetAttribute");
+  decltype(cuDevicePrimaryCtxRetain)* retain_context =
+      library.find<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain");
+  decltype(cuCtxGetCurrent)* current_context =
+      library.find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  decltype(cuCtxPushCurrent_v2)* push_context =
+      library.find<decltype(cuCtxPushCurrent_v2)>("cuCtxPushCurrent_v2");
+  decltype(cuCtxPopCurrent_v2)* pop_context =
+      library.find<decltype(cuCtxPopCurrent_v2)>("cuCtxPopCurrent_v2");
+  decltype(cuCtxSynchronize)* synchronize_context =
+      library.find<decltype(cuCtxSynchronize)>("cuCtxSynchronize");
   decltype(cuMemAlloc_v2)* allocate = library.find<decltype(cuMemAlloc_v2)>("cuMemAlloc_v2");
   decltype(cuMemFree_v2)* free = library.find<decltype(cuMemFree_v2)>("cuMemFree_v2");
-  decltype(cuMemAllocAsync)* allocate_async = library.find<decltype(cuMemAllocAsync)>("cuMemAllocAsync");
+  decltype(cuMemAllocAsync)* allocate_async =
+      library.find<decltype(cuMemAllocAsync)>("cuMemAllocAsync");
   decltype(cuMemFreeAsync)* free_async = library.find<decltype(cuMemFreeAsync)>("cuMemFreeAsync");
   decltype(cuMemcpyHtoD_v2)* upload = library.find<decltype(cuMemcpyHtoD_v2)>("cuMemcpyHtoD_v2");
   decltype(cuMemcpyDtoH_v2)* download = library.find<decltype(cuMemcpyDtoH_v2)>("cuMemcpyDtoH_v2");
-  decltype(cuPointerGetAttributes)* pointer_attributes = library.find<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
-  decltype(cuStreamCreate)* create_stream = library.find<decltype(cuStreamCreate)>("cuStreamCreate");
-  decltype(cuStreamDestroy_v2)* destroy_stream = library.find<decltype(cuStreamDestroy_v2)>("cuStreamDestroy_v2");
-  decltype(cuStreamSynchronize)* synchronize_stream = library.find<decltype(cuStreamSynchronize)>("cuStreamSynchronize");
-  decltype(cuThreadExchangeStreamCaptureMode)* exchange_capture_mode = library.find<decltype(cuThreadExchangeStreamCaptureMode)>("cuThreadExchangeStreamCaptureMode");
-  decltype(cuStreamIsCapturing)* capture_status = library.find<decltype(cuStreamIsCapturing)>("cuStreamIsCapturing");
-  decltype(cuModuleLoadData)* load_module = library.find<decltype(cuModuleLoadData)>("cuModuleLoadData");
-  decltype(cuModuleUnload)* unload_module = library.find<decltype(cuModuleUnload)>("cuModuleUnload");
-  decltype(cuModuleGetFunction)* module_function = library.find<decltype(cuModuleGetFunction)>("cuModuleGetFunction");
-  decltype(cuFuncSetAttribute)* set_function_attribute = library.find<decltype(cuFuncSetAttribute)>("cuFuncSetAttribute");
-  decltype(cuOccupancyMaxActiveBlocksPerMultiprocessor)* blocks_per_multiprocessor = library.find<decltype(cuOccupancyMaxActiveBlocksPerMultiprocessor)>("cuOccupancyMaxActiveBlocksPerMultiprocessor");
-  decltype(cuOccupancyMaxActiveClusters)* active_clusters = library.find<decltype(cuOccupancyMaxActiveClusters)>("cuOccupancyMaxActiveClusters");
-  decltype(cuTensorMapEncodeTiled)* encode_tensor_map = library.find<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  decltype(cuPointerGetAttributes)* pointer_attributes =
+      library.find<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+  decltype(cuStreamCreate)* create_stream =
+      library.find<decltype(cuStreamCreate)>("cuStreamCreate");
+  decltype(cuStreamDestroy_v2)* destroy_stream =
+      library.find<decltype(cuStreamDestroy_v2)>("cuStreamDestroy_v2");
+  decltype(cuStreamSynchronize)* synchronize_stream =
+      library.find<decltype(cuStreamSynchronize)>("cuStreamSynchronize");
+  decltype(cuThreadExchangeStreamCaptureMode)* exchange_capture_mode =
+      library.find<decltype(cuThreadExchangeStreamCaptureMode)>(
+          "cuThreadExchangeStreamCaptureMode");
+  decltype(cuStreamIsCapturing)* capture_status =
+      library.find<decltype(cuStreamIsCapturing)>("cuStreamIsCapturing");
+  decltype(cuModuleLoadData)* load_module =
+      library.find<decltype(cuModuleLoadData)>("cuModuleLoadData");
+  decltype(cuModuleUnload)* unload_module =
+      library.find<decltype(cuModuleUnload)>("cuModuleUnload");
+  decltype(cuModuleGetFunction)* module_function =
+      library.find<decltype(cuModuleGetFunction)>("cuModuleGetFunction");
+  decltype(cuFuncSetAttribute)* set_function_attribute =
+      library.find<decltype(cuFuncSetAttribute)>("cuFuncSetAttribute");
+  decltype(cuOccupancyMaxActiveBlocksPerMultiprocessor)* blocks_per_multiprocessor =
+      library.find<decltype(cuOccupancyMaxActiveBlocksPerMultiprocessor)>(
+          "cuOccupancyMaxActiveBlocksPerMultiprocessor");
+  decltype(cuOccupancyMaxActiveClusters)* active_clusters =
+      library.find<decltype(cuOccupancyMaxActiveClusters)>("cuOccupancyMaxActiveClusters");
+  decltype(cuTensorMapEncodeTiled)* encode_tensor_map =
+      library.find<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   decltype(cuLaunchKernelEx)* launch = library.find<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
 };
 

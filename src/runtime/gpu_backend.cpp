@@ -33,7 +33,9 @@ class InContext {
 /// Allows calls that a graph capture on this thread would otherwise refuse, such as loading code.
 class OutsideCapture {
  public:
-  explicit OutsideCapture(const Driver& driver) : driver_(driver) { driver_.exchange_capture_mode(&mode_); }
+  explicit OutsideCapture(const Driver& driver) : driver_(driver) {
+    driver_.exchange_capture_mode(&mode_);
+  }
   OutsideCapture(const OutsideCapture&) = delete;
   OutsideCapture& operator=(const OutsideCapture&) = delete;
   ~OutsideCapture() { driver_.exchange_capture_mode(&mode_); }
@@ -52,25 +54,32 @@ void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap
   constexpr std::array swizzles{CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_SWIZZLE_32B,
                                 CU_TENSOR_MAP_SWIZZLE_64B, CU_TENSOR_MAP_SWIZZLE_128B};
   constexpr std::array<cuuint32_t, 5> every_element{1, 1, 1, 1, 1};
-  const auto log2 = [](int power) { return static_cast<std::size_t>(std::countr_zero(static_cast<unsigned>(power))); };
+  const auto log2 = [](int power) {
+    return static_cast<std::size_t>(std::countr_zero(static_cast<unsigned>(power)));
+  };
   std::array<cuuint32_t, 5> box{};
-  std::ranges::transform(tensor.map->box, box.begin(), [](std::int64_t extent) { return static_cast<cuuint32_t>(extent); });
-  driver.check(driver.encode_tensor_map(
-                   &encoded, types.at(log2(byte_width(tensor.type))),
-                   static_cast<cuuint32_t>(tensor.map->axes.size()), std::bit_cast<void*>(tensor.address),
-                   tensor.extents.data(), &tensor.strides[1], box.data(), every_element.data(),
-                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzles.at(log2(tensor.map->swizzle_bytes / 16)),
-                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-               "encoding a tensor map");
+  std::ranges::transform(tensor.map->box, box.begin(),
+                         [](std::int64_t extent) { return static_cast<cuuint32_t>(extent); });
+  driver.check(
+      driver.encode_tensor_map(
+          &encoded, types.at(log2(byte_width(tensor.type))),
+          static_cast<cuuint32_t>(tensor.map->axes.size()), std::bit_cast<void*>(tensor.address),
+          tensor.extents.data(), &tensor.strides[1], box.data(), every_element.data(),
+          CU_TENSOR_MAP_INTERLEAVE_NONE, swizzles.at(log2(tensor.map->swizzle_bytes / 16)),
+          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "encoding a tensor map");
   // Drivers up to CUDA 13.1 set a bit that lets TMA fault past the end of a tensor under 128 KiB.
   std::uint64_t span = tensor.extents[0] * static_cast<std::uint64_t>(byte_width(tensor.type));
-  for (std::size_t i = 1; i < tensor.map->axes.size(); ++i) span += (tensor.extents.at(i) - 1) * tensor.strides.at(i);
-  if (driver.cuda_version <= 13010 && span < std::uint64_t{128} * 1024) encoded.opaque[1] &= ~(std::uint64_t{1} << 21);
+  for (std::size_t i = 1; i < tensor.map->axes.size(); ++i)
+    span += (tensor.extents.at(i) - 1) * tensor.strides.at(i);
+  if (driver.cuda_version <= 13010 && span < std::uint64_t{128} * 1024)
+    encoded.opaque[1] &= ~(std::uint64_t{1} << 21);
 }
 
 class GpuKernel final : public LoadedKernel {
  public:
-  GpuKernel(std::shared_ptr<Backend> on, const Kernel& loaded, const CompiledKernel& compiled, CUcontext context)
+  GpuKernel(std::shared_ptr<Backend> on, const Kernel& loaded, const CompiledKernel& compiled,
+            CUcontext context)
       : LoadedKernel(std::move(on), loaded), context_(context) {
     const InContext in_context(driver_, context_);
     const OutsideCapture outside_capture(driver_);
@@ -85,14 +94,15 @@ class GpuKernel final : public LoadedKernel {
     });
     driver_.check(driver_.module_function(&function_, module, compiled.symbol.c_str()), doing);
     const auto set = [&](CUfunction_attribute attribute, std::int64_t value) {
-      driver_.check(driver_.set_function_attribute(function_, attribute, static_cast<int>(value)), doing);
+      driver_.check(driver_.set_function_attribute(function_, attribute, static_cast<int>(value)),
+                    doing);
     };
     set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes());
     if (kernel.cluster() > 8) set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
     resident_blocks = count_resident_blocks(doing);
     if (resident_blocks == 0) {
-      fail(ErrorKind::device, backend->name, " cannot fit a cluster of ", kernel.cluster(), " blocks of kernel '",
-           kernel.name(), "'; use a smaller cluster, or less shared memory");
+      fail(ErrorKind::device, backend->name, " cannot fit a cluster of ", kernel.cluster(),
+           " blocks of kernel '", kernel.name(), "'; use a smaller cluster, or less shared memory");
     }
   }
 
@@ -106,7 +116,8 @@ class GpuKernel final : public LoadedKernel {
     for (std::size_t i = 0; i < maps.size(); ++i) encode(driver_, bound.tensor_maps[i], maps[i]);
     addresses.clear();
     for (ir::Bits& value : bound.parameters) {
-      const bool is_map = module.parameters[addresses.size()].kind == ir::Parameter::Kind::tensor_map;
+      const bool is_map =
+          module.parameters[addresses.size()].kind == ir::Parameter::Kind::tensor_map;
       addresses.push_back(is_map ? static_cast<void*>(&maps[value]) : &value);
     }
 
@@ -141,7 +152,9 @@ class GpuKernel final : public LoadedKernel {
       driver_.check(driver_.active_clusters(&count, function_, &config), doing);
       return std::int64_t{count} * kernel.cluster();
     }
-    driver_.check(driver_.blocks_per_multiprocessor(&count, function_, kernel.threads(), config.sharedMemBytes), doing);
+    driver_.check(driver_.blocks_per_multiprocessor(&count, function_, kernel.threads(),
+                                                    config.sharedMemBytes),
+                  doing);
     return std::int64_t{count} * backend->multiprocessors;
   }
 
@@ -156,8 +169,8 @@ class Gpu final : public Backend {
  public:
   explicit Gpu(int ordinal) {
     if (ordinal < 0 || ordinal >= Device::gpu_count()) {
-      fail(ErrorKind::device, "there is no GPU ", ordinal, "; this process sees ", Device::gpu_count(),
-           ", so check the number and CUDA_VISIBLE_DEVICES");
+      fail(ErrorKind::device, "there is no GPU ", ordinal, "; this process sees ",
+           Device::gpu_count(), ", so check the number and CUDA_VISIBLE_DEVICES");
     }
     constexpr std::string_view doing = "being opened";
     CUdevice device = 0;
@@ -185,7 +198,8 @@ class Gpu final : public Backend {
       driver_.check(driver_.allocate(&memory, bytes), doing);
       return owned(std::bit_cast<void*>(memory), [=, this] { driver_.free(memory); });
     }
-    driver_.check(driver_.allocate_async(&memory, bytes, static_cast<CUstream>(stream->handle())), doing);
+    driver_.check(driver_.allocate_async(&memory, bytes, static_cast<CUstream>(stream->handle())),
+                  doing);
     return owned(std::bit_cast<void*>(memory), [memory, this, alive = *stream] {
       driver_.free_async(memory, static_cast<CUstream>(alive.handle()));
     });
@@ -194,7 +208,8 @@ class Gpu final : public Backend {
   void upload(void* to, std::span<const std::byte> from) override {
     const InContext in_context(driver_, context_);
     synchronize(std::nullopt);
-    driver_.check(driver_.upload(std::bit_cast<CUdeviceptr>(to), from.data(), from.size()), "copying to it");
+    driver_.check(driver_.upload(std::bit_cast<CUdeviceptr>(to), from.data(), from.size()),
+                  "copying to it");
     // A copy from pageable memory can return before its last bytes land.
     synchronize(std::nullopt);
   }
@@ -202,7 +217,8 @@ class Gpu final : public Backend {
   void download(std::span<std::byte> to, const void* from) override {
     const InContext in_context(driver_, context_);
     synchronize(std::nullopt);
-    driver_.check(driver_.download(to.data(), std::bit_cast<CUdeviceptr>(from), to.size()), "copying from it");
+    driver_.check(driver_.download(to.data(), std::bit_cast<CUdeviceptr>(from), to.size()),
+                  "copying from it");
   }
 
   std::shared_ptr<void> create_stream() override {
@@ -214,20 +230,24 @@ class Gpu final : public Backend {
 
   void synchronize(std::optional<void*> stream) override {
     const InContext in_context(driver_, context_);
-    driver_.check(stream ? driver_.synchronize_stream(static_cast<CUstream>(*stream)) : driver_.synchronize_context(),
+    driver_.check(stream ? driver_.synchronize_stream(static_cast<CUstream>(*stream))
+                         : driver_.synchronize_context(),
                   "finishing its work");
   }
 
-  std::shared_ptr<const LoadedKernel> load(const Kernel& kernel, const CompileOptions& options) override {
+  std::shared_ptr<const LoadedKernel> load(const Kernel& kernel,
+                                           const CompileOptions& options) override {
     if (kernel.shared_bytes() > shared_limit_) {
       fail(ErrorKind::device, "kernel '", kernel.name(), "' needs ", kernel.shared_bytes(),
            " bytes of shared memory but a block on ", name, " can have ", shared_limit_,
            "; use smaller tiles or fewer stages");
     }
-    return std::make_shared<GpuKernel>(shared_from_this(), kernel, compile(kernel, options), context_);
+    return std::make_shared<GpuKernel>(shared_from_this(), kernel, compile(kernel, options),
+                                       context_);
   }
 
-  std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address, void* stream) override {
+  std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address,
+                                                        void* stream) override {
     std::array which{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     CUdeviceptr begin = 0;
     std::size_t bytes = 0;
@@ -265,7 +285,8 @@ Target target_for_gpu(const std::string& name, int major, int minor) {
   if (major == 10 && minor == 3) return Target::sm_103a;
   if (major == 12) return Target::sm_120;
   fail(ErrorKind::device, name, " has compute capability ", major, '.', minor,
-       ", but Lanewise supports 8.x, 9.0, 10.0, 10.3 and 12.x; choose another GPU, or use Device::simulator");
+       ", but Lanewise supports 8.x, 9.0, 10.0, 10.3 and 12.x; choose another GPU, or use "
+       "Device::simulator");
 }
 
 std::shared_ptr<Backend> open_gpu(int ordinal) { return std::make_shared<Gpu>(ordinal); }

@@ -17,10 +17,14 @@ constexpr std::array fixed_options{"--fmad=false", "--ptxas-options=-v", "--no-c
 struct Nvrtc {
   SharedLibrary library;
   decltype(nvrtcVersion)* version = library.find<decltype(nvrtcVersion)>("nvrtcVersion");
-  decltype(nvrtcCreateProgram)* create = library.find<decltype(nvrtcCreateProgram)>("nvrtcCreateProgram");
-  decltype(nvrtcDestroyProgram)* destroy = library.find<decltype(nvrtcDestroyProgram)>("nvrtcDestroyProgram");
-  decltype(nvrtcCompileProgram)* compile = library.find<decltype(nvrtcCompileProgram)>("nvrtcCompileProgram");
-  decltype(nvrtcGetErrorString)* error_string = library.find<decltype(nvrtcGetErrorString)>("nvrtcGetErrorString");
+  decltype(nvrtcCreateProgram)* create =
+      library.find<decltype(nvrtcCreateProgram)>("nvrtcCreateProgram");
+  decltype(nvrtcDestroyProgram)* destroy =
+      library.find<decltype(nvrtcDestroyProgram)>("nvrtcDestroyProgram");
+  decltype(nvrtcCompileProgram)* compile =
+      library.find<decltype(nvrtcCompileProgram)>("nvrtcCompileProgram");
+  decltype(nvrtcGetErrorString)* error_string =
+      library.find<decltype(nvrtcGetErrorString)>("nvrtcGetErrorString");
 };
 
 const Nvrtc& nvrtc() {
@@ -54,9 +58,11 @@ class Compilation {
     const std::string flag = "-arch=" + architecture;
     std::vector<const char*> options(fixed_options.begin(), fixed_options.end());
     options.push_back(flag.c_str());
-    if (result == NVRTC_SUCCESS) result = nvrtc().compile(program, static_cast<int>(options.size()), options.data());
+    if (result == NVRTC_SUCCESS)
+      result = nvrtc().compile(program, static_cast<int>(options.size()), options.data());
     if (result != NVRTC_SUCCESS) {
-      fail(ErrorKind::compile, "NVRTC failed (", nvrtc().error_string(result), "):\n", text_output("ProgramLog"));
+      fail(ErrorKind::compile, "NVRTC failed (", nvrtc().error_string(result), "):\n",
+           text_output("ProgramLog"));
     }
   }
 
@@ -64,9 +70,11 @@ class Compilation {
   [[nodiscard]] std::string output(const std::string& what) const {
     std::size_t size = 0;
     const SharedLibrary& library = nvrtc().library;
-    library.find<decltype(nvrtcGetPTXSize)>(("nvrtcGet" + what + "Size").c_str())(program_.get(), &size);
+    library.find<decltype(nvrtcGetPTXSize)>(("nvrtcGet" + what + "Size").c_str())(program_.get(),
+                                                                                  &size);
     std::string content(size, '\0');
-    library.find<decltype(nvrtcGetPTX)>(("nvrtcGet" + what).c_str())(program_.get(), content.data());
+    library.find<decltype(nvrtcGetPTX)>(("nvrtcGet" + what).c_str())(program_.get(),
+                                                                     content.data());
     return content;
   }
 
@@ -91,8 +99,10 @@ std::string nvrtc_ptx(const std::string& source, Target target) {
 }
 
 std::string nvrtc_identity() {
-  // nvrtcVersion leaves out the patch level, but the comment that heads any PTX has the whole build.
-  static const std::string identity = text(nvrtc_ptx("", Target::sm_80), joined(fixed_options, " "));
+  // nvrtcVersion leaves out the patch level, but the comment that heads any PTX has the whole
+  // build.
+  static const std::string identity =
+      text(nvrtc_ptx("", Target::sm_80), joined(fixed_options, " "));
   return identity;
 }
 

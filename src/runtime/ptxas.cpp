@@ -22,7 +22,8 @@ Finished run(std::vector<std::string> command, const TemporaryFolder& folder) {
   const std::filesystem::path log = folder.path() / "log";
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
+                                   O_WRONLY | O_CREAT | O_TRUNC, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   std::vector<char*> words;
   words.reserve(command.size() + 1);
@@ -52,7 +53,8 @@ const Assembler& assembler() {
       tried.push_back(root.empty() ? "ptxas" : (root / "bin/ptxas").string());
       const Finished asked = run({tried.back(), "--version"}, folder);
       const std::size_t release = asked.output.find("release ");
-      if (asked.succeeded && release != std::string::npos && asked.output.substr(release + 8, 2) >= "13") {
+      if (asked.succeeded && release != std::string::npos &&
+          asked.output.substr(release + 8, 2) >= "13") {
         return Assembler{.program = tried.back(), .version = asked.output.substr(release)};
       }
     }
@@ -68,8 +70,10 @@ Assembled ptxas(const std::string& ptx, Target target) {
   const TemporaryFolder folder;
   const std::filesystem::path input = folder.path() / "kernel.ptx";
   const std::filesystem::path output = folder.path() / "kernel.cubin";
-  if (!write_file(input, ptx)) fail(ErrorKind::compile, "cannot write ", input.string(), "; is the disk full?");
-  Finished finished = run({assembler().program, text("-arch=", target), "-v", input, "-o", output}, folder);
+  if (!write_file(input, ptx))
+    fail(ErrorKind::compile, "cannot write ", input.string(), "; is the disk full?");
+  Finished finished =
+      run({assembler().program, text("-arch=", target), "-v", input, "-o", output}, folder);
   std::optional<std::string> cubin = read_file(output);
   if (!finished.succeeded || !cubin) fail(ErrorKind::compile, "ptxas failed:\n", finished.output);
   return {.cubin = std::move(*cubin), .log = std::move(finished.output)};

@@ -18,8 +18,11 @@ namespace {
 class SimulatedKernel final : public LoadedKernel {
  public:
   SimulatedKernel(std::shared_ptr<Backend> on, const Kernel& loaded, SimulatorOptions options)
-      : LoadedKernel(std::move(on), loaded), program_(module_of(kernel)), options_(std::move(options)) {
-    resident_blocks = std::int64_t{std::max(1, options_.multiprocessors / kernel.cluster())} * kernel.cluster();
+      : LoadedKernel(std::move(on), loaded),
+        program_(module_of(kernel)),
+        options_(std::move(options)) {
+    resident_blocks =
+        std::int64_t{std::max(1, options_.multiprocessors / kernel.cluster())} * kernel.cluster();
     if (!options_.print) options_.print = [](std::string_view line) { fmt::print("{}", line); };
   }
 
@@ -28,7 +31,8 @@ class SimulatedKernel final : public LoadedKernel {
     std::vector<sim::MemoryRange> memory;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (const auto* view = std::get_if<TensorView>(&arguments[i].content())) {
-        memory.push_back({program_.module().arguments[i].name, view->addresses().begin, view->addresses().end});
+        memory.push_back(
+            {program_.module().arguments[i].name, view->addresses().begin, view->addresses().end});
       }
     }
     sim::run(program_, {.grid = {grid.x, grid.y, grid.z},
@@ -71,16 +75,22 @@ class Simulator final : public Backend {
             }};
   }
 
-  void upload(void* to, std::span<const std::byte> from) override { std::memcpy(to, from.data(), from.size()); }
-  void download(std::span<std::byte> to, const void* from) override { std::memcpy(to.data(), from, to.size()); }
+  void upload(void* to, std::span<const std::byte> from) override {
+    std::memcpy(to, from.data(), from.size());
+  }
+  void download(std::span<std::byte> to, const void* from) override {
+    std::memcpy(to.data(), from, to.size());
+  }
   std::shared_ptr<void> create_stream() override { return nullptr; }
   void synchronize(std::optional<void*> /*stream*/) override {}
 
-  std::shared_ptr<const LoadedKernel> load(const Kernel& kernel, const CompileOptions& /*options*/) override {
+  std::shared_ptr<const LoadedKernel> load(const Kernel& kernel,
+                                           const CompileOptions& /*options*/) override {
     return std::make_shared<SimulatedKernel>(shared_from_this(), kernel, options_);
   }
 
-  std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address, void* /*stream*/) override {
+  std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address,
+                                                        void* /*stream*/) override {
     const std::scoped_lock lock(mutex_);
     const auto found = allocations_.upper_bound(address);
     if (found == allocations_.end() || address < found->second) return std::nullopt;

@@ -13,7 +13,8 @@ constexpr std::int64_t most_elements = std::int64_t{1} << 56;
 
 bool product_fits(std::int64_t a, std::int64_t b) {
   std::int64_t product = 0;
-  return !__builtin_mul_overflow(a, b, &product) && product <= most_elements && product >= -most_elements;
+  return !__builtin_mul_overflow(a, b, &product) && product <= most_elements &&
+         product >= -most_elements;
 }
 
 Dims row_major_strides(const Dims& shape) {
@@ -31,7 +32,8 @@ Dims row_major_strides(const Dims& shape) {
 
 Dims::Dims(std::span<const std::int64_t> values) : size_(static_cast<int>(values.size())) {
   if (values.size() > max_rank) {
-    detail::fail(ErrorKind::argument, "a tensor has at most ", max_rank, " axes, not ", values.size());
+    detail::fail(ErrorKind::argument, "a tensor has at most ", max_rank, " axes, not ",
+                 values.size());
   }
   std::ranges::copy(values, values_.begin());
 }
@@ -84,7 +86,8 @@ TensorView TensorView::slice(int axis, std::int64_t start, std::int64_t count) c
 TensorView::AddressRange TensorView::addresses() const {
   const auto first = std::bit_cast<std::uintptr_t>(data_);
   if (size_ == 0) return {.begin = first, .end = first};
-  AddressRange range{.begin = first, .end = first + static_cast<std::uintptr_t>(byte_width(dtype_))};
+  AddressRange range{.begin = first,
+                     .end = first + static_cast<std::uintptr_t>(byte_width(dtype_))};
   for (int axis = 0; axis < rank(); ++axis) {
     const std::int64_t reach = (shape_[axis] - 1) * strides_[axis] * byte_width(dtype_);
     (reach < 0 ? range.begin : range.end) += static_cast<std::uintptr_t>(reach);

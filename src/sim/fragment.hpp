@@ -38,7 +38,8 @@ inline Bits accumulated(Bits before, const MatrixRow* a, const MatrixRow* b, std
   for (std::size_t k = 0; k < left.size(); k += 4) {
     for (std::size_t j = 0; j < 4; ++j) sums[j] += left[k + j] * right[k + j];
   }
-  return ir::float_bits(f32, ir::as_float(f32, before) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
+  return ir::float_bits(f32,
+                        ir::as_float(f32, before) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
 }
 
 }  // namespace lanewise::detail::sim

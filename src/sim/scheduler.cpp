@@ -24,13 +24,16 @@ class Scheduler {
     const std::int64_t clusters = grid[0] * grid[1] * grid[2] / module_.cluster;
     std::int64_t next = 0;
     while (next < clusters || !resident_.empty()) {
-      while (next < clusters && std::ssize(resident_) < machine_.launch->resident_clusters) admit(next++);
+      while (next < clusters && std::ssize(resident_) < machine_.launch->resident_clusters)
+        admit(next++);
       const bool moved = run_every_warp();
       // Asynchronous work mostly completes only when nothing else can happen.
-      if ((!moved || random_() % 8 == 0) && !complete_one() && !moved) report_stuck("is deadlocked");
+      if ((!moved || random_() % 8 == 0) && !complete_one() && !moved)
+        report_stuck("is deadlocked");
       resident_.remove_if([](const Cluster& cluster) {
-        return cluster.in_flight.empty() &&
-               std::ranges::all_of(cluster.blocks, [](const Block& b) { return b.running_warps == 0; });
+        return cluster.in_flight.empty() && std::ranges::all_of(cluster.blocks, [](const Block& b) {
+                 return b.running_warps == 0;
+               });
       });
     }
   }
@@ -84,7 +87,8 @@ class Scheduler {
     // Not std::shuffle, whose order differs between standard libraries.
     for (std::size_t i = order_.size(); i > 1; --i) std::swap(order_[i - 1], order_[random_() % i]);
     bool moved = false;
-    for (Warp* warp : order_) moved = run_warp(*warp, std::uint64_t{1} << (random_() % 10)) || moved;
+    for (Warp* warp : order_)
+      moved = run_warp(*warp, std::uint64_t{1} << (random_() % 10)) || moved;
     return moved;
   }
 
@@ -104,8 +108,9 @@ class Scheduler {
     }
     if (warp.strands.empty()) retire(warp);
     if (warp.block->cluster->steps > machine_.launch->max_steps) {
-      report_stuck(text("is still running after ", machine_.launch->max_steps,
-                        " steps of one cluster; if it is not stuck, raise SimulatorOptions::max_steps"));
+      report_stuck(
+          text("is still running after ", machine_.launch->max_steps,
+               " steps of one cluster; if it is not stuck, raise SimulatorOptions::max_steps"));
     }
     return moved;
   }
@@ -128,7 +133,9 @@ class Scheduler {
   /// Returns whether anything changed.
   bool advance(Warp& warp, std::size_t index) {
     const Strand strand = warp.strands[index];
-    const auto remove = [&] { warp.strands.erase(warp.strands.begin() + static_cast<std::ptrdiff_t>(index)); };
+    const auto remove = [&] {
+      warp.strands.erase(warp.strands.begin() + static_cast<std::ptrdiff_t>(index));
+    };
     if (strand.pc == code_.size()) {
       remove();
       return true;
@@ -190,13 +197,16 @@ class Scheduler {
         same->second.push_back(&warp);
       }
     });
-    std::string report = text("kernel '", module_.name, "' ", state, " (seed ", machine_.launch->seed, ')');
+    std::string report =
+        text("kernel '", module_.name, "' ", state, " (seed ", machine_.launch->seed, ')');
     for (std::size_t i = 0; i < std::min(places.size(), most_lines); ++i) {
       const std::vector<const Warp*>& warps = places[i].second;
-      report += text("\n  ", places[i].first, "\n    warp ", warps[0]->index, " of ", block_name(*warps[0]->block),
+      report += text("\n  ", places[i].first, "\n    warp ", warps[0]->index, " of ",
+                     block_name(*warps[0]->block),
                      warps.size() > 1 ? text(" and ", warps.size() - 1, " more") : "");
     }
-    if (places.size() > most_lines) report += text("\n  and ", places.size() - most_lines, " more places");
+    if (places.size() > most_lines)
+      report += text("\n  and ", places.size() - most_lines, " more places");
     fail(ErrorKind::fault, report);
   }
 

@@ -19,7 +19,8 @@ namespace lanewise::detail::sim {
 using Mask = std::uint32_t;
 using Work = std::function<void()>;
 
-/// Asynchronous work that its issuer waits for by groups. It happens as late as it may: in the wait.
+/// Asynchronous work that its issuer waits for by groups. It happens as late as it may: in the
+/// wait.
 class GroupQueue {
  public:
   void add(Work work) { open_.push_back(std::move(work)); }
@@ -99,7 +100,8 @@ struct Block {
 
 struct Cluster {
   std::vector<Block> blocks;
-  /// TMA loads and remote stores, which complete on an mbarrier at a time of the scheduler's choosing.
+  /// TMA loads and remote stores, which complete on an mbarrier at a time of the scheduler's
+  /// choosing.
   std::vector<Work> in_flight;
   std::uint64_t barrier_round = 0;
   std::size_t barrier_arrivals = 0;

@@ -10,7 +10,8 @@ namespace {
 constexpr Bits offset_mask = (Bits{1} << rank_shift) - 1;
 
 const ir::SharedAllocation* allocation_before(const ir::Module& module, std::int64_t offset) {
-  const auto after = std::ranges::upper_bound(module.shared, offset, {}, &ir::SharedAllocation::offset);
+  const auto after =
+      std::ranges::upper_bound(module.shared, offset, {}, &ir::SharedAllocation::offset);
   return after == module.shared.begin() ? nullptr : &*std::prev(after);
 }
 
@@ -39,7 +40,8 @@ Bits Step::uniform(std::size_t i) const {
   return first;
 }
 
-std::byte* Step::global(unsigned lane, Bits address, std::size_t bytes, std::size_t alignment) const {
+std::byte* Step::global(unsigned lane, Bits address, std::size_t bytes,
+                        std::size_t alignment) const {
   if (address % alignment != 0) {
     fault(lane, "a global access of ", bytes, " bytes is misaligned by ", address % alignment);
   }
@@ -50,7 +52,8 @@ std::byte* Step::global(unsigned lane, Bits address, std::size_t bytes, std::siz
   const std::vector<MemoryRange>& memory = machine_->launch->memory;
   if (std::ranges::none_of(memory, [&](const MemoryRange& r) { return within(r.begin, r.end); }) &&
       !within(workspace, workspace + sizeof(machine_->grid_workspace))) {
-    fault(lane, "a global access of ", bytes, " bytes is out of bounds", nearest_argument(memory, address));
+    fault(lane, "a global access of ", bytes, " bytes is out of bounds",
+          nearest_argument(memory, address));
   }
   return std::bit_cast<std::byte*>(address);
 }
@@ -59,19 +62,24 @@ SharedPlace Step::shared(unsigned lane, ir::Space space, Bits address, std::size
                          std::size_t alignment) const {
   const Bits rank = address >> rank_shift;
   const std::int64_t offset = shared_offset(address);
-  const bool reachable = space == ir::Space::cluster ? rank < cluster().blocks.size() : rank == block().rank;
-  const ir::SharedAllocation* allocation = reachable ? allocation_before(module(), offset) : nullptr;
+  const bool reachable =
+      space == ir::Space::cluster ? rank < cluster().blocks.size() : rank == block().rank;
+  const ir::SharedAllocation* allocation =
+      reachable ? allocation_before(module(), offset) : nullptr;
   if (allocation == nullptr) fault(lane, "a shared access of ", bytes, " bytes is out of bounds");
   if (offset + static_cast<std::int64_t>(bytes) > allocation->offset + allocation->bytes) {
     fault(lane, "a shared access of ", bytes, " bytes is out of bounds: it is at byte ",
-          offset - allocation->offset, " of '", allocation->name, "', which spans ", allocation->bytes, " bytes");
+          offset - allocation->offset, " of '", allocation->name, "', which spans ",
+          allocation->bytes, " bytes");
   }
   if (address % alignment != 0) {
-    fault(lane, "a shared access to '", allocation->name, "' is not aligned to ", alignment, " bytes");
+    fault(lane, "a shared access to '", allocation->name, "' is not aligned to ", alignment,
+          " bytes");
   }
   Block& owner = cluster().blocks[rank];
   if (owner.running_warps == 0) {
-    fault(lane, "'", allocation->name, "' is accessed after its ", block_name(owner), " has exited");
+    fault(lane, "'", allocation->name, "' is accessed after its ", block_name(owner),
+          " has exited");
   }
   return {.block = &owner, .offset = static_cast<std::uint32_t>(offset)};
 }

@@ -59,7 +59,8 @@ class Step {
 
   template <class Visit>
   void for_each_lane(const Visit& visit) const {
-    for (Mask rest = lanes_; rest != 0; rest &= rest - 1) visit(static_cast<unsigned>(std::countr_zero(rest)));
+    for (Mask rest = lanes_; rest != 0; rest &= rest - 1)
+      visit(static_cast<unsigned>(std::countr_zero(rest)));
   }
 
   template <class Explain>
@@ -73,7 +74,8 @@ class Step {
                                   std::size_t alignment) const;
   [[nodiscard]] SharedPlace shared(unsigned lane, ir::Space space, Bits address, std::size_t bytes,
                                    std::size_t alignment) const;
-  [[nodiscard]] std::byte* memory(unsigned lane, ir::Space space, Bits address, std::size_t bytes) const;
+  [[nodiscard]] std::byte* memory(unsigned lane, ir::Space space, Bits address,
+                                  std::size_t bytes) const;
   [[nodiscard]] MBarrier& mbarrier(unsigned lane, ir::Space space, Bits address) const;
   /// The allocation at an offset in shared memory, such as "'stages full'[2]".
   [[nodiscard]] std::string mbarrier_name(Bits address) const;

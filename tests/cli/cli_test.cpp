@@ -6,14 +6,17 @@
 namespace lanewise::test {
 namespace {
 
-std::string evaluated(std::string_view expression) { return to_string(cli::evaluate_layout(expression)); }
+std::string evaluated(std::string_view expression) {
+  return to_string(cli::evaluate_layout(expression));
+}
 
 TEST(LayoutExpression, Evaluates) {
   EXPECT_EQ(evaluated(" (_4, (2,3)) : (_6,(1,-2))\n"), "(4,(2,3)):(6,(1,-2))");
   EXPECT_EQ(evaluated("(4,6)"), "(4,6):(1,4)");
   EXPECT_EQ(evaluated("coalesce(right_inverse((4,6):(6,1)))"), "(6,4):(4,1)");
   EXPECT_EQ(evaluated("complement(4:2, 24)"), "(2,3):(1,8)");
-  EXPECT_EQ(evaluated("zipped_divide((4,6), (2,3))"), evaluated("zipped_divide((4,6), <2:1, 3:1>)"));
+  EXPECT_EQ(evaluated("zipped_divide((4,6), (2,3))"),
+            evaluated("zipped_divide((4,6), <2:1, 3:1>)"));
   EXPECT_EQ(evaluated("slice((4,6):(6,1), (_,2))"), "2 + (4):(6)");
   EXPECT_EQ(cli::evaluate_layout("Sw<1,0,1> o 4:1")(2), 3);
 }
@@ -31,7 +34,8 @@ TEST(LayoutExpression, PointsAtWhatIsWrong) {
 }
 
 TEST(Tool, LayoutPrintsTheResultThenItsOffsets) {
-  const Outcome outcome = shell(R"x("$LANEWISE" layout 'composition((4,6):(6,1), 8:2)' --offsets)x");
+  const Outcome outcome =
+      shell(R"x("$LANEWISE" layout 'composition((4,6):(6,1), 8:2)' --offsets)x");
   EXPECT_EQ(outcome.status, 0);
   EXPECT_EQ(outcome.output, "(2,4):(12,1)\n0 12 1 13 2 14 3 15\n");
 }
@@ -54,7 +58,8 @@ TEST(Tool, AFailedEmitSaysWhyAndLeavesTheFile) {
            {"\"$LANEWISE\" emit gemm --target sm_70", "unknown target 'sm_70'"},
            {"\"$LANEWISE\" emit gemm --dtype f32", "must be f16 or bf16"},
            {"\"$LANEWISE\" emit attention --head-dim 7", "head dimension is 7"},
-           {"LANEWISE_CUDA_HOME=/nowhere \"$LANEWISE\" emit gemm --form cubin", "LANEWISE_CUDA_HOME"},
+           {"LANEWISE_CUDA_HOME=/nowhere \"$LANEWISE\" emit gemm --form cubin",
+            "LANEWISE_CUDA_HOME"},
            {"LANEWISE_CACHE_MB=lots \"$LANEWISE\" emit gemm --form cubin", "not 'lots'"}}) {
     const Outcome outcome = shell(command + " -o " + file.string());
     EXPECT_EQ(outcome.status, 1);

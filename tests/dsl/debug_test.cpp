@@ -14,17 +14,21 @@ TEST_P(Debugging, PrintKeepsItsTextAsText) {
   testing::internal::CaptureStdout();
   run({.threads = 2}, 1, {}, [](const Tensors&) {
     const Value i = thread::index();
-    when(i == 1, [&] { print("100%s \"{}\" \\n {} {} {} é", {-i, i.to(bf16) / 4, i == 1, constant(u64, ~0ULL)}); });
+    when(i == 1, [&] {
+      print("100%s \"{}\" \\n {} {} {} é", {-i, i.to(bf16) / 4, i == 1, constant(u64, ~0ULL)});
+    });
   });
   EXPECT_EQ(std::fflush(stdout), 0);
-  EXPECT_EQ(testing::internal::GetCapturedStdout(), "100%s \"-1\" \\n 0.25 1 18446744073709551615 é\n");
+  EXPECT_EQ(testing::internal::GetCapturedStdout(),
+            "100%s \"-1\" \\n 0.25 1 18446744073709551615 é\n");
 }
 
 // A failed assertion ruins a GPU's context, so it gets a process of its own.
 TEST_P(Debugging, FailedAssertionNamesLineAndMessage) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto check_below = [&](int limit) {
-    run({.threads = 4}, 1, {}, [&](const Tensors&) { device_assert(thread::index() < limit, "too \"far\" %s"); });
+    run({.threads = 4}, 1, {},
+        [&](const Tensors&) { device_assert(thread::index() < limit, "too \"far\" %s"); });
   };
   const auto report = [&] {
     try {

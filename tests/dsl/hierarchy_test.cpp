@@ -12,35 +12,47 @@ Numbers each(std::int64_t threads, Function function) {
 }
 
 TEST_P(Hierarchy, EveryLevelKnowsItsIndex) {
-  EXPECT_EQ(per_thread({.threads = 256, .cluster = 2}, 4, [] {
-              const Value block = cluster::index() * cluster::blocks() + cluster::rank();
-              const Value by_warp = warp::index() * 32 + thread::lane();
-              const Value by_warpgroup = warpgroup::index() * 128 + warpgroup::thread_index();
-              return where((by_warp == by_warpgroup) & (grid::clusters() == 2), block * 256 + by_warp, -1);
-            }),
+  EXPECT_EQ(per_thread({.threads = 256, .cluster = 2}, 4,
+                       [] {
+                         const Value block = cluster::index() * cluster::blocks() + cluster::rank();
+                         const Value by_warp = warp::index() * 32 + thread::lane();
+                         const Value by_warpgroup =
+                             warpgroup::index() * 128 + warpgroup::thread_index();
+                         return where((by_warp == by_warpgroup) & (grid::clusters() == 2),
+                                      block * 256 + by_warp, -1);
+                       }),
             counting(1024));
   const DeviceTensor out(device(), i32, {4, 3, 2});
   run({.threads = 1}, {2, 3, 4}, {out}, [](const Tensors& t) {
     store(t[0](block::index(2), block::index(1), block::index(0)),
-          (block::index(2) * grid::blocks(1) + block::index(1)) * grid::blocks(0) + block::index(0) + grid::blocks(2) - 4);
+          (block::index(2) * grid::blocks(1) + block::index(1)) * grid::blocks(0) +
+              block::index(0) + grid::blocks(2) - 4);
   });
   EXPECT_EQ(out.read(), counting(24));
 }
 
 TEST_P(Hierarchy, ShufflesAndVotes) {
-  const auto in_warp = [&](const std::function<Value()>& body) { return per_thread({.threads = 32}, 1, body); };
-  EXPECT_EQ(in_warp([] { return warp::shuffle(thread::lane().to(i64) << 33, 5); }), Numbers(32, 5 * 0x1p33));
-  EXPECT_EQ(in_warp([] { return warp::shuffle_xor(thread::lane().to(bf16), 9); }), each(32, [](auto i) { return i ^ 9; }));
-  EXPECT_EQ(in_warp([] { return warp::shuffle_up(-thread::lane().to(i8), 3); }), each(32, [](auto i) { return i < 3 ? -i : 3 - i; }));
-  EXPECT_EQ(in_warp([] { return warp::shuffle_down(thread::lane(), 3); }), each(32, [](auto i) { return i > 28 ? i : i + 3; }));
+  const auto in_warp = [&](const std::function<Value()>& body) {
+    return per_thread({.threads = 32}, 1, body);
+  };
+  EXPECT_EQ(in_warp([] { return warp::shuffle(thread::lane().to(i64) << 33, 5); }),
+            Numbers(32, 5 * 0x1p33));
+  EXPECT_EQ(in_warp([] { return warp::shuffle_xor(thread::lane().to(bf16), 9); }),
+            each(32, [](auto i) { return i ^ 9; }));
+  EXPECT_EQ(in_warp([] { return warp::shuffle_up(-thread::lane().to(i8), 3); }),
+            each(32, [](auto i) { return i < 3 ? -i : 3 - i; }));
+  EXPECT_EQ(in_warp([] { return warp::shuffle_down(thread::lane(), 3); }),
+            each(32, [](auto i) { return i > 28 ? i : i + 3; }));
   EXPECT_EQ(in_warp([] { return warp::ballot(thread::lane() % 2 == 1); }), Numbers(32, 0xaaaaaaaa));
-  EXPECT_EQ(in_warp([] { return warp::any(thread::lane() == 7) & !warp::all(thread::lane() > 0); }), Numbers(32, 1));
+  EXPECT_EQ(in_warp([] { return warp::any(thread::lane() == 7) & !warp::all(thread::lane() > 0); }),
+            Numbers(32, 1));
   EXPECT_EQ(in_warp([] { return popcount(warp::ballot(warp::elect())); }), Numbers(32, 1));
 }
 
 TEST_P(Hierarchy, ReductionAtEachLevel) {
   const auto summed = [&](const auto& reduction) {
-    return per_thread({.threads = 256, .cluster = 2}, 4, [&] { return reduction(grid::thread_index(), combine::sum); });
+    return per_thread({.threads = 256, .cluster = 2}, 4,
+                      [&] { return reduction(grid::thread_index(), combine::sum); });
   };
   const auto sums_of = [](std::int64_t group) {
     return each(1024, [=](auto i) { return i / group * group * group + group * (group - 1) / 2; });
@@ -53,17 +65,20 @@ TEST_P(Hierarchy, ReductionAtEachLevel) {
 
 TEST_P(Hierarchy, BlocksOfAnySizeReduce) {
   for (const int threads : {1, 7, 33, 48, 96}) {
-    EXPECT_EQ(per_thread({.threads = threads}, 1, [] { return block::reduce(thread::index() + 1, combine::sum); }),
+    EXPECT_EQ(per_thread({.threads = threads}, 1,
+                         [] { return block::reduce(thread::index() + 1, combine::sum); }),
               each(threads, [&](auto) { return threads * (threads + 1) / 2; }));
   }
 }
 
 TEST_P(Hierarchy, AReductionCanRepeatInALoop) {
-  EXPECT_EQ(per_thread({.threads = 128}, 1, [] {
-              Var total(0);
-              for (const Value i : range(20)) total += block::reduce(thread::index() * i, combine::max);
-              return total.get();
-            }),
+  EXPECT_EQ(per_thread({.threads = 128}, 1,
+                       [] {
+                         Var total(0);
+                         for (const Value i : range(20))
+                           total += block::reduce(thread::index() * i, combine::max);
+                         return total.get();
+                       }),
             Numbers(128, 127 * 190));
 }
 
@@ -81,27 +96,32 @@ TEST_P(Hierarchy, GridSynchronisesAndReduces) {
 }
 
 TEST_P(Hierarchy, BlocksReadAndWriteEachOthersSharedMemory) {
-  EXPECT_EQ(per_thread({.threads = 32, .cluster = 4}, 4, [] {
-              const SharedTensor inbox("inbox", i32, {32});
-              const Value next = (cluster::rank() + 1) % 4;
-              cluster::sync();
-              store(inbox.on_block(next)(thread::index()), cluster::rank());
-              cluster::sync();
-              const Value seen = load(inbox(thread::index())) * 10 + load(inbox.on_block(next)(0));
-              cluster::sync();
-              return seen;
-            }),
+  EXPECT_EQ(per_thread({.threads = 32, .cluster = 4}, 4,
+                       [] {
+                         const SharedTensor inbox("inbox", i32, {32});
+                         const Value next = (cluster::rank() + 1) % 4;
+                         cluster::sync();
+                         store(inbox.on_block(next)(thread::index()), cluster::rank());
+                         cluster::sync();
+                         const Value seen =
+                             load(inbox(thread::index())) * 10 + load(inbox.on_block(next)(0));
+                         cluster::sync();
+                         return seen;
+                       }),
             each(128, [](auto i) { return (i / 32 + 3) % 4 * 10 + i / 32; }));
 }
 
 TEST_P(Hierarchy, GatherCanRepeat) {
-  EXPECT_EQ(per_thread({.threads = 64, .cluster = 4}, 4, [] {
-              cluster::Gather gather("ranks", i32, 1);
-              Var total(0);
-              for (const Value i : range(5)) total += reduce(gather({cluster::rank() * i})[0], 0, combine::sum).values()[0];
-              return total.get();
-            }),
-            Numbers(256, 60));
+  EXPECT_EQ(
+      per_thread({.threads = 64, .cluster = 4}, 4,
+                 [] {
+                   cluster::Gather gather("ranks", i32, 1);
+                   Var total(0);
+                   for (const Value i : range(5))
+                     total += reduce(gather({cluster::rank() * i})[0], 0, combine::sum).values()[0];
+                   return total.get();
+                 }),
+      Numbers(256, 60));
 }
 
 TEST_P(Hierarchy, RolesHaveTheirOwnThreadsRegistersAndTurns) {
@@ -118,11 +138,13 @@ TEST_P(Hierarchy, RolesHaveTheirOwnThreadsRegistersAndTurns) {
       const Turns turns("turns");
       for (const Value round : range(4)) {
         turns.take();
-        when(warpgroup::elect(), [&] { store(t[0](atomic::add(next(0), 1)), 2 * round + role::warpgroup_index()); });
+        when(warpgroup::elect(),
+             [&] { store(t[0](atomic::add(next(0), 1)), 2 * round + role::warpgroup_index()); });
         turns.pass();
       }
     };
-    block::specialize({{.warps = 4, .registers = 40, .body = first}, {.warps = 8, .registers = 232, .body = second}});
+    block::specialize({{.warps = 4, .registers = 40, .body = first},
+                       {.warps = 8, .registers = 232, .body = second}});
   });
   EXPECT_EQ(log.read(), counting(8));
 }
@@ -151,7 +173,9 @@ TEST_P(Hierarchy, Atomics) {
 TEST_P(Hierarchy, ALockWorksWithinOneWarp) {
   const DeviceTensor state(device(), i32, {2}, {0, 0});
   run({.threads = 32}, 2, {state}, [](const Tensors& t) {
-    loop_while([&] { return atomic::compare_exchange(t[0](0), 0, 1, {.order = MemoryOrder::acquire}) != 0; });
+    loop_while([&] {
+      return atomic::compare_exchange(t[0](0), 0, 1, {.order = MemoryOrder::acquire}) != 0;
+    });
     store(t[0](1), load(t[0](1)) + 1);
     fence(Scope::device);
     atomic::store(t[0](0), 0);

@@ -18,10 +18,14 @@ class Hopper : public KernelTest {
     const Shape a_shape{product.shape[0], product.shape[2]};
     const Shape b_shape{product.shape[1], product.shape[2]};
     const GuardedTensor c(device(), f32, {a_shape[0], b_shape[0]});
-    run({}, 1, {DeviceTensor(device(), product.dtype, a_shape, a), DeviceTensor(device(), product.dtype, b_shape, b), c},
+    run({}, 1,
+        {DeviceTensor(device(), product.dtype, a_shape, a),
+         DeviceTensor(device(), product.dtype, b_shape, b), c},
         [&](const Tensors& t) {
-          const SharedTensor left("a", SharedLayout::swizzled(product.dtype, a_shape, product.a_axis));
-          const SharedTensor right("b", SharedLayout::swizzled(product.dtype, b_shape, product.b_axis));
+          const SharedTensor left("a",
+                                  SharedLayout::swizzled(product.dtype, a_shape, product.a_axis));
+          const SharedTensor right("b",
+                                   SharedLayout::swizzled(product.dtype, b_shape, product.b_axis));
           store(left, load(t[0], TileLayout::coalesced(a_shape, 128)));
           store(right, load(t[1], TileLayout::coalesced(b_shape, 128)));
           fence_async_shared();
@@ -105,7 +109,8 @@ TEST_P(Hopper, TmaTakesOtherRanksTypesAndLongTiles) {
 TEST_P(Hopper, TmaStoreOfARaggedRowIsRefused) {
   const GuardedTensor y(device(), f16, {8, 22}, {64, 1}, Numbers(176, 1));
   EXPECT_TRUE(fails(ErrorKind::argument, {"would overrun each row"}, [&] {
-    run({.threads = 1}, 1, {y}, [](const Tensors& t) { tma::store(t[0], SharedTensor("tile", f16, {8, 64})); });
+    run({.threads = 1}, 1, {y},
+        [](const Tensors& t) { tma::store(t[0], SharedTensor("tile", f16, {8, 64})); });
   }));
   EXPECT_EQ(y.read(), Numbers(176, 1));
 }
@@ -131,15 +136,20 @@ TEST_P(Hopper, PipelineDeliversStagesInOrder) {
       const SharedTensor rows = pipeline.buffer("rows", SharedLayout::row_major(f32, {128}));
       const auto produce = [&] {
         for (const Value i : range(11)) {
-          pipeline.produce([&](const Pipeline::Stage& stage) { tma::load(rows[stage.index], t[0][i], stage.full); });
+          pipeline.produce([&](const Pipeline::Stage& stage) {
+            tma::load(rows[stage.index], t[0][i], stage.full);
+          });
         }
       };
       const auto consume = [&] {
         for (const Value i : range(11)) {
-          pipeline.consume([&](const Value& stage) { store(t[1][i], load(rows[stage], TileLayout::coalesced({128}, 128))); });
+          pipeline.consume([&](const Value& stage) {
+            store(t[1][i], load(rows[stage], TileLayout::coalesced({128}, 128)));
+          });
         }
       };
-      block::specialize({{.warps = 1, .body = [&] { when(role::elect(), produce); }}, {.warps = 4, .body = consume}});
+      block::specialize({{.warps = 1, .body = [&] { when(role::elect(), produce); }},
+                         {.warps = 4, .body = consume}});
     });
     EXPECT_EQ(y.read(), x.read());
   }
@@ -149,19 +159,26 @@ TEST_P(Hopper, IdentityTimesBIsExactlyB) {
   const Numbers identity = sequence(4096, [](std::int64_t i) { return i / 64 == i % 64 ? 1 : 0; });
   for (const std::int64_t n : {8, 24, 40, 56, 72}) {
     const Numbers b = normal(n * 64, bf16, 3);
-    const Numbers expected = sequence(64 * n, [&](std::int64_t i) { return b[static_cast<std::size_t>(i % n * 64 + i / n)]; });
-    for (const int axis : {0, 1}) EXPECT_EQ(multiply({.shape = {64, n, 64}, .b_axis = axis}, identity, b), expected) << n;
+    const Numbers expected = sequence(
+        64 * n, [&](std::int64_t i) { return b[static_cast<std::size_t>(i % n * 64 + i / n)]; });
+    for (const int axis : {0, 1})
+      EXPECT_EQ(multiply({.shape = {64, n, 64}, .b_axis = axis}, identity, b), expected) << n;
   }
 }
 
 TEST_P(Hopper, WgmmaTakesEverySwizzleMajorAndSource) {
-  for (const Product& product : std::vector<Product>{
-           {{64, 16, 16}}, {{64, 32, 96}, 1, 1, false, f16}, {{128, 48, 128}, 0, 0}, {{64, 96, 32}, 0, 0},
-           {{64, 256, 48}, 1, 0}, {{128, 64, 32}, 1, 0, true}, {{64, 176, 64}, 0, 1, true, f16}}) {
+  for (const Product& product : std::vector<Product>{{{64, 16, 16}},
+                                                     {{64, 32, 96}, 1, 1, false, f16},
+                                                     {{128, 48, 128}, 0, 0},
+                                                     {{64, 96, 32}, 0, 0},
+                                                     {{64, 256, 48}, 1, 0},
+                                                     {{128, 64, 32}, 1, 0, true},
+                                                     {{64, 176, 64}, 0, 1, true, f16}}) {
     const Shape& shape = product.shape;
     const Numbers a = normal(shape[0] * shape[2], product.dtype, 4);
     const Numbers b = normal(shape[1] * shape[2], product.dtype, 5);
-    const Numbers expected = reference_product(a, b, static_cast<std::size_t>(shape[0]), static_cast<std::size_t>(shape[1]));
+    const Numbers expected = reference_product(a, b, static_cast<std::size_t>(shape[0]),
+                                               static_cast<std::size_t>(shape[1]));
     EXPECT_TRUE(close(multiply(product, a, b), expected, f32, 32)) << detail::shape_text(shape);
   }
 }

@@ -23,7 +23,8 @@ TEST_P(Tiles, CopiesStopAtRaggedEdgesAtEveryVectorWidth) {
       const GuardedTensor y(device(), dtype, {11, width}, {80, 1});
       run({.threads = 32}, {2, 2}, {x, y}, [](const Tensors& t) {
         const Coordinate which{block::index(0), block::index(1)};
-        store(t[1].tile({8, 32}, which), load(t[0].tile({8, 32}, which), TileLayout::coalesced({8, 32}, 32, 16)));
+        store(t[1].tile({8, 32}, which),
+              load(t[0].tile({8, 32}, which), TileLayout::coalesced({8, 32}, 32, 16)));
       });
       EXPECT_EQ(y.read(), values) << to_string(dtype) << " x " << width;
     }
@@ -40,7 +41,9 @@ TEST_P(Tiles, LoadsFillOutsideOnBothSides) {
 }
 
 TEST(TileCopies, WidthFollowsFromLayoutAndAlignment) {
-  const auto copy = [](const Tensors& t) { store(t[0], load(t[0], TileLayout::coalesced({256}, 32, 8))); };
+  const auto copy = [](const Tensors& t) {
+    store(t[0], load(t[0], TileLayout::coalesced({256}, 32, 8)));
+  };
   EXPECT_TRUE(contains(ir_of(bf16, {256}, copy), {"0, 0, 0, 0 space=global"}));
   EXPECT_TRUE(contains(ir_of(bf16, {255}, copy), {":bf16 = load"}));
 }
@@ -61,7 +64,8 @@ TEST_P(Tiles, SharedMemoryKeepsElementsAcrossLayouts) {
   const TileLayout fragments = warpgroup::mma_layout(shape);
   // The last does not compose with the tile layouts, and goes an element at a time.
   for (const SharedLayout& layout :
-       {SharedLayout::swizzled(f16, shape), SharedLayout::swizzled(f16, shape, 0), SharedLayout{f16, {{64, 48}, {49, 1}}},
+       {SharedLayout::swizzled(f16, shape), SharedLayout::swizzled(f16, shape, 0),
+        SharedLayout{f16, {{64, 48}, {49, 1}}},
         SharedLayout{f16, {{64, {3, 16}}, {1, {1024, 64}}}}}) {
     const GuardedTensor y(device(), f16, shape);
     run({}, 1, {x, y}, [&](const Tensors& t) {
@@ -80,22 +84,27 @@ TEST_P(Tiles, SharedMemoryKeepsElementsAcrossLayouts) {
 TEST_P(Tiles, ReduceBroadcastSliceAndTranspose) {
   const Numbers values = small_integers(std::int64_t{64} * 32);
   const GuardedTensor x(device(), f32, {64, 32}, {}, values);
-  const auto at = [&](std::int64_t row, std::int64_t column) { return values[static_cast<std::size_t>(row * 32 + column)]; };
+  const auto at = [&](std::int64_t row, std::int64_t column) {
+    return values[static_cast<std::size_t>(row * 32 + column)];
+  };
   const Numbers expected = sequence(std::int64_t{16} * 64, [&](std::int64_t i) {
     const std::int64_t row = i % 64;
     const std::int64_t column = 16 + i / 64;
     double result = static_cast<double>(row) + (column < 20 ? at(row, column) : 0);
     for (std::int64_t other = 0; other < 32; ++other) result += at(row, other);
-    return result - std::ranges::max(sequence(64, [&](std::int64_t other) { return at(other, column); }));
+    return result -
+           std::ranges::max(sequence(64, [&](std::int64_t other) { return at(other, column); }));
   });
-  for (const TileLayout& layout : {warpgroup::mma_layout({64, 32}), TileLayout({64, 32}, {{64, 0, 1}, {2, 1, 1}}, {{16, 1, 2}})}) {
+  for (const TileLayout& layout : {warpgroup::mma_layout({64, 32}),
+                                   TileLayout({64, 32}, {{64, 0, 1}, {2, 1, 1}}, {{16, 1, 2}})}) {
     const GuardedTensor y(device(), f32, {16, 64});
     run({}, 1, {x, y}, [&](const Tensors& t) {
       const Tile tile = load(t[0], layout);
       Tile result = where(is_before(layout, 1, 20), tile, 0) + Tile::coordinates(layout, 0).to(f32);
       result += reduce(tile, 1, combine::sum);
       result -= reduce(tile, 0, combine::max);
-      store(t[1], rearrange(result.slice(1, 16, 16).transposed(), TileLayout::coalesced({16, 64}, 128, 4)));
+      store(t[1], rearrange(result.slice(1, 16, 16).transposed(),
+                            TileLayout::coalesced({16, 64}, 128, 4)));
     });
     EXPECT_EQ(y.read(), expected);
   }
@@ -107,18 +116,23 @@ TEST_P(Tiles, CpAsyncFeedsMmaSync) {
     const Numbers a = normal(std::int64_t{32} * 88, dtype, 1);
     const Numbers b = normal(std::int64_t{24} * 88, dtype, 2);
     const GuardedTensor c(device(), f32, {32, 24});
-    run({.threads = 32}, 1, {GuardedTensor(device(), dtype, {32, 88}, {}, a), GuardedTensor(device(), dtype, {24, 88}, {}, b), c},
+    run({.threads = 32}, 1,
+        {GuardedTensor(device(), dtype, {32, 88}, {}, a),
+         GuardedTensor(device(), dtype, {24, 88}, {}, b), c},
         [&](const Tensors& t) {
           const SharedTensor left("a", SharedLayout::swizzled(dtype, {32, 32}));
           const SharedTensor right("b", SharedLayout::swizzled(dtype, {24, 32}));
           TileVar sums(Tile::full(warp::mma_layout({32, 24}), f32, 0));
           for (const Value k : range(3)) {
-            cp_async::copy(left, t[0].tile({32, 32}, {0, k}), TileLayout::coalesced({32, 32}, 32, 8));
-            cp_async::copy(right, t[1].tile({24, 32}, {0, k}), TileLayout::coalesced({24, 32}, 32, 2));
+            cp_async::copy(left, t[0].tile({32, 32}, {0, k}),
+                           TileLayout::coalesced({32, 32}, 32, 8));
+            cp_async::copy(right, t[1].tile({24, 32}, {0, k}),
+                           TileLayout::coalesced({24, 32}, 32, 2));
             cp_async::commit();
             cp_async::wait();
             warp::sync();
-            sums = warp::mma(sums, load(left, warp::mma_layout({32, 32})), load(right, warp::mma_b_layout({24, 32})));
+            sums = warp::mma(sums, load(left, warp::mma_layout({32, 32})),
+                             load(right, warp::mma_b_layout({24, 32})));
             warp::sync();
           }
           store(t[2], sums);

@@ -3,7 +3,8 @@
 namespace lanewise::test {
 namespace {
 
-testing::AssertionResult refused(std::initializer_list<std::string> pieces, const std::function<void()>& body,
+testing::AssertionResult refused(std::initializer_list<std::string> pieces,
+                                 const std::function<void()>& body,
                                  const KernelOptions& options = {}) {
   return fails(ErrorKind::trace, pieces, [&] { trace("k", options, [&](Arguments&) { body(); }); });
 }

@@ -16,7 +16,8 @@ std::string ir_of(const std::function<void(const GlobalTensor&, const Value&)>& 
 
 std::size_t count(const std::string& text, const std::string& word) {
   std::size_t found = 0;
-  for (std::size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + 1)) ++found;
+  for (std::size_t at = text.find(word); at != std::string::npos; at = text.find(word, at + 1))
+    ++found;
   return found;
 }
 
@@ -55,7 +56,8 @@ TEST(Ir, FoldsSharesAndRemoves) {
   });
   EXPECT_EQ(count(ir, "= mul"), 1) << ir;
   EXPECT_EQ(count(ir, "= add %"), 1) << ir;
-  EXPECT_EQ(count(ir, "= sub") + count(ir, "= div") + count(ir, "variable") + count(ir, "if "), 0) << ir;
+  EXPECT_EQ(count(ir, "= sub") + count(ir, "= div") + count(ir, "variable") + count(ir, "if "), 0)
+      << ir;
 }
 
 TEST(Ir, DoesNotShareAValueFromAClosedRegion) {
@@ -67,7 +69,8 @@ TEST(Ir, DoesNotShareAValueFromAClosedRegion) {
 }
 
 TEST(Ir, VerifierRejectsMalformedModules) {
-  const auto rejected = [](const std::string& reason, const std::function<void(detail::ir::Builder&)>& build) {
+  const auto rejected = [](const std::string& reason,
+                           const std::function<void(detail::ir::Builder&)>& build) {
     detail::ir::Builder builder;
     build(builder);
     builder.module.body = builder.close_region();
@@ -76,7 +79,8 @@ TEST(Ir, VerifierRejectsMalformedModules) {
   EXPECT_TRUE(rejected("its types must be N N -> N", [](auto& b) {
     b.emit({.opcode = Opcode::add, .operands = {b.constant(i32, 1), b.constant(u32, 1)}}, {i32});
   }));
-  EXPECT_TRUE(rejected("not defined here", [](auto& b) { b.emit({.opcode = Opcode::neg, .operands = {0}}, {f32}); }));
+  EXPECT_TRUE(rejected("not defined here",
+                       [](auto& b) { b.emit({.opcode = Opcode::neg, .operands = {0}}, {f32}); }));
   EXPECT_TRUE(rejected("attributes", [](auto& b) { b.emit({.opcode = Opcode::fence}); }));
   EXPECT_TRUE(rejected("directly inside a loop", [](auto& b) {
     b.emit({.opcode = Opcode::exit_unless, .operands = {b.constant(boolean, 1)}});

@@ -27,20 +27,26 @@ class Attention : public DeviceTest {
                                const AttentionOptions& options, std::int64_t shift = 0) const {
     const auto placed = [&](std::int64_t length, const Numbers& values, std::int64_t order) {
       return GuardedTensor(device(), dtype, {p.batch, p.heads, length, p.depth},
-                           {length * p.heads * p.depth, p.depth, p.heads * p.depth, 1}, values, order * shift);
+                           {length * p.heads * p.depth, p.depth, p.heads * p.depth, 1}, values,
+                           order * shift);
     };
     const GuardedTensor out = placed(p.queries, {}, 4);
-    attention(placed(p.queries, inputs.q, 1), placed(p.keys, inputs.k, 2), placed(p.keys, inputs.v, 3), out, stream(), options);
+    attention(placed(p.queries, inputs.q, 1), placed(p.keys, inputs.k, 2),
+              placed(p.keys, inputs.v, 3), out, stream(), options);
     return out.read();
   }
 
-  [[nodiscard]] testing::AssertionResult matches(const AttentionProblem& p, DType dtype, const AttentionOptions& options,
+  [[nodiscard]] testing::AssertionResult matches(const AttentionProblem& p, DType dtype,
+                                                 const AttentionOptions& options,
                                                  std::int64_t shift = 0) const {
     const Inputs inputs = random_inputs(p, dtype);
     const double scale = options.scale.value_or(1 / std::sqrt(p.depth));
     // The weights are rounded as well as the output.
-    return close(attend(p, dtype, inputs, options, shift), reference_attention(inputs.q, inputs.k, inputs.v, p, options.causal, scale), dtype, 4)
-           << " for " << p.queries << " x " << p.keys << " x " << p.depth << (options.causal ? " causal" : "");
+    return close(attend(p, dtype, inputs, options, shift),
+                 reference_attention(inputs.q, inputs.k, inputs.v, p, options.causal, scale), dtype,
+                 4)
+           << " for " << p.queries << " x " << p.keys << " x " << p.depth
+           << (options.causal ? " causal" : "");
   }
 };
 
@@ -49,13 +55,15 @@ INSTANTIATE_TEST_SUITE_P(On, Attention, DeviceTest::backends(), DeviceTest::name
 TEST_P(Attention, EveryVariantWithRaggedEdges) {
   for (const DType dtype : {bf16, f16}) {
     for (const std::int64_t depth : {64, 128, 256}) {
-      for (const bool causal : {false, true}) EXPECT_TRUE(matches({1, 2, 270, 401, depth}, dtype, {.causal = causal}));
+      for (const bool causal : {false, true})
+        EXPECT_TRUE(matches({1, 2, 270, 401, depth}, dtype, {.causal = causal}));
     }
   }
 }
 
 TEST_P(Attention, AnyLengths) {
-  for (const auto& [queries, keys] : {std::pair{1, 1}, {1, 700}, {500, 3}, {256, 256}, {385, 129}, {128, 352}}) {
+  for (const auto& [queries, keys] :
+       {std::pair{1, 1}, {1, 700}, {500, 3}, {256, 256}, {385, 129}, {128, 352}}) {
     for (const bool causal : {false, true}) {
       EXPECT_TRUE(matches({1, 1, queries, keys, 64}, bf16, {.causal = causal}));
       EXPECT_TRUE(matches({1, 1, queries, keys, 128}, bf16, {.causal = causal, .scale = 0.05F}));
@@ -65,19 +73,26 @@ TEST_P(Attention, AnyLengths) {
 
 TEST_P(Attention, ManyTilesForEachBlock) {
   const std::int64_t batch = device().is_simulator() ? 1 : 29;
-  for (const bool causal : {false, true}) EXPECT_TRUE(matches({batch, 5, 300, 200, 128}, bf16, {.causal = causal}));
+  for (const bool causal : {false, true})
+    EXPECT_TRUE(matches({batch, 5, 300, 200, 128}, bf16, {.causal = causal}));
 }
 
 TEST_P(Attention, CausalMasksAlignBottomRight) {
   const auto rows = [](const Numbers& each) {
-    return sequence(std::ssize(each) * 64, [&](std::int64_t i) { return each[static_cast<std::size_t>(i / 64)]; });
+    return sequence(std::ssize(each) * 64,
+                    [&](std::int64_t i) { return each[static_cast<std::size_t>(i / 64)]; });
   };
-  EXPECT_EQ(attend({1, 1, 2, 5, 64}, f16, {Numbers(128, 0), Numbers(320, 0), rows({1, 2, 3, 4, 5})}, {.causal = true}), rows({2.5, 3}));
-  EXPECT_EQ(attend({1, 1, 5, 2, 64}, f16, {Numbers(320, 0), Numbers(128, 0), rows({1, 2})}, {.causal = true}), rows({0, 0, 0, 1, 1.5}));
+  EXPECT_EQ(attend({1, 1, 2, 5, 64}, f16, {Numbers(128, 0), Numbers(320, 0), rows({1, 2, 3, 4, 5})},
+                   {.causal = true}),
+            rows({2.5, 3}));
+  EXPECT_EQ(attend({1, 1, 5, 2, 64}, f16, {Numbers(320, 0), Numbers(128, 0), rows({1, 2})},
+                   {.causal = true}),
+            rows({0, 0, 0, 1, 1.5}));
 }
 
 TEST_P(Attention, NoKeysGiveZeros) {
-  for (const bool causal : {false, true}) EXPECT_TRUE(matches({2, 2, 5, 0, 64}, bf16, {.causal = causal}));
+  for (const bool causal : {false, true})
+    EXPECT_TRUE(matches({2, 2, 5, 0, 64}, bf16, {.causal = causal}));
 }
 
 TEST_P(Attention, UnalignedTensors) { EXPECT_TRUE(matches({2, 2, 33, 47, 64}, f16, {}, 1)); }
@@ -87,11 +102,15 @@ TEST_P(Attention, HugeScoresOfEitherSignStayFinite) {
   for (const auto& [dtype, size] : {std::pair{f16, 0x1p14}, {bf16, 0x1p14}, {bf16, 0x1p56}}) {
     Inputs inputs = random_inputs(problem, dtype);
     // Every score of a query has its sign, and one key leads by far.
-    inputs.q = sequence(std::ssize(inputs.q), [&, s = size](std::int64_t i) { return i / 128 % 2 == 0 ? 1.25 * s : -1.75 * s; });
+    inputs.q = sequence(std::ssize(inputs.q), [&, s = size](std::int64_t i) {
+      return i / 128 % 2 == 0 ? 1.25 * s : -1.75 * s;
+    });
     inputs.k = sequence(std::ssize(inputs.k), [&, s = size](std::int64_t i) {
       return s * (i / 128 == 7 ? 1.875 : i / 128 == 250 ? 1.125 : 1.5);
     });
-    EXPECT_TRUE(close(attend(problem, dtype, inputs, {}), reference_attention(inputs.q, inputs.k, inputs.v, problem, false, 1), dtype, 2));
+    EXPECT_TRUE(close(attend(problem, dtype, inputs, {}),
+                      reference_attention(inputs.q, inputs.k, inputs.v, problem, false, 1), dtype,
+                      2));
   }
 }
 
@@ -102,8 +121,10 @@ TEST_P(Attention, RefusesWhatItCannotTake) {
     return fails(ErrorKind::argument, {"attention: ", message}, call);
   };
   const TensorView narrow = x.slice(3, 0, 40);
-  EXPECT_TRUE(refused("head dimension is 40", [&] { attention(narrow, narrow, narrow, out.slice(3, 0, 40), stream()); }));
-  EXPECT_TRUE(refused("'v' has shape [1, 2, 3, 64]", [&] { attention(x, x, x.slice(2, 0, 3), out, stream()); }));
+  EXPECT_TRUE(refused("head dimension is 40",
+                      [&] { attention(narrow, narrow, narrow, out.slice(3, 0, 40), stream()); }));
+  EXPECT_TRUE(refused("'v' has shape [1, 2, 3, 64]",
+                      [&] { attention(x, x, x.slice(2, 0, 3), out, stream()); }));
   EXPECT_TRUE(refused("scale is -1", [&] { attention(x, x, x, out, stream(), {.scale = -1}); }));
   EXPECT_TRUE(refused("'out' overlaps 'q'", [&] { attention(out, x, x, out, stream()); }));
   EXPECT_EQ(out.read(), Numbers(512, 5));

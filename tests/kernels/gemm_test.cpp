@@ -22,26 +22,32 @@ struct Case {
 class Gemm : public DeviceTest {
  protected:
   [[nodiscard]] testing::AssertionResult matches(const Case& c, bool gated = false) const {
-    const GuardedTensor a(device(), c.dtype, {c.m, c.k}, c.a_strides, normal(c.m * c.k, c.dtype, 1));
-    const GuardedTensor w(device(), c.dtype, {c.n, c.k}, c.w_strides, normal(c.n * c.k, c.dtype, 2, 0.25));
+    const GuardedTensor a(device(), c.dtype, {c.m, c.k}, c.a_strides,
+                          normal(c.m * c.k, c.dtype, 1));
+    const GuardedTensor w(device(), c.dtype, {c.n, c.k}, c.w_strides,
+                          normal(c.n * c.k, c.dtype, 2, 0.25));
     const GuardedTensor out(device(), c.dtype, {c.m, c.n}, c.out_strides);
     const auto m = static_cast<std::size_t>(c.m);
     const auto n = static_cast<std::size_t>(c.n);
     if (!gated) {
       gemm(a, w.transposed(), out, stream(), {.tuning = c.tuning});
-      return close(out.read(), reference_product(a.read(), w.read(), m, n), c.dtype, 1.01) << " for " << to_string(out);
+      return close(out.read(), reference_product(a.read(), w.read(), m, n), c.dtype, 1.01)
+             << " for " << to_string(out);
     }
-    const GuardedTensor up(device(), c.dtype, {c.n, c.k}, c.w_strides, normal(c.n * c.k, c.dtype, 3, 0.25));
+    const GuardedTensor up(device(), c.dtype, {c.n, c.k}, c.w_strides,
+                           normal(c.n * c.k, c.dtype, 3, 0.25));
     gemm_swiglu(a, w, up, out, stream(), {.tuning = c.tuning});
-    return close(out.read(), reference_swiglu(a.read(), w.read(), up.read(), m, n), c.dtype, 1.05) << " for " << to_string(out);
+    return close(out.read(), reference_swiglu(a.read(), w.read(), up.read(), m, n), c.dtype, 1.05)
+           << " for " << to_string(out);
   }
 };
 
 INSTANTIATE_TEST_SUITE_P(On, Gemm, DeviceTest::backends(), DeviceTest::name);
 
 std::vector<GemmTuning> tunings() {
-  return {{128, 256, cooperative, 2}, {128, 128, cooperative, 1}, {256, 192, cooperative, 2}, {128, 128, ping_pong, 2},
-          {128, 192, ping_pong, 2},   {64, 128, ping_pong, 1},    {64, 64, ping_pong, 1}};
+  return {{128, 256, cooperative, 2}, {128, 128, cooperative, 1}, {256, 192, cooperative, 2},
+          {128, 128, ping_pong, 1},   {128, 192, ping_pong, 2},   {64, 128, ping_pong, 1},
+          {64, 64, ping_pong, 1}};
 }
 
 TEST_P(Gemm, EveryTuningWithRaggedEdges) {
@@ -57,11 +63,15 @@ TEST_P(Gemm, EveryTuningWithRaggedEdges) {
 TEST_P(Gemm, EveryTuningWithEveryTranspose) {
   for (const GemmTuning& tuning : tunings()) {
     for (const int transposes : {1, 2, 3}) {
-      EXPECT_TRUE(matches({.m = 136, .n = 264, .k = 72,
+      EXPECT_TRUE(matches({.m = 136,
+                           .n = 264,
+                           .k = 72,
                            .a_strides = transposes % 2 == 1 ? Dims{1, 136} : Dims(),
-                           .w_strides = transposes / 2 == 1 ? Dims{1, 264} : Dims(), .tuning = tuning}));
+                           .w_strides = transposes / 2 == 1 ? Dims{1, 264} : Dims(),
+                           .tuning = tuning}));
     }
-    EXPECT_TRUE(matches({.m = 136, .n = 72, .k = 72, .a_strides = {1, 136}, .tuning = tuning}, true));
+    EXPECT_TRUE(
+        matches({.m = 136, .n = 72, .k = 72, .a_strides = {1, 136}, .tuning = tuning}, true));
   }
 }
 
@@ -77,8 +87,16 @@ TEST_P(Gemm, ViewsThatTmaCannotTake) {
   for (const bool gated : {false, true}) {
     EXPECT_TRUE(matches({.m = 64, .n = 128, .k = 60, .dtype = f16}, gated));
     EXPECT_TRUE(matches({.m = 3, .n = 470, .k = 16, .out_strides = {512, 1}}, gated));
-    EXPECT_TRUE(matches({.m = 1, .n = 1, .k = 1, .a_strides = {7, 9}, .w_strides = {3, 5}, .out_strides = {11, 13}}, gated));
-    EXPECT_TRUE(matches({.m = 17, .n = 9, .k = 33, .a_strides = {-80, 2}, .w_strides = {1, 9}, .out_strides = {1, 17}}, gated));
+    EXPECT_TRUE(matches(
+        {.m = 1, .n = 1, .k = 1, .a_strides = {7, 9}, .w_strides = {3, 5}, .out_strides = {11, 13}},
+        gated));
+    EXPECT_TRUE(matches({.m = 17,
+                         .n = 9,
+                         .k = 33,
+                         .a_strides = {-80, 2},
+                         .w_strides = {1, 9},
+                         .out_strides = {1, 17}},
+                        gated));
     EXPECT_TRUE(matches({.m = 40, .n = 24, .k = 32, .a_strides = {0, 1}}, gated));
   }
 }
@@ -99,14 +117,19 @@ TEST_P(Gemm, RefusesWhatItCannotTake) {
   const auto refused = [](const std::string& message, const std::function<void()>& call) {
     return fails(ErrorKind::argument, {message}, call);
   };
-  EXPECT_TRUE(refused("gemm: 'b' has shape [4, 8] but must be [K,N] = [8, 8]", [&] { gemm(a, a.slice(0, 0, 4), out, stream()); }));
-  EXPECT_TRUE(refused("'a' has shape [64] but must have 2 axes", [&] { gemm({a.data(), f16, {64}}, a, out, stream()); }));
+  EXPECT_TRUE(refused("gemm: 'b' has shape [4, 8] but must be [K,N] = [8, 8]",
+                      [&] { gemm(a, a.slice(0, 0, 4), out, stream()); }));
+  EXPECT_TRUE(refused("'a' has shape [64] but must have 2 axes",
+                      [&] { gemm({a.data(), f16, {64}}, a, out, stream()); }));
   EXPECT_TRUE(refused("must be f16 or bf16", [&] { gemm(wide, wide, other, stream()); }));
   EXPECT_TRUE(refused("'out' overlaps 'b'", [&] { gemm(a, out, out, stream()); }));
-  EXPECT_TRUE(refused("100 x 64 tile", [&] { gemm(a, a, out, stream(), {.tuning = {{100, 64, ping_pong, 1}}}); }));
+  EXPECT_TRUE(refused("100 x 64 tile",
+                      [&] { gemm(a, a, out, stream(), {.tuning = {{100, 64, ping_pong, 1}}}); }));
   EXPECT_TRUE(refused("0 x 0 tile", [&] { gemm(a, a, out, stream(), {.tuning = GemmTuning{}}); }));
-  EXPECT_TRUE(refused("gemm_swiglu: 'w_up' has shape", [&] { gemm_swiglu(a, a, a.slice(0, 0, 4), out, stream()); }));
-  EXPECT_TRUE(fails(ErrorKind::device, {"no kernel for sm_80"}, [&] { gemm(a, a, out, Device::simulator(Target::sm_80).stream()); }));
+  EXPECT_TRUE(refused("gemm_swiglu: 'w_up' has shape",
+                      [&] { gemm_swiglu(a, a, a.slice(0, 0, 4), out, stream()); }));
+  EXPECT_TRUE(fails(ErrorKind::device, {"no kernel for sm_80"},
+                    [&] { gemm(a, a, out, Device::simulator(Target::sm_80).stream()); }));
   EXPECT_EQ(out.read(), Numbers(64, 5));
 }
 

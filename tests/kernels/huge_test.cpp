@@ -25,7 +25,8 @@ TEST_P(Huge, SoftmaxReachesTheLastRow) {
   const DeviceTensor zeros(device(), bf16, {50259}, Numbers(50259, 0));
   const DeviceTensor y(device(), bf16, {85632, 50259});
   softmax({zeros.data(), bf16, y.shape(), {0, 1}}, y, stream());
-  for (const std::int64_t row : {0, 42729, 85631}) EXPECT_TRUE(close(row_of(y, row), Numbers(50259, 1.0 / 50259), bf16));
+  for (const std::int64_t row : {0, 42729, 85631})
+    EXPECT_TRUE(close(row_of(y, row), Numbers(50259, 1.0 / 50259), bf16));
 }
 
 TEST_P(Huge, SwigluReachesTheLastRow) {
@@ -33,7 +34,8 @@ TEST_P(Huge, SwigluReachesTheLastRow) {
   const TensorView weights(quarter.data(), bf16, {28672, 16}, {0, 1});
   const DeviceTensor out(device(), bf16, {76000, 28672});
   gemm_swiglu({quarter.data(), bf16, {76000, 16}, {0, 1}}, weights, weights, out, stream());
-  for (const std::int64_t row : {0, 75999}) EXPECT_TRUE(close(row_of(out, row), Numbers(28672, 1 / (1 + std::exp(-1))), bf16));
+  for (const std::int64_t row : {0, 75999})
+    EXPECT_TRUE(close(row_of(out, row), Numbers(28672, 1 / (1 + std::exp(-1))), bf16));
 }
 
 TEST_P(Huge, AttentionTakes65536Heads) {

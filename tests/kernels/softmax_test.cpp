@@ -13,7 +13,8 @@ constexpr double inf = std::numeric_limits<double>::infinity();
 
 class Softmax : public DeviceTest {
  protected:
-  [[nodiscard]] testing::AssertionResult matches(DType dtype, const Dims& shape, const Numbers& values,
+  [[nodiscard]] testing::AssertionResult matches(DType dtype, const Dims& shape,
+                                                 const Numbers& values,
                                                  const SoftmaxOptions& options = {}) const {
     const GuardedTensor y(device(), dtype, shape);
     softmax(GuardedTensor(device(), dtype, shape, {}, values), y, stream(), options);
@@ -21,7 +22,8 @@ class Softmax : public DeviceTest {
   }
 
   static testing::AssertionResult is_softmax_of(const GuardedTensor& y, const Numbers& values) {
-    return close(y.read(), reference_softmax(values, static_cast<std::size_t>(y.extent(-1))), y.dtype(), y.dtype() == f32 ? 32 : 1.01);
+    return close(y.read(), reference_softmax(values, static_cast<std::size_t>(y.extent(-1))),
+                 y.dtype(), y.dtype() == f32 ? 32 : 1.01);
   }
 };
 
@@ -30,7 +32,8 @@ INSTANTIATE_TEST_SUITE_P(On, Softmax, DeviceTest::backends(), DeviceTest::name);
 TEST_P(Softmax, EveryConfigurationFullAndRagged) {
   for (const DType dtype : {bf16, f16, f32}) {
     for (std::int64_t full = 8; full <= 262144; full *= 2) {
-      const std::int64_t rows = std::clamp<std::int64_t>(2048 / full, 1, 130) + (full < 65536 ? 1 : 0);
+      const std::int64_t rows =
+          std::clamp<std::int64_t>(2048 / full, 1, 130) + (full < 65536 ? 1 : 0);
       for (const std::int64_t width : {full, full - 3}) {
         EXPECT_TRUE(matches(dtype, {rows, width}, normal(rows * width, dtype, 1, 3)));
       }
@@ -58,14 +61,16 @@ TEST_P(Softmax, InfinitiesAndNanFollowPyTorch) {
   values[4 * width - 1] = 1;
   values[4 * width] = 3e38F;
   values[5 * width - 1] = -3e38F;
-  for (const SoftmaxTuning tuning : {SoftmaxTuning{32, 128, 1}, {128, 32, 1}, {128, 8, 4}, {128, 8, 2}, {8, 8, 1}}) {
+  for (const SoftmaxTuning tuning :
+       {SoftmaxTuning{32, 128, 1}, {128, 32, 1}, {128, 8, 4}, {128, 8, 2}, {8, 8, 1}}) {
     EXPECT_TRUE(matches(f32, {5, width}, values, {.tuning = tuning})) << tuning.threads;
   }
 }
 
 TEST_P(Softmax, InPlaceAndOnAnyView) {
   const Numbers values = normal(std::int64_t{6} * 40, f16, 4);
-  for (const Dims& strides : {Dims{120, 40, 1}, Dims{150, 50, 1}, Dims{48, 96, 1}, Dims{1, 2, 6}, Dims{-120, -40, 1}}) {
+  for (const Dims& strides :
+       {Dims{120, 40, 1}, Dims{150, 50, 1}, Dims{48, 96, 1}, Dims{1, 2, 6}, Dims{-120, -40, 1}}) {
     const GuardedTensor x(device(), f16, {2, 3, 40}, strides, values, 1);
     softmax(x, x, stream());
     EXPECT_TRUE(is_softmax_of(x, values)) << to_string(strides);
@@ -74,7 +79,8 @@ TEST_P(Softmax, InPlaceAndOnAnyView) {
 
 TEST_P(Softmax, RefusesWhatItCannotTake) {
   const DeviceTensor x(device(), f32, {4, 16}, Numbers(64, 0));
-  const auto refused = [&](const std::string& message, const TensorView& from, const TensorView& to) {
+  const auto refused = [&](const std::string& message, const TensorView& from,
+                           const TensorView& to) {
     return fails(ErrorKind::argument, {"softmax: ", message}, [&] { softmax(from, to, stream()); });
   };
   EXPECT_TRUE(refused("'y' has shape [4, 8]", x, x.slice(1, 0, 8)));

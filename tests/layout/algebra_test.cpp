@@ -26,7 +26,8 @@ TEST(Layout, PrintsAndEvaluatesNestedCoordinates) {
 TEST(Layout, RefusesMalformedInput) {
   EXPECT_TRUE(fails(ErrorKind::layout, {"nest in the same way"}, [] { Layout({2, 3}, 1); }));
   EXPECT_TRUE(fails(ErrorKind::layout, {"positive extents"}, [] { Layout(0, 1); }));
-  EXPECT_TRUE(fails(ErrorKind::layout, {"overflows"}, [] { Layout({1LL << 40, 1LL << 40}, {1, 1}); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::layout, {"overflows"}, [] { Layout({1LL << 40, 1LL << 40}, {1, 1}); }));
 }
 
 TEST(LayoutAlgebra, CoalesceKeepsTheFunctionAndLeavesNothingToMerge) {
@@ -65,7 +66,8 @@ TEST(LayoutAlgebra, CompositionRefusesWhatIsNoLayoutOfTheSameModes) {
   EXPECT_TRUE(fails(ErrorKind::layout, {"(4,6,8):(2,3,5)", "6:3"},
                     [] { composition({{4, 6, 8}, {2, 3, 5}}, {6, 3}); }));
   // Each mode composes alone, but their sum carries.
-  EXPECT_TRUE(fails(ErrorKind::layout, {"cannot compose"}, [] { composition({{2, 2}, {1, 10}}, {{2, 2}, {1, 1}}); }));
+  EXPECT_TRUE(fails(ErrorKind::layout, {"cannot compose"},
+                    [] { composition({{2, 2}, {1, 10}}, {{2, 2}, {1, 1}}); }));
 }
 
 TEST(LayoutAlgebra, ComplementIncreasesAndFillsTheGaps) {
@@ -105,7 +107,8 @@ TEST(LayoutAlgebra, ProductRepeatsATileWithoutOverlap) {
     const Layout product = logical_product(tile, pattern);
     ASSERT_EQ(product.mode(0), tile);
     ASSERT_EQ(distinct_offsets(product), tile.size() * pattern.size());
-    for (std::int64_t i = 0; i < pattern.size(); ++i) ASSERT_EQ(product({0, i}), pattern(i) * tile.size());
+    for (std::int64_t i = 0; i < pattern.size(); ++i)
+      ASSERT_EQ(product({0, i}), pattern(i) * tile.size());
   }
 }
 
@@ -119,9 +122,11 @@ TEST(LayoutAlgebra, InversesInvert) {
     ASSERT_EQ(right_inverse(bijection).size(), bijection.size());
     const Layout injection = random.tiling();
     const Layout left = left_inverse(injection);
-    for (std::int64_t i = 0; i < injection.size(); ++i) ASSERT_EQ(left(injection(i)), i) << to_string(injection);
+    for (std::int64_t i = 0; i < injection.size(); ++i)
+      ASSERT_EQ(left(injection(i)), i) << to_string(injection);
   }
-  EXPECT_TRUE(fails(ErrorKind::layout, {"no left inverse"}, [] { left_inverse({{4, 2}, {1, 2}}); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::layout, {"no left inverse"}, [] { left_inverse({{4, 2}, {1, 2}}); }));
 }
 
 TEST(LayoutAlgebra, SliceFixesSomeModes) {
@@ -130,7 +135,8 @@ TEST(LayoutAlgebra, SliceFixesSomeModes) {
     const Layout layout = Layout::of_modes({random.any(2), random.any(2)});
     const std::int64_t fixed = random.between(0, layout.mode(1).size() - 1);
     const LayoutSlice part = slice(layout, {all, fixed});
-    for (std::int64_t i = 0; i < layout.mode(0).size(); ++i) ASSERT_EQ(part.offset + part.layout(i), layout({i, fixed}));
+    for (std::int64_t i = 0; i < layout.mode(0).size(); ++i)
+      ASSERT_EQ(part.offset + part.layout(i), layout({i, fixed}));
   }
   EXPECT_TRUE(fails(ErrorKind::layout, {"outside"}, [] { slice({{2, 3}, {1, 2}}, {all, 3}); }));
 }
@@ -139,9 +145,11 @@ TEST(Swizzle, IsItsOwnInverseAndSpreadsAColumnOverTheBanks) {
   for (const int row_bytes : {16, 32, 64, 128}) {
     const Swizzle swizzle = Swizzle::for_row_bytes(row_bytes);
     std::set<std::int64_t> bank_groups;
-    for (std::int64_t row = 0; row < 8; ++row) bank_groups.insert(swizzle(row * row_bytes) / 16 % 8);
+    for (std::int64_t row = 0; row < 8; ++row)
+      bank_groups.insert(swizzle(row * row_bytes) / 16 % 8);
     EXPECT_EQ(bank_groups.size(), 8);
-    for (std::int64_t offset = 0; offset < 4096; ++offset) ASSERT_EQ(swizzle(swizzle(offset)), offset);
+    for (std::int64_t offset = 0; offset < 4096; ++offset)
+      ASSERT_EQ(swizzle(swizzle(offset)), offset);
   }
 }
 
@@ -150,7 +158,8 @@ TEST(TileLayout, GivesEachElementOneOwnerOrRefuses) {
   EXPECT_EQ(distinct_offsets(layout.thread_value()), 12 * 48);
   EXPECT_EQ(layout.thread_coordinate(1, 1), 4);
   EXPECT_EQ(layout.reduced(1).shape(), (Shape{12, 1}));
-  EXPECT_TRUE(fails(ErrorKind::layout, {"exactly once"}, [] { TileLayout({8}, {{4, 0, 1}}, {{2, 0, 2}}); }));
+  EXPECT_TRUE(fails(ErrorKind::layout, {"exactly once"},
+                    [] { TileLayout({8}, {{4, 0, 1}}, {{2, 0, 2}}); }));
   EXPECT_TRUE(fails(ErrorKind::layout, {"multiples of 48"}, [&] { (void)layout.sliced(1, 0, 4); }));
 }
 

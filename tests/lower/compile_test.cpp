@@ -26,8 +26,9 @@ INSTANTIATE_TEST_SUITE_P(Through, Compile, testing::Values(Route::llvm, Route::n
 
 TEST_P(Compile, GemmUsesHoppersFastPath) {
   const Kernel kernel = catalog::gemm(Target::sm_90a, bf16, 4096, 4096, 4096);
-  EXPECT_TRUE(contains(to_ptx(kernel, {.route = GetParam()}),
-                       {".target sm_90a", "wgmma.mma_async", "multicast::cluster", "setmaxnreg", "stmatrix"}));
+  EXPECT_TRUE(contains(
+      to_ptx(kernel, {.route = GetParam()}),
+      {".target sm_90a", "wgmma.mma_async", "multicast::cluster", "setmaxnreg", "stmatrix"}));
   const CompiledKernel compiled = compile(kernel, {.route = GetParam()});
   EXPECT_TRUE(compiled.cubin.starts_with("\177ELF"));
   EXPECT_EQ(compiled.registers, 168);
@@ -44,17 +45,21 @@ TEST_P(Compile, SoftmaxCompilesForEveryTarget) {
 
 /// Holds more values at once than `registers` can.
 Kernel starved(int registers, int min_blocks_per_sm) {
-  return trace("starved", {.threads = 256, .min_blocks_per_sm = min_blocks_per_sm}, [&](Arguments& args) {
-    const GlobalTensor x = args.tensor("x", f32, 1, {.vector = 4});
-    const auto body = [&] {
-      const Tile values = load(x, TileLayout::coalesced({16384}, 128, 4));
-      store(x, values / reduce(values, 0, combine::sum));
-    };
-    block::specialize({{.warps = 4, .registers = registers, .body = body}, {.warps = 4, .body = [] {}}});
-  });
+  return trace(
+      "starved", {.threads = 256, .min_blocks_per_sm = min_blocks_per_sm}, [&](Arguments& args) {
+        const GlobalTensor x = args.tensor("x", f32, 1, {.vector = 4});
+        const auto body = [&] {
+          const Tile values = load(x, TileLayout::coalesced({16384}, 128, 4));
+          store(x, values / reduce(values, 0, combine::sum));
+        };
+        block::specialize(
+            {{.warps = 4, .registers = registers, .body = body}, {.warps = 4, .body = [] {}}});
+      });
 }
 
-TEST_P(Compile, ReportsSpills) { EXPECT_GT(compile(starved(0, 4), {.route = GetParam()}).spill_bytes, 0); }
+TEST_P(Compile, ReportsSpills) {
+  EXPECT_GT(compile(starved(0, 4), {.route = GetParam()}).spill_bytes, 0);
+}
 
 TEST_P(Compile, AnAdvisoryIsAnErrorUnlessAllowed) {
   const Kernel kernel = trace("cramped", {.threads = 256}, [](Arguments& args) {
@@ -73,8 +78,10 @@ TEST_P(Compile, AnAdvisoryIsAnErrorUnlessAllowed) {
 }
 
 TEST_P(Compile, BadInlinePtxGivesTheAssemblersWords) {
-  const Kernel kernel = trace("typo", {}, [](Arguments&) { inline_ptx("frobnicate.b32 %0;", {u32}, {}); });
-  EXPECT_TRUE(fails(ErrorKind::compile, {"kernel 'typo'", "frobnicate"}, [&] { compile(kernel, {.route = GetParam()}); }));
+  const Kernel kernel =
+      trace("typo", {}, [](Arguments&) { inline_ptx("frobnicate.b32 %0;", {u32}, {}); });
+  EXPECT_TRUE(fails(ErrorKind::compile, {"kernel 'typo'", "frobnicate"},
+                    [&] { compile(kernel, {.route = GetParam()}); }));
 }
 
 }  // namespace

@@ -14,7 +14,9 @@ using detail::Assembled;
 using detail::DiskCache;
 using Origin = CompiledKernel::Origin;
 
-std::vector<fs::path> files_in(const fs::path& folder) { return {fs::directory_iterator(folder), fs::directory_iterator()}; }
+std::vector<fs::path> files_in(const fs::path& folder) {
+  return {fs::directory_iterator(folder), fs::directory_iterator()};
+}
 
 Assembled entry(char filler) { return {.cubin = std::string(1000, filler) + '\0', .log = "log"}; }
 
@@ -23,7 +25,8 @@ TEST(Cache, KeyedOnCodeTargetAndRoute) {
   const std::string before = detail::environment("LANEWISE_CACHE_DIR").value_or("");
   setenv("LANEWISE_CACHE_DIR", folder.path().c_str(), 1);
   const auto kernel = [&](int captured, Target target) {
-    return trace(folder.path().filename(), {.target = target}, [&](Arguments& args) { store(args.tensor("x", i32, 1)(0), captured); });
+    return trace(folder.path().filename(), {.target = target},
+                 [&](Arguments& args) { store(args.tensor("x", i32, 1)(0), captured); });
   };
   const CompiledKernel first = compile(kernel(1, Target::sm_90a));
   EXPECT_EQ(first.origin, Origin::compiler);
@@ -68,7 +71,8 @@ TEST(Cache, EvictsTheLeastRecentlyUsedAndNothingElse) {
   const auto exercise = [&](auto& cache) {
     cache.add("a", entry('a'));
     cache.add("b", entry('b'));
-    for (const fs::path& file : files_in(folder.path())) fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
+    for (const fs::path& file : files_in(folder.path()))
+      fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
     EXPECT_TRUE(cache.find("a"));
     cache.add("c", entry('c'));
     EXPECT_TRUE(cache.find("a") && cache.find("c"));

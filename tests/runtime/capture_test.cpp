@@ -20,16 +20,21 @@ TEST_P(Capture, AFirstCallCanBeCapturedInAGraph) {
 
   CUgraph graph = nullptr;
   CUgraphExec runnable = nullptr;
-  ASSERT_EQ(cuda.find<decltype(cuStreamBeginCapture_v2)>("cuStreamBeginCapture_v2")(handle, CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_SUCCESS);
+  ASSERT_EQ(cuda.find<decltype(cuStreamBeginCapture_v2)>("cuStreamBeginCapture_v2")(
+                handle, CU_STREAM_CAPTURE_MODE_GLOBAL),
+            CUDA_SUCCESS);
   gemm(a, b, out, own, {.tuning = {{64, 192, GemmSchedule::ping_pong, 1}}});
-  ASSERT_EQ(cuda.find<decltype(cuStreamEndCapture)>("cuStreamEndCapture")(handle, &graph), CUDA_SUCCESS);
+  ASSERT_EQ(cuda.find<decltype(cuStreamEndCapture)>("cuStreamEndCapture")(handle, &graph),
+            CUDA_SUCCESS);
   EXPECT_EQ(out.read(), Numbers(8192, 0));
 
   const detail::Driver& driver = detail::Driver::open();
   CUcontext context = nullptr;
   ASSERT_EQ(driver.retain_context(&context, 0), CUDA_SUCCESS);
   ASSERT_EQ(driver.push_context(context), CUDA_SUCCESS);
-  EXPECT_EQ(cuda.find<decltype(cuGraphInstantiateWithFlags)>("cuGraphInstantiateWithFlags")(&runnable, graph, 0), CUDA_SUCCESS);
+  EXPECT_EQ(cuda.find<decltype(cuGraphInstantiateWithFlags)>("cuGraphInstantiateWithFlags")(
+                &runnable, graph, 0),
+            CUDA_SUCCESS);
   EXPECT_EQ(cuda.find<decltype(cuGraphLaunch)>("cuGraphLaunch")(runnable, handle), CUDA_SUCCESS);
   EXPECT_EQ(driver.pop_context(&context), CUDA_SUCCESS);
   EXPECT_EQ(out.read(), Numbers(8192, 60));

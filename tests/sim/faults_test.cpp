@@ -3,12 +3,14 @@
 namespace lanewise::test {
 namespace {
 
-testing::AssertionResult faults(std::initializer_list<std::string> pieces, const KernelOptions& options,
+testing::AssertionResult faults(std::initializer_list<std::string> pieces,
+                                const KernelOptions& options,
                                 const std::function<void(const GlobalTensor&)>& body) {
   const Device device = Device::simulator(Target::sm_90a, {.max_steps = 100'000});
   const DeviceTensor x(device, f32, {64}, Numbers(64, 0));
   return fails(ErrorKind::fault, pieces, [&] {
-    run_on(device, options, options.cluster, {x.slice(0, 0, 32)}, [&](const Tensors& t) { body(t[0]); });
+    run_on(device, options, options.cluster, {x.slice(0, 0, 32)},
+           [&](const Tensors& t) { body(t[0]); });
   });
 }
 

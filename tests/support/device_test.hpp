@@ -18,7 +18,9 @@ enum class Backend : std::uint8_t { simulator, llvm, nvrtc };
 /// skipped, unless LANEWISE_REQUIRE_GPU is set.
 class DeviceTest : public testing::TestWithParam<Backend> {
  public:
-  static auto backends() { return testing::Values(Backend::simulator, Backend::llvm, Backend::nvrtc); }
+  static auto backends() {
+    return testing::Values(Backend::simulator, Backend::llvm, Backend::nvrtc);
+  }
   static auto gpus() { return testing::Values(Backend::llvm, Backend::nvrtc); }
   static std::string name(const testing::TestParamInfo<Backend>& info);
 

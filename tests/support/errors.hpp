@@ -10,7 +10,8 @@
 
 namespace lanewise::test {
 
-inline testing::AssertionResult contains(const std::string& text, std::initializer_list<std::string> pieces) {
+inline testing::AssertionResult contains(const std::string& text,
+                                         std::initializer_list<std::string> pieces) {
   for (const std::string& piece : pieces) {
     if (text.find(piece) == std::string::npos) {
       return testing::AssertionFailure() << "'" << piece << "' is not in:\n" << text;
@@ -25,7 +26,8 @@ inline testing::AssertionResult fails(ErrorKind kind, std::initializer_list<std:
   try {
     action();
   } catch (const Error& error) {
-    if (error.kind() != kind) return testing::AssertionFailure() << "another kind of error: " << error.what();
+    if (error.kind() != kind)
+      return testing::AssertionFailure() << "another kind of error: " << error.what();
     return contains(error.what(), pieces);
   }
   return testing::AssertionFailure() << "nothing was thrown";

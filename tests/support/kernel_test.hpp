@@ -29,19 +29,23 @@ inline Kernel trace_for(const std::vector<TensorView>& views, const KernelOption
     Tensors tensors;
     for (const TensorView& view : views) {
       int vector = 16 / byte_width(view.dtype());
-      while (vector > 1 && (view.extent(-1) % vector != 0 || !view.has_aligned_lines(-1, vector * byte_width(view.dtype())))) {
+      while (vector > 1 && (view.extent(-1) % vector != 0 ||
+                            !view.has_aligned_lines(-1, vector * byte_width(view.dtype())))) {
         vector /= 2;
       }
-      tensors.push_back(args.tensor(detail::text('t', tensors.size()), view.dtype(), view.rank(), {.vector = vector}));
+      tensors.push_back(args.tensor(detail::text('t', tensors.size()), view.dtype(), view.rank(),
+                                    {.vector = vector}));
     }
     body(tensors);
   });
 }
 
 inline void run_on(const Device& device, const KernelOptions& options, Grid grid,
-                   const std::vector<TensorView>& views, const std::function<void(const Tensors&)>& body) {
+                   const std::vector<TensorView>& views,
+                   const std::function<void(const Tensors&)>& body) {
   const Kernel kernel = trace_for(views, options, body);
-  device.load(kernel).launch(device.stream(), grid, std::vector<LaunchArgument>(views.begin(), views.end()));
+  device.load(kernel).launch(device.stream(), grid,
+                             std::vector<LaunchArgument>(views.begin(), views.end()));
   device.synchronize();
 }
 

@@ -14,7 +14,8 @@ constexpr double guard_value = 7;
 constexpr std::int64_t guard_elements = 256;
 
 TensorView unplaced(DType dtype, const Dims& shape, const Dims& strides) {
-  return strides.size() == 0 ? TensorView(nullptr, dtype, shape) : TensorView(nullptr, dtype, shape, strides);
+  return strides.size() == 0 ? TensorView(nullptr, dtype, shape)
+                             : TensorView(nullptr, dtype, shape, strides);
 }
 
 }  // namespace
@@ -38,7 +39,8 @@ Numbers counting(std::int64_t count) {
   return sequence(count, [](std::int64_t i) { return static_cast<double>(i); });
 }
 
-testing::AssertionResult close(const Numbers& actual, const Numbers& expected, DType dtype, double roundings) {
+testing::AssertionResult close(const Numbers& actual, const Numbers& expected, DType dtype,
+                               double roundings) {
   if (actual.size() != expected.size()) return testing::AssertionFailure() << "the sizes differ";
   const int precision = dtype == bf16 ? 8 : dtype == f16 ? 11 : 24;
   const double tolerance = std::ldexp(roundings, -precision);
@@ -52,8 +54,10 @@ testing::AssertionResult close(const Numbers& actual, const Numbers& expected, D
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
     const double difference = std::abs(actual[i] - expected[i]);
-    if (!std::isfinite(difference) || difference > tolerance * (std::abs(expected[i]) + typical) + step) {
-      return testing::AssertionFailure() << "element " << i << " is " << actual[i] << ", not " << expected[i];
+    if (!std::isfinite(difference) ||
+        difference > tolerance * (std::abs(expected[i]) + typical) + step) {
+      return testing::AssertionFailure()
+             << "element " << i << " is " << actual[i] << ", not " << expected[i];
     }
     error += difference * difference;
   }
@@ -63,22 +67,26 @@ testing::AssertionResult close(const Numbers& actual, const Numbers& expected, D
   return testing::AssertionSuccess();
 }
 
-GuardedTensor::GuardedTensor(const Device& device, DType dtype, const Dims& shape, const Dims& strides,
-                             const Numbers& values, std::int64_t shift)
+GuardedTensor::GuardedTensor(const Device& device, DType dtype, const Dims& shape,
+                             const Dims& strides, const Numbers& values, std::int64_t shift)
     : TensorView(unplaced(dtype, shape, strides)),
       storage_(device, dtype,
-               {static_cast<std::int64_t>(addresses().end - addresses().begin) / byte_width(dtype) + 2 * guard_elements}) {
+               {static_cast<std::int64_t>(addresses().end - addresses().begin) / byte_width(dtype) +
+                2 * guard_elements}) {
   const std::int64_t below = -static_cast<std::int64_t>(addresses().begin) / byte_width(dtype);
-  TensorView::operator=({storage_.slice(0, guard_elements + below + shift, 1).data(), dtype, shape, this->strides()});
+  TensorView::operator=(
+      {storage_.slice(0, guard_elements + below + shift, 1).data(), dtype, shape, this->strides()});
   Numbers content(static_cast<std::size_t>(storage_.size()), guard_value);
   std::size_t next = 0;
-  for (const std::size_t position : positions()) content[position] = values.empty() ? std::nan("") : values[next++];
+  for (const std::size_t position : positions())
+    content[position] = values.empty() ? std::nan("") : values[next++];
   storage_.write(content);
 }
 
 std::vector<std::size_t> GuardedTensor::positions() const {
   const std::int64_t first =
-      (std::bit_cast<std::int64_t>(data()) - std::bit_cast<std::int64_t>(storage_.data())) / byte_width(dtype());
+      (std::bit_cast<std::int64_t>(data()) - std::bit_cast<std::int64_t>(storage_.data())) /
+      byte_width(dtype());
   std::vector<std::size_t> result;
   for (std::int64_t i = 0; i < size(); ++i) {
     std::int64_t position = first;
@@ -99,7 +107,8 @@ Numbers GuardedTensor::read() const {
   values.reserve(own.size());
   for (const std::size_t position : own) values.push_back(content[position]);
   for (const std::size_t position : own) content[position] = guard_value;
-  EXPECT_EQ(std::ranges::count(content, guard_value), std::ssize(content)) << "written outside " << to_string(*this);
+  EXPECT_EQ(std::ranges::count(content, guard_value), std::ssize(content))
+      << "written outside " << to_string(*this);
   return values;
 }
 

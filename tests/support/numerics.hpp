@@ -20,7 +20,8 @@ Numbers counting(std::int64_t count);
 
 /// Within `roundings` rounding errors of `dtype`, both in norm and in each element relative to its
 /// own size plus the typical one. NaN matches only NaN.
-testing::AssertionResult close(const Numbers& actual, const Numbers& expected, DType dtype, double roundings = 1);
+testing::AssertionResult close(const Numbers& actual, const Numbers& expected, DType dtype,
+                               double roundings = 1);
 
 /// A view with any strides, set in a larger allocation full of sevens.
 class GuardedTensor : public TensorView {

@@ -31,11 +31,13 @@ Numbers reference_softmax(const Numbers& x, std::size_t width) {
 
 Numbers reference_product(const Numbers& a, const Numbers& b, std::size_t m, std::size_t n) {
   Numbers c(m * n);
-  for (std::size_t i = 0; i < c.size(); ++i) c[i] = dot(row(a, i / n, a.size() / m), row(b, i % n, b.size() / n));
+  for (std::size_t i = 0; i < c.size(); ++i)
+    c[i] = dot(row(a, i / n, a.size() / m), row(b, i % n, b.size() / n));
   return c;
 }
 
-Numbers reference_swiglu(const Numbers& x, const Numbers& gate, const Numbers& up, std::size_t m, std::size_t n) {
+Numbers reference_swiglu(const Numbers& x, const Numbers& gate, const Numbers& up, std::size_t m,
+                         std::size_t n) {
   Numbers out = reference_product(x, up, m, n);
   const Numbers gates = reference_product(x, gate, m, n);
   for (std::size_t i = 0; i < out.size(); ++i) out[i] *= gates[i] / (1 + std::exp(-gates[i]));
@@ -49,14 +51,16 @@ Numbers reference_attention(const Numbers& q, const Numbers& k, const Numbers& v
   for (std::size_t query = 0; query < q.size() / depth; ++query) {
     const auto index = static_cast<std::int64_t>(query);
     const auto first_key = static_cast<std::size_t>(index / problem.queries * problem.keys);
-    const std::int64_t seen = causal ? index % problem.queries + 1 + problem.keys - problem.queries : problem.keys;
+    const std::int64_t seen =
+        causal ? index % problem.queries + 1 + problem.keys - problem.queries : problem.keys;
     Numbers scores;
     while (std::ssize(scores) < seen) {
       scores.push_back(scale * dot(row(q, query, depth), row(k, first_key + scores.size(), depth)));
     }
     const Numbers weights = reference_softmax(scores, scores.size());
     for (std::size_t key = 0; key < weights.size(); ++key) {
-      for (std::size_t d = 0; d < depth; ++d) out[query * depth + d] += weights[key] * v[(first_key + key) * depth + d];
+      for (std::size_t d = 0; d < depth; ++d)
+        out[query * depth + d] += weights[key] * v[(first_key + key) * depth + d];
     }
   }
   return out;

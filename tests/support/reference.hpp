@@ -11,7 +11,8 @@ namespace lanewise::test {
 Numbers reference_softmax(const Numbers& x, std::size_t width);
 /// a [M,K] times b [N,K] transposed.
 Numbers reference_product(const Numbers& a, const Numbers& b, std::size_t m, std::size_t n);
-Numbers reference_swiglu(const Numbers& x, const Numbers& gate, const Numbers& up, std::size_t m, std::size_t n);
+Numbers reference_swiglu(const Numbers& x, const Numbers& gate, const Numbers& up, std::size_t m,
+                         std::size_t n);
 
 struct AttentionProblem {
   std::int64_t batch;

@@ -140,7 +140,8 @@ class Loop {
 /// `for (Value i : range(begin, end, step))`. The step is positive, or a negative constant.
 inline Loop<> range(const Operand& begin, const Operand& end, const Operand& step = 1) {
   const std::vector<Value> bounds = detail::same_type({step, begin, end});
-  if (!is_integer(bounds[0].dtype())) detail::trace_error("a range needs integers, not ", end.dtype());
+  if (!is_integer(bounds[0].dtype()))
+    detail::trace_error("a range needs integers, not ", end.dtype());
   if (detail::known(bounds[0]) == 0) detail::trace_error("a range needs a step other than 0");
   return {bounds[1], bounds[2], bounds[0], [](const Value& index) { return index; }, end.site()};
 }

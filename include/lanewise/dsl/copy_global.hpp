@@ -64,7 +64,8 @@ class GlobalAccess {
   static GlobalView at_thread(const GlobalView& view, const TileLayout& layout) {
     view.require_window(layout.shape());
     Coordinate by;
-    for (int axis = 0; axis < layout.rank(); ++axis) by.emplace_back(thread_coordinate(layout, axis));
+    for (int axis = 0; axis < layout.rank(); ++axis)
+      by.emplace_back(thread_coordinate(layout, axis));
     return view.moved(by);
   }
 
@@ -89,7 +90,8 @@ inline Tile load(const GlobalTensor& from, const TileLayout& layout, const Opera
   for (int first = 0; first < layout.value_count(); first += vector) {
     const Pointer pointer = access.pointer(first);
     const Value inside = access.is_inside(first);
-    for (const Value& value : detail::load_vector(pointer, vector, inside, fill.value(from.dtype()))) {
+    for (const Value& value :
+         detail::load_vector(pointer, vector, inside, fill.value(from.dtype()))) {
       values.push_back(value);
     }
   }
@@ -104,7 +106,8 @@ inline void store(const GlobalTensor& to, const Tile& tile, CallSite site = {}) 
   const Value writes = detail::holds_original(tile.layout());
   const int vector = access.vector();
   for (int first = 0; first < tile.layout().value_count(); first += vector) {
-    const std::span<const Value> run(tile.values().begin() + first, static_cast<std::size_t>(vector));
+    const std::span<const Value> run(tile.values().begin() + first,
+                                     static_cast<std::size_t>(vector));
     const Pointer pointer = access.pointer(first);
     detail::store_vector(pointer, run, writes & access.is_inside(first));
   }

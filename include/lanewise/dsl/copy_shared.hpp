@@ -53,7 +53,8 @@ class SharedAccess {
     if (separable_) return from(evaluate(threads_, tile_thread(layout_)), values_(value));
     Coordinate coordinate;
     for (int axis = 0; axis < layout_.rank(); ++axis) {
-      coordinate.emplace_back(thread_coordinate(layout_, axis) + layout_.value_coordinate(value, axis));
+      coordinate.emplace_back(thread_coordinate(layout_, axis) +
+                              layout_.value_coordinate(value, axis));
     }
     return tensor_.at(coordinate);
   }
@@ -84,8 +85,8 @@ class SharedAccess {
     const std::int64_t origin = values_(2 * first);
     Value matrix_offset = constant(i32, 0);
     for (int i = 1; i < count; ++i) {
-      matrix_offset = where((thread::lane() >> 3) == i, constant(i32, values_(2 * (first + i)) - origin),
-                            matrix_offset);
+      matrix_offset = where((thread::lane() >> 3) == i,
+                            constant(i32, values_(2 * (first + i)) - origin), matrix_offset);
     }
     return from(offset + matrix_offset, origin);
   }
@@ -141,8 +142,8 @@ inline Tile load(const SharedTensor& from, const TileLayout& layout, CallSite si
     const int count = detail::matrix_batch((layout.value_count() - first) / 2);
     const Value address = access.matrix_row(first / 2, count, *transposed).address();
     const std::vector<DType> words(static_cast<std::size_t>(count), u32);
-    return detail::unpacked(detail::emit(detail::Opcode::load_matrix, {address}, {*transposed}, words),
-                            from.dtype());
+    return detail::unpacked(
+        detail::emit(detail::Opcode::load_matrix, {address}, {*transposed}, words), from.dtype());
   };
   std::vector<Value> values;
   while (std::ssize(values) < layout.value_count()) {
@@ -163,7 +164,8 @@ inline void store(const SharedTensor& to, const Tile& tile, CallSite site = {}) 
   const int total = tile.layout().value_count();
   for (int first = 0, count = 0; first < total; first += count) {
     count = transposed ? 2 * detail::matrix_batch((total - first) / 2) : vector;
-    const std::span<const Value> run(tile.values().begin() + first, static_cast<std::size_t>(count));
+    const std::span<const Value> run(tile.values().begin() + first,
+                                     static_cast<std::size_t>(count));
     if (transposed) {
       std::vector<Value> operands{access.matrix_row(first / 2, count / 2, *transposed).address()};
       for (const Value& word : detail::packed(run)) operands.push_back(word);
@@ -183,7 +185,8 @@ class Exchange {
 
   /// This thread's own tile's part of a new scratch tensor.
   [[nodiscard]] SharedTensor scratch(const char* name, DType type, const Shape& shape) const {
-    const SharedTensor all(name, SharedLayout::row_major(type, shape).repeated(role::threads() / threads_));
+    const SharedTensor all(
+        name, SharedLayout::row_major(type, shape).repeated(role::threads() / threads_));
     return all[index_div(role::thread_index(), threads_)];
   }
 
@@ -242,8 +245,9 @@ inline void copy(const SharedTensor& to, const GlobalTensor& from, const TileLay
   const int vector = std::min(source.vector(), destination.vector());
   const int bytes = vector * byte_width(to.dtype());
   if (bytes < 4) {
-    detail::trace_error("cp_async::copy needs accesses of at least 4 bytes, but only ", bytes,
-                        " are provably aligned; declare the tensor's `vector` and use it in the layout");
+    detail::trace_error(
+        "cp_async::copy needs accesses of at least 4 bytes, but only ", bytes,
+        " are provably aligned; declare the tensor's `vector` and use it in the layout");
   }
   when(detail::holds_original(layout), [&] {
     for (int first = 0; first < layout.value_count(); first += vector) {

@@ -83,9 +83,11 @@ struct GlobalView {
 
   [[nodiscard]] GlobalView moved(const Coordinate& by) const {
     require_rank("the coordinate", by.size(), static_cast<int>(visible.size()));
-    GlobalView view{.argument = argument, .type = type, .base = base, .axes = {}, .visible = visible};
+    GlobalView view{
+        .argument = argument, .type = type, .base = base, .axes = {}, .visible = visible};
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-      const auto place = static_cast<std::size_t>(std::ranges::find(visible, axis) - visible.begin());
+      const auto place =
+          static_cast<std::size_t>(std::ranges::find(visible, axis) - visible.begin());
       view.axes.push_back(place < by.size() ? axes[axis].moved(by[place]) : axes[axis]);
     }
     return view;

@@ -177,7 +177,9 @@ namespace cluster {
 
 inline int blocks(CallSite site = {}) { return detail::at(site).module.cluster; }
 /// Within the grid, along axis 0.
-inline Value index(CallSite site = {}) { return detail::index_div(block::index(0, site), blocks()); }
+inline Value index(CallSite site = {}) {
+  return detail::index_div(block::index(0, site), blocks());
+}
 /// This block's place in its cluster.
 inline Value rank(CallSite site = {}) {
   if (blocks(site) == 1) return constant(i32, 0);

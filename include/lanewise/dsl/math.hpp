@@ -36,10 +36,11 @@ inline Value arithmetic(Opcode opcode, std::initializer_list<Operand> operands) 
   const DType type = values[0].dtype();
   const ir::OpRow& row = ir::row(opcode);
   const char rule = row.types[0];
-  const bool allowed = is_float(type) ? rule == 'N' || rule == 'f'
-                                      : rule == 'L' || (rule != 'f' && type != boolean);
+  const bool allowed =
+      is_float(type) ? rule == 'N' || rule == 'f' : rule == 'L' || (rule != 'f' && type != boolean);
   if (!allowed) trace_error("'", row.name, "' is not defined for ", type, "; convert with .to()");
-  if ((opcode == Opcode::div || opcode == Opcode::rem) && is_integer(type) && known(values[1]) == 0) {
+  if ((opcode == Opcode::div || opcode == Opcode::rem) && is_integer(type) &&
+      known(values[1]) == 0) {
     trace_error("integer division by zero");
   }
   const bool compares = row.types.ends_with("boolean");

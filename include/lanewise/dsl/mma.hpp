@@ -81,10 +81,11 @@ inline Tile mma(const Tile& c, const Tile& a, const Tile& b, CallSite site = {})
       const Value* from_a = &a_words[4 * (block / across * depth + k)];
       const Value* from_b = &b_words[2 * (block % across * depth + k)];
       Value* sum = &sums[4 * block];
-      const std::vector<Value> next = detail::emit(
-          detail::Opcode::mma_sync,
-          {from_a[0], from_a[1], from_a[2], from_a[3], from_b[0], from_b[1], sum[0], sum[1], sum[2], sum[3]},
-          {a.dtype()}, {f32, f32, f32, f32});
+      const std::vector<Value> next =
+          detail::emit(detail::Opcode::mma_sync,
+                       {from_a[0], from_a[1], from_a[2], from_a[3], from_b[0], from_b[1], sum[0],
+                        sum[1], sum[2], sum[3]},
+                       {a.dtype()}, {f32, f32, f32, f32});
       for (std::size_t i = 0; i < 4; ++i) sum[i] = next[i];
     }
   }

@@ -48,9 +48,10 @@ inline std::vector<Value> unpacked(const std::vector<Value>& words, DType type) 
   std::vector<Value> halves;
   for (const Value& word : words) {
     for (const int high : {0, 1}) {
-      halves.push_back(word.dtype() == u16
-                           ? (word >> (8 * high)).to(type)
-                           : pure(Opcode::unpack, bit_width(type) == 16 ? type : u16, {word}, high));
+      halves.push_back(
+          word.dtype() == u16
+              ? (word >> (8 * high)).to(type)
+              : pure(Opcode::unpack, bit_width(type) == 16 ? type : u16, {word}, high));
     }
   }
   return unpacked(halves, type);
@@ -128,8 +129,8 @@ inline Value atomic_op(ir::AtomicOperation operation, const Pointer& target,
   const MemoryOrder one_way = operation == load ? MemoryOrder::acquire : MemoryOrder::release;
   if ((operation == load || operation == store) && options.order != MemoryOrder::relaxed &&
       options.order != one_way) {
-    trace_error("an atomic ", operation == load ? "load is relaxed or acquire"
-                                                : "store is relaxed or release");
+    trace_error("an atomic ",
+                operation == load ? "load is relaxed or acquire" : "store is relaxed or release");
   }
   require_scope(options.scope);
   const std::vector<Value> results =

@@ -45,8 +45,9 @@ inline std::vector<Value> combine_through_shared(const std::vector<Value>& parti
   const DType type = partial[0].dtype();
   const int sharing = 1 << std::countr_one(static_cast<unsigned>(shuffled));
   const Exchange exchange(layout);
-  const SharedTensor scratch = exchange.scratch(
-      "reduce", type == boolean ? u8 : type, {std::ssize(partial), layout.thread_count() / sharing});
+  const SharedTensor scratch =
+      exchange.scratch("reduce", type == boolean ? u8 : type,
+                       {std::ssize(partial), layout.thread_count() / sharing});
   const Value thread = tile_thread(layout);
   for (std::size_t i = 0; i < partial.size(); ++i) {
     store(scratch(i, index_div(thread, sharing)), partial[i].to(scratch.dtype()),
@@ -175,7 +176,8 @@ inline Value reduce(const Operand& value, const Combine& combine) {
   sync();
   std::vector<Value> parts;
   parts.reserve(static_cast<std::size_t>(blocks()));
-  for (int rank = 0; rank < blocks(); ++rank) parts.push_back(load(slot.on_block(rank)(0)).to(own.dtype()));
+  for (int rank = 0; rank < blocks(); ++rank)
+    parts.push_back(load(slot.on_block(rank)(0)).to(own.dtype()));
   sync();
   return detail::combined(parts, combine);
 }
@@ -190,7 +192,8 @@ inline Value reduce(const Operand& value, const Combine& combine, const GlobalTe
   store(scratch(detail::linear_block_index()), own, thread::index() == 0);
   sync();
   Var total(load(scratch(0)));
-  for (const Value other : range(1, detail::block_count())) total = combine(total, load(scratch(other)));
+  for (const Value other : range(1, detail::block_count()))
+    total = combine(total, load(scratch(other)));
   sync();
   return total;
 }

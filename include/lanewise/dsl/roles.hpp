@@ -30,8 +30,10 @@ inline void check_roles(const std::vector<Role>& roles) {
   int registers = 0;
   for (const Role& role : roles) {
     if (role.warps < 1 || !role.body) trace_error("a role needs a body and at least one warp");
-    if (role.registers != 0 && (role.registers % 8 != 0 || role.registers < 24 || role.registers > 256)) {
-      trace_error("a role's registers must be a multiple of 8 from 24 to 256, not ", role.registers);
+    if (role.registers != 0 &&
+        (role.registers % 8 != 0 || role.registers < 24 || role.registers > 256)) {
+      trace_error("a role's registers must be a multiple of 8 from 24 to 256, not ",
+                  role.registers);
     }
     threads += role.warps * warp_threads;
     registers += role.warps * warp_threads * (role.registers == 0 ? share : role.registers);

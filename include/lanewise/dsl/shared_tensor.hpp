@@ -92,7 +92,8 @@ inline Value allocate_shared(const std::string& name, std::int64_t bytes, std::i
   constexpr int base_zero_bits = 10;
   ir::Module& module = at().module;
   if (alignment > 1 << base_zero_bits) {
-    trace_error("'", name, "' needs ", alignment, "-byte alignment, but shared memory has only 1024");
+    trace_error("'", name, "' needs ", alignment,
+                "-byte alignment, but shared memory has only 1024");
   }
   const std::int64_t offset = ceil_div(module.shared_bytes, alignment) * alignment;
   module.shared.push_back({.name = name, .offset = offset, .bytes = bytes});
@@ -100,10 +101,12 @@ inline Value allocate_shared(const std::string& name, std::int64_t bytes, std::i
   if (module.shared_bytes > max_shared_bytes(module.target)) {
     std::vector<std::string> uses;
     uses.reserve(module.shared.size());
-    for (const ir::SharedAllocation& use : module.shared) uses.push_back(text(use.name, ' ', use.bytes));
-    trace_error("this kernel needs ", module.shared_bytes, " bytes of shared memory but a block on ",
-                module.target, " can have ", max_shared_bytes(module.target),
-                "; use smaller tiles or fewer stages (", joined(uses, ", "), ")");
+    for (const ir::SharedAllocation& use : module.shared)
+      uses.push_back(text(use.name, ' ', use.bytes));
+    trace_error("this kernel needs ", module.shared_bytes,
+                " bytes of shared memory but a block on ", module.target, " can have ",
+                max_shared_bytes(module.target), "; use smaller tiles or fewer stages (",
+                joined(uses, ", "), ")");
   }
   const Value base = pure(Opcode::shared_base, u32, {});
   at().assume_zero_bits(Access::id(base), base_zero_bits);

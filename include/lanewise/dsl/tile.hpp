@@ -42,7 +42,8 @@ inline Value tile_thread(const TileLayout& layout) {
     trace_error("a tile over ", threads, " threads does not divide the ", role::threads(),
                 " threads here: ", layout);
   }
-  return threads == role::threads() ? role::thread_index() : index_rem(role::thread_index(), threads);
+  return threads == role::threads() ? role::thread_index()
+                                    : index_rem(role::thread_index(), threads);
 }
 
 /// This thread's part of its elements' coordinates along `axis`.

@@ -81,7 +81,8 @@ class Arguments {
     };
 
     const Value base = parameter(Kind::address, u64, 0, options.vector * byte_width(type));
-    detail::GlobalView view{.argument = argument, .type = type, .base = base, .axes = {}, .visible = {}};
+    detail::GlobalView view{
+        .argument = argument, .type = type, .base = base, .axes = {}, .visible = {}};
     for (int axis = 0; axis < rank; ++axis) {
       const bool contiguous = axis == declared.contiguous_axis;
       const std::int64_t fixed = declared.extents[static_cast<std::size_t>(axis)];
@@ -91,8 +92,8 @@ class Arguments {
            .extent = fixed != dynamic ? constant(options.index_type, fixed)
                                       : parameter(Kind::extent, options.index_type, axis,
                                                   contiguous ? options.vector : 1),
-           .stride = contiguous ? constant(i64, 1)
-                                : parameter(Kind::stride, i64, axis, options.vector)});
+           .stride =
+               contiguous ? constant(i64, 1) : parameter(Kind::stride, i64, axis, options.vector)});
     }
     return GlobalTensor(std::move(view));
   }
@@ -125,7 +126,8 @@ class Arguments {
                 options.vector <= 16 / byte_width(type),
             "vector must be a power of two, and at most 16 bytes");
     require(options.vector == 1 || options.contiguous_axis, "a vector needs a contiguous axis");
-    require(options.index_type == i32 || options.index_type == i64, "index_type must be i32 or i64");
+    require(options.index_type == i32 || options.index_type == i64,
+            "index_type must be i32 or i64");
     const Shape extents =
         options.extents.empty() ? Shape(static_cast<std::size_t>(rank), dynamic) : options.extents;
     require(std::ssize(extents) == rank && std::ranges::min(extents) >= dynamic,

@@ -88,8 +88,9 @@ class Home {
     const Tracer& tracer = at(site);
     const ir::RegionId region = trace_ == tracer.serial ? region_ : 0;
     if (region != tracer.current_region() && tracer.is_open(region)) {
-      trace_error("assignment to a handle from outside this traced loop or branch; it would happen ",
-                  "once while tracing and not on the device. Declare it as a ", mutable_type);
+      trace_error(
+          "assignment to a handle from outside this traced loop or branch; it would happen ",
+          "once while tracing and not on the device. Declare it as a ", mutable_type);
     }
   }
 

@@ -35,8 +35,9 @@ inline ir::ValueId checked_id(const Handle& handle) {
     trace_error("this value belongs to another trace; pass it as a kernel argument instead");
   }
   if (!tracer.is_visible(handle.id)) {
-    trace_error("the value made at ", tracer.defined_at(handle.id),
-                " is used outside its traced loop or branch; carry it out in a Var declared before");
+    trace_error(
+        "the value made at ", tracer.defined_at(handle.id),
+        " is used outside its traced loop or branch; carry it out in a Var declared before");
   }
   return handle.id;
 }
@@ -139,7 +140,9 @@ class Operand {
   Operand(T number, CallSite site = {})
       : kind_(Kind::real), handle_{.type = f32}, real_(static_cast<double>(number)), site_(site) {}
 
-  [[nodiscard]] bool is_host_number() const { return kind_ == Kind::integer || kind_ == Kind::real; }
+  [[nodiscard]] bool is_host_number() const {
+    return kind_ == Kind::integer || kind_ == Kind::real;
+  }
   [[nodiscard]] DType dtype() const { return handle_.type; }
   [[nodiscard]] CallSite site() const { return site_; }
 
@@ -269,7 +272,8 @@ inline Value Value::to(DType type, CallSite site) const {
     return detail::pure(detail::Opcode::ne, boolean, {*this, constant(dtype(), 0)});
   }
   if (dtype() == boolean && type != boolean) {
-    return detail::pure(detail::Opcode::select, type, {*this, constant(type, 1), constant(type, 0)});
+    return detail::pure(detail::Opcode::select, type,
+                        {*this, constant(type, 1), constant(type, 0)});
   }
   return detail::pure(detail::Opcode::convert, type, {*this});
 }
@@ -287,7 +291,8 @@ inline Var::Var(const Operand& initial) : Var(initial.dtype(), initial) {}
 inline Var::Var(DType type, const Operand& initial) {
   const detail::ir::ValueId first = detail::Access::id(initial.value(type));
   detail::Tracer& tracer = detail::at();
-  const auto results = tracer.emit({.opcode = detail::Opcode::variable, .operands = {first}}, {type});
+  const auto results =
+      tracer.emit({.opcode = detail::Opcode::variable, .operands = {first}}, {type});
   handle_ = {.trace = tracer.serial, .id = results[0], .type = type};
 }
 

@@ -53,8 +53,7 @@ constexpr Bits float_bits(DType type, float value) {
 /// Whether an integer of either sign is a value of the integer type `type`.
 constexpr bool fits(DType type, Bits bits, bool negative) {
   const std::int64_t kept = as_integer(type, truncated(type, bits));
-  return static_cast<Bits>(kept) == bits &&
-         negative == (is_signed_integer(type) && kept < 0);
+  return static_cast<Bits>(kept) == bits && negative == (is_signed_integer(type) && kept < 0);
 }
 
 }  // namespace lanewise::detail::ir

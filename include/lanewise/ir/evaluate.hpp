@@ -23,7 +23,8 @@ inline Bits float_to_integer(DType to, float value) {
   const float limit = std::ldexp(1.0F, value_bits);
   if (value >= limit) return ~Bits{0} >> (64 - value_bits);
   if (!is_signed_integer(to)) return value <= 0 ? 0 : static_cast<Bits>(value);
-  return truncated(to, static_cast<Bits>(static_cast<std::int64_t>(value < -limit ? -limit : value)));
+  return truncated(to,
+                   static_cast<Bits>(static_cast<std::int64_t>(value < -limit ? -limit : value)));
 }
 
 inline Bits converted(DType from, DType to, Bits bits) {

@@ -124,7 +124,8 @@ class Verifier {
     const OpRow& info = row(op.opcode);
     if (!supports(module_->target, info.targets)) {
       reject(ErrorKind::trace, op, "'", info.name, "' does not exist on ", module_->target,
-             info.targets == Targets::only_sm_90a ? "; it needs sm_90a" : "; it needs sm_90a or later");
+             info.targets == Targets::only_sm_90a ? "; it needs sm_90a"
+                                                  : "; it needs sm_90a or later");
     }
     if (info.group != Group::thread && single_thread != nullptr) {
       const std::array groups{"thread", "warp", "warpgroup", "block", "cluster"};
@@ -140,8 +141,9 @@ class Verifier {
     if (op->opcode == Opcode::special) return op->attribute<Special>(0) == Special::thread;
     const bool by_constant = op->operands.size() == 2 && module_->is_constant(op->operands[1]);
     const bool keeps_lanes_apart =
-        by_constant && (op->opcode == Opcode::sub || (op->opcode == Opcode::bit_and &&
-                                                      module_->values[op->operands[1]].bits % 32 == 31));
+        by_constant &&
+        (op->opcode == Opcode::sub ||
+         (op->opcode == Opcode::bit_and && module_->values[op->operands[1]].bits % 32 == 31));
     return keeps_lanes_apart && is_thread_or_lane(op->operands[0]);
   }
 

@@ -144,7 +144,8 @@ inline Layout composition(const Layout& outer, const Layout& inner) {
 
 /// The increasing layout of the places where `layout` can repeat without overlap, up to `extent`.
 inline Layout complement(const Layout& layout, std::int64_t extent) {
-  if (extent < 1) detail::fail(ErrorKind::layout, "complement needs a positive extent, not ", extent);
+  if (extent < 1)
+    detail::fail(ErrorKind::layout, "complement needs a positive extent, not ", extent);
   std::vector<Layout::Leaf> gaps;
   std::int64_t covered = 1;
   for (const detail::PlacedLeaf& leaf : detail::leaves_by_stride(layout)) {

@@ -70,7 +70,8 @@ inline std::int64_t checked_product(std::int64_t a, std::int64_t b) {
 
 inline std::int64_t checked_sum(std::int64_t a, std::int64_t b) {
   std::int64_t sum = 0;
-  if (__builtin_add_overflow(a, b, &sum)) fail(ErrorKind::layout, a, " + ", b, " overflows 64 bits");
+  if (__builtin_add_overflow(a, b, &sum))
+    fail(ErrorKind::layout, a, " + ", b, " overflows 64 bits");
   return sum;
 }
 

@@ -113,7 +113,8 @@ class Layout {
   }
 
   static IntTuple compact_strides(const IntTuple& shape, bool reversed, std::int64_t& next) {
-    if (shape.is_integer()) return std::exchange(next, detail::checked_product(next, shape.value()));
+    if (shape.is_integer())
+      return std::exchange(next, detail::checked_product(next, shape.value()));
     std::vector<IntTuple> strides(static_cast<std::size_t>(shape.rank()), IntTuple(0));
     for (int i = 0; i < shape.rank(); ++i) {
       const int mode = reversed ? shape.rank() - 1 - i : i;

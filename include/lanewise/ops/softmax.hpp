@@ -7,7 +7,8 @@
 
 namespace lanewise {
 
-/// How a row is spread over threads. If the three multiply to less than the width, it is read twice.
+/// How a row is spread over threads. If the three multiply to less than the width, it is read
+/// twice.
 struct SoftmaxTuning {
   int threads;  ///< For each row, in each block: a power of two up to 1024.
   int values;   ///< For each thread: a multiple of 8 up to 128.

@@ -38,7 +38,8 @@ class DeviceTensor : private Buffer, public TensorView {
  public:
   DeviceTensor(const Device& device, DType dtype, const Dims& shape);
   /// Filled with `values`.
-  DeviceTensor(const Device& device, DType dtype, const Dims& shape, const std::vector<double>& values);
+  DeviceTensor(const Device& device, DType dtype, const Dims& shape,
+               const std::vector<double>& values);
 
   using TensorView::data;
   using TensorView::size;

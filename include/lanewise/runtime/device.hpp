@@ -78,12 +78,15 @@ class Device {
     return load_once({
         .identity = reinterpret_cast<void (*)()>(make),
         .config = &config,
-        .trace = [](const detail::Recipe& recipe) {
-          return reinterpret_cast<Make>(recipe.identity)(*static_cast<const Config*>(recipe.config));
-        },
-        .equal = [](const void* a, const void* b) {
-          return *static_cast<const Config*>(a) == *static_cast<const Config*>(b);
-        },
+        .trace =
+            [](const detail::Recipe& recipe) {
+              return reinterpret_cast<Make>(recipe.identity)(
+                  *static_cast<const Config*>(recipe.config));
+            },
+        .equal =
+            [](const void* a, const void* b) {
+              return *static_cast<const Config*>(a) == *static_cast<const Config*>(b);
+            },
         .copy = [](const void* from) -> std::shared_ptr<const void> {
           return std::make_shared<const Config>(*static_cast<const Config*>(from));
         },

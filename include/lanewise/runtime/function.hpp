@@ -62,7 +62,8 @@ class Function {
 
  private:
   friend Device;
-  explicit Function(std::shared_ptr<const detail::LoadedKernel> loaded) : loaded_(std::move(loaded)) {}
+  explicit Function(std::shared_ptr<const detail::LoadedKernel> loaded)
+      : loaded_(std::move(loaded)) {}
 
   std::shared_ptr<const detail::LoadedKernel> loaded_;
 };

@@ -19,7 +19,8 @@ class Dims {
 
   Dims() = default;
   Dims(std::span<const std::int64_t> values);
-  Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values.begin(), values.end())) {}
+  Dims(std::initializer_list<std::int64_t> values)
+      : Dims(std::span(values.begin(), values.end())) {}
   Dims(const std::vector<std::int64_t>& values) : Dims(std::span(values)) {}
 
   [[nodiscard]] int size() const { return size_; }

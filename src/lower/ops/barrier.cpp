@@ -12,7 +12,8 @@ void spell_barrier(SpellingTable& table) {
     return fmt::format("bar.arrive {}, {};", r.in(0), r.attribute(0));
   };
   table[Opcode::cluster_arrive] = [](const Registers& r) -> Spelled {
-    return fmt::format("barrier.cluster.arrive.{};", r.op().attribute<bool>(0) ? "relaxed" : "release");
+    return fmt::format("barrier.cluster.arrive.{};",
+                       r.op().attribute<bool>(0) ? "relaxed" : "release");
   };
   table[Opcode::cluster_wait] = [](const Registers&) -> Spelled {
     return "barrier.cluster.wait.acquire;";

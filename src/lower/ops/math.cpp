@@ -20,10 +20,12 @@ Spelled convert(const Registers& r) {
   const DType to = r.out_type(0);
   if (!is_float(from) && !is_float(to)) return std::nullopt;
   if (from == bf16) {
-    return fmt::format(".reg .b16 zero; mov.b16 zero, 0; mov.b32 {}, {{zero, {}}};", r.out(0), r.in(0));
+    return fmt::format(".reg .b16 zero; mov.b16 zero, 0; mov.b32 {}, {{zero, {}}};", r.out(0),
+                       r.in(0));
   }
   if (from == f16) return instruction(r, "cvt.f32.f16");
-  return instruction(r, fmt::format("cvt.{}.{}.{}", is_float(to) ? "rn" : "rzi", ptx_type(to), ptx_type(from)));
+  return instruction(
+      r, fmt::format("cvt.{}.{}.{}", is_float(to) ? "rn" : "rzi", ptx_type(to), ptx_type(from)));
 }
 
 }  // namespace
@@ -64,7 +66,8 @@ void spell_math(SpellingTable& table) {
     return fmt::format("mov.b32 {}, {};", r.out(0), r.ins(0));
   };
   table[Opcode::unpack] = [](const Registers& r) -> Spelled {
-    const std::string halves = r.op().attribute<bool>(0) ? "other, " + r.out(0) : r.out(0) + ", other";
+    const std::string halves =
+        r.op().attribute<bool>(0) ? "other, " + r.out(0) : r.out(0) + ", other";
     return fmt::format(".reg .b16 other; mov.b32 {{{}}}, {};", halves, r.in(0));
   };
   // PTX names the high half first.

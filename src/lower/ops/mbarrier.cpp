@@ -10,13 +10,15 @@ void spell_mbarrier(SpellingTable& table) {
   };
   table[Opcode::mbarrier_arrive] = [](const Registers& r) -> Spelled {
     const bool expects = r.operand_count() > 1;
-    return fmt::format("mbarrier.arrive{}.release.{}.{}.b64 _, [{}]{};", expects ? ".expect_tx" : "",
-                       r.attribute(1), r.attribute(0), r.in(0), expects ? ", " + r.in(1) : "");
+    return fmt::format("mbarrier.arrive{}.release.{}.{}.b64 _, [{}]{};",
+                       expects ? ".expect_tx" : "", r.attribute(1), r.attribute(0), r.in(0),
+                       expects ? ", " + r.in(1) : "");
   };
   // The label is local to the braces that the declaration brings.
   table[Opcode::mbarrier_wait] = [](const Registers& r) -> Spelled {
     return fmt::format(
-        ".reg .pred done; retry: mbarrier.try_wait.parity.acquire.{}.shared::cta.b64 done, [{}], {}; "
+        ".reg .pred done; retry: mbarrier.try_wait.parity.acquire.{}.shared::cta.b64 done, [{}], "
+        "{}; "
         "@!done bra retry;",
         r.attribute(0), r.in(0), r.in(1));
   };

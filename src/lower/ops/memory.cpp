@@ -14,7 +14,8 @@ std::string access(const Registers& r) {
 Spelled load(const Registers& r) {
   std::string out;
   for (std::size_t i = 0; !r.guard(1).empty() && i < r.op().results.size(); ++i) {
-    out += fmt::format("mov.b{} {}, {}; ", bit_width(carrier(r.out_type(i))), r.out(i), r.in(2 + i));
+    out +=
+        fmt::format("mov.b{} {}, {}; ", bit_width(carrier(r.out_type(i))), r.out(i), r.in(2 + i));
   }
   return out + fmt::format("{}ld.{} {}, [{}];", r.guard(1), access(r), r.outs(), r.in(0));
 }
@@ -23,10 +24,13 @@ Spelled atomic(const Registers& r) {
   using enum ir::AtomicOperation;
   const auto operation = r.op().attribute<ir::AtomicOperation>(1);
   const DType type = operation == store ? r.in_type(1) : r.out_type(0);
-  const std::string qualifiers = fmt::format("{}.{}.{}", r.attribute(2), r.attribute(3), r.attribute(0));
+  const std::string qualifiers =
+      fmt::format("{}.{}.{}", r.attribute(2), r.attribute(3), r.attribute(0));
   std::string suffix = fmt::format("b{}", bit_width(type));
-  if (operation == load) return fmt::format("ld.{}.{} {}, [{}];", qualifiers, suffix, r.out(0), r.in(0));
-  if (operation == store) return fmt::format("st.{}.{} [{}], {};", qualifiers, suffix, r.in(0), r.in(1));
+  if (operation == load)
+    return fmt::format("ld.{}.{} {}, [{}];", qualifiers, suffix, r.out(0), r.in(0));
+  if (operation == store)
+    return fmt::format("st.{}.{} [{}], {};", qualifiers, suffix, r.in(0), r.in(1));
   if (operation == min || operation == max) suffix = ptx_type(type);
   if (operation == add) suffix = ptx_type(type == i64 ? u64 : type);
   return fmt::format("atom.{}.{}.{} {}, [{}], {}{};", qualifiers, r.attribute(1), suffix, r.out(0),
@@ -37,7 +41,8 @@ Spelled copy_async(const Registers& r) {
   // Only a 16-byte copy can bypass the L1 cache.
   const std::int64_t bytes = r.op().attribute(0);
   return fmt::format(
-      ".reg .b32 size; selp.b32 size, {0}, 0, {1}; cp.async.{2}.shared.global [{3}], [{4}], {0}, size;",
+      ".reg .b32 size; selp.b32 size, {0}, 0, {1}; cp.async.{2}.shared.global [{3}], [{4}], {0}, "
+      "size;",
       bytes, r.in(2), bytes == 16 ? "cg" : "ca", r.in(0), r.in(1));
 }
 

@@ -14,10 +14,12 @@ std::string matrices(const Registers& r, std::size_t count) {
 
 void spell_mma(SpellingTable& table) {
   table[Opcode::load_matrix] = [](const Registers& r) -> Spelled {
-    return fmt::format("ldmatrix.{} {}, [{}];", matrices(r, r.op().results.size()), r.outs(), r.in(0));
+    return fmt::format("ldmatrix.{} {}, [{}];", matrices(r, r.op().results.size()), r.outs(),
+                       r.in(0));
   };
   table[Opcode::store_matrix] = [](const Registers& r) -> Spelled {
-    return fmt::format("stmatrix.{} [{}], {};", matrices(r, r.operand_count() - 1), r.in(0), r.ins(1));
+    return fmt::format("stmatrix.{} [{}], {};", matrices(r, r.operand_count() - 1), r.in(0),
+                       r.ins(1));
   };
   table[Opcode::mma_sync] = [](const Registers& r) -> Spelled {
     return fmt::format("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {1}, {2}, {3}, {4};",

@@ -14,10 +14,13 @@ void spell_tma(SpellingTable& table) {
         r.in(2), multicast ? ", " + r.in(3) : "");
   };
   table[Opcode::tma_store] = [](const Registers& r) -> Spelled {
-    return fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.tile.bulk_group [{}, {}], [{}];",
-                       r.operand_count() - 2, r.in(0), r.ins(2), r.in(1));
+    return fmt::format(
+        "cp.async.bulk.tensor.{}d.global.shared::cta.tile.bulk_group [{}, {}], [{}];",
+        r.operand_count() - 2, r.in(0), r.ins(2), r.in(1));
   };
-  table[Opcode::tma_commit] = [](const Registers&) -> Spelled { return "cp.async.bulk.commit_group;"; };
+  table[Opcode::tma_commit] = [](const Registers&) -> Spelled {
+    return "cp.async.bulk.commit_group;";
+  };
   table[Opcode::tma_wait] = [](const Registers& r) -> Spelled {
     return fmt::format("cp.async.bulk.wait_group{} {};", r.op().attribute<bool>(1) ? ".read" : "",
                        r.attribute(0));

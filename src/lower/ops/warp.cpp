@@ -16,7 +16,9 @@ void spell_warp(SpellingTable& table) {
   table[Opcode::elect] = [](const Registers& r) -> Spelled {
     return fmt::format("elect.sync _|{}, 0xffffffff;", r.out(0));
   };
-  table[Opcode::warp_sync] = [](const Registers&) -> Spelled { return "bar.warp.sync 0xffffffff;"; };
+  table[Opcode::warp_sync] = [](const Registers&) -> Spelled {
+    return "bar.warp.sync 0xffffffff;";
+  };
 }
 
 }  // namespace lanewise::detail::lower

@@ -18,7 +18,9 @@ std::string product(const Registers& r, const std::string& a, std::size_t b,
 }  // namespace
 
 void spell_wgmma(SpellingTable& table) {
-  table[Opcode::wgmma_fence] = [](const Registers&) -> Spelled { return "wgmma.fence.sync.aligned;"; };
+  table[Opcode::wgmma_fence] = [](const Registers&) -> Spelled {
+    return "wgmma.fence.sync.aligned;";
+  };
   table[Opcode::wgmma_shared] = [](const Registers& r) -> Spelled {
     return fmt::format(".reg .b64 a; mov.b64 a, {}; ", r.ins(0, 2)) +
            product(r, "a", 2, r.attribute(2) + ", " + r.attribute(1));

@@ -10,10 +10,12 @@ void fill(const Step& step, Bits bits) {
 void special(Step& step) {
   const auto which = step.op().attribute<ir::Special>(0);
   const auto from = [&](ir::Special first, const std::array<std::int64_t, 3>& axes) {
-    return static_cast<Bits>(axes.at(static_cast<std::size_t>(which) - static_cast<std::size_t>(first)));
+    return static_cast<Bits>(
+        axes.at(static_cast<std::size_t>(which) - static_cast<std::size_t>(first)));
   };
   if (which == ir::Special::thread) {
-    step.for_each_lane([&](unsigned lane) { step.out(0)[lane] = step.warp().index * warp_size + lane; });
+    step.for_each_lane(
+        [&](unsigned lane) { step.out(0)[lane] = step.warp().index * warp_size + lane; });
   } else if (which == ir::Special::cluster_rank) {
     fill(step, step.block().rank);
   } else if (which >= ir::Special::grid_x) {

@@ -18,7 +18,8 @@ void exact(Step& step) {
   Lanes& out = step.out(0);
   step.for_each_lane([&](unsigned lane) {
     const auto result = ir::evaluate(op.opcode, from, to, attribute, {a[lane], b[lane], c[lane]});
-    if (!result) step.fault(lane, b[lane] == 0 ? "integer division by zero" : "integer division overflows");
+    if (!result)
+      step.fault(lane, b[lane] == 0 ? "integer division by zero" : "integer division overflows");
     out[lane] = *result;
   });
 }
@@ -45,7 +46,8 @@ double ideal(Opcode opcode, double x, double y) {
 
 void approximate(Step& step) {
   const Opcode opcode = step.op().opcode;
-  const bool flushes = ir::row(opcode).family == ir::Family::fast_math && opcode != Opcode::fast_tanh;
+  const bool flushes =
+      ir::row(opcode).family == ir::Family::fast_math && opcode != Opcode::fast_tanh;
   const auto flushed = [&](float x) {
     return flushes && std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x;
   };

@@ -43,14 +43,16 @@ void wait(Step& step) {
 void store_async(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     std::vector<std::uint32_t> words;
-    for (std::size_t i = 2; i < step.in_count(); ++i) words.push_back(static_cast<std::uint32_t>(step.in(i)[lane]));
-    step.cluster().in_flight.emplace_back([step, lane, words, to = step.in(0)[lane], signal = step.in(1)[lane]] {
-      const std::size_t bytes = 4 * words.size();
-      std::memcpy(step.memory(lane, ir::Space::cluster, to, bytes), words.data(), bytes);
-      MBarrier& barrier = step.mbarrier(lane, ir::Space::cluster, signal);
-      barrier.bytes -= static_cast<std::int64_t>(bytes);
-      barrier.complete_if_ready();
-    });
+    for (std::size_t i = 2; i < step.in_count(); ++i)
+      words.push_back(static_cast<std::uint32_t>(step.in(i)[lane]));
+    step.cluster().in_flight.emplace_back(
+        [step, lane, words, to = step.in(0)[lane], signal = step.in(1)[lane]] {
+          const std::size_t bytes = 4 * words.size();
+          std::memcpy(step.memory(lane, ir::Space::cluster, to, bytes), words.data(), bytes);
+          MBarrier& barrier = step.mbarrier(lane, ir::Space::cluster, signal);
+          barrier.bytes -= static_cast<std::int64_t>(bytes);
+          barrier.complete_if_ready();
+        });
   });
 }
 

@@ -16,7 +16,8 @@ void for_each_element(const Step& step, const Move& move) {
   const std::size_t count = step.in_count() - 2;
   step.for_each_lane([&](unsigned lane) {
     if (step.in(1)[lane] == 0) return;
-    std::byte* data = step.memory(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane], size * count);
+    std::byte* data =
+        step.memory(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane], size * count);
     for (std::size_t i = 0; i < count; ++i) move(lane, i, std::span(data + i * size, size));
   });
 }
@@ -91,7 +92,8 @@ void copy_async(Step& step) {
   const auto size = step.op().attribute<std::size_t>(0);
   step.for_each_lane([&](unsigned lane) {
     std::byte* to = step.memory(lane, ir::Space::shared, step.in(0)[lane], size);
-    const std::byte* from = step.in(2)[lane] != 0 ? step.global(lane, step.in(1)[lane], size, size) : nullptr;
+    const std::byte* from =
+        step.in(2)[lane] != 0 ? step.global(lane, step.in(1)[lane], size, size) : nullptr;
     step.warp().copies[lane].add([=] {
       std::memset(to, 0, size);
       if (from != nullptr) std::memcpy(to, from, size);
@@ -113,7 +115,8 @@ void simulate_memory(HandlerTable& table) {
     step.for_each_lane([&](unsigned lane) { step.warp().copies[lane].commit(); });
   };
   table[Opcode::copy_wait] = [](Step& step) {
-    step.for_each_lane([&](unsigned lane) { step.warp().copies[lane].wait(step.op().attribute<std::size_t>(0)); });
+    step.for_each_lane(
+        [&](unsigned lane) { step.warp().copies[lane].wait(step.op().attribute<std::size_t>(0)); });
   };
 }
 

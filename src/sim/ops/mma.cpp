@@ -27,18 +27,20 @@ void for_each_matrix_element(const Step& step, std::size_t matrices, const Move&
 
 void load_matrix(Step& step) {
   for (std::size_t i = 0; i < step.out_count(); ++i) step.out(i).fill(0);
-  for_each_matrix_element(step, step.out_count(), [&](unsigned i, unsigned lane, unsigned half, std::byte* at) {
-    Bits element = 0;
-    std::memcpy(&element, at, 2);
-    step.out(i)[lane] |= element << (16 * half);
-  });
+  for_each_matrix_element(step, step.out_count(),
+                          [&](unsigned i, unsigned lane, unsigned half, std::byte* at) {
+                            Bits element = 0;
+                            std::memcpy(&element, at, 2);
+                            step.out(i)[lane] |= element << (16 * half);
+                          });
 }
 
 void store_matrix(Step& step) {
-  for_each_matrix_element(step, step.in_count() - 1, [&](unsigned i, unsigned lane, unsigned half, std::byte* at) {
-    const Bits element = step.in(1 + i)[lane] >> (16 * half);
-    std::memcpy(at, &element, 2);
-  });
+  for_each_matrix_element(step, step.in_count() - 1,
+                          [&](unsigned i, unsigned lane, unsigned half, std::byte* at) {
+                            const Bits element = step.in(1 + i)[lane] >> (16 * half);
+                            std::memcpy(at, &element, 2);
+                          });
 }
 
 void mma_sync(Step& step) {

@@ -10,7 +10,9 @@ namespace {
 class BoxCopy {
  public:
   BoxCopy(const Step& step, unsigned lane, std::size_t first_coordinate)
-      : step_(step), lane_(lane), tensor_(&step.machine().launch->tensor_maps.at(step.in(0)[lane])) {
+      : step_(step),
+        lane_(lane),
+        tensor_(&step.machine().launch->tensor_maps.at(step.in(0)[lane])) {
     if (tensor_->is_empty) step.fault(lane, "TMA cannot copy from or to an empty tensor");
     for (std::size_t i = first_coordinate; i < step.in_count(); ++i) {
       origin_.push_back(ir::as_integer(i32, step.in(i)[lane]));
@@ -37,11 +39,13 @@ class BoxCopy {
       const std::optional<Bits> line = line_address(row);
       for (std::int64_t at = 0; at < row_bytes; at += 16) {
         const Bits linear = shared_address + static_cast<Bits>(row * row_bytes + at);
-        std::byte* chunk = box + (swizzled(linear, static_cast<Bits>(tensor_->map->swizzle_bytes)) - shared_address);
+        std::byte* chunk = box + (swizzled(linear, static_cast<Bits>(tensor_->map->swizzle_bytes)) -
+                                  shared_address);
         if (loading) std::memset(chunk, 0, 16);
         const std::int64_t position = origin_[0] * element_bytes() + at;
         if (!line || position < 0 || position >= line_bytes) continue;
-        const auto inside = static_cast<std::size_t>(std::min<std::int64_t>(16, line_bytes - position));
+        const auto inside =
+            static_cast<std::size_t>(std::min<std::int64_t>(16, line_bytes - position));
         std::byte* global = step_.global(lane_, *line + static_cast<Bits>(position), inside, 16);
         std::memcpy(loading ? chunk : global, loading ? global : chunk, inside);
       }
@@ -72,7 +76,8 @@ class BoxCopy {
 void load(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     const BoxCopy copy(step, lane, 4);
-    const Bits receivers = step.op().attribute<bool>(0) ? step.in(3)[lane] : Bits{1} << step.block().rank;
+    const Bits receivers =
+        step.op().attribute<bool>(0) ? step.in(3)[lane] : Bits{1} << step.block().rank;
     for (Bits rank = 0; rank < 16; ++rank) {
       if ((receivers >> rank & 1U) == 0) continue;
       const Bits to_receiver = (rank - step.block().rank) << rank_shift;
@@ -91,7 +96,8 @@ void load(Step& step) {
 void store(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     const BoxCopy copy(step, lane, 2);
-    if (copy.starts_before_tensor()) step.fault(lane, "a TMA store cannot start at a negative coordinate");
+    if (copy.starts_before_tensor())
+      step.fault(lane, "a TMA store cannot start at a negative coordinate");
     step.warp().tma_stores[lane].add([copy, from = step.in(1)[lane]] { copy.run(from, false); });
   });
 }
@@ -105,7 +111,9 @@ void simulate_tma(HandlerTable& table) {
     step.for_each_lane([&](unsigned lane) { step.warp().tma_stores[lane].commit(); });
   };
   table[Opcode::tma_wait] = [](Step& step) {
-    step.for_each_lane([&](unsigned lane) { step.warp().tma_stores[lane].wait(step.op().attribute<std::size_t>(0)); });
+    step.for_each_lane([&](unsigned lane) {
+      step.warp().tma_stores[lane].wait(step.op().attribute<std::size_t>(0));
+    });
   };
   table[Opcode::fence_proxy_async] = [](Step&) {};
 }

@@ -19,7 +19,8 @@ std::string printed(const Step& step, unsigned lane) {
     }
     const DType type = step.in_type(next);
     const Bits bits = step.in(next++)[lane];
-    line += type == f32 ? fmt::format("{:g}", ir::as_float(f32, bits)) : ir::scalar_text(type, bits);
+    line +=
+        type == f32 ? fmt::format("{:g}", ir::as_float(f32, bits)) : ir::scalar_text(type, bits);
     if (type != f32) at += 2;
   }
   return line;
@@ -28,12 +29,14 @@ std::string printed(const Step& step, unsigned lane) {
 void inline_ptx(Step& step) {
   const ir::PtxCallback& model = step.module().callbacks[step.op().attribute<std::size_t>(0)];
   step.for_each_lane([&](unsigned lane) {
-    if (!model) step.fault(lane, "this inline PTX has no model to simulate; pass one to inline_ptx");
+    if (!model)
+      step.fault(lane, "this inline PTX has no model to simulate; pass one to inline_ptx");
     std::vector<Bits> operands(step.in_count());
     std::vector<Bits> results(step.out_count());
     for (std::size_t i = 0; i < operands.size(); ++i) operands[i] = step.in(i)[lane];
     model(operands, results);
-    for (std::size_t i = 0; i < results.size(); ++i) step.out(i)[lane] = ir::truncated(step.out_type(i), results[i]);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      step.out(i)[lane] = ir::truncated(step.out_type(i), results[i]);
   });
 }
 

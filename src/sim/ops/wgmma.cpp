@@ -54,7 +54,8 @@ class SharedOperand {
 };
 
 /// Each warp computes its own 16 rows. `b_operand` is followed by the flag and the accumulators.
-void start_product(const Step& step, std::size_t b_operand, std::function<std::vector<MatrixRow>()> read_a) {
+void start_product(const Step& step, std::size_t b_operand,
+                   std::function<std::vector<MatrixRow>()> read_a) {
   const SharedOperand b_source(step, b_operand, step.op().attribute<bool>(1));
   const bool accumulates = step.uniform(b_operand + 2) != 0;
   const std::size_t first = b_operand + 3;
@@ -77,7 +78,8 @@ void simulate_wgmma(HandlerTable& table) {
   table[Opcode::wgmma_fence] = [](Step&) {};
   table[Opcode::wgmma_shared] = [](Step& step) {
     const SharedOperand a(step, 0, step.op().attribute<bool>(2));
-    start_product(step, 2, [step, a] { return a.read(step, Bits{step.warp().index} % 4 * 16, 16); });
+    start_product(step, 2,
+                  [step, a] { return a.read(step, Bits{step.warp().index} % 4 * 16, 16); });
   };
   table[Opcode::wgmma_registers] = [](Step& step) {
     const auto a = read_fragment<16>(step, 0, step.op().attribute<DType>(0));

@@ -19,8 +19,9 @@ class Gather {
       : inbox_(name, type, {2, blocks(site), count}), arrived_(name + " arrived", 1, 2), round_(0) {
     if (bit_width(type) != 32 || (count != 1 && count != 2 && count != 4) ||
         block::threads() < blocks()) {
-      detail::trace_error("a gather sends 1, 2 or 4 values of 32 bits, and needs a thread for each ",
-                          "block; got ", count, " of ", type);
+      detail::trace_error(
+          "a gather sends 1, 2 or 4 values of 32 bits, and needs a thread for each ", "block; got ",
+          count, " of ", type);
     }
     arrive(MemoryOrder::relaxed);
     wait();
@@ -44,7 +45,8 @@ class Gather {
     when(peer < blocks(), [&] {
       std::vector<Value> operands{inbox.on_block(peer)(rank(), 0).address(),
                                   arrived.on_block(peer).address()};
-      for (const Operand& value : values) operands.push_back(value.value(inbox.dtype()).bitcast(u32));
+      for (const Operand& value : values)
+        operands.push_back(value.value(inbox.dtype()).bitcast(u32));
       detail::emit(detail::Opcode::store_async, operands);
     });
     arrived.wait(round >> 1);

@@ -27,7 +27,8 @@ class MatrixDescriptors {
         width_(8 << view_.shared.swizzle.bits()) {
     view_.require_local("warpgroup::mma");
     const Swizzle swizzle = view_.shared.swizzle;
-    if (swizzle.bits() > 3 || (swizzle.bits() > 0 && swizzle != Swizzle::for_row_bytes(2 * width_)) ||
+    if (swizzle.bits() > 3 ||
+        (swizzle.bits() > 0 && swizzle != Swizzle::for_row_bytes(2 * width_)) ||
         !known(view_.inner) || !is_multiple(view_.base, 16)) {
       refuse();
     }
@@ -37,7 +38,8 @@ class MatrixDescriptors {
   [[nodiscard]] bool transposed() const { return depth_(1) != 1; }
 
   [[nodiscard]] Words piece(std::int64_t first_row, std::int64_t rows, std::int64_t first_k) const {
-    const std::int64_t start = known(view_.inner).value_or(0) + 2 * (rows_(first_row) + depth_(first_k));
+    const std::int64_t start =
+        known(view_.inner).value_or(0) + 2 * (rows_(first_row) + depth_(first_k));
     // The piece must start on the first of its eight swizzled rows, and stay within that row.
     const std::int64_t into_row = start % view_.shared.swizzle.period();
     const std::int64_t used = transposed() ? std::min<std::int64_t>(rows, width_) : 16;

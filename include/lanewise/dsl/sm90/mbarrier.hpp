@@ -62,7 +62,8 @@ class MBarrier {
     const Value phase = parity.value().to(u32) & 1;
     require_local("wait");
     const Scope widest = cluster::blocks() > 1 ? Scope::cluster : Scope::block;
-    detail::emit(detail::Opcode::mbarrier_wait, {address_, phase}, {checked(scope.value_or(widest))});
+    detail::emit(detail::Opcode::mbarrier_wait, {address_, phase},
+                 {checked(scope.value_or(widest))});
   }
 
   friend Value local_address_of(const MBarrier& barrier, const char* what) {
@@ -81,13 +82,15 @@ class MBarrier {
       detail::trace_error("mbarrier '", name, "' must be made outside any loop, branch or role");
     }
     if (arrivals < 1 || arrivals >= 1 << 20 || count < 1) {
-      detail::trace_error("mbarrier '", name, "' needs 1 to 2^20 - 1 arrivals and a positive count");
+      detail::trace_error("mbarrier '", name,
+                          "' needs 1 to 2^20 - 1 arrivals and a positive count");
     }
     return detail::allocate_shared(name, std::int64_t{count} * bytes_each, bytes_each);
   }
 
   static Scope checked(Scope scope) {
-    if (scope > Scope::cluster) detail::trace_error("an mbarrier's scope is the block or the cluster");
+    if (scope > Scope::cluster)
+      detail::trace_error("an mbarrier's scope is the block or the cluster");
     return scope;
   }
 

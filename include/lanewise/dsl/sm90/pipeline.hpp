@@ -14,7 +14,8 @@ struct PipelineOptions {
   int stages = 2;
   /// How many of the block's warps release each stage.
   int consumer_warps = 4;
-  /// Loads write into every block of the cluster, so a stage is free only when all have released it.
+  /// Loads write into every block of the cluster, so a stage is free only when all have released
+  /// it.
   bool multicast = false;
 };
 
@@ -40,7 +41,8 @@ class Pipeline {
   /// A buffer with one `layout` for each stage. The producer must fill all of every buffer.
   SharedTensor buffer(const std::string& name, const SharedLayout& layout, CallSite site = {}) {
     detail::at(site);
-    if (producing_) detail::trace_error("buffer '", name, "' must be added before the first produce");
+    if (producing_)
+      detail::trace_error("buffer '", name, "' must be added before the first produce");
     stage_bytes_ += layout.layout.size() * byte_width(layout.dtype);
     return {name, layout.repeated(stages_)};
   }

@@ -13,11 +13,13 @@ namespace lanewise::tma {
 class Writer {
  public:
   /// Tiles must be multiples of `piece`.
-  Writer(const std::string& name, DType type, const Shape& piece, int buffers = 2, CallSite site = {})
+  Writer(const std::string& name, DType type, const Shape& piece, int buffers = 2,
+         CallSite site = {})
       : piece_(piece),
         count_(buffers),
-        buffers_(SharedTensor(name, SharedLayout::swizzled(type, piece).repeated(buffers).repeated(
-                                        warpgroups(site)))[role::warpgroup_index()]),
+        buffers_(SharedTensor(name, SharedLayout::swizzled(type, piece)
+                                        .repeated(buffers)
+                                        .repeated(warpgroups(site)))[role::warpgroup_index()]),
         next_(0) {}
 
   /// `tile` is held by one warpgroup, all of which calls this.

@@ -38,8 +38,11 @@ class TmaPlan {
   [[nodiscard]] std::size_t outer_axis() const { return order_.back(); }
 
   [[nodiscard]] Value map(bool stores) const {
-    ir::TensorMap map{.argument = global_.argument, .axes = {}, .box = {},
-                      .swizzle_bytes = swizzle_bytes(), .stores = stores};
+    ir::TensorMap map{.argument = global_.argument,
+                      .axes = {},
+                      .box = {},
+                      .swizzle_bytes = swizzle_bytes(),
+                      .stores = stores};
     for (const std::size_t axis : order_) {
       map.axes.push_back(static_cast<int>(global_.visible[axis]));
       map.box.push_back(box_[axis]);
@@ -49,7 +52,8 @@ class TmaPlan {
       map.box.push_back(1);
     }
     ir::Module& module = at().module;
-    const auto index = static_cast<int>(std::ranges::find(module.tensor_maps, map) - module.tensor_maps.begin());
+    const auto index =
+        static_cast<int>(std::ranges::find(module.tensor_maps, map) - module.tensor_maps.begin());
     if (index == std::ssize(module.tensor_maps)) {
       module.tensor_maps.push_back(map);
       module.parameters.push_back({ir::Parameter::Kind::tensor_map, u64, index});
@@ -78,7 +82,8 @@ class TmaPlan {
  private:
   template <class... Pieces>
   [[noreturn]] void refuse(const Pieces&... why) const {
-    trace_error("TMA cannot copy between '", argument().name, "' and ", shared_.layout(), ": ", why...);
+    trace_error("TMA cannot copy between '", argument().name, "' and ", shared_.layout(), ": ",
+                why...);
   }
 
   [[nodiscard]] const ir::Argument& argument() const {
@@ -100,7 +105,8 @@ class TmaPlan {
   void choose_order() {
     if (global_.axes.size() > 5) refuse("it takes at most 5 axes");
     const Swizzle swizzle = shared_.layout().swizzle;
-    if (swizzle.bits() > 3 || (swizzle.bits() > 0 && swizzle != Swizzle::for_row_bytes(swizzle_bytes()))) {
+    if (swizzle.bits() > 3 ||
+        (swizzle.bits() > 0 && swizzle != Swizzle::for_row_bytes(swizzle_bytes()))) {
       refuse("it has only the swizzles of Swizzle::for_row_bytes");
     }
     const auto step = [&](std::size_t axis) {
@@ -125,8 +131,9 @@ class TmaPlan {
       const std::int64_t most = swizzled && dense == 1 ? swizzle_bytes() / element : 256;
       std::int64_t extent = std::min(leaf.extent, most);
       // If this axis takes several boxes, each must start aligned.
-      while (extent > 1 && (leaf.extent % extent != 0 ||
-                            (extent < leaf.extent && extent * dense * element % alignment() != 0))) {
+      while (extent > 1 &&
+             (leaf.extent % extent != 0 ||
+              (extent < leaf.extent && extent * dense * element % alignment() != 0))) {
         --extent;
       }
       box_[axis] = extent;
@@ -146,14 +153,16 @@ class TmaPlan {
     const SharedTensor part = shared_.tile(box_, which);
     const Value address = view_of(part).base + view_of(part).inner;
     if (!is_multiple(address, alignment())) {
-      refuse("each box of ", shape_text(box_), " must start at a multiple of ", alignment(), " bytes");
+      refuse("each box of ", shape_text(box_), " must start at a multiple of ", alignment(),
+             " bytes");
     }
     const GlobalView source = view_of(GlobalTensor(global_).tile(box_, which));
     Box box{.shared_address = address, .coordinates = {}};
     const auto add = [&](std::size_t axis) {
       const Value& origin = source.axes[axis].origin;
       // A wide coordinate must not wrap around into the tensor.
-      box.coordinates.push_back(origin.dtype() == i32 ? origin : max(min(origin, INT32_MAX), INT32_MIN).to(i32));
+      box.coordinates.push_back(
+          origin.dtype() == i32 ? origin : max(min(origin, INT32_MAX), INT32_MIN).to(i32));
     };
     for (const std::size_t axis : order_) add(source.visible[axis]);
     for (const std::size_t axis : fixed_axes()) add(axis);
@@ -166,12 +175,13 @@ class TmaPlan {
   Shape box_;
 };
 
-inline void start_tma_load(const SharedTensor& to, const GlobalTensor& from, const MBarrier& barrier,
-                           int multicast_mask) {
+inline void start_tma_load(const SharedTensor& to, const GlobalTensor& from,
+                           const MBarrier& barrier, int multicast_mask) {
   const TmaPlan plan(to, from);
   for (const TmaPlan::Box& box : plan.boxes()) {
     std::vector<Value> operands{plan.map(false), box.shared_address,
-                                local_address_of(barrier, "tma::load"), constant(u16, multicast_mask)};
+                                local_address_of(barrier, "tma::load"),
+                                constant(u16, multicast_mask)};
     for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
     emit(Opcode::tma_load, operands, {multicast_mask != 0});
   }

@@ -67,7 +67,8 @@ class Accumulator : public TileVar {
   static Tile zeros(const Shape& shape, CallSite site) {
     detail::at(site);
     const TileLayout layout = warpgroup::mma_layout(shape);
-    if (shape[1] > 256) detail::trace_error("an accumulator has at most 256 columns, not ", shape[1]);
+    if (shape[1] > 256)
+      detail::trace_error("an accumulator has at most 256 columns, not ", shape[1]);
     return Tile::full(layout, f32, 0);
   }
 };
@@ -90,7 +91,8 @@ inline void issue_wgmma(Accumulator& c, const SharedTensor& b, std::span<const V
     const MatrixDescriptors::Words piece = b_pieces.piece(0, shape[0], k);
     for (std::size_t block = 0; block < sums.size() / per_block; ++block) {
       ir::Op op = start_op(64 * static_cast<std::int64_t>(block), k);
-      for (const ir::ValueId id : ids({piece.low, piece.high, accumulate | (k > 0)})) op.operands.push_back(id);
+      for (const ir::ValueId id : ids({piece.low, piece.high, accumulate | (k > 0)}))
+        op.operands.push_back(id);
       append_ids(op.operands, sums.subspan(block * per_block, per_block));
       op.attributes.insert(op.attributes.begin(), {b.dtype(), b_pieces.transposed()});
       products.push_back(std::move(op));
@@ -129,8 +131,8 @@ inline void mma(Accumulator& c, const SharedTensor& a, const SharedTensor& b,
 }
 
 /// The same with A in registers, in `mma_layout`.
-inline void mma(Accumulator& c, const Tile& a, const SharedTensor& b, const MmaOptions& options = {},
-                CallSite site = {}) {
+inline void mma(Accumulator& c, const Tile& a, const SharedTensor& b,
+                const MmaOptions& options = {}, CallSite site = {}) {
   const Value accumulate = options.accumulate.value(boolean);
   detail::at(site);
   detail::require_product(c.layout().shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
