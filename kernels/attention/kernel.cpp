@@ -13,10 +13,10 @@ namespace {
 
 /// Rows of one tensor on their way through shared memory.
 struct Rows {
-  Rows(const std::string& name, const GlobalTensor& from, const Shape& shape,
-       const PipelineOptions& options)
+  Rows(const std::string& name, const GlobalTensor& from, const Shape& shape, int stage_count,
+       int warps)
       : tensor(from),
-        pipeline(name, options),
+        pipeline(name, {.stages = stage_count, .consumer_warps = warps, .wgmma_only = true}),
         stages(pipeline.buffer(name, SharedLayout::swizzled(from.dtype(), shape))) {}
 
   void fetch(const QueryTile& tile, const Value& first_row) {
@@ -49,10 +49,9 @@ Kernel attention_kernel(const AttentionConfig& config) {
     const Value scale = args.scalar("scale", f32);
 
     const Loop<QueryTile> tiles = query_tiles(config, q, k.extent(2));
-    Rows queries("q", q, {config.tuning.tile_queries, depth},
-                 {.stages = 1, .consumer_warps = warps});
-    Rows keys("k", k, {tile_keys, depth}, {.stages = 2, .consumer_warps = warps});
-    Rows values("v", v, {tile_keys, depth}, {.stages = 2, .consumer_warps = warps});
+    Rows queries("q", q, {config.tuning.tile_queries, depth}, 1, warps);
+    Rows keys("k", k, {tile_keys, depth}, 2, warps);
+    Rows values("v", v, {tile_keys, depth}, 2, warps);
 
     const auto load_tiles = [&] {
       for (const QueryTile tile : tiles) {
@@ -123,7 +122,7 @@ Kernel attention_kernel(const AttentionConfig& config) {
         writer.store(out[tile.batch][tile.head].window({64, depth}, {first_query, 0}),
                      (total * normalizer).to(config.dtype));
       }
-      tma::Writer::finish();
+      writer.finish();
     };
 
     block::specialize({{.warps = 4,

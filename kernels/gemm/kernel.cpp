@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <numbers>
-#include <optional>
 
 namespace lanewise::kernels {
 namespace {
@@ -19,93 +18,123 @@ int stage_count(const GemmTuning& tuning, std::int64_t piece_columns) {
   return static_cast<int>(room / ((tuning.tile_m + tuning.tile_n) * tile_k * 2));
 }
 
+/// The epilogue stores 64 columns at a time, unless 32 leave room for a stage that matters.
+std::int64_t piece_columns(const GemmTuning& tuning, std::int64_t columns) {
+  const bool wide =
+      columns % 64 == 0 && stage_count(tuning, 64) >= std::min(stage_count(tuning, 32), 6);
+  return wide ? 64 : 32;
+}
+
+/// A and the Bs on their way through shared memory. The Bs lie side by side, so one product covers
+/// them all and each thread gets matching columns of each.
+struct Operands {
+  Operands(const GemmConfig& config, const PipelineOptions& options)
+      : pipeline("operands", options),
+        a(pipeline.buffer("a", SharedLayout::swizzled(config.dtype, {config.tuning.tile_m, tile_k},
+                                                      config.a_axis))),
+        b(pipeline.buffer("b", SharedLayout::swizzled(config.dtype, {config.tuning.tile_n, tile_k},
+                                                      config.b_axis))) {}
+
+  /// `inputs` is A, then the Bs.
+  void fetch(const std::vector<GlobalTensor>& inputs, const TileIndex& tile, const Value& k_tiles) {
+    const Shape b_tile{b.shape()[1] / (std::ssize(inputs) - 1), tile_k};
+    for (const Value k : range(k_tiles)) {
+      pipeline.produce([&](const Pipeline::Stage& stage) {
+        tma::load(a[stage.index], inputs[0].tile({a.shape()[1], tile_k}, {tile.m, k}), stage.full);
+        for (std::size_t i = 1; i < inputs.size(); ++i) {
+          tma::load(b[stage.index].tile(b_tile, {i - 1, 0}), inputs[i].tile(b_tile, {tile.n, k}),
+                    stage.full, {.multicast = true});
+        }
+      });
+    }
+  }
+
+  /// Multiplies group `part` of `rows` rows of A. `issued` runs before the last product is awaited.
+  Tile multiply(std::int64_t rows, const Value& part, const Value& k_tiles,
+                const std::function<void()>& issued) {
+    Accumulator sums({rows, b.shape()[1]});
+    for (const Value k : range(k_tiles)) {
+      const Value stage = pipeline.wait();
+      warpgroup::mma(sums, a[stage].tile({rows, tile_k}, {part, 0}), b[stage]);
+      // One product stays in flight, so the stage that is free is the one before.
+      warpgroup::wait(1);
+      when(k > 0, [&] { pipeline.release(); });
+    }
+    issued();
+    const Tile products = sums.wait();
+    when(k_tiles > 0, [&] { pipeline.release(); });
+    return products;
+  }
+
+  Pipeline pipeline;
+  SharedTensor a;
+  SharedTensor b;
+};
+
 }  // namespace
 
 Kernel gemm_with_epilogue(const std::string& name, const GemmConfig& config,
                           const std::vector<std::string>& b_names, const Epilogue& epilogue) {
   const GemmTuning tuning = config.tuning;
   const bool ping_pong = tuning.schedule == GemmSchedule::ping_pong;
-  const std::int64_t rows = ping_pong ? tuning.tile_m : tuning.tile_m / 2;
   const std::int64_t columns = tuning.tile_n / std::ssize(b_names);
-  const bool wide_pieces =
-      columns % 64 == 0 && stage_count(tuning, 64) >= std::min(stage_count(tuning, 32), 6);
-  const Shape piece{64, wide_pieces ? 64 : 32};
-  const Shape a_tile{tuning.tile_m, tile_k};
-  const Shape b_tile{columns, tile_k};
+  const Shape piece{64, piece_columns(tuning, columns)};
 
   return trace(name, {.threads = 384, .cluster = tuning.cluster}, [&](Arguments& args) {
-    const GlobalTensor a = args.tensor("a", config.dtype, 2, {.contiguous_axis = config.a_axis});
-    std::vector<GlobalTensor> bs;
-    bs.reserve(b_names.size());
+    std::vector inputs{args.tensor("a", config.dtype, 2, {.contiguous_axis = config.a_axis})};
     for (const std::string& b : b_names)
-      bs.push_back(args.tensor(b, config.dtype, 2, {.contiguous_axis = config.b_axis}));
+      inputs.push_back(args.tensor(b, config.dtype, 2, {.contiguous_axis = config.b_axis}));
     const GlobalTensor out = args.tensor("out", config.dtype, 2);
 
-    const Value k_tiles = ceil_div(a.extent(1), tile_k);
+    const Value k_tiles = ceil_div(inputs[0].extent(1), tile_k);
     const TileScheduler schedule(ceil_div(out.extent(0), tuning.tile_m),
                                  ceil_div(out.extent(1), columns));
-    Pipeline stages("operands", {.stages = stage_count(tuning, piece[1]),
-                                 .consumer_warps = ping_pong ? 4 : 8,
-                                 .multicast = true});
-    const SharedTensor a_stages =
-        stages.buffer("a", SharedLayout::swizzled(config.dtype, a_tile, config.a_axis));
-    // The Bs lie side by side, so one product covers them all and each thread gets matching
-    // columns.
-    const SharedTensor b_stages = stages.buffer(
-        "b", SharedLayout::swizzled(config.dtype, {tuning.tile_n, tile_k}, config.b_axis));
+    Operands operands(config, {.stages = stage_count(tuning, piece[1]),
+                               .consumer_warps = ping_pong ? 4 : 8,
+                               .multicast = true,
+                               .wgmma_only = true});
 
-    const auto load_tiles = [&] {
-      for (const TileIndex tile : schedule.tiles()) {
-        for (const Value k : range(k_tiles)) {
-          stages.produce([&](const Pipeline::Stage& stage) {
-            tma::load(a_stages[stage.index], a.tile(a_tile, {tile.m, k}), stage.full);
-            for (std::size_t i = 0; i < bs.size(); ++i) {
-              tma::load(b_stages[stage.index].tile(b_tile, {i, 0}), bs[i].tile(b_tile, {tile.n, k}),
-                        stage.full, {.multicast = true});
-            }
-          });
-        }
-      }
+    const auto fetch = [&] {
+      when(role::elect(), [&] {
+        for (const TileIndex tile : schedule.tiles()) operands.fetch(inputs, tile, k_tiles);
+      });
     };
 
-    const auto multiply = [&] {
-      const Value group = role::warpgroup_index();
-      const Value half = ping_pong ? constant(i32, 0) : group;
-      tma::Writer writer("out", config.dtype, piece);
-      std::optional<Turns> turns;
-      if (ping_pong) {
-        turns.emplace("main loop");
-        stages.skip(group * k_tiles);
-      }
-      for (const TileIndex tile : ping_pong ? schedule.share(group, 2) : schedule.tiles()) {
-        Accumulator sums({rows, tuning.tile_n});
-        if (turns) turns->take();
-        for (const Value k : range(k_tiles)) {
-          const Value stage = stages.wait();
-          warpgroup::mma(sums, a_stages[stage].tile({rows, tile_k}, {half, 0}), b_stages[stage]);
-          // One product stays in flight, so the stage that is free is the one before.
-          warpgroup::wait(1);
-          when(k > 0, [&] { stages.release(); });
-        }
-        if (turns) turns->pass();
-        const Tile all_products = sums.wait();
-        when(k_tiles > 0, [&] { stages.release(); });
-        if (ping_pong) stages.skip(k_tiles);
+    const auto write = [&](tma::Writer& writer, const Tile& sums, const Value& m, const Value& n) {
+      std::vector<Tile> products;
+      for (std::int64_t first = 0; first < tuning.tile_n; first += columns)
+        products.push_back(sums.slice(1, first, columns));
+      writer.store(out.tile(products[0].shape(), {m, n}), epilogue(products).to(config.dtype));
+    };
 
-        std::vector<Tile> products;
-        for (std::int64_t first = 0; first < tuning.tile_n; first += columns) {
-          products.push_back(all_products.slice(1, first, columns));
-        }
-        writer.store(
-            out.tile({tuning.tile_m, columns}, {tile.m, tile.n}).tile({rows, columns}, {half, 0}),
-            epilogue(products).to(config.dtype));
+    const auto cooperate = [&] {
+      const Value half = role::warpgroup_index();
+      tma::Writer writer("out", config.dtype, piece);
+      for (const TileIndex tile : schedule.tiles()) {
+        write(writer, operands.multiply(tuning.tile_m / 2, half, k_tiles, [] {}), 2 * tile.m + half,
+              tile.n);
       }
-      tma::Writer::finish();
+      writer.finish();
+    };
+
+    const auto alternate = [&] {
+      const Value group = role::warpgroup_index();
+      tma::Writer writer("out", config.dtype, piece);
+      const Turns turns("main loop");
+      operands.pipeline.skip(group * k_tiles);
+      for (const TileIndex tile : schedule.share(group, 2)) {
+        turns.take();
+        write(writer,
+              operands.multiply(tuning.tile_m, constant(i32, 0), k_tiles, [&] { turns.pass(); }),
+              tile.m, tile.n);
+        operands.pipeline.skip(k_tiles);
+      }
+      writer.finish();
     };
 
     block::specialize(
-        {{.warps = 4, .registers = 40, .body = [&] { when(role::elect(), load_tiles); }},
-         {.warps = 8, .registers = 232, .body = multiply}});
+        {{.warps = 4, .registers = 40, .body = fetch},
+         {.warps = 8, .registers = 232, .body = ping_pong ? std::function(alternate) : cooperate}});
   });
 }
 

@@ -264,7 +264,7 @@ class Gpu final : public Backend {
 
  private:
   template <class Release>
-  std::shared_ptr<void> owned(void* resource, Release release) {
+  std::shared_ptr<void> owned(void* resource, const Release& release) {
     return {resource, [this, release](void* /*resource*/) {
               const InContext in_context(driver_, context_);
               release();

@@ -41,43 +41,50 @@ TEST_P(Scalars, IntegerDivisionFollowsCpp) {
   const Numbers a{-36, 36, -36, 36, 35};
   const Numbers b{5, 5, -5, -5, 5};
   for (const DType type : {i8, i32, i64}) {
-    EXPECT_EQ(apply(type, a, b, type, [](auto x, auto y) { return x / y; }),
+    EXPECT_EQ(apply(type, a, b, type, [](const auto& x, const auto& y) { return x / y; }),
               (Numbers{-7, 7, 7, -7, 7}));
-    EXPECT_EQ(apply(type, a, b, type, [](auto x, auto y) { return x % y; }),
+    EXPECT_EQ(apply(type, a, b, type, [](const auto& x, const auto& y) { return x % y; }),
               (Numbers{-1, 1, -1, 1, 0}));
-    EXPECT_EQ(apply(type, a, b, type, [](auto x, auto y) { return ceil_div(x, y); }),
+    EXPECT_EQ(apply(type, a, b, type, [](const auto& x, const auto& y) { return ceil_div(x, y); }),
               (Numbers{-7, 8, 8, -7, 7}));
   }
   EXPECT_EQ(ceil_div(-36, 5), -7);
 }
 
 TEST_P(Scalars, IntegersWrapShiftAndCompareByTheirType) {
-  EXPECT_EQ(apply(i32, {2147483647, -5}, {1, 3}, i32, [](auto x, auto y) { return x + y; }),
-            (Numbers{-2147483648.0, -2}));
-  EXPECT_EQ(apply(u16, {65535, 300}, {65535, 300}, u16, [](auto x, auto y) { return x * y; }),
+  EXPECT_EQ(
+      apply(i32, {2147483647, -5}, {1, 3}, i32, [](const auto& x, const auto& y) { return x + y; }),
+      (Numbers{-2147483648.0, -2}));
+  EXPECT_EQ(apply(u16, {65535, 300}, {65535, 300}, u16,
+                  [](const auto& x, const auto& y) { return x * y; }),
             (Numbers{1, 24464}));
-  EXPECT_EQ(apply(i32, {-8, 1}, {1, 33}, i32, [](auto x, auto y) { return (x >> y) + (x << y); }),
+  EXPECT_EQ(apply(i32, {-8, 1}, {1, 33}, i32,
+                  [](const auto& x, const auto& y) { return (x >> y) + (x << y); }),
             (Numbers{-20, 2}));
   EXPECT_EQ(apply(u32, {4e9, 1}, {1, 4e9}, u32,
-                  [](auto x, auto y) { return where(x < y, min(x, y), x >> y); }),
+                  [](const auto& x, const auto& y) { return where(x < y, min(x, y), x >> y); }),
             (Numbers{2e9, 1}));
   EXPECT_EQ(apply(i8, {-128, 5}, {3, -6}, i32,
-                  [](auto x, auto y) { return max(abs(x), ~y) ^ (x & y) ^ (x | y); }),
+                  [](const auto& x, const auto& y) { return max(abs(x), ~y) ^ (x & y) ^ (x | y); }),
             (Numbers{127, -6}));
   EXPECT_EQ(apply(u32, {255, 0}, {0, 0}, i32,
-                  [](auto x, auto y) { return popcount(x) + (!(x > y) == (y >= 1)).to(i32); }),
+                  [](const auto& x, const auto& y) {
+                    return popcount(x) + (!(x > y) == (y >= 1)).to(i32);
+                  }),
             (Numbers{9, 0}));
 }
 
 TEST_P(Scalars, FloatsAreNeverFused) {
   const Numbers x{1 + 0x1p-12};
-  EXPECT_EQ(apply(f32, x, {-1}, f32, [](auto a, auto b) { return a * a + b; }), Numbers{0x1p-11});
-  EXPECT_EQ(apply(f32, x, {-1}, f32, [](auto a, auto b) { return fma(a, a, b); }),
+  EXPECT_EQ(apply(f32, x, {-1}, f32, [](const auto& a, const auto& b) { return a * a + b; }),
+            Numbers{0x1p-11});
+  EXPECT_EQ(apply(f32, x, {-1}, f32, [](const auto& a, const auto& b) { return fma(a, a, b); }),
             Numbers{0x1p-11 + 0x1p-24});
-  EXPECT_EQ(apply(f32, {2, 0x1p-140}, {3, 2}, f32, [](auto a, auto b) { return a / b; }),
-            (Numbers{2.0F / 3, 0x1p-141}));
+  EXPECT_EQ(
+      apply(f32, {2, 0x1p-140}, {3, 2}, f32, [](const auto& a, const auto& b) { return a / b; }),
+      (Numbers{2.0F / 3, 0x1p-141}));
   EXPECT_EQ(apply(f32, {2.5, -3.5}, {2, 9}, f32,
-                  [](auto a, auto b) {
+                  [](const auto& a, const auto& b) {
                     return rint(a) * 100 + floor(a) * 10 + ceil(-a) * floor(sqrt(b));
                   }),
             (Numbers{218, -428}));
@@ -86,9 +93,12 @@ TEST_P(Scalars, FloatsAreNeverFused) {
 TEST_P(Scalars, NanIsIgnoredByExtremesAndUnequalToAll) {
   const Numbers a{nan, 1, nan};
   const Numbers b{2, nan, -inf};
-  EXPECT_EQ(apply(f32, a, b, f32, [](auto x, auto y) { return max(x, y); }), (Numbers{2, 1, -inf}));
-  EXPECT_EQ(apply(f32, a, b, f32, [](auto x, auto y) { return min(x, y); }), (Numbers{2, 1, -inf}));
-  EXPECT_EQ(apply(f32, a, b, i32, [](auto x, auto y) { return (x != y) & !(x <= y) & !(x == y); }),
+  EXPECT_EQ(apply(f32, a, b, f32, [](const auto& x, const auto& y) { return max(x, y); }),
+            (Numbers{2, 1, -inf}));
+  EXPECT_EQ(apply(f32, a, b, f32, [](const auto& x, const auto& y) { return min(x, y); }),
+            (Numbers{2, 1, -inf}));
+  EXPECT_EQ(apply(f32, a, b, i32,
+                  [](const auto& x, const auto& y) { return (x != y) & !(x <= y) & !(x == y); }),
             (Numbers{1, 1, 1}));
 }
 
@@ -104,10 +114,12 @@ TEST_P(Scalars, ConversionsRoundAndSaturate) {
             (Numbers{256, 260, 0x1p-133}));
   EXPECT_EQ(apply(f32, {2049, 65520, 0x1.8p-24}, {0, 0, 0}, f16, first),
             (Numbers{2048, inf, 0x1p-23}));
-  EXPECT_EQ(apply(bf16, {256, 1.5}, {1, 2}, f32, [](auto a, auto b) { return a + b; }),
-            (Numbers{256, 3.5}));
-  EXPECT_EQ(apply(f16, {1, -2}, {0, 0}, u16, [](auto a, auto) { return a.bitcast(u16); }),
-            (Numbers{0x3c00, 0xc000}));
+  EXPECT_EQ(
+      apply(bf16, {256, 1.5}, {1, 2}, f32, [](const auto& a, const auto& b) { return a + b; }),
+      (Numbers{256, 3.5}));
+  EXPECT_EQ(
+      apply(f16, {1, -2}, {0, 0}, u16, [](const auto& a, const auto&) { return a.bitcast(u16); }),
+      (Numbers{0x3c00, 0xc000}));
 }
 
 TEST_P(Scalars, PreciseAndFastFunctions) {
@@ -199,7 +211,7 @@ TEST_P(Scalars, InlinePtxRunsOrIsModelled) {
                              "{ .reg .b32 t$; mov.u32 t$, %laneid; selp.b32 %0, t$, 9, %3; } "
                              "setp.eq.s32 %1, %2, 2; // \"done\"",
                              {i32, boolean}, {thread::lane(), thread::lane() > 0},
-                             [](auto in, auto out) {
+                             [](const auto& in, const auto& out) {
                                out[0] = in[1] != 0 ? in[0] : 9;
                                out[1] = in[0] == 2;
                              });

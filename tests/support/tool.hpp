@@ -17,6 +17,7 @@ struct Outcome {
 inline Outcome shell(const std::string& command) {
   const std::filesystem::path tool =
       std::filesystem::read_symlink("/proc/self/exe").parent_path() / "lanewise";
+  // NOLINTNEXTLINE(bugprone-command-processor): the tests use the tool as a shell user does.
   FILE* pipe = popen(("exec 2>&1; LANEWISE='" + tool.string() + "'; " + command).c_str(), "r");
   Outcome outcome{};
   for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe))

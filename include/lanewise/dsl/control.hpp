@@ -121,7 +121,7 @@ class Loop {
 
   /// The same loop, yielding `function(item)`.
   template <class Function>
-  [[nodiscard]] auto map(Function function) const {
+  [[nodiscard]] auto map(const Function& function) const {
     const auto both = [first = mapping_, function](const Value& i) { return function(first(i)); };
     return Loop<decltype(both(begin_))>(begin_, end_, step_, both, site_);
   }

@@ -63,6 +63,7 @@ inline std::vector<Value> combine_through_shared(const std::vector<Value>& parti
   std::vector<Value> results;
   for (std::size_t i = 0; i < partial.size(); ++i) {
     std::vector<Value> parts;
+    parts.reserve(static_cast<std::size_t>(partners.size()));
     for (std::int64_t k = 0; k < partners.size(); ++k) {
       parts.push_back(load(scratch(i, index_div(first, sharing) + partners(k) / sharing)).to(type));
     }

@@ -81,7 +81,8 @@ inline void specialize(const std::vector<Role>& roles, CallSite site = {}) {
   detail::check_roles(roles);
   const bool clustered = cluster::blocks() > 1;
   if (clustered) cluster::arrive(MemoryOrder::relaxed);
-  sync();
+  // A relaxed arrival publishes barriers, but nothing else.
+  if (!clustered || detail::at().has_accessed_memory()) sync();
   if (clustered) cluster::wait();
   detail::trace_roles(roles, 0);
   if (clustered) cluster::sync(site);

@@ -83,6 +83,18 @@ class Builder {
   [[nodiscard]] bool is_visible(ValueId value) const { return is_open(facts_[value].region); }
   [[nodiscard]] Location defined_at(ValueId value) const { return facts_[value].location; }
 
+  /// Whether the current region has any op so far, other than barrier set-up, that may touch
+  /// memory.
+  [[nodiscard]] bool has_accessed_memory() const {
+    bool found = false;
+    for_each_op(open_.back().second, [&](const Op& op) {
+      const Family family = row(op.opcode).family;
+      found = found || family == Family::memory || family >= Family::tma ||
+              op.opcode == Opcode::store_async;
+    });
+    return found;
+  }
+
   /// How many low bits of an integer are known to be zero. Vector widths follow from this.
   [[nodiscard]] int zero_bits(ValueId value) const { return facts_[value].zero_bits; }
   void assume_zero_bits(ValueId value, int bits) {

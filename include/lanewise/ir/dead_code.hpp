@@ -37,10 +37,10 @@ class DeadCodeRemoval {
   }
 
   void mark(const Region& region) {
-    for (auto op = region.rbegin(); op != region.rend(); ++op) {
-      for (const Region& nested : op->regions) mark(nested);
-      if (!is_needed(*op)) continue;
-      for (const ValueId operand : op->operands) {
+    for (std::size_t i = region.size(); i-- > 0;) {
+      for (const Region& nested : region[i].regions) mark(nested);
+      if (!is_needed(region[i])) continue;
+      for (const ValueId operand : region[i].operands) {
         changed_ = changed_ || live_[operand] == 0;
         live_[operand] = 1;
       }

@@ -19,7 +19,7 @@ namespace detail {
 inline std::vector<Layout::Leaf> merged_leaves(const Layout& layout, bool keep_last) {
   std::vector<Layout::Leaf> merged;
   for (const Layout::Leaf& leaf : layout.leaves()) {
-    if (leaf.extent == 1 && !(keep_last && &leaf == &layout.leaves().back())) continue;
+    if (leaf.extent == 1 && (!keep_last || &leaf != &layout.leaves().back())) continue;
     if (!merged.empty() &&
         checked_product(merged.back().extent, merged.back().stride) == leaf.stride) {
       merged.back().extent *= leaf.extent;

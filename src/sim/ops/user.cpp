@@ -13,7 +13,9 @@ std::string printed(const Step& step, unsigned lane) {
   std::string line;
   std::size_t next = 0;
   for (std::size_t at = 0; at < format.size(); ++at) {
-    if (format[at] != '%' || format[++at] == '%') {
+    const bool escaped = format[at] == '%';
+    if (escaped) ++at;
+    if (!escaped || format[at] == '%') {
       line += format[at];
       continue;
     }

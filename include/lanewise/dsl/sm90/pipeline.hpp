@@ -17,6 +17,9 @@ struct PipelineOptions {
   /// Loads write into every block of the cluster, so a stage is free only when all have released
   /// it.
   bool multicast = false;
+  /// Consumers read only by wgmma, whose wait covers the whole warp, so a release needs no warp
+  /// sync.
+  bool wgmma_only = false;
 };
 
 /// A ring of shared-memory stages that one thread fills by TMA and whole warps consume, in order.
@@ -32,6 +35,7 @@ class Pipeline {
   Pipeline(const std::string& name, const PipelineOptions& options, CallSite site = {})
       : stages_(options.stages),
         peers_(options.multicast ? cluster::blocks(site) : 1),
+        wgmma_only_(options.wgmma_only),
         full_(name + " full", 1, stages_, site),
         empty_(name + " empty", options.consumer_warps * peers_, stages_, site),
         produced_(0),
@@ -68,7 +72,8 @@ class Pipeline {
 
   /// Gives back the oldest stage that this warp holds. Its reads, wgmma's too, must be complete.
   void release(CallSite site = {}) {
-    warp::sync(site);
+    detail::at(site);
+    if (!wgmma_only_) warp::sync();
     const MBarrier empty = empty_[stage(advance(released_))];
     const Value lane = thread::lane();
     when(lane < peers_, [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(Scope::block); });
@@ -109,6 +114,7 @@ class Pipeline {
 
   int stages_;
   int peers_;
+  bool wgmma_only_;
   std::int64_t stage_bytes_ = 0;
   bool producing_ = false;
   MBarrier full_;

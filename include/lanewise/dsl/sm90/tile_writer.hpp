@@ -40,7 +40,7 @@ class Writer {
   }
 
   /// Call before the role ends: shared memory must outlive the stores that read it.
-  static void finish(CallSite site = {}) {
+  void finish(CallSite site = {}) const {
     when(warpgroup::elect(site), [] { wait_read(); });
   }
 

@@ -50,10 +50,9 @@ class Accumulator : public TileVar {
   /// Rows are a multiple of 64, columns a multiple of 8 up to 256.
   explicit Accumulator(const Shape& shape, CallSite site = {}) : TileVar(zeros(shape, site)) {}
 
-  Accumulator& operator=(const TileOperand& value) & {
-    TileVar::operator=(value);
-    return *this;
-  }
+  using TileVar::operator=;
+  Accumulator(Accumulator&&) = default;
+  Accumulator& operator=(const Accumulator&) && = delete;
 
   /// Waits for all but the `pending` newest products, none of which may be this accumulator's,
   /// and reads it.
