@@ -18,3 +18,6 @@ target_include_directories(lanewise_bench SYSTEM PRIVATE
   ${LANEWISE_CUBLAS_INCLUDE} ${LANEWISE_CUDNN_INCLUDE} ${LANEWISE_CUDNN_FRONTEND_INCLUDE})
 target_link_libraries(lanewise_bench PRIVATE
   lanewise::lanewise lanewise_cuda_headers benchmark::benchmark fmt::fmt ${vendor_libraries})
+
+add_executable(lanewise_bench_simulator simulator.cpp)
+target_link_libraries(lanewise_bench_simulator PRIVATE lanewise::lanewise benchmark::benchmark)

@@ -1,6 +1,7 @@
-foreach(example IN ITEMS demo first_kernel)
+foreach(example IN ITEMS demo first_kernel planted_faults)
   add_executable(lanewise_${example} ${example}.cpp)
   target_link_libraries(lanewise_${example} PRIVATE lanewise::lanewise)
+  target_compile_options(lanewise_${example} PRIVATE -O0)
   if(LANEWISE_BUILD_TESTS)
     add_test(NAME Example.${example} COMMAND lanewise_${example})
     set_tests_properties(Example.${example} PROPERTIES

@@ -1,4 +1,4 @@
-// A kernel of your own: scale each row of a matrix to unit length.
+// A kernel of your own: scale each row of a matrix, up to 1024 wide, to unit length.
 
 #include <lanewise/lanewise.hpp>
 

@@ -3,12 +3,15 @@ list(TRANSFORM op_families REPLACE ".+" "lower/ops/\\0.cpp" OUTPUT_VARIABLE lowe
 list(TRANSFORM op_families REPLACE ".+" "sim/ops/\\0.cpp" OUTPUT_VARIABLE simulated_ops)
 
 add_library(lanewise SHARED
-  lower/emit_cuda.cpp lower/spelling.cpp ${lowered_ops}
-  sim/program.cpp sim/scheduler.cpp sim/step.cpp sim/ops/control.cpp sim/ops/user.cpp
+  lower/emit_cuda.cpp lower/spelling.cpp lower/watchdog.cpp ${lowered_ops}
+  sim/check/accumulators.cpp sim/check/lifetime.cpp sim/check/mbarriers.cpp sim/check/ordering.cpp
+  sim/check/races.cpp sim/check/synchronisation.cpp
+  sim/advisor.cpp sim/program.cpp sim/scheduler.cpp sim/step.cpp sim/ops/control.cpp sim/ops/user.cpp
   ${simulated_ops}
   runtime/buffer.cpp runtime/cache.cpp runtime/compile.cpp runtime/device.cpp runtime/driver.cpp
   runtime/files.cpp runtime/gpu_backend.cpp runtime/launch.cpp runtime/nvrtc.cpp runtime/ptxas.cpp
   runtime/simulator_backend.cpp runtime/tensor_view.cpp runtime/toolkit.cpp
+  runtime/wait_watch.cpp
   $<TARGET_OBJECTS:lanewise_kernels>)
 add_library(lanewise::lanewise ALIAS lanewise)
 target_include_directories(lanewise PRIVATE .)

@@ -20,6 +20,12 @@ add_dependencies(lanewise_tests lanewise_cli)
 gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
   PROPERTIES TIMEOUT 300 ENVIRONMENT LANEWISE_CACHE_DIR=${PROJECT_BINARY_DIR}/jit-cache)
 
+add_executable(lanewise_mutate mutation/main.cpp mutation/mutants.cpp mutation/subjects.cpp)
+target_compile_options(lanewise_mutate PRIVATE -O0)
+target_include_directories(lanewise_mutate PRIVATE .)
+target_link_libraries(lanewise_mutate PRIVATE lanewise::lanewise fmt::fmt Threads::Threads)
+add_test(NAME MutationSample COMMAND lanewise_mutate --sample)
+
 set(compile ${CMAKE_CXX_COMPILER} -std=c++20 -I${PROJECT_SOURCE_DIR}/include)
 add_test(NAME DeviceValueDoesNotConvertToBool
          COMMAND ${compile} -fsyntax-only -DBRANCH_ON_THE_HOST ${CMAKE_CURRENT_SOURCE_DIR}/dsl/header_only.cpp)

@@ -14,7 +14,7 @@ enum class ErrorKind : std::uint8_t {
   trace,     ///< The kernel's source breaks a rule of the language.
   compile,   ///< A compiler is missing, failed, or gave up on a fast path.
   device,    ///< The driver or the GPU is missing, unsupported, or reported a failure.
-  fault,     ///< The simulator caught the kernel doing something illegal.
+  fault,     ///< A kernel did something illegal on the simulator, or overran its wait limit.
   internal,  ///< A bug in Lanewise.
 };
 

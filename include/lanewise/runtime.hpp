@@ -7,4 +7,5 @@
 #include <lanewise/runtime/compile.hpp>
 #include <lanewise/runtime/device.hpp>
 #include <lanewise/runtime/function.hpp>
+#include <lanewise/runtime/simulator.hpp>
 #include <lanewise/runtime/tensor_view.hpp>

@@ -28,8 +28,9 @@ AttentionConfig configure(Target target, DType dtype, std::int64_t head_dimensio
   if (std::ranges::find(head_dimensions, head_dimension) == head_dimensions.end()) {
     checks.refuse("the head dimension is {} but must be 64, 128 or 256", head_dimension);
   }
-  if (options.scale && (!std::isnormal(*options.scale) || *options.scale < 0)) {
-    checks.refuse("the scale is {} but must be positive and finite", *options.scale);
+  if (options.scale &&
+      (std::isnan(*options.scale) || *options.scale < 0x1p-30F || *options.scale > 0x1p60F)) {
+    checks.refuse("the scale is {} but must be from 2^-30 to 2^60", *options.scale);
   }
   const AttentionTuning tuning =
       options.tuning.value_or(choose_tuning(head_dimension, options.causal));

@@ -17,9 +17,9 @@ inline std::string symbol_name(const ir::Module& module) {
 }
 
 /// CUDA C++ that includes nothing.
-std::string emit_cuda(const ir::Module& module);
+std::string emit_cuda(const ir::Module& module, bool line_info);
 
 /// Textual LLVM IR for the NVPTX target, not yet optimised.
-std::string emit_llvm(const ir::Module& module);
+std::string emit_llvm(const ir::Module& module, bool line_info);
 
 }  // namespace lanewise::detail::lower

@@ -32,7 +32,7 @@ extern __shared__ __align__(1024) u8 shared_memory[];
 
 class CudaEmitter {
  public:
-  explicit CudaEmitter(const ir::Module& module) : module_(module) {}
+  CudaEmitter(const ir::Module& module, bool line_info) : module_(module), line_info_(line_info) {}
 
   std::string run() {
     std::vector<std::string> parameters;
@@ -51,7 +51,11 @@ class CudaEmitter {
   }
 
  private:
-  void line(const std::string& code) { out_ += indent_ + code + '\n'; }
+  void line(const std::string& code) {
+    if (line_info_ && location_.line > 0)
+      out_ += text("#line ", location_.line, ' ', string_literal(location_.file), '\n');
+    out_ += indent_ + code + '\n';
+  }
 
   [[nodiscard]] std::string name(ir::ValueId value) const {
     const ir::ValueInfo& info = module_.values[value];
@@ -71,6 +75,7 @@ class CudaEmitter {
   void emit_region(const ir::Region& region) {
     indent_ += "  ";
     for (const ir::Op& op : region) {
+      location_ = op.location;
       if (const auto assembly = inline_assembly(module_, op)) {
         emit_assembly(*assembly);
       } else if (op.results.empty()) {
@@ -221,12 +226,16 @@ class CudaEmitter {
   }
 
   const ir::Module& module_;
+  bool line_info_;
+  ir::Location location_;
   std::string out_;
   std::string indent_;
 };
 
 }  // namespace
 
-std::string emit_cuda(const ir::Module& module) { return CudaEmitter(module).run(); }
+std::string emit_cuda(const ir::Module& module, bool line_info) {
+  return CudaEmitter(module, line_info).run();
+}
 
 }  // namespace lanewise::detail::lower

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <set>
 #include <vector>
 
@@ -25,9 +26,11 @@ std::string llvm_string(std::string_view raw) {
 
 class LlvmEmitter {
  public:
-  explicit LlvmEmitter(const ir::Module& module) : module_(module), names_(module.values.size()) {}
+  LlvmEmitter(const ir::Module& module, bool line_info)
+      : module_(module), line_info_(line_info), names_(module.values.size()) {}
 
   std::string run() {
+    const std::string subprogram = line_info_ ? start_line_info() : "";
     emit_region(module_.body, "");
     std::vector<std::string> parameters;
     for (const ir::Parameter& parameter : module_.parameters) {
@@ -40,7 +43,7 @@ class LlvmEmitter {
         R"(target triple = "nvptx64-nvidia-cuda"
 @shared_memory = external addrspace(3) global [0 x i8], align 1024
 {}
-define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.minctasm"="{}"{} {{
+define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.minctasm"="{}"{}{} {{
 {}{}  ret void
 }}
 !0 = !{{!"llvm.loop.unroll.disable"}}
@@ -48,11 +51,44 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
         joined(globals_, "\n"), symbol_name(module_), joined(parameters, ", "), module_.threads,
         module_.min_blocks_per_sm,
         module_.cluster > 1 ? fmt::format(R"( "nvvm.cluster_dim"="{},1,1")", module_.cluster) : "",
-        stack_, body_, metadata_);
+        subprogram, stack_, body_, metadata_);
   }
 
  private:
-  void line(const std::string& code) { body_ += "  " + code + '\n'; }
+  std::string add_metadata(const std::string& node) {
+    const std::string name = fresh('!');
+    metadata_ += name + " = " + node + '\n';
+    return name;
+  }
+
+  /// Only .loc directives: full debug information would change the code.
+  std::string start_line_info() {
+    const std::string file = add_metadata(R"(!DIFile(filename: "kernel", directory: ""))");
+    const std::string unit =
+        add_metadata(fmt::format("distinct !DICompileUnit(language: DW_LANG_C, file: {}, "
+                                 "isOptimized: true, emissionKind: DebugDirectivesOnly)",
+                                 file));
+    const std::string version = add_metadata(R"(!{i32 2, !"Debug Info Version", i32 3})");
+    metadata_ +=
+        fmt::format("!llvm.dbg.cu = !{{{}}}\n!llvm.module.flags = !{{{}}}\n", unit, version);
+    subprogram_ = add_metadata(
+        fmt::format("distinct !DISubprogram(name: {}, file: {}, type: !DISubroutineType(types: "
+                    "!{{}}), spFlags: DISPFlagDefinition | DISPFlagOptimized, unit: {})",
+                    llvm_string(symbol_name(module_)), file, unit));
+    return " !dbg " + subprogram_;
+  }
+
+  void locate(const ir::Location& location) {
+    std::string& node = locations_[to_string(location)];
+    if (node.empty()) {
+      node = add_metadata(fmt::format(
+          R"(!DILocation(line: {}, scope: !DILexicalBlockFile(scope: {}, file: !DIFile(filename: {}, directory: ""), discriminator: 0)))",
+          location.line, subprogram_, llvm_string(location.file)));
+    }
+    location_suffix_ = ", !dbg " + node;
+  }
+
+  void line(const std::string& code) { body_ += "  " + code + location_suffix_ + '\n'; }
   void label(const std::string& name) { body_ += name + ":\n"; }
   std::string fresh(char prefix) { return text(prefix, ++next_name_); }
 
@@ -90,6 +126,7 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
 
   void emit_region(const ir::Region& region, const std::string& loop_exit) {
     for (const ir::Op& op : region) {
+      if (line_info_) locate(op.location);
       if (const auto assembly = inline_assembly(module_, op)) {
         emit_assembly(*assembly);
       } else if (op.results.empty()) {
@@ -313,6 +350,10 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
   }
 
   const ir::Module& module_;
+  bool line_info_;
+  std::string subprogram_;
+  std::map<std::string, std::string> locations_;
+  std::string location_suffix_;
   std::vector<std::string> names_;
   std::set<std::string> globals_;
   std::string stack_;
@@ -323,6 +364,8 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
 
 }  // namespace
 
-std::string emit_llvm(const ir::Module& module) { return LlvmEmitter(module).run(); }
+std::string emit_llvm(const ir::Module& module, bool line_info) {
+  return LlvmEmitter(module, line_info).run();
+}
 
 }  // namespace lanewise::detail::lower

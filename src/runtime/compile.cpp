@@ -1,5 +1,6 @@
 #include "lower/emit.hpp"
 #include "lower/nvptx.hpp"
+#include "lower/watchdog.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/toolkit.hpp"
 
@@ -17,9 +18,9 @@ constexpr bool with_llvm = LANEWISE_WITH_LLVM;
 
 /// One way from the IR to a cubin.
 struct Compiler {
-  std::string (*emit)(const ir::Module&);
+  std::string (*emit)(const ir::Module&, bool line_info);
   std::string (*to_ptx)(const std::string&, Target);
-  Assembled (*to_cubin)(const std::string&, Target);
+  Assembled (*to_cubin)(const std::string&, Target, bool line_info);
   std::string (*identity)();
 };
 
@@ -29,8 +30,8 @@ Compiler compiler_for(const CompileOptions& options) {
   }
   if constexpr (with_llvm) {
     return {lower::emit_llvm, lower::llvm_to_ptx,
-            [](const std::string& source, Target target) {
-              return ptxas(lower::llvm_to_ptx(source, target), target);
+            [](const std::string& source, Target target, bool line_info) {
+              return ptxas(lower::llvm_to_ptx(source, target), target, line_info);
             },
             [] { return lower::llvm_identity() + ptxas_identity(); }};
   }
@@ -38,23 +39,33 @@ Compiler compiler_for(const CompileOptions& options) {
        "this build has no LLVM; use Route::nvrtc, or build with -DLANEWISE_WITH_LLVM=ON");
 }
 
+/// The kernel, after the passes that the options ask for.
+Kernel prepared(const Kernel& kernel, const CompileOptions& options) {
+  if (options.wait_limit_ms < 0)
+    fail(ErrorKind::argument, "wait_limit_ms cannot be ", options.wait_limit_ms);
+  if (options.wait_limit_ms == 0) return kernel;
+  ir::Module module = module_of(kernel);
+  lower::add_watchdog(module, options.wait_limit_ms);
+  return make_kernel(std::move(module));
+}
+
 /// The key covers the emitted source rather than the IR, so a change in lowering also misses.
 Assembled assemble(const Kernel& kernel, const CompileOptions& options,
                    CompiledKernel::Origin& origin) {
   static MemoryCache memory(std::size_t{64} << 20);
   const Compiler compiler = compiler_for(options);
-  const std::string source = compiler.emit(module_of(kernel));
-  if (!options.cache) return compiler.to_cubin(source, kernel.target());
+  const std::string source = compiler.emit(module_of(kernel), options.line_info);
+  if (!options.cache) return compiler.to_cubin(source, kernel.target(), options.line_info);
 
-  const std::string key =
-      content_hash(text(compiler.identity(), '\0', kernel.target(), '\0', source));
+  const std::string key = content_hash(
+      text(compiler.identity(), '\0', kernel.target(), options.line_info, '\0', source));
   origin = CompiledKernel::Origin::memory_cache;
   if (std::optional<Assembled> kept = memory.find(key)) return std::move(*kept);
   const std::optional<DiskCache> disk = DiskCache::from_environment();
   std::optional<Assembled> entry = disk ? disk->find(key) : std::nullopt;
   origin = entry ? CompiledKernel::Origin::disk_cache : CompiledKernel::Origin::compiler;
   if (!entry) {
-    entry = compiler.to_cubin(source, kernel.target());
+    entry = compiler.to_cubin(source, kernel.target(), options.line_info);
     if (disk) disk->add(key, *entry);
   }
   memory.add(key, *entry);
@@ -100,19 +111,21 @@ bool has_route(Route route) { return route == Route::nvrtc || detail::with_llvm;
 std::string to_string(Route route) { return route == Route::llvm ? "llvm" : "nvrtc"; }
 
 CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
-  const detail::ir::Module& module = detail::module_of(kernel);
+  const Kernel ready = detail::prepared(kernel, options);
+  const detail::ir::Module& module = detail::module_of(ready);
   CompiledKernel compiled;
   detail::Assembled assembled;
   try {
-    assembled = detail::assemble(kernel, options, compiled.origin);
+    assembled = detail::assemble(ready, options, compiled.origin);
   } catch (const Error& error) {
     detail::fail(error.kind(), "kernel '", kernel.name(), "': ", error.what());
   }
   compiled.symbol = detail::lower::symbol_name(module);
   compiled.cubin = std::move(assembled.cubin);
-  compiled.shared_bytes = kernel.shared_bytes();
+  compiled.shared_bytes = ready.shared_bytes();
   detail::read_log(assembled.log, compiled);
-  if (!compiled.advisories.empty() && !options.allow_advisories && !detail::calls_out(module)) {
+  const bool debugging = options.wait_limit_ms > 0 || detail::calls_out(module);
+  if (!compiled.advisories.empty() && !options.allow_advisories && !debugging) {
     detail::fail(
         ErrorKind::compile, "kernel '", kernel.name(),
         "' would run slowly. The assembler says:\n  ", detail::joined(compiled.advisories, "\n  "),
@@ -123,11 +136,13 @@ CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
 
 std::string to_ptx(const Kernel& kernel, const CompileOptions& options) {
   const detail::Compiler compiler = detail::compiler_for(options);
-  return compiler.to_ptx(compiler.emit(detail::module_of(kernel)), kernel.target());
+  return compiler.to_ptx(
+      compiler.emit(detail::module_of(detail::prepared(kernel, options)), options.line_info),
+      kernel.target());
 }
 
 std::string to_cuda(const Kernel& kernel) {
-  return detail::lower::emit_cuda(detail::module_of(kernel));
+  return detail::lower::emit_cuda(detail::module_of(kernel), false);
 }
 
 }  // namespace lanewise

@@ -1,5 +1,7 @@
 #include "runtime/driver.hpp"
 
+#include "runtime/wait_watch.hpp"
+
 #include <optional>
 #include <string>
 
@@ -69,6 +71,8 @@ const Driver& Driver::open() {
 
 void Driver::check(CUresult result, std::string_view doing) const {
   if (result == CUDA_SUCCESS) return;
+  if (const std::string stuck = WaitWatch::timeouts(); !stuck.empty())
+    fail(ErrorKind::fault, stuck);
   const bool kernel_failed = result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_ASSERT ||
                              result == CUDA_ERROR_MISALIGNED_ADDRESS ||
                              result == CUDA_ERROR_ILLEGAL_INSTRUCTION ||

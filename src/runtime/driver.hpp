@@ -49,6 +49,10 @@ struct Driver {
   decltype(cuMemAllocAsync)* allocate_async =
       library.find<decltype(cuMemAllocAsync)>("cuMemAllocAsync");
   decltype(cuMemFreeAsync)* free_async = library.find<decltype(cuMemFreeAsync)>("cuMemFreeAsync");
+  decltype(cuMemHostRegister_v2)* register_host =
+      library.find<decltype(cuMemHostRegister_v2)>("cuMemHostRegister_v2");
+  decltype(cuMemHostGetDevicePointer_v2)* host_device_pointer =
+      library.find<decltype(cuMemHostGetDevicePointer_v2)>("cuMemHostGetDevicePointer_v2");
   decltype(cuMemcpyHtoD_v2)* upload = library.find<decltype(cuMemcpyHtoD_v2)>("cuMemcpyHtoD_v2");
   decltype(cuMemcpyDtoH_v2)* download = library.find<decltype(cuMemcpyDtoH_v2)>("cuMemcpyDtoH_v2");
   decltype(cuPointerGetAttributes)* pointer_attributes =

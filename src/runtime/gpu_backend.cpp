@@ -1,5 +1,6 @@
 #include "runtime/backend.hpp"
 #include "runtime/driver.hpp"
+#include "runtime/wait_watch.hpp"
 
 #include <lanewise/error.hpp>
 
@@ -78,12 +79,16 @@ void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap
 
 class GpuKernel final : public LoadedKernel {
  public:
-  GpuKernel(std::shared_ptr<Backend> on, const Kernel& loaded, const CompiledKernel& compiled,
+  GpuKernel(std::shared_ptr<Backend> on, const Kernel& loaded, const CompileOptions& options,
             CUcontext context)
       : LoadedKernel(std::move(on), loaded), context_(context) {
+    const CompiledKernel compiled = compile(kernel, options);
+    shared_bytes_ = compiled.shared_bytes;
     const InContext in_context(driver_, context_);
     const OutsideCapture outside_capture(driver_);
     const std::string doing = text("loading kernel '", kernel.name(), '\'');
+    if (options.wait_limit_ms > 0)
+      wait_records_ = WaitWatch::start(kernel, options.wait_limit_ms).records_address();
     CUmodule module = nullptr;
     driver_.check(driver_.load_module(&module, compiled.cubin.data()), doing);
     module_.reset(module, [&driver = driver_, context](CUmodule unloaded) {
@@ -97,7 +102,7 @@ class GpuKernel final : public LoadedKernel {
       driver_.check(driver_.set_function_attribute(function_, attribute, static_cast<int>(value)),
                     doing);
     };
-    set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes());
+    set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes_);
     if (kernel.cluster() > 8) set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
     resident_blocks = count_resident_blocks(doing);
     if (resident_blocks == 0) {
@@ -121,6 +126,9 @@ class GpuKernel final : public LoadedKernel {
       addresses.push_back(is_map ? static_cast<void*>(&maps[value]) : &value);
     }
 
+    std::uint64_t wait_records = wait_records_;
+    if (wait_records != 0) addresses.push_back(&wait_records);
+
     CUlaunchAttribute cooperative{};
     cooperative.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
     cooperative.value.cooperative = 1;
@@ -141,7 +149,7 @@ class GpuKernel final : public LoadedKernel {
     config.gridDimZ = static_cast<unsigned>(grid.z);
     config.blockDimX = static_cast<unsigned>(kernel.threads());
     config.blockDimY = config.blockDimZ = 1;
-    config.sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes());
+    config.sharedMemBytes = static_cast<unsigned>(shared_bytes_);
     return config;
   }
 
@@ -162,6 +170,8 @@ class GpuKernel final : public LoadedKernel {
   CUcontext context_;
   std::shared_ptr<CUmod_st> module_;
   CUfunction function_ = nullptr;
+  std::int64_t shared_bytes_ = 0;
+  std::uint64_t wait_records_ = 0;
 };
 
 /// Lives as long as the process, so the deleters that it hands out may refer to it.
@@ -242,8 +252,7 @@ class Gpu final : public Backend {
            " bytes of shared memory but a block on ", name, " can have ", shared_limit_,
            "; use smaller tiles or fewer stages");
     }
-    return std::make_shared<GpuKernel>(shared_from_this(), kernel, compile(kernel, options),
-                                       context_);
+    return std::make_shared<GpuKernel>(shared_from_this(), kernel, options, context_);
   }
 
   std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address,

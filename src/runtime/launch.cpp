@@ -143,6 +143,7 @@ class Binder {
         return static_cast<ir::Bits>(
             view(source).extent(parameter.axis) == 1 ? 0 : view(source).stride(parameter.axis));
       case ir::Parameter::Kind::tensor_map:
+      case ir::Parameter::Kind::wait_records:
         break;
     }
     return static_cast<ir::Bits>(source);

@@ -51,13 +51,14 @@ const Nvrtc& nvrtc() {
 
 class Compilation {
  public:
-  Compilation(const std::string& source, const std::string& architecture) {
+  Compilation(const std::string& source, const std::string& architecture, bool line_info = false) {
     nvrtcProgram program = nullptr;
     nvrtcResult result = nvrtc().create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
     program_.reset(program, [](nvrtcProgram destroyed) { nvrtc().destroy(&destroyed); });
     const std::string flag = "-arch=" + architecture;
     std::vector<const char*> options(fixed_options.begin(), fixed_options.end());
     options.push_back(flag.c_str());
+    if (line_info) options.push_back("-lineinfo");
     if (result == NVRTC_SUCCESS)
       result = nvrtc().compile(program, static_cast<int>(options.size()), options.data());
     if (result != NVRTC_SUCCESS) {
@@ -89,8 +90,8 @@ class Compilation {
 
 }  // namespace
 
-Assembled nvrtc_cubin(const std::string& source, Target target) {
-  const Compilation compilation(source, to_string(target));
+Assembled nvrtc_cubin(const std::string& source, Target target, bool line_info) {
+  const Compilation compilation(source, to_string(target), line_info);
   return {.cubin = compilation.output("CUBIN"), .log = compilation.text_output("ProgramLog")};
 }
 

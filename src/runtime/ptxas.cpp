@@ -66,14 +66,16 @@ const Assembler& assembler() {
 
 }  // namespace
 
-Assembled ptxas(const std::string& ptx, Target target) {
+Assembled ptxas(const std::string& ptx, Target target, bool line_info) {
   const TemporaryFolder folder;
   const std::filesystem::path input = folder.path() / "kernel.ptx";
   const std::filesystem::path output = folder.path() / "kernel.cubin";
   if (!write_file(input, ptx))
     fail(ErrorKind::compile, "cannot write ", input.string(), "; is the disk full?");
-  Finished finished =
-      run({assembler().program, text("-arch=", target), "-v", input, "-o", output}, folder);
+  std::vector<std::string> command{
+      assembler().program, text("-arch=", target), "-v", input, "-o", output};
+  if (line_info) command.emplace_back("-lineinfo");
+  Finished finished = run(command, folder);
   std::optional<std::string> cubin = read_file(output);
   if (!finished.succeeded || !cubin) fail(ErrorKind::compile, "ptxas failed:\n", finished.output);
   return {.cubin = std::move(*cubin), .log = std::move(finished.output)};

@@ -40,9 +40,7 @@ class SimulatedKernel final : public LoadedKernel {
                         .tensor_maps = bound.tensor_maps,
                         .memory = memory,
                         .resident_clusters = resident_blocks / kernel.cluster(),
-                        .seed = options_.seed,
-                        .max_steps = options_.max_steps,
-                        .print = options_.print});
+                        .options = &options_});
   }
 
  private:

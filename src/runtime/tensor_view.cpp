@@ -40,11 +40,11 @@ Dims::Dims(std::span<const std::int64_t> values) : size_(static_cast<int>(values
 
 std::string to_string(const Dims& dims) { return "[" + detail::joined(dims, ", ") + "]"; }
 
-TensorView::TensorView(void* data, DType dtype, const Dims& shape)
+TensorView::TensorView(const void* data, DType dtype, const Dims& shape)
     : TensorView(data, dtype, shape, row_major_strides(shape)) {}
 
-TensorView::TensorView(void* data, DType dtype, const Dims& shape, const Dims& strides)
-    : data_(data), dtype_(dtype), shape_(shape), strides_(strides) {
+TensorView::TensorView(const void* data, DType dtype, const Dims& shape, const Dims& strides)
+    : data_(const_cast<void*>(data)), dtype_(dtype), shape_(shape), strides_(strides) {
   const auto require = [&](bool holds, const char* rule) {
     if (!holds) detail::fail(ErrorKind::argument, "tensor view ", *this, ": ", rule);
   };

@@ -21,11 +21,11 @@ std::vector<std::filesystem::path> toolkit_roots();
 
 /// A program rather than nvJitLink, which assembles only relocatable code, where `setmaxnreg` is
 /// ignored.
-Assembled ptxas(const std::string& ptx, Target target);
+Assembled ptxas(const std::string& ptx, Target target, bool line_info);
 /// Its version and options.
 std::string ptxas_identity();
 
-Assembled nvrtc_cubin(const std::string& source, Target target);
+Assembled nvrtc_cubin(const std::string& source, Target target, bool line_info);
 std::string nvrtc_ptx(const std::string& source, Target target);
 std::string nvrtc_identity();
 

@@ -3,12 +3,11 @@
 // What the runtime hands the simulator.
 
 #include <lanewise/ir/module.hpp>
+#include <lanewise/runtime/simulator.hpp>
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace lanewise::detail::sim {
@@ -39,9 +38,7 @@ struct Launch {
   std::vector<BoundTensorMap> tensor_maps;
   std::vector<MemoryRange> memory;
   std::int64_t resident_clusters;
-  std::uint64_t seed;
-  std::int64_t max_steps;
-  std::function<void(std::string_view)> print;
+  const SimulatorOptions* options;
 };
 
 /// Runs the kernel to its end, or throws.

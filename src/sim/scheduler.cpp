@@ -1,6 +1,7 @@
 // Runs a grid: admits clusters as room allows, and interleaves warps and asynchronous work in a
 // seeded order.
 
+#include "sim/check/checks.hpp"
 #include "sim/launch.hpp"
 #include "sim/step.hpp"
 
@@ -14,10 +15,13 @@ namespace {
 class Scheduler {
  public:
   Scheduler(const Program& program, const Launch& launch)
-      : machine_{.program = &program, .launch = &launch},
+      : machine_{.program = &program, .launch = &launch, .ordering = Ordering(program.module())},
         module_(program.module()),
         code_(program.code()),
-        random_(launch.seed) {}
+        options_(*launch.options),
+        random_(options_.seed) {
+    if (options_.advise) machine_.advisor.emplace();
+  }
 
   void run() {
     const std::array<std::int64_t, 3>& grid = machine_.launch->grid;
@@ -36,12 +40,15 @@ class Scheduler {
                });
       });
     }
+    if (!machine_.advisor) return;
+    for (const MemoryAdvice& advice : machine_.advisor->advice()) options_.advise(advice);
   }
 
  private:
   void admit(std::int64_t number) {
     const std::array<std::int64_t, 3>& grid = machine_.launch->grid;
     Cluster& cluster = resident_.emplace_back();
+    cluster.number = number;
     cluster.blocks.resize(static_cast<std::size_t>(module_.cluster));
     for (unsigned rank = 0; rank < cluster.blocks.size(); ++rank) {
       Block& block = cluster.blocks[rank];
@@ -53,6 +60,7 @@ class Scheduler {
       block.shared.assign(static_cast<std::size_t>(module_.shared_bytes), std::byte{0xff});
       start_warps(block);
     }
+    check::cluster_starts(machine_, cluster);
   }
 
   void start_warps(Block& block) const {
@@ -107,9 +115,9 @@ class Scheduler {
       }
     }
     if (warp.strands.empty()) retire(warp);
-    if (warp.block->cluster->steps > machine_.launch->max_steps) {
+    if (warp.block->cluster->steps > options_.max_steps) {
       report_stuck(
-          text("is still running after ", machine_.launch->max_steps,
+          text("is still running after ", options_.max_steps,
                " steps of one cluster; if it is not stuck, raise SimulatorOptions::max_steps"));
     }
     return moved;
@@ -143,6 +151,9 @@ class Scheduler {
     const bool was_at_barrier = warp.barrier_round.has_value();
     const Step step = execute(warp, strand);
     if (step.waiting == strand.lanes) return warp.barrier_round.has_value() != was_at_barrier;
+    if (ir::row(code_[strand.pc].opcode).group == ir::Group::warpgroup)
+      check::warpgroup_collective(step);
+    if (machine_.advisor) machine_.advisor->finish(step.op());
     ++warp.block->cluster->steps;
     remove();
     place(warp, {.pc = strand.pc, .lanes = step.waiting});
@@ -161,7 +172,8 @@ class Scheduler {
     }
   }
 
-  static void retire(Warp& warp) {
+  void retire(Warp& warp) {
+    check::warp_exits(machine_, warp);
     for (GroupQueue& queue : warp.copies) queue.drain();
     for (GroupQueue& queue : warp.tma_stores) queue.drain();
     --warp.block->running_warps;
@@ -197,12 +209,11 @@ class Scheduler {
         same->second.push_back(&warp);
       }
     });
-    std::string report =
-        text("kernel '", module_.name, "' ", state, " (seed ", machine_.launch->seed, ')');
+    std::string report = text("kernel '", module_.name, "' ", state, " (seed ", options_.seed, ')');
     for (std::size_t i = 0; i < std::min(places.size(), most_lines); ++i) {
       const std::vector<const Warp*>& warps = places[i].second;
       report += text("\n  ", places[i].first, "\n    warp ", warps[0]->index, " of ",
-                     block_name(*warps[0]->block),
+                     block_name(warps[0]->block->index),
                      warps.size() > 1 ? text(" and ", warps.size() - 1, " more") : "");
     }
     if (places.size() > most_lines)
@@ -213,6 +224,7 @@ class Scheduler {
   Machine machine_;
   const ir::Module& module_;
   const std::vector<Instruction>& code_;
+  const SimulatorOptions& options_;
   const HandlerTable& handlers_ = handlers();
   std::mt19937_64 random_;
   std::list<Cluster> resident_;

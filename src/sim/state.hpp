@@ -2,6 +2,9 @@
 
 // The simulated hardware: warps, blocks and clusters.
 
+#include "sim/advisor.hpp"
+#include "sim/check/history.hpp"
+#include "sim/check/ordering.hpp"
 #include "sim/launch.hpp"
 #include "sim/program.hpp"
 
@@ -16,7 +19,6 @@
 
 namespace lanewise::detail::sim {
 
-using Mask = std::uint32_t;
 using Work = std::function<void()>;
 
 /// Asynchronous work that its issuer waits for by groups. It happens as late as it may: in the
@@ -64,31 +66,35 @@ struct Warp {
   std::uint64_t cluster_waits = 0;
   std::array<GroupQueue, warp_size> copies;
   std::array<GroupQueue, warp_size> tma_stores;
+  /// The same groups again, for the waits that cover writing as well as reading.
+  std::array<GroupQueue, warp_size> tma_writes;
   GroupQueue products;
+  WarpHistory history;
+
+  [[nodiscard]] bool executed(const Event& event) const;
 };
 
 struct NamedBarrier {
   std::uint64_t round = 0;
   std::int64_t arrived = 0;
   std::int64_t expected = 0;
+  Clock gathered{};
+  std::vector<Warp*> waiters{};
 };
 
 struct MBarrier {
+  Block* owner = nullptr;
+  std::string name;
   std::int64_t arrivals = 0;
   std::int64_t pending = 0;
   std::int64_t bytes = 0;  ///< Expected less received; negative if some came early.
   std::uint64_t phase = 0;
-
-  void complete_if_ready() {
-    if (pending != 0 || bytes != 0) return;
-    pending = arrivals;
-    ++phase;
-  }
+  MBarrierHistory history{};
 };
 
 struct Block {
   Cluster* cluster = nullptr;
-  std::array<std::int64_t, 3> index{};
+  BlockIndex index{};
   unsigned rank = 0;
   std::vector<Warp> warps;
   std::size_t running_warps = 0;
@@ -96,17 +102,25 @@ struct Block {
   std::array<NamedBarrier, 16> barriers;
   std::map<std::uint32_t, MBarrier> mbarriers;  ///< By offset in shared memory.
   int spare_registers = 0;                      ///< Per lane, summed over warps.
+  BlockHistory history;
 };
 
 struct Cluster {
+  std::int64_t number = 0;
   std::vector<Block> blocks;
   /// TMA loads and remote stores, which complete on an mbarrier at a time of the scheduler's
   /// choosing.
   std::vector<Work> in_flight;
   std::uint64_t barrier_round = 0;
   std::size_t barrier_arrivals = 0;
+  std::array<Clock, 2> gathered;  ///< For the barrier's even and odd rounds.
   std::int64_t steps = 0;
 };
+
+inline bool Warp::executed(const Event& event) const {
+  return event.warp == index && event.rank == block->rank &&
+         event.cluster == block->cluster->number;
+}
 
 /// As on the GPU, a shared address has its block's rank from bit 24, and the first KiB is reserved.
 inline constexpr std::uint32_t rank_shift = 24;
@@ -116,6 +130,9 @@ inline constexpr std::uint32_t first_shared_address = 1024;
 struct Machine {
   const Program* program;
   const Launch* launch;
+  Ordering ordering;
+  GlobalHistory history{};
+  std::optional<Advisor> advisor{};
   std::array<std::uint32_t, 2> grid_workspace{};
 };
 

@@ -9,12 +9,6 @@ namespace {
 
 constexpr Bits offset_mask = (Bits{1} << rank_shift) - 1;
 
-const ir::SharedAllocation* allocation_before(const ir::Module& module, std::int64_t offset) {
-  const auto after =
-      std::ranges::upper_bound(module.shared, offset, {}, &ir::SharedAllocation::offset);
-  return after == module.shared.begin() ? nullptr : &*std::prev(after);
-}
-
 std::int64_t shared_offset(Bits address) {
   return static_cast<std::int64_t>(address & offset_mask) - first_shared_address;
 }
@@ -64,10 +58,12 @@ SharedPlace Step::shared(unsigned lane, ir::Space space, Bits address, std::size
   const std::int64_t offset = shared_offset(address);
   const bool reachable =
       space == ir::Space::cluster ? rank < cluster().blocks.size() : rank == block().rank;
-  const ir::SharedAllocation* allocation =
-      reachable ? allocation_before(module(), offset) : nullptr;
+  const ir::SharedAllocation* allocation = reachable ? module().allocation_before(offset) : nullptr;
   if (allocation == nullptr) fault(lane, "a shared access of ", bytes, " bytes is out of bounds");
-  if (offset + static_cast<std::int64_t>(bytes) > allocation->offset + allocation->bytes) {
+  if (op().allocation >= 0)
+    allocation = &module().shared[static_cast<std::size_t>(op().allocation)];
+  if (offset < allocation->offset ||
+      offset + static_cast<std::int64_t>(bytes) > allocation->offset + allocation->bytes) {
     fault(lane, "a shared access of ", bytes, " bytes is out of bounds: it is at byte ",
           offset - allocation->offset, " of '", allocation->name, "', which spans ",
           allocation->bytes, " bytes");
@@ -78,7 +74,7 @@ SharedPlace Step::shared(unsigned lane, ir::Space space, Bits address, std::size
   }
   Block& owner = cluster().blocks[rank];
   if (owner.running_warps == 0) {
-    fault(lane, "'", allocation->name, "' is accessed after its ", block_name(owner),
+    fault(lane, "'", allocation->name, "' is accessed after its ", block_name(owner.index),
           " has exited");
   }
   return {.block = &owner, .offset = static_cast<std::uint32_t>(offset)};
@@ -93,27 +89,38 @@ MBarrier& Step::mbarrier(unsigned lane, ir::Space space, Bits address) const {
   const SharedPlace place = shared(lane, space, address, 8, 8);
   const auto found = place.block->mbarriers.find(place.offset);
   if (found == place.block->mbarriers.end()) {
-    fault(lane, "mbarrier ", mbarrier_name(address), " of ", block_name(*place.block),
-          " is used before it is set up; synchronise after making it");
+    fault(lane, "mbarrier ", module().mbarrier_name(place.offset), " of ",
+          block_name(place.block->index),
+          " is used before its set-up is visible; synchronise after making it");
   }
   return found->second;
 }
 
-std::string Step::mbarrier_name(Bits address) const {
-  const ir::SharedAllocation* allocation = allocation_before(module(), shared_offset(address));
-  if (allocation->bytes == 8) return text('\'', allocation->name, '\'');
-  return text('\'', allocation->name, "'[", (shared_offset(address) - allocation->offset) / 8, ']');
+std::string Step::place_name(ir::Space space, Bits address) const {
+  if (space != ir::Space::global) {
+    const std::int64_t offset = shared_offset(address);
+    const ir::SharedAllocation* allocation = module().allocation_before(offset);
+    const Block& owner = cluster().blocks[address >> rank_shift];
+    return text("shared '", allocation->name, "' at byte ", offset - allocation->offset,
+                &owner == &block() ? "" : " in " + block_name(owner.index));
+  }
+  for (const MemoryRange& range : machine_->launch->memory) {
+    if (address >= range.begin && address < range.end)
+      return text("global '", range.name, "' at byte ", address - range.begin);
+  }
+  return "the grid barrier";
 }
 
-void Step::report(unsigned lane, const std::string& problem) const {
-  fail(ErrorKind::fault, op().location, ": ", problem, "\n  in '", ir::row(op().opcode).name,
-       "', thread ", warp_->index * warp_size + lane, " of ", block_name(block()), ", kernel '",
-       module().name, "', seed ", machine_->launch->seed);
+void report(const Machine& machine, const ir::Op& op, const BlockIndex& block, unsigned thread,
+            const std::string& problem) {
+  fail(ErrorKind::fault, op.location, ": ", problem, "\n  in '", ir::row(op.opcode).name,
+       "', thread ", thread, " of ", block_name(block), ", kernel '",
+       machine.program->module().name, "', seed ", machine.launch->options->seed);
 }
 
-std::string block_name(const Block& block) {
-  if (block.index[1] == 0 && block.index[2] == 0) return text("block ", block.index[0]);
-  return text("block (", joined(block.index, ", "), ')');
+std::string block_name(const BlockIndex& index) {
+  if (index[1] == 0 && index[2] == 0) return text("block ", index[0]);
+  return text("block (", joined(index, ", "), ')');
 }
 
 const HandlerTable& handlers() {

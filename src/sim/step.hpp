@@ -16,6 +16,10 @@ namespace lanewise::detail::sim {
 using ir::Bits;
 using ir::Opcode;
 
+std::string block_name(const BlockIndex& index);
+[[noreturn]] void report(const Machine& machine, const ir::Op& op, const BlockIndex& block,
+                         unsigned thread, const std::string& problem);
+
 /// A place in some block's shared memory.
 struct SharedPlace {
   Block* block;
@@ -41,6 +45,8 @@ class Step {
   [[nodiscard]] Block& block() const { return *warp_->block; }
   [[nodiscard]] Cluster& cluster() const { return *block().cluster; }
   [[nodiscard]] const ir::Op& op() const { return *instruction_->op; }
+  [[nodiscard]] const Instruction& instruction() const { return *instruction_; }
+  [[nodiscard]] bool is_checked() const { return machine_->launch->options->checks; }
   [[nodiscard]] Mask lanes() const { return lanes_; }
 
   [[nodiscard]] std::size_t in_count() const { return instruction_->in.size(); }
@@ -69,7 +75,7 @@ class Step {
     if (explanation != nullptr) *explanation = explain();
   }
 
-  /// Checked accesses: in bounds, and aligned to `alignment`.
+  /// Where an address is, if it is in bounds and aligned. `check::access` also looks for races.
   [[nodiscard]] std::byte* global(unsigned lane, Bits address, std::size_t bytes,
                                   std::size_t alignment) const;
   [[nodiscard]] SharedPlace shared(unsigned lane, ir::Space space, Bits address, std::size_t bytes,
@@ -77,19 +83,18 @@ class Step {
   [[nodiscard]] std::byte* memory(unsigned lane, ir::Space space, Bits address,
                                   std::size_t bytes) const;
   [[nodiscard]] MBarrier& mbarrier(unsigned lane, ir::Space space, Bits address) const;
-  /// The allocation at an offset in shared memory, such as "'stages full'[2]".
-  [[nodiscard]] std::string mbarrier_name(Bits address) const;
+  /// Such as "shared 'stages' at byte 128".
+  [[nodiscard]] std::string place_name(ir::Space space, Bits address) const;
 
   template <class... Pieces>
   [[noreturn]] void fault(unsigned lane, const Pieces&... pieces) const {
-    report(lane, text(pieces...));
+    report(*machine_, op(), block().index, warp_->index * warp_size + lane, text(pieces...));
   }
 
  private:
   [[nodiscard]] Lanes& own(Slot slot) const {
     return warp_->registers[slot - machine_->program->constants().size()];
   }
-  [[noreturn]] void report(unsigned lane, const std::string& problem) const;
 
   Machine* machine_;
   Warp* warp_;
@@ -97,7 +102,11 @@ class Step {
   Mask lanes_;
 };
 
-std::string block_name(const Block& block);
+/// Asynchronous bytes land on an mbarrier, on behalf of an issuer who knew `issued`.
+void deliver_bytes(const Step& step, unsigned lane, MBarrier& barrier, std::int64_t bytes,
+                   const EventPtr& event, const Clock& issued);
+/// Such as "lacking 64 bytes".
+std::string byte_balance(const MBarrier& barrier);
 
 /// An address as the 16-, 32-, 64- or 128-byte swizzle moves it.
 constexpr Bits swizzled(Bits address, Bits row_bytes) {

@@ -141,5 +141,28 @@ TEST_P(Tiles, CpAsyncFeedsMmaSync) {
   }
 }
 
+TEST_P(Tiles, AVectorBroadcastsOverRowsAndRowSumsStoreAsOne) {
+  const GuardedTensor bias(device(), f32, {64}, {}, counting(64));
+  const GuardedTensor sums(device(), f32, {16});
+  run({}, 1, {bias, sums}, [](const Tensors& t) {
+    const TileLayout layout = TileLayout::coalesced({16, 64}, 128, 4);
+    store(t[1], reduce(Tile::coordinates(layout, 0).to(f32) + load(t[0], layout.reduced(0)), 1,
+                       combine::sum));
+  });
+  EXPECT_EQ(sums.read(),
+            sequence(16, [](std::int64_t row) { return static_cast<double>(64 * row + 2016); }));
+}
+
+TEST_P(Tiles, AFarTileNeverWrapsIntoTheTensor) {
+  const GuardedTensor x(device(), f32, {2, 4}, {}, counting(8));
+  run({}, 1, {x}, [](const Tensors& t) {
+    GlobalTensor view = t[0];
+    view = view[0];
+    store(view.tile({1024}, {block::index() + (1 << 22)}),
+          Tile::full(TileLayout::coalesced({1024}, 128), f32, -1));
+  });
+  EXPECT_EQ(x.read(), counting(8));
+}
+
 }  // namespace
 }  // namespace lanewise::test

@@ -132,6 +132,43 @@ TEST(Traps, LayoutsThatTheHardwareCannotTake) {
     });
   }));
 }
+
+TEST(Traps, AWaitThatLeavesTheProductPending) {
+  expect(refused({line(3) + "this accumulator is read", "few enough products pending"}, [] {
+    Accumulator sums({64, 64});
+    warpgroup::mma(sums, operand("a"), operand("b"));
+    sums.wait(1);
+  }));
+  expect(refused({line(3) + "the next pass of this loop reuses the registers"}, [] {
+    Accumulator sums({64, 64});
+    for (const Value k : range(4)) {
+      warpgroup::mma(sums, Tile::full(sums.layout(), f16, k.to(f16)), operand("b"));
+      warpgroup::wait(1);
+    }
+  }));
+}
+
+TEST(Traps, PiecesInTheWrongPlace) {
+  const auto in_loop = [](const std::function<void()>& body) { loop_while([] { return thread::index() > 0; }, body); };
+  expect(refused({line(), "outside any traced loop"}, [&] { in_loop([] { tma::Writer("w", f16, {64, 64}); }); }));
+  expect(refused({line(), "outside any traced loop"}, [&] { in_loop([] { Turns("t"); }); }));
+  expect(refused({line(1), "grid::sync needs the whole block"}, [] {
+    block::specialize({{.warps = 1, .body = [] { grid::sync(); }}, {.warps = 3, .body = [] {}}});
+  }));
+  expect(refused({line(1), "cannot follow one that set register budgets"}, [] {
+    for (const int registers : {40, 104}) block::specialize({{.warps = 4, .registers = registers, .body = [] {}}});
+  }));
+}
+
+TEST(Traps, ArgumentsNeverSwapSilently) {
+  const auto both = [](const Value& first, const Value& second) { print("{}", {first.to(f32) + second}); };
+  try {
+    const Kernel kernel = trace("k", {}, [&](Arguments& args) { both(args.scalar("a", i32), args.scalar("b", f32)); });
+    expect(contains(to_string(kernel), {"parameter 0: i32"}));
+  } catch (const Error& error) {
+    expect(contains(error.what(), {line(-3), "give each its own statement"}));
+  }
+}
 // clang-format on
 
 }  // namespace

@@ -130,5 +130,28 @@ TEST_P(Attention, RefusesWhatItCannotTake) {
   EXPECT_EQ(out.read(), Numbers(512, 5));
 }
 
+TEST_P(Attention, KeyTilesAgreeOnALargeMaximum) {
+  // Exact scores: 4000^2 + 1 for the first half of the keys, and 4000^2 for the rest.
+  const AttentionProblem problem{1, 1, 1, 256, 64};
+  const auto row = [](std::int64_t i) {
+    return i % 64 == 0 ? 4000 : i % 64 == 1 && i < 8192 ? 1.0 : 0;
+  };
+  const Inputs inputs{sequence(64, row), sequence(16384, row),
+                      sequence(16384, [](std::int64_t i) { return i < 8192 ? 1 : 0; })};
+  EXPECT_TRUE(close(attend(problem, f16, inputs, {.scale = 1}), Numbers(64, 1 / (1 + std::exp(-1))),
+                    f16, 2));
+}
+
+TEST_P(Attention, ALargeScaleCannotOverflowTheMaximum) {
+  for (const double sign : {1, -1}) {
+    Inputs inputs{Numbers(64, 0), Numbers(128, 0),
+                  sequence(128, [](std::int64_t i) { return i < 64 ? 1 : 3; })};
+    inputs.q[0] = 0x1p63;
+    inputs.k[0] = sign * 0x1p64;
+    inputs.k[64] = sign * 0x1p63;
+    EXPECT_EQ(attend({1, 1, 1, 2, 64}, bf16, inputs, {.scale = 4}), Numbers(64, sign > 0 ? 1 : 3));
+  }
+}
+
 }  // namespace
 }  // namespace lanewise::test

@@ -158,6 +158,8 @@ TEST(TileLayout, GivesEachElementOneOwnerOrRefuses) {
   EXPECT_EQ(distinct_offsets(layout.thread_value()), 12 * 48);
   EXPECT_EQ(layout.thread_coordinate(1, 1), 4);
   EXPECT_EQ(layout.reduced(1).shape(), (Shape{12, 1}));
+  EXPECT_TRUE(fails(ErrorKind::layout, {"round the shape up"},
+                    [] { TileLayout::coalesced({1000}, 128, 4); }));
   EXPECT_TRUE(fails(ErrorKind::layout, {"exactly once"},
                     [] { TileLayout({8}, {{4, 0, 1}}, {{2, 0, 2}}); }));
   EXPECT_TRUE(fails(ErrorKind::layout, {"multiples of 48"}, [&] { (void)layout.sliced(1, 0, 4); }));

@@ -11,6 +11,8 @@ namespace lanewise::test {
 
 class RandomLayouts {
  public:
+  explicit RandomLayouts(std::uint64_t seed = 2026) : random_(seed) {}
+
   std::int64_t between(std::int64_t low, std::int64_t high) {
     return std::uniform_int_distribution(low, high)(random_);
   }
@@ -41,7 +43,7 @@ class RandomLayouts {
     return Layout::of_modes({nested({leaves.begin(), cut}), nested({cut, leaves.end()})});
   }
 
-  std::mt19937_64 random_{2026};
+  std::mt19937_64 random_;
 };
 
 inline std::vector<std::int64_t> offsets(const Layout& layout) {

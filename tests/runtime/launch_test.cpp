@@ -12,8 +12,8 @@ INSTANTIATE_TEST_SUITE_P(On, Launch, DeviceTest::backends(), DeviceTest::name);
 Kernel fill_kernel(const int& cluster) {
   return trace("fill", {.threads = 32, .cluster = cluster}, [](Arguments& args) {
     const GlobalTensor x = args.tensor("x", f32, 2, {.vector = 4, .extents = {dynamic, 8}});
-    store(x, Tile::full(TileLayout::coalesced({16, 8}, 32, 4), f32,
-                        args.scalar("value", i16).to(f32)));
+    store(x.tile({16, 8}, {block::index(), 0}), Tile::full(TileLayout::coalesced({16, 8}, 32, 4),
+                                                           f32, args.scalar("value", i16).to(f32)));
   });
 }
 

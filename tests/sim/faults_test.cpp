@@ -27,7 +27,7 @@ TEST(SimulatorFaults, AccessOutOfBounds) {
 }
 
 TEST(SimulatorFaults, DeadlockNamesTheLineAndWhatIsMissing) {
-  expect(faults({"is deadlocked", line(4) + "waits on mbarrier 'full' in phase 0, which lacks 0 of 1 arrivals and 64 bytes"}, {}, [](const GlobalTensor&) {
+  expect(faults({"is deadlocked", line(4) + "waits on mbarrier 'full' in phase 0, with 1 of 1 arrivals, lacking 64 bytes"}, {}, [](const GlobalTensor&) {
     const MBarrier full("full", 1);
     block::sync();
     when(role::elect(), [&] { full.arrive_expecting(64); });
@@ -66,6 +66,14 @@ TEST(Simulator, TheSeedDecidesTheOrder) {
   };
   EXPECT_EQ(order(1), order(1));
   EXPECT_NE(order(1), order(2));
+}
+
+TEST(SimulatorFaults, AnIndexThatLandsInTheNextSharedTensor) {
+  expect(faults({"at byte 64 of 'bins', which spans 64"}, {.threads = 17}, [](const GlobalTensor&) {
+    const SharedTensor bins("bins", i32, {16});
+    const SharedTensor next("next", i32, {16});
+    store(bins(thread::index()), 1);
+  }));
 }
 
 }  // namespace

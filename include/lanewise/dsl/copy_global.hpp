@@ -18,7 +18,9 @@ namespace detail {
 class GlobalAccess {
  public:
   GlobalAccess(const GlobalTensor& tensor, const TileLayout& layout)
-      : layout_(layout), view_(at_thread(view_of(tensor), layout)), address_(view_.address()) {}
+      : layout_(layout.squeezed(tensor.rank())),
+        view_(at_thread(view_of(tensor), layout_)),
+        address_(view_.address()) {}
 
   /// The most consecutive values, in a power of two, that one access can move.
   [[nodiscard]] int vector() const {

@@ -21,13 +21,13 @@ namespace detail {
 class SharedAccess {
  public:
   SharedAccess(const SharedTensor& tensor, const TileLayout& layout)
-      : tensor_(tensor), layout_(layout) {
-    if (tensor.shape() != layout.shape()) {
+      : tensor_(tensor), layout_(layout.squeezed(tensor.rank())) {
+    if (tensor.shape() != layout_.shape()) {
       trace_error("shapes differ: a tile of ", shape_text(layout.shape()),
                   " and a shared tensor of ", shape_text(tensor.shape()));
     }
     // Where the layouts compose, an offset is a thread's part plus a constant for each value.
-    if (const auto offsets = Composer(tensor.layout().layout).compose(layout.thread_value())) {
+    if (const auto offsets = Composer(tensor.layout().layout).compose(layout_.thread_value())) {
       threads_ = offsets->mode(0);
       values_ = offsets->mode(1);
       separable_ = true;

@@ -6,6 +6,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -32,6 +36,27 @@ class Indexable {
   friend Tensor;
   Indexable() = default;
   [[nodiscard]] const Tensor& self() const { return static_cast<const Tensor&>(*this); }
+};
+
+/// A view that, like a Value, can be rebound only in the region where it was made.
+template <class View>
+class Rebindable {
+ public:
+  explicit Rebindable(View view) : view_(std::make_shared<const View>(std::move(view))) {}
+  Rebindable(const Rebindable&) = default;
+  ~Rebindable() = default;
+  Rebindable& operator=(Rebindable other) {
+    home_.check_assignment({}, "a view indexed by a Var");
+    view_ = std::move(other.view_);
+    return *this;
+  }
+
+  const View& operator*() const { return *view_; }
+  const View* operator->() const { return view_.get(); }
+
+ private:
+  std::shared_ptr<const View> view_;
+  Home home_;
 };
 
 inline void require_rank(const char* what, std::size_t given, int rank) {
@@ -116,8 +141,8 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
  public:
   explicit GlobalTensor(detail::GlobalView view) : view_(std::move(view)) {}
 
-  [[nodiscard]] DType dtype() const { return view_.type; }
-  [[nodiscard]] int rank() const { return static_cast<int>(view_.visible.size()); }
+  [[nodiscard]] DType dtype() const { return view_->type; }
+  [[nodiscard]] int rank() const { return static_cast<int>(view_->visible.size()); }
   /// The argument's extent along this axis of the view, wherever the view starts.
   [[nodiscard]] Value extent(int axis, CallSite site = {}) const { return of(axis, site).extent; }
   /// In elements, as an i64.
@@ -125,16 +150,16 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
 
   [[nodiscard]] Pointer at(const Coordinate& coordinate) const {
     if (!coordinate.empty()) detail::at(coordinate[0].site());
-    return {detail::ir::Space::global, dtype(), view_.moved(coordinate).address()};
+    return {detail::ir::Space::global, dtype(), view_->moved(coordinate).address()};
   }
 
   /// The view without `axis`, which is fixed at `index`.
   [[nodiscard]] GlobalTensor select(int axis, const Operand& index) const {
     detail::at(index.site());
-    Coordinate by(view_.visible.size(), 0);
+    Coordinate by(view_->visible.size(), 0);
     by[detail::checked_axis(axis, rank())] = index;
-    detail::GlobalView view = view_.moved(by);
-    view.window = view_.window;
+    detail::GlobalView view = view_->moved(by);
+    view.window = view_->window;
     view.visible.erase(view.visible.begin() + axis);
     if (!view.window.empty()) view.window.erase(view.window.begin() + axis);
     return GlobalTensor(std::move(view));
@@ -145,7 +170,7 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
                                     CallSite site = {}) const {
     detail::at(site);
     detail::require_rank("the shape", shape.size(), rank());
-    detail::GlobalView view = view_.moved(origin);
+    detail::GlobalView view = view_->moved(origin);
     view.window = shape;
     return GlobalTensor(std::move(view));
   }
@@ -158,7 +183,10 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
     detail::require_rank("the coordinate", which.size(), rank());
     Coordinate origin;
     for (std::size_t i = 0; i < shape.size(); ++i) {
-      origin.emplace_back(detail::as_index(which[i], view_.axes[0].extent.dtype()) * shape[i]);
+      // The product could wrap in 32 bits, and land back inside the tensor.
+      const Value wide = detail::as_index(which[i], i64) * shape[i];
+      const std::optional<std::int64_t> fixed = detail::known(wide);
+      origin.emplace_back(fixed && std::abs(*fixed) < 1 << 30 ? wide.to(i32) : wide);
     }
     return window(shape, origin);
   }
@@ -166,21 +194,21 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
   [[nodiscard]] GlobalTensor transposed(CallSite site = {}) const {
     detail::at(site);
     detail::require_rank("a transpose", 2, rank());
-    detail::GlobalView view = view_;
+    detail::GlobalView view = *view_;
     std::ranges::reverse(view.visible);
     std::ranges::reverse(view.window);
     return GlobalTensor(std::move(view));
   }
 
-  friend const detail::GlobalView& view_of(const GlobalTensor& tensor) { return tensor.view_; }
+  friend const detail::GlobalView& view_of(const GlobalTensor& tensor) { return *tensor.view_; }
 
  private:
   [[nodiscard]] const detail::GlobalAxis& of(int axis, CallSite site) const {
     detail::at(site);
-    return view_.axes[view_.visible[detail::checked_axis(axis, rank())]];
+    return view_->axes[view_->visible[detail::checked_axis(axis, rank())]];
   }
 
-  detail::GlobalView view_;
+  detail::Rebindable<detail::GlobalView> view_;
 };
 
 }  // namespace lanewise

@@ -236,6 +236,7 @@ namespace grid {
 /// Makes the kernel's launch cooperative, so its whole grid must fit on the device at once.
 inline void sync(CallSite site = {}) {
   detail::at(site).module.cooperative = true;
+  detail::require_whole_block("grid::sync");
   block::sync();
   when(thread::index() == 0, [] {
     // The driver's counter. One round of arrivals adds exactly 2^31, so its top bit flips.

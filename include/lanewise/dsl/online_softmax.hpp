@@ -15,7 +15,7 @@ class OnlineSoftmax {
     Tile rescale;  ///< What each row of everything accumulated before must be multiplied by.
   };
 
-  /// `layout` is that of the scores, and `scale` a positive f32.
+  /// `layout` is that of the scores, and `scale` an f32 from 2^-30 to 2^60.
   OnlineSoftmax(const TileLayout& layout, const Operand& scale)
       : scale_log2_(scale.value(f32) * std::numbers::log2e),
         exact_scale_((scale.value(f32).bitcast(u32) & 0x7f800000U).bitcast(f32)),
@@ -29,9 +29,14 @@ class OnlineSoftmax {
     const Tile finite_peak = where(peak == -infinity, 0, peak);
     // Rounding a huge peak * scale would leave an error that overflows the exponential. A power of
     // two scales exactly, and by then neighbouring scores are too far apart to tell the difference.
-    const Tile scale = where(abs(finite_peak * scale_log2_) < 0x1p26, scale_log2_, exact_scale_);
+    const Tile offset = finite_peak * scale_log2_;
+    const Tile ordinary = abs(offset) < 0x1p26;
+    const Tile scale =
+        where(ordinary, scale_log2_, where(abs(finite_peak) < 0x1p60, exact_scale_, 1));
     const Tile weights = fast::exp2(fma(scores, scale, -finite_peak * scale));
-    const Tile rescale = fast::exp2((before - finite_peak) * scale_log2_);
+    // The earlier weights are relative to the offset as it was rounded then.
+    const Tile rescale = fast::exp2(
+        where(ordinary, before * scale_log2_ - offset, (before - finite_peak) * scale_log2_));
     max_ = peak;
     sum_ = fma(sum_, rescale, thread::reduce(weights, 1, combine::sum));
     return {.weights = weights, .rescale = rescale};

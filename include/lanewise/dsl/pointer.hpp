@@ -7,6 +7,8 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 namespace lanewise {
@@ -14,18 +16,30 @@ namespace lanewise {
 /// The address of one element, as a tensor's `operator()` gives it.
 class Pointer {
  public:
-  Pointer(detail::ir::Space space, DType type, const Value& address)
-      : space_(space), type_(type), address_(address) {}
+  Pointer(detail::ir::Space space, DType type, const Value& address, int allocation = -1)
+      : space_(space), type_(type), address_(address), allocation_(allocation) {}
 
   [[nodiscard]] DType dtype() const { return type_; }
   /// A u64 for global memory, a u32 for shared; for use in inline PTX.
   [[nodiscard]] const Value& address() const { return address_; }
-  friend detail::ir::Space space_of(const Pointer& pointer) { return pointer.space_; }
+  /// Emits an op whose first operand is the address, and whose first attribute is the space.
+  friend std::vector<Value> emit_access(detail::Opcode opcode, const Pointer& pointer,
+                                        std::vector<Value> operands,
+                                        std::vector<detail::ir::Attribute> attributes,
+                                        const std::vector<DType>& result_types) {
+    operands.insert(operands.begin(), pointer.address_);
+    attributes.insert(attributes.begin(), pointer.space_);
+    std::vector<Value> results =
+        detail::emit(opcode, operands, std::move(attributes), result_types);
+    detail::at().last_op().allocation = pointer.allocation_;
+    return results;
+  }
 
  private:
   detail::ir::Space space_;
   DType type_;
   Value address_;
+  int allocation_;
 };
 
 namespace detail {
@@ -61,16 +75,16 @@ inline std::vector<Value> unpacked(const std::vector<Value>& words, DType type) 
 inline std::vector<Value> load_vector(const Pointer& from, int count, const Value& mask,
                                       const Value& fill) {
   const std::vector<Value> fills = packed(std::vector(static_cast<std::size_t>(count), fill));
-  std::vector<Value> operands{from.address(), mask};
+  std::vector<Value> operands{mask};
   for (const Value& word : fills) operands.push_back(word);
   const std::vector<DType> types(fills.size(), fills[0].dtype());
-  return unpacked(emit(Opcode::load, operands, {space_of(from)}, types), from.dtype());
+  return unpacked(emit_access(Opcode::load, from, operands, {}, types), from.dtype());
 }
 
 inline void store_vector(const Pointer& to, std::span<const Value> elements, const Value& mask) {
-  std::vector<Value> operands{to.address(), mask};
+  std::vector<Value> operands{mask};
   for (const Value& word : packed(elements)) operands.push_back(word);
-  emit(Opcode::store, operands, {space_of(to)});
+  emit_access(Opcode::store, to, operands, {}, {});
 }
 
 inline void require_scope(Scope scope) {
@@ -117,7 +131,8 @@ inline Value atomic_op(ir::AtomicOperation operation, const Pointer& target,
                        const std::vector<Operand>& values, atomic::Options options) {
   using enum ir::AtomicOperation;
   const DType type = target.dtype();
-  std::vector<Value> operands{target.address()};
+  std::vector<Value> operands;
+  operands.reserve(values.size());
   for (const Operand& value : values) operands.push_back(value.value(type));
 
   const std::string name = ir::attribute_text("operation", ir::Attribute(operation).value);
@@ -134,8 +149,8 @@ inline Value atomic_op(ir::AtomicOperation operation, const Pointer& target,
   }
   require_scope(options.scope);
   const std::vector<Value> results =
-      emit(Opcode::atomic, operands, {space_of(target), operation, options.order, options.scope},
-           std::vector(operation == store ? 0 : 1, type));
+      emit_access(Opcode::atomic, target, operands, {operation, options.order, options.scope},
+                  std::vector(operation == store ? 0 : 1, type));
   return results.empty() ? Value() : results[0];
 }
 

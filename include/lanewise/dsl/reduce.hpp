@@ -159,9 +159,8 @@ inline Value reduce(const Operand& value, const Combine& combine) {
 
 namespace block {
 inline Value reduce(const Operand& value, const Combine& combine) {
-  if (role::threads(value.site()) != threads()) {
-    detail::trace_error("a role cannot reduce over the whole block; use role::reduce");
-  }
+  detail::at(value.site());
+  detail::require_whole_block("block::reduce");
   return role::reduce(value, combine);
 }
 }  // namespace block

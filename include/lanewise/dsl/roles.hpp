@@ -5,6 +5,7 @@
 #include <lanewise/dsl/control.hpp>
 #include <lanewise/dsl/hierarchy.hpp>
 
+#include <algorithm>
 #include <functional>
 #include <span>
 #include <string>
@@ -25,6 +26,8 @@ namespace detail {
 inline void check_roles(const std::vector<Role>& roles) {
   const Tracer& tracer = at();
   if (tracer.depth() != 1) trace_error("block::specialize cannot be inside a loop, branch or role");
+  if (tracer.has_register_budgets)
+    trace_error("block::specialize cannot follow one that set register budgets");
   const int share = tracer.module.entry_registers();
   int threads = 0;
   int registers = 0;
@@ -56,6 +59,7 @@ inline void trace_roles(std::span<const Role> roles, int first_warp) {
     tracer.team = {first_warp * warp_threads, role.warps * warp_threads, -1};
     if (role.registers != 0) {
       require_whole_warpgroups("a role with a register budget");
+      tracer.has_register_budgets = true;
       emit(Opcode::set_registers, {},
            {role.registers, role.registers >= tracer.module.entry_registers()});
     }
@@ -134,17 +138,20 @@ class Turns {
  public:
   Turns(const std::string& name, CallSite site = {})
       : count_(role::threads(site) / warpgroup_threads),
-        barriers_(name, 2 * warpgroup_threads, count_) {
+        barriers_(name, std::min(2, count_) * warpgroup_threads, count_) {
     detail::require_whole_warpgroups("Turns");
+    detail::require_outside_loops("Turns");
     when(role::warpgroup_index() == count_ - 1, [&] { pass(); });
   }
 
   /// Waits for this warpgroup's turn.
-  void take(CallSite site = {}) const { barriers_[role::warpgroup_index(site)].sync(); }
+  void take(CallSite site = {}) const {
+    if (count_ > 1) barriers_[role::warpgroup_index(site)].sync();
+  }
   /// Hands the turn to the next warpgroup.
   void pass(CallSite site = {}) const {
     const Value next = role::warpgroup_index(site) + 1;
-    barriers_[where(next == count_, 0, next)].arrive();
+    if (count_ > 1) barriers_[where(next == count_, 0, next)].arrive();
   }
 
  private:

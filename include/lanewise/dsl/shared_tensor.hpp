@@ -126,6 +126,7 @@ struct SharedView {
   SharedLayout shared;
   Value base;
   Value inner;
+  int allocation;
   std::optional<Value> block{};
 
   [[nodiscard]] SharedView moved(const Layout& layout, const Value& elements) const {
@@ -134,6 +135,7 @@ struct SharedView {
     return {.shared = {.dtype = shared.dtype, .layout = layout, .swizzle = shared.swizzle},
             .base = whole_periods ? base + bytes : base,
             .inner = whole_periods ? inner : inner + bytes,
+            .allocation = allocation,
             .block = block};
   }
 
@@ -145,8 +147,8 @@ struct SharedView {
     const Value offset = inner + within;
     const Value address =
         base + (offset ^ ((offset >> swizzle.shift()) & swizzle.mask())) + (bytes - within);
-    if (!block) return {ir::Space::shared, shared.dtype, address};
-    return {ir::Space::cluster, shared.dtype, on_block(address, *block)};
+    if (!block) return {ir::Space::shared, shared.dtype, address, allocation};
+    return {ir::Space::cluster, shared.dtype, on_block(address, *block), allocation};
   }
 
   void require_local(const char* what) const {
@@ -161,19 +163,22 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
  public:
   /// Allocates. The name appears in errors.
   SharedTensor(const std::string& name, const SharedLayout& layout, CallSite site = {})
-      : view_{.shared = layout, .base = allocate(name, layout, site), .inner = constant(u32, 0)} {}
+      : view_({.shared = layout,
+               .base = allocate(name, layout, site),
+               .inner = constant(u32, 0),
+               .allocation = static_cast<int>(detail::at().module.shared.size()) - 1}) {}
   /// Allocates, row-major.
   SharedTensor(const std::string& name, DType dtype, const Shape& shape, CallSite site = {})
       : SharedTensor(name, SharedLayout::row_major(dtype, shape), site) {}
 
-  [[nodiscard]] DType dtype() const { return view_.shared.dtype; }
-  [[nodiscard]] int rank() const { return view_.shared.layout.rank(); }
-  [[nodiscard]] Shape shape() const { return view_.shared.shape(); }
-  [[nodiscard]] const SharedLayout& layout() const { return view_.shared; }
+  [[nodiscard]] DType dtype() const { return view_->shared.dtype; }
+  [[nodiscard]] int rank() const { return view_->shared.layout.rank(); }
+  [[nodiscard]] Shape shape() const { return view_->shared.shape(); }
+  [[nodiscard]] const SharedLayout& layout() const { return view_->shared; }
 
   [[nodiscard]] Pointer at(const Coordinate& coordinate) const {
     if (!coordinate.empty()) detail::at(coordinate[0].site());
-    return view_.moved(layout().layout, offset_of(layout().layout, coordinate)).pointer();
+    return view_->moved(layout().layout, offset_of(layout().layout, coordinate)).pointer();
   }
 
   /// The view without `axis`, which is fixed at `index`.
@@ -183,7 +188,7 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
     const Value offset = offset_along(modes[detail::checked_axis(axis, rank())], index);
     modes.erase(modes.begin() + axis);
     if (modes.empty()) detail::trace_error("to reach an element use x(i), not x[i]");
-    return SharedTensor(view_.moved(Layout::of_modes(modes), offset));
+    return SharedTensor(view_->moved(Layout::of_modes(modes), offset));
   }
 
   /// Cuts the view into tiles of `shape`, which must divide it, and picks one.
@@ -201,23 +206,24 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
       tiler.emplace_back(shape[axis], 1);
     }
     const Layout divided = zipped_divide(layout().layout, tiler);
-    return SharedTensor(view_.moved(divided.mode(0), offset_of(divided.mode(1), which)));
+    return SharedTensor(view_->moved(divided.mode(0), offset_of(divided.mode(1), which)));
   }
 
   [[nodiscard]] SharedTensor transposed(CallSite site = {}) const {
     detail::at(site);
     detail::require_rank("a transpose", 2, rank());
     const Layout swapped = Layout::of_modes({layout().layout.mode(1), layout().layout.mode(0)});
-    return SharedTensor(view_.moved(swapped, constant(i32, 0)));
+    return SharedTensor(view_->moved(swapped, constant(i32, 0)));
   }
 
   /// The same view in another block of the cluster. That block must have started, and must not
   /// exit before the access is done: `cluster::sync` before and after ensures both.
   [[nodiscard]] SharedTensor on_block(const Operand& rank) const {
-    return SharedTensor(detail::SharedView{view_.shared, view_.base, view_.inner, rank.value(i32)});
+    return SharedTensor(detail::SharedView{view_->shared, view_->base, view_->inner,
+                                           view_->allocation, rank.value(i32)});
   }
 
-  friend const detail::SharedView& view_of(const SharedTensor& tensor) { return tensor.view_; }
+  friend const detail::SharedView& view_of(const SharedTensor& tensor) { return *tensor.view_; }
 
  private:
   explicit SharedTensor(detail::SharedView view) : view_(std::move(view)) {}
@@ -255,7 +261,7 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
     return offset;
   }
 
-  detail::SharedView view_;
+  detail::Rebindable<detail::SharedView> view_;
 };
 
 }  // namespace lanewise

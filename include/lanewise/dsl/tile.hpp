@@ -185,6 +185,7 @@ class TileVar {
   TileVar& operator=(const TileVar&) && = delete;
 
   [[nodiscard]] DType dtype() const { return type_; }
+  [[nodiscard]] const Shape& shape() const { return layout_.shape(); }
   [[nodiscard]] const TileLayout& layout() const { return layout_; }
   [[nodiscard]] Tile get(CallSite site = {}) const {
     detail::at(site);
@@ -243,7 +244,7 @@ class TileOperand {
 inline Tile::Tile(const TileVar& variable, CallSite site) : Tile(variable.get(site)) {}
 
 inline Tile& Tile::operator=(const TileOperand& other) & {
-  home_.check_assignment(other.site(), "TileVar");
+  home_.check_assignment(other.site(), "a TileVar");
   if (other.layout() != nullptr) layout_ = *other.layout();
   std::vector<Value> values;
   for (const Operand& element : other.elements(layout_)) {

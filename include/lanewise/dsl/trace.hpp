@@ -5,6 +5,7 @@
 #include <lanewise/dsl/global_tensor.hpp>
 #include <lanewise/dsl/hierarchy.hpp>
 #include <lanewise/ir/dead_code.hpp>
+#include <lanewise/ir/set_up_fences.hpp>
 #include <lanewise/ir/verify.hpp>
 #include <lanewise/kernel.hpp>
 
@@ -63,7 +64,7 @@ class Arguments {
 
   Value scalar(const std::string& name, DType type, CallSite site = {}) {
     detail::at(site);
-    const int argument = declare({.name = name, .type = type});
+    const int argument = declare({.name = name, .type = type}, site);
     const DType passed = type == boolean ? u32 : type;
     return detail::add_parameter({Kind::scalar, passed, argument}).to(type);
   }
@@ -72,7 +73,7 @@ class Arguments {
                       const TensorOptions& options = {}, CallSite site = {}) {
     detail::at(site);
     const detail::ir::Argument declared = described(name, type, rank, options);
-    const int argument = declare(declared);
+    const int argument = declare(declared, site);
     const auto parameter = [&](Kind kind, DType of, int axis, int multiple) {
       const Value value = detail::add_parameter({kind, of, argument, axis});
       tracer_->assume_zero_bits(detail::Access::id(value),
@@ -104,7 +105,14 @@ class Arguments {
                       const std::function<void(Arguments&)>& body, CallSite site);
   explicit Arguments(detail::Tracer& tracer) : tracer_(&tracer) {}
 
-  int declare(detail::ir::Argument argument) {
+  int declare(detail::ir::Argument argument, CallSite site) {
+    if (site.file == previous_.file && site.line == previous_.line &&
+        site.column < previous_.column) {
+      detail::trace_error(
+          "C++ evaluates a call's operands in any order, so argument '", argument.name,
+          "' would be declared after the one to its right; give each its own statement");
+    }
+    previous_ = site;
     if (detail::active_tracer != tracer_ || tracer_->depth() != 1) {
       detail::trace_error("argument '", argument.name,
                           "' must be declared at the top level of its own kernel");
@@ -142,6 +150,7 @@ class Arguments {
   }
 
   detail::Tracer* tracer_;
+  CallSite previous_;
 };
 
 namespace detail {
@@ -200,6 +209,7 @@ inline Kernel trace(const std::string& name, const KernelOptions& options,
   module.body = detail::at().close_region();
   detail::ir::Verifier::run(module);
   detail::ir::DeadCodeRemoval::run(module);
+  detail::ir::merge_set_up_fences(module);
   return detail::make_kernel(std::move(module));
 }
 

@@ -19,9 +19,12 @@ namespace lanewise {
 /// A last parameter `CallSite site = {}` picks up the caller's file and line.
 struct CallSite {
   CallSite(std::source_location where = std::source_location::current())
-      : file(where.file_name()), line(static_cast<int>(where.line())) {}
+      : file(where.file_name()),
+        line(static_cast<int>(where.line())),
+        column(static_cast<int>(where.column())) {}
   const char* file;
   int line;
+  int column;
 };
 
 namespace detail {
@@ -42,6 +45,7 @@ struct Tracer : ir::Builder {
   Team team;
   int open_loops = 0;
   int first_warpgroup_barrier = -1;
+  bool has_register_budgets = false;
   ir::ValueId warp_index = 0;
   /// Set by a destructor, which cannot throw; the next use of the tracer reports it.
   std::optional<ir::Location> abandoned_loop;
@@ -83,14 +87,14 @@ class Home {
   Home& operator=(const Home&) = delete;
   ~Home() = default;
 
-  void check_assignment(CallSite site, const char* mutable_type) const {
+  void check_assignment(CallSite site, const char* remedy) const {
     if (active_tracer == nullptr) return;
     const Tracer& tracer = at(site);
     const ir::RegionId region = trace_ == tracer.serial ? region_ : 0;
     if (region != tracer.current_region() && tracer.is_open(region)) {
       trace_error(
           "assignment to a handle from outside this traced loop or branch; it would happen ",
-          "once while tracing and not on the device. Declare it as a ", mutable_type);
+          "once while tracing and not on the device. Declare it as ", remedy);
     }
   }
 
@@ -98,6 +102,16 @@ class Home {
   std::uint64_t trace_;
   ir::RegionId region_;
 };
+
+inline void require_outside_loops(const char* what) {
+  if (at().open_loops > 0)
+    trace_error(what, " keeps state from one use to the next, so make it outside any traced loop");
+}
+
+inline void require_whole_block(const char* what) {
+  if (at().team.threads != at().module.threads)
+    trace_error(what, " needs the whole block, so it cannot be inside a role");
+}
 
 inline int checked_pending(int groups) {
   if (groups < 0 || groups > 7) trace_error("a wait leaves 0 to 7 groups pending, not ", groups);

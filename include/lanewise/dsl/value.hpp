@@ -252,7 +252,7 @@ inline bool is_multiple(const Value& value, std::int64_t power_of_two) {
 inline Value::Value(const Var& variable, CallSite site) : Value(Operand(variable, site).value()) {}
 
 inline Value& Value::operator=(const Operand& other) & {
-  home_.check_assignment(other.site(), "Var");
+  home_.check_assignment(other.site(), "a Var");
   if (other.kind_ == Operand::Kind::value) {
     handle_ = other.handle_;
   } else {

@@ -65,6 +65,8 @@ class Builder {
     return open_.back().second.emplace_back(std::move(op)).results;
   }
 
+  Op& last_op() { return open_.back().second.back(); }
+
   void open_region() {
     open_.emplace_back(static_cast<RegionId>(is_open_.size()), Region());
     is_open_.push_back(1);

@@ -9,6 +9,7 @@
 #include <lanewise/ir/op_table.hpp>
 #include <lanewise/target.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -50,6 +51,8 @@ struct Op {
   /// `if` has two, `loop` one. A loop repeats until an `exit_unless` directly inside it fails.
   std::vector<Region> regions{};
   Location location{};
+  /// The shared allocation that an access must stay within, if it is known.
+  int allocation = -1;
 
   template <class T = std::int64_t>
   [[nodiscard]] T attribute(std::size_t index) const {
@@ -82,7 +85,7 @@ struct TensorMap {
 
 /// What the hardware passes: one piece of an argument.
 struct Parameter {
-  enum class Kind : std::uint8_t { scalar, address, extent, stride, tensor_map };
+  enum class Kind : std::uint8_t { scalar, address, extent, stride, tensor_map, wait_records };
   Kind kind;
   DType type;
   int source;  ///< The index of the tensor map for that kind, otherwise of the argument.
@@ -120,6 +123,18 @@ struct Module {
   }
   [[nodiscard]] bool is_variable(ValueId value) const {
     return values[value].kind == ValueKind::variable;
+  }
+  /// The last allocation that starts at or before a shared offset, or null.
+  [[nodiscard]] const SharedAllocation* allocation_before(std::int64_t offset) const {
+    const auto after = std::ranges::upper_bound(shared, offset, {}, &SharedAllocation::offset);
+    return after == shared.begin() ? nullptr : &*std::prev(after);
+  }
+  /// Such as "'stages full'[2]".
+  [[nodiscard]] std::string mbarrier_name(std::int64_t offset) const {
+    const SharedAllocation* array = allocation_before(offset);
+    if (array == nullptr) return text("at byte ", offset);
+    return text('\'', array->name, '\'',
+                array->bytes == 8 ? "" : text('[', (offset - array->offset) / 8, ']'));
   }
   /// What each thread starts with in a kernel that uses `setmaxnreg`.
   [[nodiscard]] int entry_registers() const {

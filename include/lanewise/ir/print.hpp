@@ -62,6 +62,8 @@ class Printer {
         return text("extent ", parameter.axis, " of ", name(parameter.source));
       case Parameter::Kind::stride:
         return text("stride ", parameter.axis, " of ", name(parameter.source));
+      case Parameter::Kind::wait_records:
+        return "wait records";
       case Parameter::Kind::tensor_map:
         break;
     }

@@ -12,6 +12,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace lanewise::detail::ir {
@@ -65,13 +66,18 @@ class Verifier {
   static void run(const Module& module) {
     Verifier verifier(module);
     verifier.check_region(module.body, nullptr, nullptr);
-    InFlight none(module.values.size(), nullptr);
+    InFlight none(module.values.size());
     check_accumulators(module.body, none);
   }
 
  private:
-  /// For each variable, the wgmma that may still be using it.
-  using InFlight = std::vector<const Op*>;
+  /// The last wgmma to use a variable, until a wait that names the variable has covered it.
+  struct Use {
+    const Op* product = nullptr;
+    int commits_since = 0;
+    bool complete = false;
+  };
+  using InFlight = std::vector<Use>;
 
   explicit Verifier(const Module& module)
       : module_(&module), definitions_(module.values.size(), nullptr) {}
@@ -167,7 +173,7 @@ class Verifier {
                                  InFlight* at_exit = nullptr) {
     for (const Op& op : region) {
       if (op.opcode == Opcode::loop) {
-        InFlight leaving(in_flight.size(), nullptr);
+        InFlight leaving(in_flight.size());
         check_accumulators(op.regions[0], in_flight, &leaving);
         check_accumulators(op.regions[0], in_flight, &leaving);
         in_flight = leaving;
@@ -186,24 +192,49 @@ class Verifier {
 
   static void merge(InFlight& into, const InFlight& other) {
     for (std::size_t i = 0; i < into.size(); ++i) {
-      if (into[i] == nullptr) into[i] = other[i];
+      if (other[i].product == nullptr) continue;
+      if (into[i].product == nullptr) into[i] = other[i];
+      into[i].commits_since = std::min(into[i].commits_since, other[i].commits_since);
+      into[i].complete = into[i].complete && other[i].complete;
     }
   }
 
   static void track_accumulators(const Op& op, InFlight& in_flight) {
-    if (op.opcode == Opcode::variable) in_flight[op.results[0]] = nullptr;
-    if (op.opcode == Opcode::wgmma_wait) {
-      for (const ValueId variable : op.operands) in_flight[variable] = nullptr;
-    }
-    if (op.opcode == Opcode::wgmma_shared || op.opcode == Opcode::wgmma_registers) {
-      const std::size_t first = op.opcode == Opcode::wgmma_shared ? 5 : 7;
-      for (std::size_t i = first; i < op.operands.size(); ++i) in_flight[op.operands[i]] = &op;
-    }
-    if (op.opcode != Opcode::read && op.opcode != Opcode::write) return;
-    if (const Op* mma = in_flight[op.operands[0]]) {
-      reject(ErrorKind::trace, op, "this accumulator is ",
-             op.opcode == Opcode::read ? "read" : "written", " while the warpgroup::mma at ",
-             mma->location, " may be in flight; call its wait() first");
+    switch (op.opcode) {
+      case Opcode::wgmma_shared:
+      case Opcode::wgmma_registers:
+        // Marking the operands that are not variables is harmless: nothing reads or writes those.
+        for (const ValueId operand : op.operands) in_flight[operand] = {.product = &op};
+        break;
+      case Opcode::wgmma_commit:
+        for (Use& use : in_flight) ++use.commits_since;
+        break;
+      case Opcode::wgmma_wait:
+        for (Use& use : in_flight)
+          use.complete = use.complete || use.commits_since > op.attribute(0);
+        for (const ValueId variable : op.operands) {
+          if (in_flight[variable].complete) in_flight[variable] = {};
+        }
+        break;
+      case Opcode::variable:
+        if (const Use use = std::exchange(in_flight[op.results[0]], {});
+            use.product != nullptr && !use.complete) {
+          reject(ErrorKind::trace, op,
+                 "the next pass of this loop reuses the registers of the warpgroup::mma at ",
+                 use.product->location, " while it may be in flight; wait for it first");
+        }
+        break;
+      case Opcode::read:
+      case Opcode::write:
+        if (const Op* product = in_flight[op.operands[0]].product) {
+          reject(ErrorKind::trace, op, "this accumulator is ",
+                 op.opcode == Opcode::read ? "read" : "written", " while the warpgroup::mma at ",
+                 product->location,
+                 " may be in flight; call its wait() first, with few enough products pending");
+        }
+        break;
+      default:
+        break;
     }
   }
 

@@ -42,7 +42,8 @@ class TileLayout {
     if (shape.empty() || threads < 1 || vector < 1 || std::ranges::min(shape) < 1 ||
         shape.back() % vector != 0) {
       detail::fail(ErrorKind::layout, "cannot spread a tile of shape ", detail::shape_text(shape),
-                   " over ", threads, " threads in vectors of ", vector);
+                   " over ", threads, " threads in vectors of ", vector,
+                   "; all must be positive, and the last extent a multiple of the vector");
     }
     const int last = static_cast<int>(shape.size()) - 1;
     Digits thread_digits;
@@ -54,6 +55,12 @@ class TileLayout {
       thread_digits.push_back({across, axis, run});
       value_digits.push_back({runs / across, axis, across * run});
       threads /= across;
+    }
+    if (threads > 1 && count(value_digits) > vector) {
+      detail::fail(ErrorKind::layout, "a tile of shape ", detail::shape_text(shape),
+                   " in vectors of ", vector,
+                   " does not divide among all its threads; round the shape up, since loads and "
+                   "stores are masked");
     }
     thread_digits.push_back({threads, 0, 0});
     return {shape, thread_digits, value_digits};
@@ -110,6 +117,19 @@ class TileLayout {
     Shape shape = shape_;
     shape[checked(axis)] = extent;
     return {shape, threads_, values};
+  }
+
+  /// The same registers, with axes of extent 1 dropped, first to last, until `rank` remain.
+  [[nodiscard]] TileLayout squeezed(int rank) const {
+    const auto axis = static_cast<int>(std::ranges::find(shape_, 1) - shape_.begin());
+    if (this->rank() <= rank || axis == this->rank()) return *this;
+    Shape shape = shape_;
+    shape.erase(shape.begin() + axis);
+    const auto renumbered = [&](Digits digits) {
+      for (Digit& digit : digits) digit.axis -= digit.axis > axis ? 1 : 0;
+      return digits;
+    };
+    return TileLayout(shape, renumbered(threads_), renumbered(values_)).squeezed(rank);
   }
 
   /// The same registers, read with the two axes exchanged.

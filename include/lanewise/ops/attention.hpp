@@ -16,7 +16,7 @@ struct AttentionTuning {
 struct AttentionOptions {
   /// Query i sees the keys up to i + Sk - Sq. A query that sees none gives zeros.
   bool causal = false;
-  /// Positive; by default 1 / sqrt(D).
+  /// From 2^-30 to 2^60; by default 1 / sqrt(D).
   std::optional<float> scale{};
   /// Overrides the library's choice.
   std::optional<AttentionTuning> tuning{};

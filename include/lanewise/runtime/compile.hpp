@@ -24,10 +24,15 @@ struct CompileOptions {
   /// By default LLVM, if this build has it.
   std::optional<Route> route{};
   /// The assembler reports serialised wgmma and an ignored register budget as mere information.
-  /// They are errors unless this is set, or the kernel prints or asserts, which always causes them.
+  /// They are errors unless this is set, or the kernel prints, asserts or has a wait limit.
   bool allow_advisories = false;
   /// Whether to look in, and add to, the memory and disk caches.
   bool cache = true;
+  /// Records your source lines, for compute-sanitizer and Nsight Compute.
+  bool line_info = false;
+  /// For debugging. If positive, a barrier wait that lasts this long stops the kernel, and the next
+  /// synchronisation throws, naming the barriers and lines. It slows the kernel.
+  int wait_limit_ms = 0;
   bool operator==(const CompileOptions&) const = default;
 };
 

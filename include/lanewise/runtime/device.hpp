@@ -3,14 +3,12 @@
 #include <lanewise/kernel.hpp>
 #include <lanewise/runtime/compile.hpp>
 #include <lanewise/runtime/function.hpp>
+#include <lanewise/runtime/simulator.hpp>
 #include <lanewise/target.hpp>
 
 #include <concepts>
-#include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
 
 namespace lanewise {
@@ -32,17 +30,6 @@ struct Recipe {
 };
 
 }  // namespace detail
-
-struct SimulatorOptions {
-  /// Decides how warps interleave and when asynchronous work completes.
-  std::uint64_t seed = 0;
-  /// How many blocks run at once. Few, so that small problems exercise persistent loops.
-  int multiprocessors = 4;
-  /// A cluster whose warps execute more instructions than this is reported as stuck.
-  std::int64_t max_steps = 100'000'000;
-  /// Receives each line of device `print`; by default, standard output does.
-  std::function<void(std::string_view)> print{};
-};
 
 /// A GPU or a simulator of one. Cheap to copy, and safe to use from many threads.
 class Device {

@@ -37,12 +37,13 @@ class Dims {
   int size_ = 0;
 };
 
-/// A tensor in device memory that someone else owns. Strides count elements.
+/// A tensor in device memory that someone else owns. Strides count elements. As in DLPack, a view
+/// does not say whether it may be written.
 class TensorView {
  public:
   /// Row-major.
-  TensorView(void* data, DType dtype, const Dims& shape);
-  TensorView(void* data, DType dtype, const Dims& shape, const Dims& strides);
+  TensorView(const void* data, DType dtype, const Dims& shape);
+  TensorView(const void* data, DType dtype, const Dims& shape, const Dims& strides);
 
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] DType dtype() const { return dtype_; }

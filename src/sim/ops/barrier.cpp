@@ -1,3 +1,4 @@
+#include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
 namespace lanewise::detail::sim {
@@ -19,7 +20,10 @@ void arrive(Step& step) {
   }
   barrier.expected = threads;
   barrier.arrived += warp_size;
-  if (barrier.arrived == threads) barrier = {.round = barrier.round + 1};
+  check::barrier_arrival(step, number, step.op().opcode == Opcode::barrier_sync);
+  if (barrier.arrived < threads) return;
+  check::barrier_opens(step, number);
+  barrier = {.round = barrier.round + 1};
 }
 
 void sync(Step& step) {
@@ -50,6 +54,7 @@ void cluster_arrive(Step& step) {
   if (warp.cluster_arrivals++ != warp.cluster_waits) {
     step.fault(0, "a second cluster::arrive comes before the first one's cluster::wait");
   }
+  check::cluster_arrival(step, step.op().attribute<bool>(0));
   if (++cluster.barrier_arrivals == cluster_warps(step)) {
     cluster.barrier_arrivals = 0;
     ++cluster.barrier_round;
@@ -58,6 +63,7 @@ void cluster_arrive(Step& step) {
 
 void cluster_wait(Step& step) {
   if (step.cluster().barrier_round > step.warp().cluster_waits) {
+    check::cluster_departure(step);
     ++step.warp().cluster_waits;
     return;
   }

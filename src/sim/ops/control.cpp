@@ -1,3 +1,4 @@
+#include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
 namespace lanewise::detail::sim {
@@ -14,9 +15,18 @@ void jump_unless(Step& step) {
 }  // namespace
 
 void simulate_control(HandlerTable& table) {
-  table[Opcode::variable] = [](Step& step) { copy(step, step.in(0), step.out(0)); };
-  table[Opcode::read] = table[Opcode::variable];
-  table[Opcode::write] = [](Step& step) { copy(step, step.in(1), step.variable(0)); };
+  table[Opcode::variable] = [](Step& step) {
+    check::variable_touched(step, step.instruction().out[0]);
+    copy(step, step.in(0), step.out(0));
+  };
+  table[Opcode::read] = [](Step& step) {
+    check::variable_touched(step, step.instruction().in[0]);
+    copy(step, step.in(0), step.out(0));
+  };
+  table[Opcode::write] = [](Step& step) {
+    check::variable_touched(step, step.instruction().in[0]);
+    copy(step, step.in(1), step.variable(0));
+  };
   table[Opcode::branch] = jump_unless;
   table[Opcode::exit_unless] = jump_unless;
   table[Opcode::loop] = [](Step& step) { step.jumping = step.lanes(); };

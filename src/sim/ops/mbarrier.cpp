@@ -1,3 +1,4 @@
+#include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
 #include <cstring>
@@ -5,39 +6,65 @@
 namespace lanewise::detail::sim {
 namespace {
 
+void complete_if_ready(const Step& step, unsigned lane, MBarrier& barrier) {
+  if (barrier.pending != 0 || barrier.bytes != 0) return;
+  barrier.pending = barrier.arrivals;
+  ++barrier.phase;
+  check::mbarrier_phase_completes(step, lane, barrier);
+}
+
 void init(Step& step) {
   const std::int64_t arrivals = step.op().attribute(0);
   step.for_each_lane([&](unsigned lane) {
     const SharedPlace place = step.shared(lane, ir::Space::shared, step.in(0)[lane], 8, 8);
-    place.block->mbarriers[place.offset] = {.arrivals = arrivals, .pending = arrivals};
+    MBarrier& barrier = place.block->mbarriers[place.offset];
+    barrier = {.owner = place.block,
+               .name = step.module().mbarrier_name(place.offset),
+               .arrivals = arrivals,
+               .pending = arrivals};
+    check::mbarrier_set_up(step, lane, barrier);
   });
 }
 
 void arrive(Step& step) {
   step.for_each_lane([&](unsigned lane) {
-    const Bits address = step.in(0)[lane];
-    MBarrier& barrier = step.mbarrier(lane, step.op().attribute<ir::Space>(0), address);
+    MBarrier& barrier = step.mbarrier(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane]);
+    check::mbarrier_use(step, lane, barrier);
     if (barrier.pending == 0) {
-      step.fault(lane, "mbarrier ", step.mbarrier_name(address), " gets more than its ",
-                 barrier.arrivals, " arrivals in phase ", barrier.phase);
+      step.fault(lane, "mbarrier ", barrier.name, " gets more than its ", barrier.arrivals,
+                 " arrivals in phase ", barrier.phase, ", while ", byte_balance(barrier));
     }
+    check::mbarrier_arrival(step, lane, barrier);
     if (step.in_count() > 1) barrier.bytes += static_cast<std::int64_t>(step.in(1)[lane]);
     --barrier.pending;
-    barrier.complete_if_ready();
+    complete_if_ready(step, lane, barrier);
   });
 }
 
+std::string awaited(const MBarrier& barrier) {
+  const bool miscounted = barrier.pending == 0 || barrier.bytes != 0;
+  return text("waits on mbarrier ", barrier.name, " in phase ", barrier.phase, ", with ",
+              barrier.arrivals - barrier.pending, " of ", barrier.arrivals, " arrivals",
+              miscounted ? ", " + byte_balance(barrier) : "");
+}
+
+/// Lanes that wait on the same phase of the same barrier pass or wait together.
 void wait(Step& step) {
-  step.for_each_lane([&](unsigned lane) {
-    const Bits address = step.in(0)[lane];
-    const MBarrier& barrier = step.mbarrier(lane, ir::Space::shared, address);
-    if (barrier.phase % 2 != step.in(1)[lane]) return;
-    step.wait(Mask{1} << lane, [&] {
-      return text("waits on mbarrier ", step.mbarrier_name(address), " in phase ", barrier.phase,
-                  ", which lacks ", barrier.pending, " of ", barrier.arrivals, " arrivals and ",
-                  barrier.bytes, " bytes");
+  for (Mask rest = step.lanes(); rest != 0;) {
+    const auto first = static_cast<unsigned>(std::countr_zero(rest));
+    Mask alike = 0;
+    step.for_each_lane([&](unsigned lane) {
+      alike |= Mask{step.in(0)[lane] == step.in(0)[first] && step.in(1)[lane] == step.in(1)[first]}
+               << lane;
     });
-  });
+    rest &= ~alike;
+    MBarrier& barrier = step.mbarrier(first, ir::Space::shared, step.in(0)[first]);
+    if (barrier.phase % 2 == step.in(1)[first]) {
+      step.wait(alike, [&] { return awaited(barrier); });
+    } else {
+      check::mbarrier_wait_passes(step, alike, barrier);
+    }
+  }
 }
 
 void store_async(Step& step) {
@@ -45,25 +72,42 @@ void store_async(Step& step) {
     std::vector<std::uint32_t> words;
     for (std::size_t i = 2; i < step.in_count(); ++i)
       words.push_back(static_cast<std::uint32_t>(step.in(i)[lane]));
+    const std::size_t bytes = 4 * words.size();
+    MBarrier& barrier = step.mbarrier(lane, ir::Space::cluster, step.in(1)[lane]);
+    check::mbarrier_use(step, lane, barrier, true);
+    const EventPtr event = check::begin(step, true);
+    check::visit(step, event, lane, *barrier.owner);
+    check::access(step, event, lane, AccessMode::write, ir::Space::cluster, step.in(0)[lane],
+                  bytes);
     step.cluster().in_flight.emplace_back(
-        [step, lane, words, to = step.in(0)[lane], signal = step.in(1)[lane]] {
-          const std::size_t bytes = 4 * words.size();
+        [=, &barrier, to = step.in(0)[lane], issued = check::snapshot(step, lane)] {
           std::memcpy(step.memory(lane, ir::Space::cluster, to, bytes), words.data(), bytes);
-          MBarrier& barrier = step.mbarrier(lane, ir::Space::cluster, signal);
-          barrier.bytes -= static_cast<std::int64_t>(bytes);
-          barrier.complete_if_ready();
+          deliver_bytes(step, lane, barrier, static_cast<std::int64_t>(bytes), event, issued);
         });
   });
 }
 
 }  // namespace
 
+void deliver_bytes(const Step& step, unsigned lane, MBarrier& barrier, std::int64_t bytes,
+                   const EventPtr& event, const Clock& issued) {
+  check::complete_on(event, step, barrier);
+  barrier.history.gathered.join(issued);
+  barrier.bytes -= bytes;
+  complete_if_ready(step, lane, barrier);
+}
+
+std::string byte_balance(const MBarrier& barrier) {
+  return barrier.bytes < 0 ? text("having had ", -barrier.bytes, " more bytes than it expected")
+                           : text("lacking ", barrier.bytes, " bytes");
+}
+
 void simulate_mbarrier(HandlerTable& table) {
   table[Opcode::mbarrier_init] = init;
   table[Opcode::mbarrier_arrive] = arrive;
   table[Opcode::mbarrier_wait] = wait;
   table[Opcode::store_async] = store_async;
-  table[Opcode::fence_mbarrier_init] = [](Step&) {};
+  table[Opcode::fence_mbarrier_init] = [](Step& step) { check::mbarrier_fence(step); };
 }
 
 }  // namespace lanewise::detail::sim

@@ -1,3 +1,4 @@
+#include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
 #include <lanewise/ir/evaluate.hpp>
@@ -14,10 +15,12 @@ template <class Move>
 void for_each_element(const Step& step, const Move& move) {
   const auto size = static_cast<std::size_t>(byte_width(step.in_type(2)));
   const std::size_t count = step.in_count() - 2;
+  const AccessMode mode = step.op().opcode == Opcode::store ? AccessMode::write : AccessMode::read;
+  const EventPtr event = check::begin(step);
   step.for_each_lane([&](unsigned lane) {
     if (step.in(1)[lane] == 0) return;
-    std::byte* data =
-        step.memory(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane], size * count);
+    std::byte* data = check::access(step, event, lane, mode, step.op().attribute<ir::Space>(0),
+                                    step.in(0)[lane], size * count);
     for (std::size_t i = 0; i < count; ++i) move(lane, i, std::span(data + i * size, size));
   });
 }
@@ -70,8 +73,12 @@ Bits atomic_update(const Step& step, unsigned lane, DType type, Bits old) {
 void atomic(Step& step) {
   const DType type = step.out_count() > 0 ? step.out_type(0) : step.in_type(1);
   const auto size = static_cast<std::size_t>(byte_width(type));
+  const bool reads_only = step.op().attribute<ir::AtomicOperation>(1) == ir::AtomicOperation::load;
+  const AccessMode mode = reads_only ? AccessMode::atomic_read : AccessMode::atomic_write;
   step.for_each_lane([&](unsigned lane) {
-    std::byte* data = step.memory(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane], size);
+    std::byte* data = check::access(step, check::begin(step), lane, mode,
+                                    step.op().attribute<ir::Space>(0), step.in(0)[lane], size);
+    check::atomic(step, lane, data);
     Bits old = 0;
     std::memcpy(&old, data, size);
     const Bits updated = atomic_update(step, lane, type, old);
@@ -91,12 +98,17 @@ void map_address(Step& step) {
 void copy_async(Step& step) {
   const auto size = step.op().attribute<std::size_t>(0);
   step.for_each_lane([&](unsigned lane) {
-    std::byte* to = step.memory(lane, ir::Space::shared, step.in(0)[lane], size);
-    const std::byte* from =
-        step.in(2)[lane] != 0 ? step.global(lane, step.in(1)[lane], size, size) : nullptr;
-    step.warp().copies[lane].add([=] {
+    const EventPtr event = check::begin(step, true);
+    std::byte* to = check::access(step, event, lane, AccessMode::write, ir::Space::shared,
+                                  step.in(0)[lane], size);
+    const std::byte* from = step.in(2)[lane] == 0
+                                ? nullptr
+                                : check::access(step, event, lane, AccessMode::read,
+                                                ir::Space::global, step.in(1)[lane], size);
+    step.warp().copies[lane].add([=, &warp = step.warp()] {
       std::memset(to, 0, size);
       if (from != nullptr) std::memcpy(to, from, size);
+      check::complete_by_wait(event, warp);
     });
   });
 }
@@ -108,8 +120,7 @@ void simulate_memory(HandlerTable& table) {
   table[Opcode::store] = store;
   table[Opcode::atomic] = atomic;
   table[Opcode::map_address] = map_address;
-  // Ordinary accesses take effect at once and in order here.
-  table[Opcode::fence] = [](Step&) {};
+  table[Opcode::fence] = [](Step& step) { check::fence(step); };
   table[Opcode::copy_async] = copy_async;
   table[Opcode::copy_commit] = [](Step& step) {
     step.for_each_lane([&](unsigned lane) { step.warp().copies[lane].commit(); });

@@ -1,3 +1,4 @@
+#include "sim/check/checks.hpp"
 #include "sim/fragment.hpp"
 #include "sim/step.hpp"
 
@@ -15,8 +16,12 @@ template <class Move>
 void for_each_matrix_element(const Step& step, std::size_t matrices, const Move& move) {
   require_full_warp(step);
   const bool transposed = step.op().attribute<bool>(0);
+  const AccessMode mode =
+      step.op().opcode == Opcode::store_matrix ? AccessMode::write : AccessMode::read;
+  const EventPtr event = check::begin(step);
   for (unsigned source = 0; source < 8 * matrices; ++source) {
-    std::byte* row = step.memory(source, ir::Space::shared, step.in(0)[source], 16);
+    std::byte* row =
+        check::access(step, event, source, mode, ir::Space::shared, step.in(0)[source], 16);
     for (unsigned column = 0; column < 8; ++column) {
       const unsigned major = transposed ? column : source % 8;
       const unsigned minor = transposed ? source % 8 : column;

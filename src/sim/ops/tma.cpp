@@ -1,3 +1,4 @@
+#include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
 #include <algorithm>
@@ -30,29 +31,57 @@ class BoxCopy {
   }
   [[nodiscard]] bool starts_before_tensor() const { return std::ranges::min(origin_) < 0; }
 
+  /// Checks the whole copy against what came before it. A load has one event for both sides.
+  void check(Bits shared_address, bool loading, const EventPtr& in_shared,
+             const EventPtr& in_global) const {
+    check::visit(step_, in_shared, lane_, *box_at(shared_address).block);
+    if (!in_shared) return;
+    for_each_chunk(shared_address, [&](Bits shared, Bits global, std::size_t inside) {
+      if (loading || inside > 0) {
+        check::access(step_, in_shared, lane_, loading ? AccessMode::write : AccessMode::read,
+                      ir::Space::cluster, shared, 16);
+      }
+      if (inside > 0) {
+        check::access(step_, in_global, lane_, loading ? AccessMode::read : AccessMode::write,
+                      ir::Space::global, global, inside);
+      }
+    });
+  }
+
   void run(Bits shared_address, bool loading) const {
+    std::byte* box = box_at(shared_address).data();
+    for_each_chunk(shared_address, [&](Bits shared, Bits global, std::size_t inside) {
+      std::byte* chunk = box + (shared - shared_address);
+      if (loading) std::memset(chunk, 0, 16);
+      if (inside == 0) return;
+      std::byte* data = step_.global(lane_, global, inside, 16);
+      std::memcpy(loading ? chunk : data, loading ? data : chunk, inside);
+    });
+  }
+
+ private:
+  [[nodiscard]] SharedPlace box_at(Bits address) const {
+    return step_.shared(lane_, ir::Space::cluster, address, static_cast<std::size_t>(bytes()), 128);
+  }
+
+  /// Calls `visit(shared address, global address, bytes inside the tensor)` for every 16 bytes.
+  template <class Visit>
+  void for_each_chunk(Bits shared_address, const Visit& visit) const {
     const std::int64_t row_bytes = tensor_->map->box[0] * element_bytes();
-    const auto size = static_cast<std::size_t>(bytes());
-    std::byte* box = step_.shared(lane_, ir::Space::cluster, shared_address, size, 128).data();
     const auto line_bytes = static_cast<std::int64_t>(tensor_->extents[0]) * element_bytes();
     for (std::int64_t row = 0; row < bytes() / row_bytes; ++row) {
       const std::optional<Bits> line = line_address(row);
       for (std::int64_t at = 0; at < row_bytes; at += 16) {
         const Bits linear = shared_address + static_cast<Bits>(row * row_bytes + at);
-        std::byte* chunk = box + (swizzled(linear, static_cast<Bits>(tensor_->map->swizzle_bytes)) -
-                                  shared_address);
-        if (loading) std::memset(chunk, 0, 16);
         const std::int64_t position = origin_[0] * element_bytes() + at;
-        if (!line || position < 0 || position >= line_bytes) continue;
-        const auto inside =
-            static_cast<std::size_t>(std::min<std::int64_t>(16, line_bytes - position));
-        std::byte* global = step_.global(lane_, *line + static_cast<Bits>(position), inside, 16);
-        std::memcpy(loading ? chunk : global, loading ? global : chunk, inside);
+        const std::int64_t inside =
+            line && position >= 0 ? std::clamp<std::int64_t>(line_bytes - position, 0, 16) : 0;
+        visit(swizzled(linear, static_cast<Bits>(tensor_->map->swizzle_bytes)),
+              line.value_or(0) + static_cast<Bits>(position), static_cast<std::size_t>(inside));
       }
     }
   }
 
- private:
   [[nodiscard]] std::int64_t element_bytes() const { return byte_width(tensor_->type); }
 
   /// Where the tensor's line under this row of the box starts, if there is one.
@@ -82,12 +111,13 @@ void load(Step& step) {
       if ((receivers >> rank & 1U) == 0) continue;
       const Bits to_receiver = (rank - step.block().rank) << rank_shift;
       const Bits to = step.in(1)[lane] + to_receiver;
-      const Bits signal = step.in(2)[lane] + to_receiver;
-      step.cluster().in_flight.emplace_back([step, lane, copy, to, signal] {
+      MBarrier& barrier = step.mbarrier(lane, ir::Space::cluster, step.in(2)[lane] + to_receiver);
+      check::mbarrier_use(step, lane, barrier, true);
+      const EventPtr event = check::begin(step, true);
+      copy.check(to, true, event, event);
+      step.cluster().in_flight.emplace_back([=, &barrier, issued = check::snapshot(step, lane)] {
         copy.run(to, true);
-        MBarrier& barrier = step.mbarrier(lane, ir::Space::cluster, signal);
-        barrier.bytes -= copy.bytes();
-        barrier.complete_if_ready();
+        deliver_bytes(step, lane, barrier, copy.bytes(), event, issued);
       });
     }
   });
@@ -98,7 +128,16 @@ void store(Step& step) {
     const BoxCopy copy(step, lane, 2);
     if (copy.starts_before_tensor())
       step.fault(lane, "a TMA store cannot start at a negative coordinate");
-    step.warp().tma_stores[lane].add([copy, from = step.in(1)[lane]] { copy.run(from, false); });
+    const Bits from = step.in(1)[lane];
+    const EventPtr reading = check::begin(step, true);
+    const EventPtr writing = check::begin(step, true);
+    copy.check(from, false, reading, writing);
+    Warp& warp = step.warp();
+    warp.tma_stores[lane].add([=, &warp] {
+      copy.run(from, false);
+      check::complete_by_wait(reading, warp);
+    });
+    warp.tma_writes[lane].add([=, &warp] { check::complete_by_wait(writing, warp); });
   });
 }
 
@@ -108,14 +147,19 @@ void simulate_tma(HandlerTable& table) {
   table[Opcode::tma_load] = load;
   table[Opcode::tma_store] = store;
   table[Opcode::tma_commit] = [](Step& step) {
-    step.for_each_lane([&](unsigned lane) { step.warp().tma_stores[lane].commit(); });
-  };
-  table[Opcode::tma_wait] = [](Step& step) {
     step.for_each_lane([&](unsigned lane) {
-      step.warp().tma_stores[lane].wait(step.op().attribute<std::size_t>(0));
+      step.warp().tma_stores[lane].commit();
+      step.warp().tma_writes[lane].commit();
     });
   };
-  table[Opcode::fence_proxy_async] = [](Step&) {};
+  table[Opcode::tma_wait] = [](Step& step) {
+    const auto pending = step.op().attribute<std::size_t>(0);
+    step.for_each_lane([&](unsigned lane) {
+      step.warp().tma_stores[lane].wait(pending);
+      if (!step.op().attribute<bool>(1)) step.warp().tma_writes[lane].wait(pending);
+    });
+  };
+  table[Opcode::fence_proxy_async] = [](Step& step) { check::proxy_fence(step); };
 }
 
 }  // namespace lanewise::detail::sim

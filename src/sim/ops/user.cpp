@@ -46,7 +46,8 @@ void inline_ptx(Step& step) {
 
 void simulate_user(HandlerTable& table) {
   table[Opcode::print] = [](Step& step) {
-    step.for_each_lane([&](unsigned lane) { step.machine().launch->print(printed(step, lane)); });
+    step.for_each_lane(
+        [&](unsigned lane) { step.machine().launch->options->print(printed(step, lane)); });
   };
   table[Opcode::assertion] = [](Step& step) {
     step.for_each_lane([&](unsigned lane) {

@@ -1,3 +1,4 @@
+#include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
 namespace lanewise::detail::sim {
@@ -38,7 +39,7 @@ void simulate_warp(HandlerTable& table) {
   };
   table[Opcode::elect] = [](Step& step) { step.out(0) = {1}; };
   // The scheduler has already gathered the warp.
-  table[Opcode::warp_sync] = [](Step&) {};
+  table[Opcode::warp_sync] = [](Step& step) { check::warp_sync(step); };
 }
 
 }  // namespace lanewise::detail::sim

@@ -31,6 +31,7 @@ class Gather {
   /// indexed by rank and held whole by every thread.
   std::vector<Tile> operator()(const std::vector<Operand>& values, CallSite site = {}) {
     const bool reused = detail::at(site).open_loops > 0 || used_;
+    detail::require_whole_block("a gather");
     used_ = true;
     const auto count = static_cast<int>(inbox_.shape()[2]);
     if (std::ssize(values) != count) detail::trace_error("this gather sends ", count, " values");

@@ -2,6 +2,7 @@
 
 #include <lanewise/dsl/shared_tensor.hpp>
 #include <lanewise/dsl/sm90/mbarrier.hpp>
+#include <lanewise/dsl/sm90/tma.hpp>
 
 #include <bit>
 #include <cstdint>
@@ -17,8 +18,7 @@ struct PipelineOptions {
   /// Loads write into every block of the cluster, so a stage is free only when all have released
   /// it.
   bool multicast = false;
-  /// Consumers read only by wgmma, whose wait covers the whole warp, so a release needs no warp
-  /// sync.
+  /// Consumers read only by wgmma, so a release needs no fence and no warp sync.
   bool wgmma_only = false;
 };
 
@@ -57,7 +57,7 @@ class Pipeline {
     producing_ = true;
     const Value position = advance(produced_);
     const Value index = stage(position);
-    empty_[index].wait(!lap(position), Scope::block);
+    empty_[index].wait(!lap(position), release_scope());
     full_[index].arrive_expecting(stage_bytes_);
     fill({.index = index, .full = full_[index]});
   }
@@ -73,10 +73,15 @@ class Pipeline {
   /// Gives back the oldest stage that this warp holds. Its reads, wgmma's too, must be complete.
   void release(CallSite site = {}) {
     detail::at(site);
-    if (!wgmma_only_) warp::sync();
+    if (!wgmma_only_) {
+      // Ordinary reads must be over before TMA overwrites the stage.
+      fence_async_shared();
+      warp::sync();
+    }
     const MBarrier empty = empty_[stage(advance(released_))];
     const Value lane = thread::lane();
-    when(lane < peers_, [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(Scope::block); });
+    when(lane < peers_,
+         [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(release_scope()); });
   }
 
   /// `wait`, then `use` with the stage's index, then `release`.
@@ -94,6 +99,11 @@ class Pipeline {
   }
 
  private:
+  /// A finished wgmma leaves nothing to order, and the narrower scope saves a memory barrier.
+  [[nodiscard]] Scope release_scope() const {
+    return peers_ > 1 && !wgmma_only_ ? Scope::cluster : Scope::block;
+  }
+
   // A position counts through two laps of the ring; the lap is the parity of the barriers' phase.
   [[nodiscard]] bool is_power_of_two() const {
     return std::has_single_bit(static_cast<unsigned>(stages_));

@@ -26,8 +26,8 @@ class Writer {
   void store(const GlobalTensor& to, const Tile& tile, CallSite site = {}) {
     detail::at(site);
     view_of(to).require_window(tile.shape());
-    if (tile.layout().thread_count() != warpgroup_threads || tile.shape()[0] % piece_[0] != 0 ||
-        tile.shape()[1] % piece_[1] != 0) {
+    if (tile.layout().rank() != 2 || tile.layout().thread_count() != warpgroup_threads ||
+        tile.shape()[0] % piece_[0] != 0 || tile.shape()[1] % piece_[1] != 0) {
       detail::trace_error("this writer takes one warpgroup's tile in pieces of ",
                           detail::shape_text(piece_), ", not ", tile.layout());
     }
@@ -48,6 +48,7 @@ class Writer {
   static int warpgroups(CallSite site) {
     detail::at(site);
     detail::require_whole_warpgroups("tma::Writer");
+    detail::require_outside_loops("a tma::Writer");
     return role::threads() / warpgroup_threads;
   }
 

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace lanewise {
+
+/// A source line whose accesses, over one launch, cost more than they need to.
+struct MemoryAdvice {
+  std::string file;
+  int line = 0;
+  std::string operation;
+  bool is_shared = false;
+  /// One for each warp that executes the access.
+  std::int64_t requests = 0;
+  /// Wavefronts in shared memory, 32-byte sectors in global.
+  std::int64_t transactions = 0;
+  std::int64_t ideal_transactions = 0;
+};
+
+std::string to_string(const MemoryAdvice& advice);
+
+struct SimulatorOptions {
+  /// Decides how warps interleave and when asynchronous work completes.
+  std::uint64_t seed = 0;
+  /// How many blocks run at once. Few, so that small problems exercise persistent loops.
+  int multiprocessors = 4;
+  /// A cluster whose warps execute more instructions than this is reported as stuck.
+  std::int64_t max_steps = 100'000'000;
+  /// Races, missing fences and the like. Deadlocks and bad addresses are reported in any case.
+  bool checks = true;
+  /// Receives each line of device `print`; by default, standard output does.
+  std::function<void(std::string_view)> print{};
+  /// If set, receives each line with bank conflicts or uncoalesced accesses after every launch.
+  std::function<void(const MemoryAdvice&)> advise{};
+};
+
+}  // namespace lanewise

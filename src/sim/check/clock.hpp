@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace lanewise::detail::sim {
+
+using Time = std::uint32_t;
+
+/// A vector clock: for each actor, the latest of its times that happens before the holder's
+/// present. It has a dense part for each cluster heard from, and copies share parts until one
+/// changes.
+class Clock {
+ public:
+  [[nodiscard]] Time at(std::int64_t cluster, std::size_t actor) const {
+    const auto part = std::ranges::lower_bound(parts_, cluster, {}, &Part::cluster);
+    return part != parts_.end() && part->cluster == cluster ? (*part->times)[actor] : 0;
+  }
+
+  std::vector<Time>& edit(std::int64_t cluster, std::size_t actors) {
+    auto part = std::ranges::lower_bound(parts_, cluster, {}, &Part::cluster);
+    if (part == parts_.end() || part->cluster != cluster) {
+      part = parts_.insert(part, {cluster, std::make_shared<std::vector<Time>>(actors, 0)});
+    }
+    return unshared(*part);
+  }
+
+  /// Calls `change` on every part.
+  template <class Change>
+  void edit_all(const Change& change) {
+    for (Part& part : parts_) change(unshared(part));
+  }
+
+  void join(const Clock& other) {
+    for (const Part& theirs : other.parts_) {
+      const auto ours = std::ranges::lower_bound(parts_, theirs.cluster, {}, &Part::cluster);
+      if (ours == parts_.end() || ours->cluster != theirs.cluster) {
+        parts_.insert(ours, theirs);
+      } else if (ours->times != theirs.times) {
+        std::vector<Time>& times = unshared(*ours);
+        const std::vector<Time>& later = *theirs.times;
+        for (std::size_t i = 0; i < times.size(); ++i) times[i] = std::max(times[i], later[i]);
+      }
+    }
+  }
+
+  [[nodiscard]] bool empty() const { return parts_.empty(); }
+
+ private:
+  struct Part {
+    std::int64_t cluster;
+    std::shared_ptr<std::vector<Time>> times;
+  };
+
+  static std::vector<Time>& unshared(Part& part) {
+    if (part.times.use_count() > 1) part.times = std::make_shared<std::vector<Time>>(*part.times);
+    return *part.times;
+  }
+
+  std::vector<Part> parts_;
+};
+
+}  // namespace lanewise::detail::sim

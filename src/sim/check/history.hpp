@@ -1,0 +1,122 @@
+#pragma once
+
+// What the checks remember, kept beside the simulated hardware that it concerns.
+
+#include "sim/check/clock.hpp"
+
+#include <lanewise/ir/module.hpp>
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+namespace lanewise::detail::sim {
+
+using Mask = std::uint32_t;
+using BlockIndex = std::array<std::int64_t, 3>;
+
+/// One execution of an instruction that touches memory.
+struct Event {
+  static constexpr Time in_flight = std::numeric_limits<Time>::max();
+
+  const ir::Op* op;
+  BlockIndex block;
+  std::int64_t cluster;
+  unsigned rank;
+  unsigned warp;
+  /// When it was done: by its warp's clock, or by the phases of the mbarrier `completer`.
+  Time time;
+  std::optional<std::size_t> completer{};
+  /// The whole warp did it as one, so hearing from any of its lanes is enough.
+  bool collective = false;
+};
+
+using EventPtr = std::shared_ptr<Event>;
+
+struct Participation {
+  EventPtr event;
+  Mask lanes;
+};
+
+enum class AccessMode : std::uint8_t { read, write, atomic_read, atomic_write };
+
+/// The accesses to 16 bytes that a later one could still race with.
+struct Cell {
+  struct Record {
+    EventPtr event;
+    Mask lanes;
+    std::uint16_t bytes;
+    AccessMode mode;
+  };
+
+  std::vector<Record> records;
+  std::uint16_t written = 0;
+};
+
+/// A clock for each scope: block, cluster, and device or system.
+using ScopedClocks = std::array<Clock, 3>;
+
+/// What has been released through one atomic location, by (scope, cluster, rank) of its audience.
+using Releases = std::map<std::tuple<std::size_t, std::int64_t, unsigned>, Clock>;
+
+struct WarpHistory {
+  struct Knowledge {
+    Mask lanes;
+    Clock clock;
+  };
+  /// A fence lends its ordering to the relaxed atomics on either side of it.
+  struct Fences {
+    ScopedClocks released;
+    ScopedClocks observed;
+  };
+  struct Register {
+    std::uint32_t fences_when_touched = 0;
+    std::uint32_t products = 0;
+    const ir::Op* last_product = nullptr;
+    const ir::Op* last_touch = nullptr;
+  };
+
+  Time now = 1;
+  /// Lanes that know the same share a clock.
+  std::vector<Knowledge> knowledge;
+  std::map<unsigned, Fences> fences;  ///< By lane.
+  /// For each named barrier, how many of its rounds must be over before this warp arrives again.
+  std::array<Time, 16> barrier_rounds{};
+  std::uint32_t wgmma_fences = 0;
+  std::vector<Register> registers;
+  std::size_t warpgroup_ops = 0;
+};
+
+struct MBarrierHistory {
+  std::size_t ordinal = 0;
+  Participation set_up;
+  Clock gathered;
+  Clock completed;
+  /// The waits that have passed since the last phase completed.
+  std::vector<Participation> waits;
+};
+
+struct BlockHistory {
+  std::vector<Cell> cells;
+  std::unordered_map<const std::byte*, Releases> releases;
+  /// Accesses to its shared memory that must be over before it exits: the latest for each
+  /// (instruction, rank, thread).
+  std::map<std::tuple<const ir::Op*, unsigned, unsigned>, Participation> visitors;
+  /// For each warpgroup, the collective instructions that its foremost warp has executed.
+  std::array<std::vector<const ir::Op*>, 8> warpgroup_ops;
+  Clock at_exit;
+};
+
+struct GlobalHistory {
+  static constexpr std::size_t page_cells = 256;
+  std::unordered_map<std::uint64_t, std::array<Cell, page_cells>> pages;
+  std::unordered_map<const std::byte*, Releases> releases;
+};
+
+}  // namespace lanewise::detail::sim
