@@ -46,14 +46,16 @@ class AcrossCluster {
 
 /// One read and one write: the row stays in registers.
 void resident_row(const GlobalTensor& x, const GlobalTensor& y, const TileLayout& layout) {
-  const Tile loaded = load(x.tile(layout.shape(), {cluster::rank()}), layout, -infinity);
+  // A window keeps the masks in 32 bits, where a tile would widen them.
+  const Coordinate origin{cluster::rank() * layout.shape()[0]};
+  const Tile loaded = load(x.window(layout.shape(), origin), layout, -infinity);
   AcrossCluster across_cluster;
   const Tile values = loaded.to(f32);
   const Tile peak = reduce(values, 0, combine::max);
   const Tile weights = exp_below(values, peak);
   const Summary row = across_cluster({.peak = peak, .sum = reduce(weights, 0, combine::sum)});
   const Tile scale = exp_below(peak, row.peak) * fast::rcp(row.sum);
-  store(y.tile(layout.shape(), {cluster::rank()}), (weights * scale).to(y.dtype()));
+  store(y.window(layout.shape(), origin), (weights * scale).to(y.dtype()));
 }
 
 /// Each thread summarises its share of every chunk, and a second pass writes.

@@ -151,8 +151,7 @@ class Scheduler {
     const bool was_at_barrier = warp.barrier_round.has_value();
     const Step step = execute(warp, strand);
     if (step.waiting == strand.lanes) return warp.barrier_round.has_value() != was_at_barrier;
-    if (ir::row(code_[strand.pc].opcode).group == ir::Group::warpgroup)
-      check::warpgroup_collective(step);
+    if (ir::row(code_[strand.pc].opcode).group != ir::Group::thread) check::collective(step);
     if (machine_.advisor) machine_.advisor->finish(step.op());
     ++warp.block->cluster->steps;
     remove();

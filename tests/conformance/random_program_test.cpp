@@ -124,19 +124,29 @@ class RandomProgram {
   std::vector<Value> pool_;
 };
 
-class RandomPrograms : public Agreement {};
+class RandomPrograms : public Agreement {
+ protected:
+  /// Fifty on a GPU; without one, two show that they simulate and compile.
+  void expect_agreement(std::uint64_t first_seed) const {
+    for (std::uint64_t seed = first_seed; seed < first_seed + (device().is_simulator() ? 2 : 50);
+         ++seed) {
+      const Tensor memory{
+          u64, {threads, slots}, awkward_bits(u64, std::size_t{threads} * slots, seed)};
+      EXPECT_TRUE(agree({.threads = threads},
+                        {memory, {u64, {std::ssize(numeric_types()), threads}}},
+                        [&](const Tensors& t) { RandomProgram(seed, t[0]).write(t[1]); }))
+          << ", for seed " << seed;
+    }
+  }
+};
+
 INSTANTIATE_TEST_SUITE_P(On, RandomPrograms, DeviceTest::backends(), DeviceTest::name);
 
-TEST_P(RandomPrograms, AgreeWithTheSimulator) {
-  const std::uint64_t programs = device().is_simulator() ? 8 : 200;
-  for (std::uint64_t seed = 0; seed < programs; ++seed) {
-    const Tensor memory{
-        u64, {threads, slots}, awkward_bits(u64, std::size_t{threads} * slots, seed)};
-    EXPECT_TRUE(agree({.threads = threads}, {memory, {u64, {std::ssize(numeric_types()), threads}}},
-                      [&](const Tensors& t) { RandomProgram(seed, t[0]).write(t[1]); }))
-        << ", for seed " << seed;
-  }
-}
+// In parts, so that they can run side by side.
+TEST_P(RandomPrograms, AgreeFromSeed0) { expect_agreement(0); }
+TEST_P(RandomPrograms, AgreeFromSeed50) { expect_agreement(50); }
+TEST_P(RandomPrograms, AgreeFromSeed100) { expect_agreement(100); }
+TEST_P(RandomPrograms, AgreeFromSeed150) { expect_agreement(150); }
 
 }  // namespace
 }  // namespace lanewise::test

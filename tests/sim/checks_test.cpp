@@ -285,5 +285,31 @@ TEST(Checks, CanBeTurnedOff) {
   EXPECT_EQ(x.read(), Numbers{3});
 }
 
+// Lanes that skip the releasing branch can pass the next wait on their own.
+TEST(Checks, LanesThatWaitApartAreNoFault) {
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    const Device device = Device::simulator(Target::sm_90a, {.seed = seed});
+    EXPECT_NO_THROW(run_on(device, {.threads = 64}, 1, {}, [](const Tensors&) {
+      const MBarrier full("full", 1, 2);
+      const MBarrier empty("empty", 1, 2);
+      const auto produce = [&] {
+        for (const Value i : range(200)) {
+          empty[i & 1].wait((i >> 1) + 1);
+          full[i & 1].arrive();
+        }
+      };
+      const auto consume = [&] {
+        for (const Value i : range(200)) {
+          full[i & 1].wait(i >> 1);
+          inline_ptx("", {}, {warp::ballot(true)}, [](auto, auto) {});
+          when(thread::lane() == 0, [&] { empty[i & 1].arrive(); });
+        }
+      };
+      block::specialize({{.warps = 1, .body = [&] { when(thread::lane() == 0, produce); }},
+                         {.warps = 1, .body = consume}});
+    }));
+  }
+}
+
 }  // namespace
 }  // namespace lanewise::test

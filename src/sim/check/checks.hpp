@@ -24,7 +24,8 @@ void cluster_starts(Machine& machine, Cluster& cluster);
 /// `owner` must have started before the event, and must not exit until it is over.
 void visit(const Step& step, const EventPtr& event, unsigned lane, Block& owner);
 void warp_exits(Machine& machine, Warp& warp);
-void warpgroup_collective(const Step& step);
+/// After any instruction that takes a whole warp or more.
+void collective(const Step& step);
 
 // Synchronisation: synchronisation.cpp
 

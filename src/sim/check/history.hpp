@@ -35,6 +35,8 @@ struct Event {
   std::optional<std::size_t> completer{};
   /// The whole warp did it as one, so hearing from any of its lanes is enough.
   bool collective = false;
+  /// Lanes that have since run in step with those that did it, and so can vouch that it is over.
+  Mask witnesses = 0;
 };
 
 using EventPtr = std::shared_ptr<Event>;
@@ -91,6 +93,8 @@ struct WarpHistory {
   std::uint32_t wgmma_fences = 0;
   std::vector<Register> registers;
   std::size_t warpgroup_ops = 0;
+  /// Waits that only some lanes have passed since the warp last ran as one.
+  std::vector<EventPtr> partial_waits;
 };
 
 struct MBarrierHistory {

@@ -73,8 +73,12 @@ void warp_exits(Machine& machine, Warp& warp) {
   require_bytes_settled(machine, block);
 }
 
-void warpgroup_collective(const Step& step) {
+void collective(const Step& step) {
   if (!step.is_checked()) return;
+  for (const EventPtr& wait : std::exchange(step.warp().history.partial_waits, {})) {
+    wait->witnesses = step.lanes();
+  }
+  if (ir::row(step.op().opcode).group != ir::Group::warpgroup) return;
   std::vector<const ir::Op*>& ops =
       step.block().history.warpgroup_ops.at(step.warp().index / warpgroup_warps);
   const std::size_t position = step.warp().history.warpgroup_ops++;

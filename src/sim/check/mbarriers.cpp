@@ -52,7 +52,8 @@ void mbarrier_phase_completes(const Step& step, unsigned lane, MBarrier& barrier
   const Ordering& ordering = step.machine().ordering;
   MBarrierHistory& history = barrier.history;
   for (const Participation& wait : history.waits) {
-    if (ordering.precedes(*wait.event, wait.lanes, history.gathered)) continue;
+    if (ordering.precedes(*wait.event, wait.lanes | wait.event->witnesses, history.gathered))
+      continue;
     step.fault(lane, "mbarrier ", barrier.name, " can complete phase ", barrier.phase - 1,
                " before\n  ", describe(*wait.event, wait.lanes),
                "\n  has seen the phase before, and that would then wait forever");
@@ -80,7 +81,14 @@ void mbarrier_wait_passes(const Step& step, Mask lanes, MBarrier& barrier) {
                " can pass two phases early: nothing orders it after phase ", barrier.phase - 2,
                ", and parity tells only one phase from the next");
   }
-  barrier.history.waits.push_back({begin(step), lanes});
+  const EventPtr wait = begin(step);
+  barrier.history.waits.push_back({wait, lanes});
+  if (lanes != step.warp().present) {
+    // Those of phases gone by are held by nothing else.
+    std::erase_if(step.warp().history.partial_waits,
+                  [](const EventPtr& old) { return old.use_count() == 1; });
+    step.warp().history.partial_waits.push_back(wait);
+  }
   Ordering::acquire(step.warp(), lanes, barrier.history.completed);
 }
 
