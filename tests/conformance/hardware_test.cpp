@@ -126,7 +126,7 @@ TEST_P(Products, ExactOnIntegersInEverySwizzleAndMajor) {
   const auto integers = [](DType type, std::int64_t period) {
     Numbers values =
         sequence(4096, [=](std::int64_t i) { return static_cast<double>(i * i % period - 20); });
-    values[70] = infinity;
+    values[70] = HUGE_VAL;
     values[700] = std::nan("");
     return bits_of(type, values);
   };

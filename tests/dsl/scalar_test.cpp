@@ -74,6 +74,13 @@ TEST_P(Scalars, IntegersWrapShiftAndCompareByTheirType) {
             (Numbers{9, 0}));
 }
 
+TEST_P(Scalars, NegatingTheLeast16BitIntegerWraps) {
+  const auto negations = [](const auto& x, const auto& y) {
+    return (-x).to(i32) + abs(x).to(i32) + (-y.to(i32)).to(i16).to(i32);
+  };
+  EXPECT_EQ(apply(i16, {-32768, -5}, {-32768, -5}, i32, negations), (Numbers{-98304, 15}));
+}
+
 TEST_P(Scalars, FloatsAreNeverFused) {
   const Numbers x{1 + 0x1p-12};
   EXPECT_EQ(apply(f32, x, {-1}, f32, [](const auto& a, const auto& b) { return a * a + b; }),

@@ -15,10 +15,23 @@ Spelled if_float(const Registers& r, std::string_view name) {
   return r.in_type(0) == f32 ? instruction(r, name) : std::nullopt;
 }
 
+/// ptxas 13.0 does not wrap a 16-bit negation: -(-32768) then compares and extends as +32768. So
+/// 16-bit results are cut from 32-bit ones, out of sight of a compiler that would narrow them
+/// again.
+Spelled wrapping(const Registers& r, std::string_view name) {
+  if (bit_width(r.in_type(0)) != 16) return std::nullopt;
+  return fmt::format(
+      ".reg .b32 a, b; cvt.u32.u16 a, {}; cvt.u32.u16 b, {}; {} a, a, b; cvt.u16.u32 {}, a;",
+      r.in(0), r.in(1), name, r.out(0));
+}
+
 Spelled convert(const Registers& r) {
   const DType from = r.in_type(0);
   const DType to = r.out_type(0);
-  if (!is_float(from) && !is_float(to)) return std::nullopt;
+  if (!is_float(from) && !is_float(to)) {
+    if (bit_width(to) != 16 || bit_width(from) <= 16) return std::nullopt;
+    return instruction(r, fmt::format("cvt.u16.u{}", bit_width(from)));
+  }
   if (from == bf16) {
     return fmt::format(".reg .b16 zero; mov.b16 zero, 0; mov.b32 {}, {{zero, {}}};", r.out(0),
                        r.in(0));
@@ -33,9 +46,9 @@ Spelled convert(const Registers& r) {
 void spell_math(SpellingTable& table) {
   // What the compilers can simplify stays in their own languages, and so do library calls.
   for (const Opcode opcode :
-       {Opcode::add, Opcode::sub, Opcode::mul, Opcode::rem, Opcode::bit_and, Opcode::bit_or,
-        Opcode::bit_xor, Opcode::shl, Opcode::shr, Opcode::neg, Opcode::fma, Opcode::eq, Opcode::ne,
-        Opcode::lt, Opcode::le, Opcode::select, Opcode::bitcast}) {
+       {Opcode::rem, Opcode::bit_and, Opcode::bit_or, Opcode::bit_xor, Opcode::shl, Opcode::shr,
+        Opcode::neg, Opcode::fma, Opcode::eq, Opcode::ne, Opcode::lt, Opcode::le, Opcode::select,
+        Opcode::bitcast}) {
     table[opcode] = native;
   }
   for (const ir::OpRow& row : ir::op_table) {
@@ -43,6 +56,9 @@ void spell_math(SpellingTable& table) {
   }
 
   // clang-format off
+  table[Opcode::add]        = [](const Registers& r) { return wrapping(r, "add.u32"); };
+  table[Opcode::sub]        = [](const Registers& r) { return wrapping(r, "sub.u32"); };
+  table[Opcode::mul]        = [](const Registers& r) { return wrapping(r, "mul.lo.u32"); };
   table[Opcode::div]        = [](const Registers& r) { return if_float(r, "div.rn.f32"); };
   table[Opcode::min]        = [](const Registers& r) { return if_float(r, "min.f32"); };
   table[Opcode::max]        = [](const Registers& r) { return if_float(r, "max.f32"); };
