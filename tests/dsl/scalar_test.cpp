@@ -81,6 +81,13 @@ TEST_P(Scalars, NegatingTheLeast16BitIntegerWraps) {
   EXPECT_EQ(apply(i16, {-32768, -5}, {-32768, -5}, i32, negations), (Numbers{-98304, 15}));
 }
 
+TEST_P(Scalars, A16BitIntegerFromAFloatHasOnlyItsOwnBits) {
+  const auto quotient = [](const auto& x, const auto& y) {
+    return x.to(i16) / where(y.to(i16) == 0, 3, y.to(i16));
+  };
+  EXPECT_EQ(apply(f32, {5, 43, -43}, {-1e9, -2, 0}, i16, quotient), (Numbers{0, -21, -14}));
+}
+
 TEST_P(Scalars, FloatsAreNeverFused) {
   const Numbers x{1 + 0x1p-12};
   EXPECT_EQ(apply(f32, x, {-1}, f32, [](const auto& a, const auto& b) { return a * a + b; }),

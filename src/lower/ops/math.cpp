@@ -25,6 +25,15 @@ Spelled wrapping(const Registers& r, std::string_view name) {
       r.in(0), r.in(1), name, r.out(0));
 }
 
+/// ptxas 13.0 can take the result of a direct conversion for sign-extended when it is not.
+Spelled float_to_narrow(const Registers& r) {
+  const DType to = r.out_type(0);
+  const int most = (1 << (bit_width(to) - (is_signed_integer(to) ? 1 : 0))) - 1;
+  return fmt::format(
+      ".reg .b32 a; cvt.rzi.s32.f32 a, {}; max.s32 a, a, {}; min.s32 a, a, {}; cvt.u16.u32 {}, a;",
+      r.in(0), is_signed_integer(to) ? -most - 1 : 0, most, r.out(0));
+}
+
 Spelled convert(const Registers& r) {
   const DType from = r.in_type(0);
   const DType to = r.out_type(0);
@@ -37,6 +46,7 @@ Spelled convert(const Registers& r) {
                        r.in(0));
   }
   if (from == f16) return instruction(r, "cvt.f32.f16");
+  if (is_integer(to) && bit_width(to) < 32) return float_to_narrow(r);
   return instruction(
       r, fmt::format("cvt.{}.{}.{}", is_float(to) ? "rn" : "rzi", ptx_type(to), ptx_type(from)));
 }
