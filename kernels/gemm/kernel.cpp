@@ -25,6 +25,15 @@ std::int64_t piece_columns(const GemmTuning& tuning, std::int64_t columns) {
   return wide ? 64 : 32;
 }
 
+/// The same `width` columns of each B's product, where each has `columns` of `sums`.
+std::vector<Tile> products_at(const Tile& sums, std::int64_t column, std::int64_t width,
+                              std::int64_t columns) {
+  std::vector<Tile> products;
+  for (; column < sums.shape()[1]; column += columns)
+    products.push_back(sums.slice(1, column, width));
+  return products;
+}
+
 /// A and the Bs on their way through shared memory. The Bs lie side by side, so one product covers
 /// them all and each thread gets matching columns of each.
 struct Operands {
@@ -100,11 +109,16 @@ Kernel gemm_with_epilogue(const std::string& name, const GemmConfig& config,
       });
     };
 
+    // A piece at a time, so that the epilogue needs few registers and overlaps the stores.
     const auto write = [&](tma::Writer& writer, const Tile& sums, const Value& m, const Value& n) {
-      std::vector<Tile> products;
-      for (std::int64_t first = 0; first < tuning.tile_n; first += columns)
-        products.push_back(sums.slice(1, first, columns));
-      writer.store(out.tile(products[0].shape(), {m, n}), epilogue(products).to(config.dtype));
+      const GlobalTensor to = out.tile({sums.shape()[0], columns}, {m, n});
+      for (std::int64_t row = 0; row < sums.shape()[0]; row += piece[0]) {
+        for (std::int64_t column = 0; column < columns; column += piece[1]) {
+          const Tile result =
+              epilogue(products_at(sums.slice(0, row, piece[0]), column, piece[1], columns));
+          writer.store(to.window(piece, {row, column}), result.to(config.dtype));
+        }
+      }
     };
 
     const auto cooperate = [&] {
