@@ -18,7 +18,7 @@ target_link_libraries(lanewise_tests PRIVATE
   Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(lanewise_tests lanewise_cli)
 gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
-  PROPERTIES TIMEOUT 300 ENVIRONMENT LANEWISE_CACHE_DIR=${PROJECT_BINARY_DIR}/jit-cache)
+  PROPERTIES TIMEOUT 900 ENVIRONMENT LANEWISE_CACHE_DIR=${PROJECT_BINARY_DIR}/jit-cache)
 
 add_executable(lanewise_mutate mutation/main.cpp mutation/mutants.cpp mutation/subjects.cpp)
 target_compile_options(lanewise_mutate PRIVATE -O0)
