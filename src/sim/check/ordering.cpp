@@ -30,9 +30,7 @@ Ordering::Ordering(const ir::Module& module)
   ir::for_each_op(module.body, [&](const ir::Op& op) {
     if (op.opcode == ir::Opcode::mbarrier_init) ++mbarriers_;
     if (op.opcode != ir::Opcode::fence_proxy_async) return;
-    const bool global = op.attribute<ir::Space>(0) == ir::Space::global;
-    fenced.at(static_cast<std::size_t>(global ? Plane::fenced_global : Plane::fenced_shared)) =
-        true;
+    fenced.at(static_cast<std::size_t>(fenced_plane(op.attribute<ir::Space>(0)))) = true;
   });
   const auto blocks = static_cast<unsigned>(module.cluster);
   set_up_actors_ = started(blocks);

@@ -15,6 +15,10 @@ struct Warp;
 /// known at all, and for each memory a plane for what has been known through such a fence.
 enum class Plane : std::uint8_t { ordinary, fenced_shared, fenced_global };
 
+constexpr Plane fenced_plane(ir::Space space) {
+  return space == ir::Space::global ? Plane::fenced_global : Plane::fenced_shared;
+}
+
 class Ordering {
  public:
   explicit Ordering(const ir::Module& module);

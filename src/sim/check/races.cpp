@@ -93,7 +93,7 @@ class Comparison {
     const Event& event = *earlier.event;
     const bool needs_fence =
         is_write(earlier.mode) && uses_async_proxy(step_.op()) && !uses_async_proxy(*event.op);
-    const Plane plane = space_ == ir::Space::global ? Plane::fenced_global : Plane::fenced_shared;
+    const Plane plane = fenced_plane(space_);
     for (const WarpHistory::Knowledge& group : step_.warp().history.knowledge) {
       const Mask lanes = group.lanes & current_.lanes;
       if (lanes == 0) continue;

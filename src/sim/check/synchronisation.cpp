@@ -94,9 +94,8 @@ void fence(const Step& step) {
 
 void proxy_fence(const Step& step) {
   if (!step.is_checked()) return;
-  const bool global = step.op().attribute<ir::Space>(0) == ir::Space::global;
   step.machine().ordering.fence_proxy(step.warp(), step.lanes(),
-                                      global ? Plane::fenced_global : Plane::fenced_shared);
+                                      fenced_plane(step.op().attribute<ir::Space>(0)));
 }
 
 void atomic(const Step& step, unsigned lane, const std::byte* location) {
