@@ -19,5 +19,10 @@ target_include_directories(lanewise_bench SYSTEM PRIVATE
 target_link_libraries(lanewise_bench PRIVATE
   lanewise::lanewise lanewise_cuda_headers benchmark::benchmark fmt::fmt ${vendor_libraries})
 
+add_executable(lanewise_bench_host host_costs.cpp)
+target_link_libraries(lanewise_bench_host PRIVATE
+  lanewise::lanewise lanewise_cuda_headers fmt::fmt ${CMAKE_DL_LIBS})
+target_compile_definitions(lanewise_bench_host PRIVATE LANEWISE_BUILD_CUDA_HOME="${LANEWISE_CUDA_HOME}")
+
 add_executable(lanewise_bench_simulator simulator.cpp)
 target_link_libraries(lanewise_bench_simulator PRIVATE lanewise::lanewise benchmark::benchmark)

@@ -4,10 +4,13 @@
 #include "peers.hpp"
 
 #include <lanewise/ops.hpp>
+#include <lanewise/ops/gemm_epilogue.hpp>
 
 #include <fmt/format.h>
 
 #include <array>
+#include <cmath>
+#include <random>
 #include <stdexcept>
 
 namespace lanewise::bench {
@@ -54,23 +57,63 @@ Case softmax_case(DType dtype, std::int64_t rows, std::int64_t width) {
           }};
 }
 
-Case gemm_case(const Triple& shape) {
-  return {fmt::format("gemm/{}", fmt::join(shape, "x")), [=](const Stream& stream) {
-            const auto [m, n, k] = shape;
-            const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + n) * k));
-            const Rotating a = random_sets(stream, sets, bf16, {m, k});
-            const Rotating w = random_sets(stream, sets, bf16, {n, k});
-            const Rotating out = random_sets(stream, sets, bf16, {m, n});
-            const std::vector<Call> calls{
-                [=](std::size_t set) { gemm(a[set], w[set].transposed(), out[set], stream); },
-                cublas_gemm(stream, a, w, out)};
-            return checked({{"lanewise", "cublas"},
-                            calls,
-                            sets,
-                            2e-12 * static_cast<double>(m * n * k),
-                            "TFLOP/s"},
-                           1, out[0], stream);
-          }};
+Case gemm_case(const Triple& shape, const std::string& family = "gemm",
+               Transposes transposes = {}) {
+  // As BLAS names the layouts of row-major A [M,K] and B [K,N].
+  const std::string layout =
+      family == "gemm" ? ""
+                       : fmt::format("/{}{}", transposes.a ? 't' : 'n', transposes.w ? 'n' : 't');
+  return {
+      fmt::format("{}/{}{}", family, fmt::join(shape, "x"), layout), [=](const Stream& stream) {
+        const auto [m, n, k] = shape;
+        const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + n) * k));
+        const Rotating a = random_sets(stream, sets, bf16, transposes.a ? Dims{k, m} : Dims{m, k});
+        const Rotating w = random_sets(stream, sets, bf16, transposes.w ? Dims{k, n} : Dims{n, k});
+        const Rotating out = random_sets(stream, sets, bf16, {m, n});
+        const Call ours = [=](std::size_t set) {
+          gemm(transposes.a ? a[set].transposed() : TensorView(a[set]),
+               transposes.w ? TensorView(w[set]) : w[set].transposed(), out[set], stream);
+        };
+        return checked({{"lanewise", "cublas"},
+                        {ours, cublas_gemm(stream, a, w, out, transposes)},
+                        sets,
+                        2e-12 * static_cast<double>(m * n * k),
+                        "TFLOP/s"},
+                       1, out[0], stream);
+      }};
+}
+
+/// A user's epilogue with a bias and a residual, beside the same product with none.
+Case epilogue_case(const Triple& shape) {
+  return {
+      fmt::format("epilogue/{}", fmt::join(shape, "x")), [=](const Stream& stream) {
+        static const GemmEpilogue layer("layer", [](const Tile& product, const EpilogueInputs& in) {
+          return max(product + in[0], 0) + in[1];
+        });
+        const auto [m, n, k] = shape;
+        const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + n) * k));
+        const Rotating a = random_sets(stream, sets, bf16, {m, k});
+        const Rotating w = random_sets(stream, sets, bf16, {n, k});
+        const Rotating bias = random_sets(stream, sets, bf16, {n});
+        const Rotating residual = random_sets(stream, sets, bf16, {m, n});
+        const Rotating out = random_sets(stream, sets, bf16, {m, n});
+        const Call plain = [=](std::size_t set) {
+          gemm(a[set], w[set].transposed(), out[set], stream);
+        };
+        const Call fused = [=](std::size_t set) {
+          gemm(a[set], w[set].transposed(), out[set], layer, {bias[set], residual[set]}, stream);
+        };
+        const Call unfused = [=](std::size_t set) {
+          plain(set);
+          add_bias_and_residual(out[set], bias[set], residual[set], stream);
+        };
+        return checked({{"lanewise", "plain", "unfused"},
+                        {fused, plain, unfused},
+                        sets,
+                        2e-12 * static_cast<double>(m * n * k),
+                        "TFLOP/s"},
+                       2, out[0], stream);
+      }};
 }
 
 Case swiglu_case(const Triple& shape) {
@@ -165,6 +208,31 @@ std::vector<Case> scorecard() {
   for (const Case& burst : {softmax_case(bf16, 32768, 4096), gemm_case({8192, 8192, 8192}),
                             swiglu_case({8192, 8192, 2048}), attention_case(128, false, 4096)}) {
     cases.push_back(sustained(burst));
+  }
+  return cases;
+}
+
+std::vector<Case> further_cases() {
+  std::vector<Case> cases;
+  // Multiples of 8 from 16 to 16384: first even in the logarithm, which gives mostly small and
+  // narrow products, and then even in the extent, which gives large ones.
+  for (const bool logarithmic : {true, false}) {
+    std::mt19937 random(logarithmic ? 1 : 2);  // NOLINT(bugprone-random-generator-seed)
+    for (int i = 0; i < 40; ++i) {
+      Triple shape{};
+      for (std::int64_t& extent : shape) {
+        const double share = static_cast<double>(random()) / std::mt19937::max();
+        extent = 8 * std::llround(logarithmic ? 2 * std::pow(1024, share) : 2 + 2046 * share);
+      }
+      cases.push_back(
+          gemm_case(shape, logarithmic ? "random_log" : "random_even", {i % 2 == 1, i % 4 >= 2}));
+    }
+  }
+  for (const Triple& shape : {Triple{4096, 4096, 4096}, {8192, 8192, 1024}, {8192, 4096, 14336}})
+    cases.push_back(epilogue_case(shape));
+  for (const auto& [rows, width] : {std::pair{1, 2'000'000}, {4, 16'000'000}, {256, 1'000'000}}) {
+    cases.push_back(softmax_case(bf16, rows, width));
+    cases.back().name.insert(0, "long_");
   }
   return cases;
 }

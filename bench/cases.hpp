@@ -25,5 +25,7 @@ struct Case {
 };
 
 std::vector<Case> scorecard();
+/// Random shapes and special uses, which take as long again.
+std::vector<Case> further_cases();
 
 }  // namespace lanewise::bench

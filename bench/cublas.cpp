@@ -39,18 +39,24 @@ struct Product {
 
 }  // namespace
 
-Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, const Rotating& out) {
+Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, const Rotating& out,
+                 Transposes transposes) {
   const auto product = std::make_shared<Product>(Product{{},
                                                          layout_of(w[0]),
                                                          layout_of(a[0]),
                                                          layout_of(out[0]),
                                                          Buffer(stream.device(), workspace_bytes)});
-  constexpr cublasOperation_t transpose = CUBLAS_OP_T;
+
   require_success(cublasLtMatmulDescInit(&product->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
                   "cublasLtMatmulDescInit");
-  require_success(cublasLtMatmulDescSetAttribute(&product->operation, CUBLASLT_MATMUL_DESC_TRANSA,
-                                                 &transpose, sizeof transpose),
-                  "cublasLtMatmulDescSetAttribute");
+  for (const auto& [attribute, transposed] :
+       {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, !transposes.w),
+        std::pair(CUBLASLT_MATMUL_DESC_TRANSB, transposes.a)}) {
+    const cublasOperation_t operation = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+    require_success(cublasLtMatmulDescSetAttribute(&product->operation, attribute, &operation,
+                                                   sizeof operation),
+                    "cublasLtMatmulDescSetAttribute");
+  }
   cublasLtMatmulPreferenceOpaque_t preference{};
   require_success(cublasLtMatmulPreferenceInit(&preference), "cublasLtMatmulPreferenceInit");
   require_success(

@@ -47,6 +47,9 @@ Kernel copy_kernel(const DType& dtype) {
   return trace("copy", {.threads = threads}, [&](Arguments& args) {
     const GlobalTensor from = args.tensor("from", dtype, 1, vectors(dtype));
     const GlobalTensor to = args.tensor("to", dtype, 1, vectors(dtype));
+    // As the library's kernels do, or it would be no ceiling for them.
+    grid::wait_for_previous();
+    grid::allow_next();
     store(own_part(to), load(own_part(from), block_layout(dtype)));
   });
 }
@@ -60,6 +63,19 @@ Kernel activation_kernel(const DType& dtype) {
     const Tile up = load(row("up"), block_layout(dtype)).to(f32);
     store(row("out"),
           (gate * up * fast::rcp(1 + fast::exp2(gate * -std::numbers::log2e))).to(dtype));
+  });
+}
+
+Kernel residual_kernel(const DType& dtype) {
+  return trace("residual", {.threads = threads}, [&](Arguments& args) {
+    const GlobalTensor x = args.tensor("x", dtype, 2, vectors(dtype))[block::index(1)];
+    const GlobalTensor bias = args.tensor("bias", dtype, 1, vectors(dtype));
+    const GlobalTensor residual =
+        args.tensor("residual", dtype, 2, vectors(dtype))[block::index(1)];
+    const auto read = [&](const GlobalTensor& line) {
+      return load(own_part(line), block_layout(dtype)).to(f32);
+    };
+    store(own_part(x), (max(read(x) + read(bias), 0) + read(residual)).to(dtype));
   });
 }
 
@@ -99,6 +115,13 @@ void swiglu_activation(const TensorView& products, const TensorView& out, const 
       .load(activation_kernel, out.dtype())
       .launch(stream, {blocks_for(n), out.extent(0)},
               {products.slice(1, 0, n), products.slice(1, n, n), out});
+}
+
+void add_bias_and_residual(const TensorView& x, const TensorView& bias, const TensorView& residual,
+                           const Stream& stream) {
+  stream.device()
+      .load(residual_kernel, x.dtype())
+      .launch(stream, {blocks_for(x.extent(1)), x.extent(0)}, {x, bias, residual});
 }
 
 double relative_error(const TensorView& actual, const TensorView& expected, const Stream& stream) {

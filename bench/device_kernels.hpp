@@ -17,6 +17,10 @@ void copy(const TensorView& from, const TensorView& to, const Stream& stream);
 /// out [M,N] = silu(left half of `products` [M,2N]) * its right half.
 void swiglu_activation(const TensorView& products, const TensorView& out, const Stream& stream);
 
+/// x [M,N] = max(x + bias, 0) + residual.
+void add_bias_and_residual(const TensorView& x, const TensorView& bias, const TensorView& residual,
+                           const Stream& stream);
+
 /// The norm of the difference over the norm of `expected`; NaN if either holds one.
 double relative_error(const TensorView& actual, const TensorView& expected, const Stream& stream);
 

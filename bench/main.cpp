@@ -1,5 +1,6 @@
 // The scorecard. It takes Google Benchmark's flags, such as --benchmark_filter=gemm and
 // --benchmark_out=FILE for JSON, and LANEWISE_BENCH_ROUTE=nvrtc times the other route.
+// With --further it runs the random shapes and special uses instead.
 
 #include "cases.hpp"
 #include "peers.hpp"
@@ -44,10 +45,10 @@ void measure(benchmark::State& state, const Case& one, const Stream& stream) {
   state.SetLabel(contest.unit);
 }
 
-bool run_scorecard() {
+bool run_cases(const std::vector<Case>& cases) {
   const Stream stream = open_gpu().create_stream();
   bool all_ran = true;
-  for (const Case& one : scorecard()) {
+  for (const Case& one : cases) {
     const auto run = [&, one](benchmark::State& state) {
       try {
         measure(state, one, stream);
@@ -72,9 +73,10 @@ bool run_scorecard() {
 int main(int argc, char** argv) {
   try {
     benchmark::Initialize(&argc, argv);
-    return !benchmark::ReportUnrecognizedArguments(argc, argv) && lanewise::bench::run_scorecard()
-               ? 0
-               : 1;
+    const bool further = argc == 2 && std::string_view(argv[1]) == "--further";
+    if (!further && benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
+    using namespace lanewise::bench;
+    return run_cases(further ? further_cases() : scorecard()) ? 0 : 1;
   } catch (const std::exception& error) {
     std::fputs(("lanewise_bench: " + std::string(error.what()) + '\n').c_str(), stderr);
     return 1;

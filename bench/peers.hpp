@@ -12,8 +12,15 @@ namespace lanewise::bench {
 /// One tensor for each rotating set.
 using Rotating = std::vector<DeviceTensor>;
 
+/// Which matrices are stored with K as their first axis.
+struct Transposes {
+  bool a = false;
+  bool w = false;
+};
+
 /// out [M,N] = a [M,K] times w [N,K] transposed, in bf16.
-Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, const Rotating& out);
+Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, const Rotating& out,
+                 Transposes transposes = {});
 
 Call cudnn_softmax(const Stream& stream, const Rotating& x, const Rotating& y);
 

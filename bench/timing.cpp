@@ -51,8 +51,8 @@ std::size_t rotating_sets(double bytes_per_set) {
   int l2_bytes = 0;
   require_success(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, 0),
                   "cudaDeviceGetAttribute");
-  return std::max<std::size_t>(2,
-                               static_cast<std::size_t>(std::ceil(3.0 * l2_bytes / bytes_per_set)));
+  return static_cast<std::size_t>(
+      std::clamp(std::ceil(3.0 * l2_bytes / bytes_per_set), 2.0, 128.0));
 }
 
 Graph::Graph(const Stream& stream, const Call& call, std::size_t sets, double seconds)

@@ -24,7 +24,8 @@ inline cudaStream_t cuda_stream(const Stream& stream) {
 /// Throws unless `status`, from any NVIDIA library, is zero.
 void require_success(int status, const std::string& what);
 
-/// How many sets of buffers of this size it takes to fill the L2 cache three times.
+/// How many sets of buffers of this size it takes to fill the L2 cache three times. At most
+/// 128, so sets under a megabyte stay partly cached, for every contender alike.
 std::size_t rotating_sets(double bytes_per_set);
 
 class Graph {

@@ -2,6 +2,7 @@
 set(LANEWISE_DEPS_DIR ${PROJECT_SOURCE_DIR}/.deps CACHE PATH "Unpacked NVIDIA wheels")
 
 find_package(fmt 8 REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(LANEWISE_XXHASH_INCLUDE xxhash.h REQUIRED)
 

@@ -2,8 +2,10 @@
 add_library(lanewise_kernels OBJECT
   attention/dispatch.cpp attention/kernel.cpp
   common/catalog.cpp common/checks.cpp common/staging.cpp
-  gemm/dispatch.cpp gemm/kernel.cpp
-  softmax/dispatch.cpp softmax/kernel.cpp)
+  gemm/call.cpp gemm/cost.cpp gemm/dispatch.cpp gemm/epilogue.cpp gemm/persistent.cpp
+  gemm/split.cpp gemm/tuning.cpp
+  softmax/dispatch.cpp softmax/kernel.cpp softmax/tuning.cpp)
 set_target_properties(lanewise_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(lanewise_kernels PRIVATE -fno-semantic-interposition)
 target_include_directories(lanewise_kernels PRIVATE .)
 target_link_libraries(lanewise_kernels PRIVATE lanewise::dsl fmt::fmt)

@@ -80,7 +80,8 @@ have_llvm() {
 }
 
 need_build_tools() {
-  need_packages g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libcli11-dev libgtest-dev
+  need_packages g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libcli11-dev libgtest-dev \
+    nlohmann-json3-dev
   if apt_offers llvm-22-dev; then
     need_packages llvm-22-dev zlib1g-dev libzstd-dev
   else

@@ -19,13 +19,14 @@ case $command in
   demo) program=lanewise_demo ;;
   test) program=lanewise_tests ;;
   tool) program=lanewise ;;
+  host) program=lanewise_bench_host ;;
   bench)
     program=lanewise_bench
     mapfile -t -O "${#folders[@]}" folders < <(wheel_folders)
     folders+=("${CUDA_HOME:-/usr/local/cuda}/lib64")
     ;;
   *)
-    echo "usage: run demo|test|bench|tool [ARGUMENT...]"
+    echo "usage: run demo|test|bench|host|tool [ARGUMENT...]"
     [[ $command == --help ]]
     exit
     ;;

@@ -3,7 +3,7 @@ list(TRANSFORM op_families REPLACE ".+" "lower/ops/\\0.cpp" OUTPUT_VARIABLE lowe
 list(TRANSFORM op_families REPLACE ".+" "sim/ops/\\0.cpp" OUTPUT_VARIABLE simulated_ops)
 
 add_library(lanewise SHARED
-  lower/emit_cuda.cpp lower/spelling.cpp lower/watchdog.cpp ${lowered_ops}
+  lower/emit_cuda.cpp lower/record_spans.cpp lower/spelling.cpp lower/watchdog.cpp ${lowered_ops}
   sim/check/accumulators.cpp sim/check/lifetime.cpp sim/check/mbarriers.cpp sim/check/ordering.cpp
   sim/check/races.cpp sim/check/synchronisation.cpp
   sim/advisor.cpp sim/program.cpp sim/scheduler.cpp sim/step.cpp sim/ops/control.cpp sim/ops/user.cpp
@@ -11,14 +11,16 @@ add_library(lanewise SHARED
   runtime/buffer.cpp runtime/cache.cpp runtime/compile.cpp runtime/device.cpp runtime/driver.cpp
   runtime/files.cpp runtime/gpu_backend.cpp runtime/launch.cpp runtime/nvrtc.cpp runtime/ptxas.cpp
   runtime/simulator_backend.cpp runtime/tensor_view.cpp runtime/toolkit.cpp
-  runtime/wait_watch.cpp
+  runtime/wait_watch.cpp runtime/autotune.cpp runtime/profiler.cpp runtime/recorder.cpp
+  runtime/gpu_timing.cpp runtime/tensor_maps.cpp runtime/tunings.cpp
   $<TARGET_OBJECTS:lanewise_kernels>)
 add_library(lanewise::lanewise ALIAS lanewise)
+target_compile_options(lanewise PRIVATE -fno-semantic-interposition)
 target_include_directories(lanewise PRIVATE .)
 target_include_directories(lanewise SYSTEM PRIVATE ${LANEWISE_XXHASH_INCLUDE})
 target_link_libraries(lanewise
   PUBLIC lanewise::dsl
-  PRIVATE lanewise_cuda_headers fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE lanewise_cuda_headers fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 set_property(SOURCE runtime/toolkit.cpp PROPERTY COMPILE_DEFINITIONS
              LANEWISE_BUILD_CUDA_HOME="${LANEWISE_CUDA_HOME}")
 set_property(SOURCE runtime/compile.cpp PROPERTY COMPILE_DEFINITIONS

@@ -15,7 +15,7 @@ target_include_directories(lanewise_tests SYSTEM PRIVATE
   ${LANEWISE_CUTLASS_INCLUDE} ${LANEWISE_CUDA_HOME}/include/cccl)
 target_link_libraries(lanewise_tests PRIVATE
   lanewise_test_support lanewise_layout_expression lanewise_cuda_headers GTest::gtest_main
-  Threads::Threads ${CMAKE_DL_LIBS})
+  nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(lanewise_tests lanewise_cli)
 gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
   PROPERTIES TIMEOUT 900 ENVIRONMENT LANEWISE_CACHE_DIR=${PROJECT_BINARY_DIR}/jit-cache)

@@ -13,6 +13,7 @@
 #include <lanewise/dsl/mma.hpp>
 #include <lanewise/dsl/online_softmax.hpp>
 #include <lanewise/dsl/pointer.hpp>
+#include <lanewise/dsl/profile.hpp>
 #include <lanewise/dsl/reduce.hpp>
 #include <lanewise/dsl/roles.hpp>
 #include <lanewise/dsl/scheduler.hpp>

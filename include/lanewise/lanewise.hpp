@@ -4,4 +4,5 @@
 
 #include <lanewise/dsl.hpp>
 #include <lanewise/ops.hpp>
+#include <lanewise/ops/gemm_epilogue.hpp>
 #include <lanewise/runtime.hpp>

@@ -1,6 +1,7 @@
 #pragma once
 
-// The prebuilt library, without the kernel language. Link lanewise::lanewise.
+// The prebuilt library, without the kernel language. Link lanewise::lanewise. An epilogue of your
+// own needs <lanewise/ops/gemm_epilogue.hpp> as well.
 
 #include <lanewise/ops/attention.hpp>
 #include <lanewise/ops/catalog.hpp>

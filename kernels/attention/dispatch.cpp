@@ -88,17 +88,21 @@ void attention(const TensorView& q, const TensorView& k, const TensorView& v, co
     return;
   }
 
-  const Staged queries = Staged::input(q, tma_can_load(q), stream);
-  const Staged keys = Staged::input(k, tma_can_load(k), stream);
-  const Staged values = Staged::input(v, tma_can_load(v), stream);
-  const Staged result = Staged::output(out, tma_can_store(out), stream);
+  std::size_t bytes = tma_can_store(out) ? 0 : Scratch::bytes_for(out);
+  for (const TensorView* input : {&q, &k, &v})
+    bytes += tma_can_load(*input) ? 0 : Scratch::bytes_for(*input);
+  Scratch scratch(checks, stream, std::nullopt, bytes, {});
+  const auto loadable = [&](const TensorView& view) {
+    return tma_can_load(view) ? view : scratch.copy_of(view);
+  };
+  const TensorView result = tma_can_store(out) ? out : scratch.like(out);
   const float scale =
       options.scale.value_or(1 / std::sqrt(static_cast<float>(config.head_dimension)));
   const Function function = stream.device().load(attention_kernel, config);
   function.launch(stream,
                   std::min(function.resident_blocks(), ceil_div(tiles, config.tiles_per_share())),
-                  {queries.view(), keys.view(), values.view(), result.view(), scale});
-  result.finish(stream);
+                  {loadable(q), loadable(k), loadable(v), result, scale});
+  if (!tma_can_store(out)) copy(result, out, stream);
 }
 
 Kernel catalog::attention(Target target, DType dtype, std::int64_t head_dimension,

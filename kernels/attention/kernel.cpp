@@ -68,7 +68,7 @@ Kernel attention_kernel(const AttentionConfig& config) {
       const Value group = role::warpgroup_index();
       const TileLayout layout = warpgroup::mma_layout({64, tile_keys});
       const Turns turns("tensor cores");
-      tma::Writer writer("out", config.dtype, {64, 32}, depth > 128 ? 1 : 2);
+      tma::Writer writer("out", config.dtype, {.columns = 32, .buffers = depth > 128 ? 1 : 2});
 
       for (const QueryTile tile : tiles) {
         const Value first_query = tile.first_query + 64 * group;

@@ -82,21 +82,66 @@ void Checks::hopper(Target target) const {
   }
 }
 
-void Checks::operands(Named output, std::initializer_list<Named> inputs) const {
-  const bool writes = output.view.size() > 0;
-  if (writes && may_repeat_elements(output.view)) {
+void Checks::float_type(Named tensor) const {
+  if (!is_float(tensor.view.dtype())) {
+    refuse("'{}' is {} but must be f32, f16 or bf16", tensor.name, to_string(tensor.view.dtype()));
+  }
+}
+
+void Checks::same_type(Named tensor, Named other) const {
+  if (tensor.view.dtype() != other.view.dtype()) {
+    refuse("'{}' is {} but '{}' is {}; they must have one type", tensor.name,
+           to_string(tensor.view.dtype()), other.name, to_string(other.view.dtype()));
+  }
+}
+
+void Checks::broadcasts(Named tensor, Named to) const {
+  for (int axis = -tensor.view.rank(); axis < 0; ++axis) {
+    const std::int64_t extent = tensor.view.extent(axis);
+    if (-axis > to.view.rank() || (extent != 1 && extent != to.view.extent(axis))) {
+      refuse("'{}' has shape {}, which does not broadcast to the {} of '{}'", tensor.name,
+             to_string(tensor.view.shape()), to_string(to.view.shape()), to.name);
+    }
+  }
+}
+
+void Checks::writable(Named output) const {
+  if (output.view.size() > 0 && may_repeat_elements(output.view)) {
     refuse("'{}' ({}) overlaps itself; an output needs an address for each element", output.name,
            to_string(output.view));
   }
-  for (const Named& input : inputs) {
-    if (input.view.dtype() != output.view.dtype()) {
-      refuse("'{}' is {} but '{}' is {}; they must have one type", input.name,
-             to_string(input.view.dtype()), output.name, to_string(output.view.dtype()));
-    }
-    if (writes && may_overlap(output.view, input.view)) {
-      refuse("'{}' overlaps '{}'; give the output its own memory", output.name, input.name);
-    }
+}
+
+void Checks::apart(Named output, Named input) const {
+  if (output.view.size() > 0 && may_overlap(output.view, input.view)) {
+    refuse("'{}' overlaps '{}'; give it its own memory", output.name, input.name);
   }
+}
+
+void Checks::same_or_apart(Named output, Named input) const {
+  bool same = output.view.data() == input.view.data() &&
+              output.view.shape() == input.view.shape() &&
+              byte_width(output.view.dtype()) == byte_width(input.view.dtype());
+  for (int axis = 0; same && axis < output.view.rank(); ++axis)
+    same = output.view.extent(axis) == 1 || output.view.stride(axis) == input.view.stride(axis);
+  if (!same) apart(output, input);
+}
+
+void Checks::operands(Named output, std::initializer_list<Named> inputs) const {
+  writable(output);
+  for (const Named& input : inputs) {
+    same_type(input, output);
+    apart(output, input);
+  }
+}
+
+TensorView broadcast(const TensorView& view, const Dims& shape) {
+  Dims strides = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const int own = axis - (shape.size() - view.rank());
+    strides[axis] = own >= 0 && view.shape()[own] == shape[axis] ? view.strides()[own] : 0;
+  }
+  return {view.data(), view.dtype(), shape, strides};
 }
 
 }  // namespace lanewise::kernels

@@ -27,9 +27,15 @@ struct Named {
   const TensorView& view;
 };
 
+/// Leaves room to count past the last tile in 32 bits.
+inline constexpr std::int64_t most_extent = (std::int64_t{1} << 31) - 1024;
+
+/// The view repeated to fill `shape`, by NumPy's rule, which it must meet.
+TensorView broadcast(const TensorView& view, const Dims& shape);
+
 class Checks {
  public:
-  explicit Checks(std::string_view op) : op_(op) {}
+  constexpr explicit Checks(std::string_view op) : op_(op) {}
 
   template <class... Values>
   [[noreturn]] void refuse(fmt::format_string<Values...> rule, Values&&... values) const {
@@ -41,7 +47,16 @@ class Checks {
   void shape(Named tensor, const Dims& shape, std::string_view axes) const;
   void half_type(DType dtype) const;
   void hopper(Target target) const;
-  /// Every input has the output's type, and no element of the output is any other element.
+  void float_type(Named tensor) const;
+  void same_type(Named tensor, Named other) const;
+  /// By NumPy's rule.
+  void broadcasts(Named tensor, Named to) const;
+  /// No element of the output is any other of its elements.
+  void writable(Named output) const;
+  void apart(Named output, Named input) const;
+  /// For an input of which each element is read before the same one of the output is written.
+  void same_or_apart(Named output, Named input) const;
+  /// The output is writable, and every input has its type and lies apart from it.
   void operands(Named output, std::initializer_list<Named> inputs) const;
 
  private:

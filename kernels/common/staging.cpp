@@ -3,61 +3,84 @@
 #include <lanewise/dsl.hpp>
 
 #include <algorithm>
+#include <bit>
 
 namespace lanewise::kernels {
 namespace {
 
-constexpr int copy_threads = 256;
+constexpr int copy_warps = 8;
+/// A warp copies this many elements of one row at a time.
+constexpr std::int64_t run_length = 512;
 
 struct CopyConfig {
   Target target;
   DType dtype;
   int rank;
   bool zeros;
+
   bool operator==(const CopyConfig&) const = default;
 };
 
 Kernel copy_kernel(const CopyConfig& config) {
-  const KernelOptions options{.target = config.target, .threads = copy_threads};
+  const KernelOptions options{.target = config.target, .threads = copy_warps * warp_threads};
   return trace(config.zeros ? "zeros" : "copy", options, [&](Arguments& args) {
     const TensorOptions any_view{.contiguous_axis = std::nullopt, .index_type = i64};
     const GlobalTensor from = args.tensor("from", config.dtype, config.rank, any_view);
     const GlobalTensor to = args.tensor("to", config.dtype, config.rank, any_view);
-    const Value size = args.scalar("size", i64);
-    for (Value rest : range(grid::thread_index(), size, grid::blocks().to(i64) * copy_threads)) {
-      Coordinate position(static_cast<std::size_t>(config.rank), 0);
-      for (int axis = config.rank - 1; axis >= 0; --axis) {
-        position[static_cast<std::size_t>(axis)] = axis == 0 ? rest : rest % to.extent(axis);
-        rest /= to.extent(axis);
-      }
-      store(to.at(position), config.zeros ? constant(config.dtype, 0) : load(from.at(position)));
+    const Value runs = args.scalar("runs", i64);
+    const TileLayout layout = TileLayout::coalesced({run_length}, warp_threads);
+    const Value runs_per_row = ceil_div(to.extent(config.rank - 1), run_length);
+    grid::wait_for_previous();
+    grid::allow_next();
+    for (const Value run :
+         range(grid::thread_index() >> 5, runs, grid::blocks().to(i64) * copy_warps)) {
+      const auto part = [&](GlobalTensor tensor) {
+        Value rest = run / runs_per_row;
+        for (int axis = config.rank - 2; axis >= 0; --axis) {
+          tensor = tensor.select(axis, axis == 0 ? rest : rest % to.extent(axis));
+          rest /= to.extent(axis);
+        }
+        return tensor.tile({run_length}, {run % runs_per_row});
+      };
+      store(part(to),
+            config.zeros ? Tile::full(layout, config.dtype, 0) : load(part(from), layout));
     }
   });
 }
 
-void copy(const TensorView& from, const TensorView& to, bool zeros, const Stream& stream) {
+void launch_copy(const TensorView& from, const TensorView& to, bool zeros, const Stream& stream) {
+  if (to.size() == 0) return;
   const Device& device = stream.device();
   const DType bits = byte_width(to.dtype()) == 2 ? u16 : u32;
   const auto untyped = [&](const TensorView& view) {
     return TensorView(view.data(), bits, view.shape(), view.strides());
   };
-  const Function function = device.load(copy_kernel, {device.target(), bits, to.rank(), zeros});
-  function.launch(stream, std::min(function.resident_blocks(), ceil_div(to.size(), copy_threads)),
-                  {untyped(from), untyped(to), to.size()});
+  const std::int64_t runs = to.size() / to.extent(-1) * ceil_div(to.extent(-1), run_length);
+  device.load(copy_kernel, {device.target(), bits, to.rank(), zeros})
+      .launch(stream, std::min<std::int64_t>(ceil_div(runs, copy_warps), 1 << 20),
+              {untyped(from), untyped(to), runs});
 }
 
-Dims padded_shape(const TensorView& view) {
-  const int vector = 16 / byte_width(view.dtype());
-  Dims shape = view.shape();
-  shape[view.rank() - 1] = ceil_div(view.extent(-1), vector) * vector;
-  return shape;
+/// A row-major tensor with rows padded to 16 bytes, or long ones to a cache line.
+TensorView padded(DType dtype, Dims shape) {
+  std::int64_t& width = shape[shape.size() - 1];
+  const int multiple = (width >= 512 ? 128 : 16) / byte_width(dtype);
+  width = ceil_div(width, multiple) * multiple;
+  return {nullptr, dtype, shape};
+}
+
+TensorView without_repeats(TensorView view) {
+  for (int axis = 0; axis < view.rank() - 1; ++axis) {
+    if (view.stride(axis) == 0 && view.extent(axis) > 1) view = view.slice(axis, 0, 1);
+  }
+  return view;
 }
 
 }  // namespace
 
 bool tma_can_load(const TensorView& view, int axis) {
   for (int other = 0; other < view.rank(); ++other) {
-    if (view.extent(other) > 1 && view.stride(other) < 0) return false;
+    if (view.shape()[other] > 1 && view.strides()[other] < 0) return false;
   }
   return view.has_aligned_lines(axis, 16);
 }
@@ -66,31 +89,58 @@ bool tma_can_store(const TensorView& view) {
   return tma_can_load(view) && view.extent(-1) * byte_width(view.dtype()) % 16 == 0;
 }
 
-Staged Staged::output(const TensorView& view, bool usable, const Stream& stream) {
-  Staged staged(view);
-  if (usable) return staged;
-  const TensorView padded(nullptr, view.dtype(), padded_shape(view));
-  const Buffer& scratch = staged.scratch_.emplace(stream, padded.size() * byte_width(view.dtype()));
-  staged.view_ = TensorView(scratch.data(), view.dtype(), view.shape(), padded.strides());
-  return staged;
+std::size_t Scratch::bytes_for(const TensorView& view) {
+  constexpr std::int64_t cache_line = 128;
+  const std::int64_t elements = padded(view.dtype(), without_repeats(view).shape()).size();
+  return static_cast<std::size_t>(ceil_div(elements * byte_width(view.dtype()), cache_line) *
+                                  cache_line);
 }
 
-Staged Staged::input(const TensorView& view, bool usable, const Stream& stream) {
-  Staged staged = output(view, usable, stream);
-  if (!usable) copy(view, staged.view_, false, stream);
-  return staged;
+Scratch::Scratch(const Checks& checks, const Stream& stream,
+                 const std::optional<Workspace>& workspace, std::size_t bytes,
+                 std::initializer_list<Named> tensors)
+    : checks_(&checks), stream_(&stream) {
+  if (bytes == 0) return;
+  if (!workspace) {
+    next_ = static_cast<std::byte*>(pooled_.emplace(stream, bytes).data());
+    return;
+  }
+  if (workspace->bytes < bytes) {
+    checks.refuse("the workspace has {} bytes but this call needs {}", workspace->bytes, bytes);
+  }
+  if (workspace->data == nullptr || std::bit_cast<std::uintptr_t>(workspace->data) % 16 != 0) {
+    checks.refuse("the workspace is at {} but must be device memory aligned to 16 bytes",
+                  workspace->data);
+  }
+  callers_ = TensorView(workspace->data, u8, {static_cast<std::int64_t>(bytes)});
+  for (const Named& tensor : tensors) require_apart(tensor);
+  next_ = static_cast<std::byte*>(workspace->data);
 }
 
-TensorView Staged::padded_view() const {
-  return scratch_ ? TensorView(view_.data(), view_.dtype(), padded_shape(view_)) : view_;
+void Scratch::require_apart(Named tensor) const {
+  if (callers_) checks_->apart({"workspace", *callers_}, tensor);
 }
 
-void Staged::finish(const Stream& stream) const {
-  if (scratch_) copy(view_, original_, false, stream);
+TensorView Scratch::like(const TensorView& view) {
+  const TensorView result(next_, view.dtype(), view.shape(),
+                          padded(view.dtype(), view.shape()).strides());
+  next_ += bytes_for(view);
+  return result;
+}
+
+TensorView Scratch::copy_of(const TensorView& view) {
+  const TensorView distinct = without_repeats(view);
+  const TensorView packed = like(distinct);
+  copy(distinct, packed, *stream_);
+  return broadcast(packed, view.shape());
+}
+
+void copy(const TensorView& from, const TensorView& to, const Stream& stream) {
+  launch_copy(from, to, false, stream);
 }
 
 void fill_with_zeros(const TensorView& view, const Stream& stream) {
-  copy(view, view, true, stream);
+  launch_copy(view, view, true, stream);
 }
 
 void add_staging_variants(Target target, Variants& variants) {

@@ -1,11 +1,13 @@
 #pragma once
 
-// A view that a fast kernel cannot take goes through an aligned, row-major copy.
+// A view that a fast kernel cannot take goes through an aligned copy in the call's workspace.
 
 #include "common/checks.hpp"
 
-#include <lanewise/runtime.hpp>
+#include <lanewise/ops/workspace.hpp>
+#include <lanewise/runtime/buffer.hpp>
 
+#include <cstddef>
 #include <optional>
 
 namespace lanewise::kernels {
@@ -14,26 +16,33 @@ namespace lanewise::kernels {
 bool tma_can_load(const TensorView& view, int axis = -1);
 bool tma_can_store(const TensorView& view);
 
-class Staged {
+/// Hands out the caller's workspace, or else memory from the stream's pool.
+class Scratch {
  public:
-  /// The view itself if it is `usable`, otherwise a copy made in the stream's order.
-  static Staged input(const TensorView& view, bool usable, const Stream& stream);
-  /// The view itself if it is `usable`, otherwise scratch space for `finish` to copy back.
-  static Staged output(const TensorView& view, bool usable, const Stream& stream);
+  /// What `like` and `copy_of` take for this view.
+  static std::size_t bytes_for(const TensorView& view);
 
-  [[nodiscard]] const TensorView& view() const { return view_; }
-  /// `view()`, with the padding that rounds a copy's rows up to 16 bytes.
-  [[nodiscard]] TensorView padded_view() const;
-  void finish(const Stream& stream) const;
+  /// Refuses a workspace that is too small or misaligned, or that overlaps a tensor.
+  Scratch(const Checks& checks, const Stream& stream, const std::optional<Workspace>& workspace,
+          std::size_t bytes, std::initializer_list<Named> tensors);
+
+  void require_apart(Named tensor) const;
+
+  /// Uninitialised and row-major, with each row aligned.
+  TensorView like(const TensorView& view);
+  /// The same, filled in the stream's order. Axes along which the view repeats are not expanded.
+  TensorView copy_of(const TensorView& view);
 
  private:
-  explicit Staged(const TensorView& view) : original_(view), view_(view) {}
-
-  TensorView original_;
-  TensorView view_;
-  std::optional<Buffer> scratch_;
+  const Checks* checks_;
+  const Stream* stream_;
+  std::optional<TensorView> callers_;
+  std::optional<Buffer> pooled_;
+  std::byte* next_ = nullptr;
 };
 
+/// Between any two views of one shape and element size.
+void copy(const TensorView& from, const TensorView& to, const Stream& stream);
 void fill_with_zeros(const TensorView& view, const Stream& stream);
 
 void add_staging_variants(Target target, Variants& variants);

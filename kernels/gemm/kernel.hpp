@@ -3,36 +3,69 @@
 #include "common/checks.hpp"
 
 #include <lanewise/kernel.hpp>
-#include <lanewise/ops/gemm.hpp>
+#include <lanewise/ops/gemm_epilogue.hpp>
 
-#include <functional>
-#include <string>
-#include <vector>
-
-namespace lanewise {
-class Tile;
-}
+#include <array>
+#include <cstdint>
+#include <optional>
 
 namespace lanewise::kernels {
 
+/// What the kernel knows of one input of its epilogue.
+struct InputKind {
+  DType dtype = f32;
+  bool is_tensor = false;
+  bool varies_by_row = false;
+  bool varies_by_column = false;
+  /// Its columns are contiguous, in aligned pairs.
+  bool pairs = false;
+
+  bool operator==(const InputKind&) const = default;
+};
+
 struct GemmConfig {
+  static constexpr int most_user_inputs = 8;
+
   DType dtype;
+  DType out_dtype;
   GemmTuning tuning;
   /// The contiguous axis of A [M,K] and of each B [N,K].
   int a_axis = 1;
   int b_axis = 1;
+  bool stores_by_tma = true;
+  /// The product is zero, and A and B are not read.
+  bool empty_sum = false;
+  /// The kernel's rows are the caller's columns.
+  bool transposed = false;
+  /// With a gate there are two Bs.
+  std::optional<GateActivation> gate{};
+
+  /// The epilogue's steps, in order. They take the inputs: alpha; beta and C; the bias; the rest.
+  bool scales = false;
+  bool adds_c = false;
+  bool adds_bias = false;
+  std::optional<GemmEpilogue> user{};
+  int input_count = 0;
+  std::array<InputKind, 4 + most_user_inputs> inputs{};
+
+  [[nodiscard]] int weights() const { return gate ? 2 : 1; }
+  /// Of the output, in one tile.
+  [[nodiscard]] std::int64_t columns() const { return tuning.tile_n / weights(); }
   bool operator==(const GemmConfig&) const = default;
 };
 
-/// Makes an output tile from A's products with each B, all in f32 and in one layout.
-using Epilogue = std::function<Tile(const std::vector<Tile>& products)>;
+// Each takes A [B,M,K], each B [B,N,K], the output [B,M,N], and the epilogue's inputs, where a
+// tensor is [B,M,N].
 
-/// Takes A, then one B for each name, then the output [M,N].
-Kernel gemm_with_epilogue(const std::string& name, const GemmConfig& config,
-                          const std::vector<std::string>& b_names, const Epilogue& epilogue);
+/// For any grid up to the device's capacity.
+Kernel persistent_gemm_kernel(const GemmConfig& config);
+/// For a cluster for each tile.
+Kernel split_gemm_kernel(const GemmConfig& config);
 
-Kernel gemm_kernel(const GemmConfig& config);
-Kernel gemm_swiglu_kernel(const GemmConfig& config);
+inline Kernel gemm_kernel(const GemmConfig& config) {
+  return config.tuning.schedule == GemmSchedule::split_k ? split_gemm_kernel(config)
+                                                         : persistent_gemm_kernel(config);
+}
 
 void add_gemm_variants(Variants& variants);
 

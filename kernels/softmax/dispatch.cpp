@@ -1,80 +1,21 @@
 #include "common/staging.hpp"
 #include "softmax/kernel.hpp"
+#include "softmax/tuning.hpp"
 
 #include <lanewise/layout/int_tuple.hpp>
 #include <lanewise/ops/catalog.hpp>
 
-#include <array>
 #include <bit>
+#include <cmath>
 
 namespace lanewise {
 namespace kernels {
 namespace {
 
-/// By increasing capacity. The first that holds a row is used.
-constexpr auto tunings = std::to_array<SoftmaxTuning>({
-    {1, 8, 1},
-    {2, 8, 1},
-    {4, 8, 1},
-    {8, 8, 1},
-    {8, 16, 1},
-    {16, 16, 1},
-    {32, 16, 1},
-    {32, 32, 1},
-    {64, 32, 1},
-    {128, 32, 1},
-    {256, 32, 1},
-    {256, 64, 1},
-    {128, 64, 4},
-    {128, 64, 8},
-    {256, 64, 8},
-    {256, 64, 16},
-});
+constexpr Checks checks("softmax");
 
-std::int64_t capacity(const SoftmaxTuning& tuning) {
-  return std::int64_t{tuning.threads} * tuning.values * tuning.cluster;
-}
-
-/// Only data-centre GPUs have clusters of more than 8 blocks.
-bool fits_target(const SoftmaxTuning& tuning, Target target) {
-  if (target == Target::sm_80) return tuning.cluster == 1;
-  return tuning.cluster <= (target == Target::sm_120 ? 8 : 16);
-}
-
-SoftmaxTuning choose_tuning(Target target, std::int64_t width) {
-  SoftmaxTuning chosen = tunings[0];
-  for (const SoftmaxTuning& tuning : tunings) {
-    if (capacity(chosen) < width && fits_target(tuning, target)) chosen = tuning;
-  }
-  return chosen;
-}
-
-void check_type(const Checks& checks, DType dtype) {
+void check_type(DType dtype) {
   if (!is_float(dtype)) checks.refuse("'x' is {} but must be f32, f16 or bf16", to_string(dtype));
-}
-
-SoftmaxConfig configure(Target target, const TensorView& x, const TensorView& y,
-                        const SoftmaxOptions& options) {
-  const Checks checks("softmax");
-  check_type(checks, x.dtype());
-  const std::int64_t width = x.extent(1);
-  const SoftmaxTuning tuning = options.tuning.value_or(choose_tuning(target, width));
-  if (tuning.threads > 1024 || !std::has_single_bit(static_cast<unsigned>(tuning.threads)) ||
-      tuning.threads < 1 || tuning.values < 8 || tuning.values > 128 || tuning.values % 8 != 0 ||
-      tuning.cluster < 1 || !fits_target(tuning, target) ||
-      (tuning.cluster > 1 && tuning.threads < 128)) {
-    checks.refuse(
-        "tuning of {} threads, {} values and {} blocks is outside what SoftmaxTuning allows on {}",
-        tuning.threads, tuning.values, tuning.cluster, to_string(target));
-  }
-  const int vector = 16 / byte_width(x.dtype());
-  const bool aligned =
-      width % vector == 0 && x.has_aligned_lines(1, 16) && y.has_aligned_lines(1, 16);
-  return {.target = target,
-          .dtype = x.dtype(),
-          .tuning = tuning,
-          .vector = aligned ? vector : 1,
-          .streaming = capacity(tuning) < width};
 }
 
 /// The view as [rows, width], if its rows are contiguous and evenly spaced.
@@ -91,19 +32,166 @@ std::optional<TensorView> as_rows(const TensorView& view) {
   return TensorView(view.data(), view.dtype(), {rows, view.extent(-1)}, {pitch, 1});
 }
 
+/// A view that is not given goes through a copy, whose rows start aligned.
+RowAccess widest_access(const std::optional<TensorView>& x, const std::optional<TensorView>& y,
+                        std::int64_t row_bytes) {
+  const auto misalignment = [](const std::optional<TensorView>& rows) {
+    if (!rows) return std::pair<std::int64_t, std::int64_t>();
+    return std::pair(std::bit_cast<std::int64_t>(rows->data()) & 15,
+                     rows->stride(0) * byte_width(rows->dtype()) & 15);
+  };
+  if (misalignment(x) != misalignment(y)) return RowAccess::elements;
+  return row_bytes % 16 == 0 && misalignment(x) == misalignment({}) ? RowAccess::vectors
+                                                                    : RowAccess::ragged;
+}
+
+/// A checked call, and how it will run.
+class SoftmaxCall {
+ public:
+  SoftmaxCall(const TensorView& x, const TensorView& y, const Device& device,
+              const SoftmaxOptions& options)
+      : x_(x), y_(y), device_(device), options_(options) {
+    check_arguments();
+    width_ = x.extent(-1);
+    rows_ = x.size() == 0 ? 0 : x.size() / width_;
+    from_ = as_rows(x);
+    to_ = as_rows(y);
+    config_ = {.target = device.target(),
+               .dtype = x.dtype(),
+               .tuning = {},
+               .access = widest_access(from_, to_, width_ * byte_width(x.dtype())),
+               .scaled = options.scale != 1,
+               .log = options.log};
+    choose();
+  }
+
+  [[nodiscard]] SoftmaxPlan plan() const {
+    const bool repacks = rows_ > 0 && (!from_ || !to_);
+    return {.tuning = config_.tuning,
+            .repacks_x = repacks && !from_,
+            .repacks_y = repacks && !to_,
+            .workspace_bytes = (repacks ? Scratch::bytes_for(dense()) : 0) +
+                               (parts_ > 0 ? Scratch::bytes_for(summaries()) : 0)};
+  }
+
+  void run(const Stream& stream) const {
+    if (rows_ == 0) return;
+    Scratch scratch(checks, stream, options_.workspace, plan().workspace_bytes,
+                    {{"x", x_}, {"y", y_}});
+    if (from_ && to_) {
+      launch(*from_, *to_, scratch, stream);
+      return;
+    }
+    // One copy serves for both, since the kernels work in place.
+    const TensorView packed = scratch.like(dense());
+    if (!from_) copy(x_, packed, stream);
+    const TensorView packed_rows = as_rows(packed).value();
+    launch(from_.value_or(packed_rows), to_.value_or(packed_rows), scratch, stream);
+    if (!to_) copy(packed, y_, stream);
+  }
+
+  [[nodiscard]] ProblemName name() const {
+    constexpr std::array accesses{"vectors", "ragged", "elements"};
+    return ProblemName("softmax {} rows={} width={} {}", to_string(config_.dtype), rows_, width_,
+                       accesses.at(static_cast<std::size_t>(widest_)));
+  }
+
+  [[nodiscard]] std::vector<SoftmaxTuning> candidates() const {
+    return candidate_tunings(config_.target, config_.dtype, width_, widest_ != RowAccess::elements);
+  }
+
+ private:
+  void check_arguments() const {
+    if (x_.rank() == 0) checks.refuse("'x' has no axes, but needs at least one");
+    check_type(x_.dtype());
+    checks.shape({"y", y_}, x_.shape(), "the shape of x");
+    checks.same_type({"x", x_}, {"y", y_});
+    checks.writable({"y", y_});
+    checks.same_or_apart({"y", y_}, {"x", x_});
+    if (!std::isfinite(options_.scale))
+      checks.refuse("the scale is {} but must be finite", options_.scale);
+  }
+
+  [[nodiscard]] SoftmaxTuning preferred() const {
+    if (options_.tuning) return *options_.tuning;
+    if (!device_.tunings().empty()) {
+      const ProblemName problem = name();
+      if (const auto winner = device_.tunings().find(problem.text()))
+        return read_softmax_tuning({checks, problem.text(), *winner});
+    }
+    return choose_tuning(config_.target, config_.dtype, width_, widest_ != RowAccess::elements);
+  }
+
+  void choose() {
+    widest_ = config_.access;
+    SoftmaxTuning& tuning = config_.tuning = preferred();
+    check_tuning(checks, tuning, config_.target, config_.dtype);
+    if (capacity(tuning) < width_ && rows_ > 0) {
+      tuning = two_pass_tuning;
+      // Enough blocks to fill the device many times, or else one for each chunk.
+      parts_ = std::min({ceil_div(width_, capacity(tuning)), most_row_parts,
+                         ceil_div(std::int64_t{64} * device_.multiprocessors(), rows_)});
+    }
+    // The edges need a thread for each of their elements.
+    if (config_.access == RowAccess::ragged && tuning.threads < 16)
+      config_.access = RowAccess::elements;
+    if (tuning.shared && config_.access == RowAccess::elements) {
+      checks.refuse("the tuning '{}' needs the rows of x and y to be aligned alike",
+                    to_string(tuning));
+    }
+  }
+
+  [[nodiscard]] TensorView dense() const { return {nullptr, x_.dtype(), x_.shape()}; }
+  [[nodiscard]] TensorView summaries() const { return {nullptr, f32, {rows_, 2, parts_}}; }
+
+  void launch(const TensorView& from, const TensorView& to, Scratch& scratch,
+              const Stream& stream) const {
+    if (parts_ == 0) {
+      const std::int64_t clusters = ceil_div(rows_, config_.rows_per_block());
+      device_.load(softmax_kernel, config_)
+          .launch(stream, clusters * config_.tuning.cluster, {from, to, options_.scale});
+      return;
+    }
+    const TensorView parts = scratch.like(summaries());
+    SoftmaxConfig config = config_;
+    for (const SoftmaxPass pass : {SoftmaxPass::summarise, SoftmaxPass::finish}) {
+      config.pass = pass;
+      device_.load(softmax_kernel, config)
+          .launch(stream, rows_ * parts_, {from, to, options_.scale, parts});
+    }
+  }
+
+  const TensorView& x_;
+  const TensorView& y_;
+  const Device& device_;
+  const SoftmaxOptions& options_;
+  std::int64_t rows_ = 0;
+  std::int64_t width_ = 0;
+  std::optional<TensorView> from_;
+  std::optional<TensorView> to_;
+  RowAccess widest_{};
+  SoftmaxConfig config_{};
+  /// The blocks that share a row in two passes; 0 for one pass.
+  std::int64_t parts_ = 0;
+};
+
 }  // namespace
 
 void add_softmax_variants(Target target, Variants& variants) {
+  using enum RowAccess;
+  const auto add = [&](const SoftmaxConfig& config) {
+    variants.emplace_back([=] { return softmax_kernel(config); });
+  };
   for (const DType dtype : {bf16, f16, f32}) {
-    for (const int vector : {16 / byte_width(dtype), 1}) {
-      const auto add = [&](const SoftmaxTuning& tuning, bool streaming) {
-        variants.emplace_back(
-            [=] { return softmax_kernel({target, dtype, tuning, vector, streaming}); });
-      };
-      for (const SoftmaxTuning& tuning : tunings) {
-        if (fits_target(tuning, target)) add(tuning, false);
+    for (const RowAccess access : {vectors, ragged, elements}) {
+      // f16 stands in for the scale and the logarithm too.
+      const bool extras = dtype == f16 && access == ragged;
+      for (const SoftmaxTuning& tuning : default_tunings(target, dtype)) {
+        if (access == elements ? !tuning.shared : access == vectors || tuning.threads >= 16)
+          add({target, dtype, tuning, access, SoftmaxPass::whole, extras, extras});
       }
-      add(choose_tuning(target, INT64_MAX), true);
+      for (const SoftmaxPass pass : {SoftmaxPass::summarise, SoftmaxPass::finish})
+        add({target, dtype, two_pass_tuning, access, pass, extras, extras});
     }
   }
 }
@@ -112,35 +200,37 @@ void add_softmax_variants(Target target, Variants& variants) {
 
 void softmax(const TensorView& x, const TensorView& y, const Stream& stream,
              const SoftmaxOptions& options) {
-  using namespace kernels;
-  const Checks checks("softmax");
-  if (x.rank() == 0) checks.refuse("'x' has no axes, but needs at least one");
-  check_type(checks, x.dtype());
-  checks.shape({"y", y}, x.shape(), "the shape of x");
-  const bool in_place =
-      x.data() == y.data() && x.strides() == y.strides() && x.dtype() == y.dtype();
-  if (in_place) {
-    checks.operands({"y", y}, {});
-  } else {
-    checks.operands({"y", y}, {{"x", x}});
-  }
-  if (x.size() == 0) return;
+  kernels::SoftmaxCall(x, y, stream.device(), options).run(stream);
+}
 
-  const Staged input = Staged::input(x, as_rows(x).has_value(), stream);
-  const Staged output = Staged::output(y, as_rows(y).has_value(), stream);
-  const TensorView from = as_rows(input.view()).value_or(x);
-  const TensorView to = as_rows(output.view()).value_or(y);
-  const SoftmaxConfig config = configure(stream.device().target(), from, to, options);
-  const std::int64_t clusters = ceil_div(from.extent(0), config.rows_per_block());
-  stream.device()
-      .load(softmax_kernel, config)
-      .launch(stream, clusters * config.tuning.cluster, {from, to});
-  output.finish(stream);
+SoftmaxPlan plan_softmax(const TensorView& x, const TensorView& y, const Device& device,
+                         const SoftmaxOptions& options) {
+  return kernels::SoftmaxCall(x, y, device, options).plan();
+}
+
+TuningResult tune_softmax(const TensorView& x, const TensorView& y, const Device& device,
+                          const SoftmaxOptions& options, const AutotuneOptions& tuner) {
+  const kernels::SoftmaxCall call(x, y, device, options);
+  std::vector<TuningCandidate> candidates;
+  for (const SoftmaxTuning& tuning : call.candidates()) {
+    const SoftmaxOptions forced{.scale = options.scale, .log = options.log, .tuning = tuning};
+    candidates.push_back(
+        {to_string(tuning), [=](const std::vector<TensorView>& tensors, const Stream& stream) {
+           softmax(tensors[0], tensors[1], stream, forced);
+         }});
+  }
+  return autotune(device, std::string(call.name().text()), {{x}, {y, TuningTensor::Use::output}},
+                  candidates, tuner);
 }
 
 Kernel catalog::softmax(Target target, DType dtype, std::int64_t width) {
-  const TensorView rows(nullptr, dtype, {2, width});
-  return kernels::softmax_kernel(kernels::configure(target, rows, rows, {}));
+  using namespace kernels;
+  check_type(dtype);
+  const SoftmaxTuning tuning = choose_tuning(target, dtype, width, true);
+  const RowAccess unaligned = tuning.threads < 16 ? RowAccess::elements : RowAccess::ragged;
+  return softmax_kernel({target, dtype, tuning,
+                         width * byte_width(dtype) % 16 == 0 ? RowAccess::vectors : unaligned,
+                         capacity(tuning) < width ? SoftmaxPass::finish : SoftmaxPass::whole});
 }
 
 }  // namespace lanewise

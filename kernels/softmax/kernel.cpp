@@ -1,4 +1,8 @@
+// Each thread summarises its own share of a row, the summaries are joined across the block, the
+// cluster or the grid, and each thread writes its share.
+
 #include "softmax/kernel.hpp"
+#include "softmax/row.hpp"
 
 #include <lanewise/dsl.hpp>
 
@@ -8,80 +12,139 @@
 namespace lanewise::kernels {
 namespace {
 
+/// For each thread, where a row is walked in a loop.
+constexpr int chunk_values = 32;
+
 /// Of part of a row: its maximum, and the sum of its exponentials relative to that.
 struct Summary {
-  Tile peak;
-  Tile sum;
+  Value peak;
+  Value sum;
 };
 
 /// exp(x - peak). A part that is all -infinity gives zeros, since the rest of its row may not be.
-Tile exp_below(const Tile& x, const Tile& peak) {
+template <class Values>
+Values exp_below(const Values& x, const Value& peak) {
   return fast::exp2((x - where(peak == -infinity, 0, peak)) * std::numbers::log2e);
 }
 
-/// Joins the parts along the tiles' one axis.
-Summary merged(const Tile& peaks, const Tile& sums) {
-  const Tile peak = reduce(peaks, 0, combine::max);
-  return {.peak = peak, .sum = reduce(sums * exp_below(peaks, peak), 0, combine::sum)};
+Value own(const Tile& tile, const Combine& combine) {
+  return thread::reduce(tile, 0, combine).values()[0];
 }
 
-/// Joins the parts that the cluster's blocks hold. Its barrier is set up when it is made.
-class AcrossCluster {
+/// Of this thread's values and whatever it has seen before.
+Summary summarised(const Tile& values, const std::optional<Summary>& before) {
+  const Value peak = max(own(values, combine::max), before ? before->peak : values.values()[0]);
+  const Value sum = own(exp_below(values, peak), combine::sum);
+  return {peak, before ? fma(before->sum, exp_below(before->peak, peak), sum) : sum};
+}
+
+std::optional<Summary> of_edge(const std::optional<Value>& edge) {
+  if (!edge) return std::nullopt;
+  return Summary{*edge, exp_below(*edge, *edge)};
+}
+
+Summary summarised(const Loop<>& chunks, const std::function<Tile(const Value&)>& read,
+                   const std::optional<Summary>& before) {
+  Var peak(before ? before->peak : constant(f32, -infinity));
+  Var sum(before ? before->sum : constant(f32, 0));
+  for (const Value chunk : chunks) {
+    const Summary next = summarised(read(chunk), Summary{peak, sum});
+    peak = next.peak;
+    sum = next.sum;
+  }
+  return {peak, sum};
+}
+
+/// Joins the parts along the tiles' one axis.
+Summary joined(const Tile& peaks, const Tile& sums) {
+  const Value peak = reduce(peaks, 0, combine::max).values()[0];
+  return {peak, reduce(sums * exp_below(peaks, peak), 0, combine::sum).values()[0]};
+}
+
+/// Joins the summaries of a row's threads, in every block of the cluster. Make it while loads are
+/// in flight, since it waits for the cluster to start.
+class Join {
  public:
-  AcrossCluster() {
+  explicit Join(int threads) : one_each_(TileLayout::coalesced({threads}, threads)) {
     if (cluster::blocks() > 1) gather_.emplace("summaries", f32, 2);
   }
 
   Summary operator()(const Summary& own) {
-    if (!gather_) return own;
-    const std::vector<Tile> parts = (*gather_)({own.peak.values()[0], own.sum.values()[0]});
-    const Summary row = merged(parts[0], parts[1]);
-    return {.peak = {own.peak.layout(), row.peak.values()},
-            .sum = {own.sum.layout(), row.sum.values()}};
+    const Summary block = joined({one_each_, {own.peak}}, {one_each_, {own.sum}});
+    if (!gather_) return block;
+    const std::vector<Tile> parts = (*gather_)({block.peak, block.sum});
+    return joined(parts[0], parts[1]);
   }
 
  private:
+  TileLayout one_each_;
   std::optional<cluster::Gather> gather_;
 };
 
-/// One read and one write: the row stays in registers.
-void resident_row(const GlobalTensor& x, const GlobalTensor& y, const TileLayout& layout) {
-  // A window keeps the masks in 32 bits, where a tile would widen them.
-  const Coordinate origin{cluster::rank() * layout.shape()[0]};
-  const Tile loaded = load(x.window(layout.shape(), origin), layout, -infinity);
-  AcrossCluster across_cluster;
-  const Tile values = loaded.to(f32);
-  const Tile peak = reduce(values, 0, combine::max);
-  const Tile weights = exp_below(values, peak);
-  const Summary row = across_cluster({.peak = peak, .sum = reduce(weights, 0, combine::sum)});
-  const Tile scale = exp_below(peak, row.peak) * fast::rcp(row.sum);
-  store(y.window(layout.shape(), origin), (weights * scale).to(y.dtype()));
+template <class Values>
+Values normalised(const SoftmaxConfig& config, const Values& x, const Summary& row) {
+  if (config.log) return x - row.peak - log(row.sum);
+  return exp_below(x, row.peak) * fast::rcp(row.sum);
 }
 
-/// Each thread summarises its share of every chunk, and a second pass writes.
-void streamed_row(const GlobalTensor& x, const GlobalTensor& y, const TileLayout& layout) {
-  const Shape& chunk = layout.shape();
-  const Loop<> chunks = range(cluster::rank(), ceil_div(x.extent(0), chunk[0]), cluster::blocks());
-  const auto read = [&](const Value& i) {
-    return load(x.tile(chunk, {i}), layout, -infinity).to(f32);
-  };
-  const TileLayout one_each = TileLayout::coalesced({layout.thread_count()}, layout.thread_count());
+void in_registers(const SoftmaxConfig& config, const Row& row) {
+  const TileLayout layout = row.layout(config.tuning.threads, config.tuning.values);
+  const Value first = cluster::rank() * layout.shape()[0];
+  const Tile values = row.read(layout, first);
+  const std::optional<Value> edge = row.read_edge();
+  Join join(config.tuning.threads);
+  const Summary own = summarised(values, of_edge(edge));
+  const Summary whole = join(own);
+  // The exponentials are those of the summary, so each is taken once.
+  row.write(config.log ? normalised(config, values, whole)
+                       : exp_below(values, own.peak) * normalised(config, own.peak, whole),
+            first);
+  if (edge) row.write_edge(normalised(config, *edge, whole));
+}
 
-  AcrossCluster across_cluster;
-  TileVar peaks(Tile::full(one_each, f32, -infinity));
-  TileVar sums(Tile::full(one_each, f32, 0));
-  for (const Value i : chunks) {
-    const Tile values(TileLayout::coalesced({layout.value_count()}, 1), read(i).values());
-    const Tile peak = max(reduce(values, 0, combine::max), peaks.get().values()[0]);
-    const Tile raised(one_each, peak.values());
-    sums = sums * exp_below(peaks, raised) +
-           reduce(exp_below(values, peak), 0, combine::sum).values()[0];
-    peaks = raised;
+/// Shared memory holds twice as many 16-bit elements as f32 registers do. Each thread reads back
+/// only what it copied, so no barrier is needed.
+void in_shared_memory(const SoftmaxConfig& config, const Row& row) {
+  const TileLayout layout = row.layout(config.tuning.threads, chunk_values);
+  const std::int64_t length = layout.shape()[0];
+  const int count = config.tuning.values / chunk_values;
+  const SharedTensor held("row", config.dtype, {count, length});
+  const auto first = [&](const Value& chunk) { return (cluster::rank() * count + chunk) * length; };
+  for (const Value chunk : range(count))
+    cp_async::copy(held[chunk], row.source(layout, first(chunk)), layout);
+  cp_async::commit();
+  const std::optional<Value> edge = row.read_edge();
+  Join join(config.tuning.threads);
+  cp_async::wait();
+  const auto read = [&](const Value& chunk) {
+    return row.prepared(load(held[chunk], layout), first(chunk));
+  };
+  const Summary whole = join(summarised(range(count), read, of_edge(edge)));
+  for (const Value chunk : range(count))
+    row.write(normalised(config, read(chunk), whole), first(chunk));
+  if (edge) row.write_edge(normalised(config, *edge, whole));
+}
+
+/// `summaries` is this row's [2, parts].
+void in_two_passes(const SoftmaxConfig& config, const Row& row, const GlobalTensor& summaries,
+                   const Value& part) {
+  const int threads = config.tuning.threads;
+  const TileLayout layout = row.layout(threads, config.tuning.values);
+  const std::int64_t length = layout.shape()[0];
+  const Loop<> chunks = range(part * length, row.length(), summaries.extent(1) * length);
+  const auto read = [&](const Value& first) { return row.read(layout, first); };
+  const std::optional<Value> edge = row.read_edge();
+  if (config.pass == SoftmaxPass::summarise) {
+    const Summary own = Join(threads)(summarised(chunks, read, of_edge(edge)));
+    store(summaries(0, part), own.peak, thread::index() == 0);
+    store(summaries(1, part), own.sum, thread::index() == 0);
+    return;
   }
-  const Summary row = across_cluster(merged(peaks, sums));
-  for (const Value i : chunks) {
-    store(y.tile(chunk, {i}), (exp_below(read(i), row.peak) * fast::rcp(row.sum)).to(y.dtype()));
-  }
+  const TileLayout parts = TileLayout::coalesced({most_row_parts}, threads);
+  const Tile peaks = load(summaries[0], parts, -infinity);
+  const Summary whole = joined(peaks, load(summaries[1], parts));
+  for (const Value first : chunks) row.write(normalised(config, read(first), whole), first);
+  if (edge) row.write_edge(normalised(config, *edge, whole));
 }
 
 }  // namespace
@@ -91,12 +154,23 @@ Kernel softmax_kernel(const SoftmaxConfig& config) {
   const KernelOptions options{
       .target = config.target, .threads = config.block_threads(), .cluster = tuning.cluster};
   return trace("softmax", options, [&](Arguments& args) {
-    const GlobalTensor x = args.tensor("x", config.dtype, 2, {.vector = config.vector});
-    const GlobalTensor y = args.tensor("y", config.dtype, 2, {.vector = config.vector});
-    const Value row = cluster::index() * config.rows_per_block() + thread::index() / tuning.threads;
-    const TileLayout layout = TileLayout::coalesced({std::int64_t{tuning.threads} * tuning.values},
-                                                    tuning.threads, config.vector);
-    (config.streaming ? streamed_row : resident_row)(x[row], y[row], layout);
+    const int vector = config.access == RowAccess::vectors ? 16 / byte_width(config.dtype) : 1;
+    const GlobalTensor x = args.tensor("x", config.dtype, 2, {.vector = vector});
+    const GlobalTensor y = args.tensor("y", config.dtype, 2, {.vector = vector});
+    const Value scale = args.scalar("scale", f32);
+    grid::wait_for_previous();
+    grid::allow_next();
+    if (config.pass == SoftmaxPass::whole) {
+      const Value index =
+          cluster::index() * config.rows_per_block() + thread::index() / tuning.threads;
+      const Row row(config, x, y, index, scale, cluster::rank() == 0);
+      (tuning.shared ? in_shared_memory : in_registers)(config, row);
+      return;
+    }
+    const GlobalTensor summaries = args.tensor("summaries", f32, 3);
+    const Value index = block::index() / summaries.extent(2);
+    const Value part = block::index() % summaries.extent(2);
+    in_two_passes(config, Row(config, x, y, index, scale, part == 0), summaries[index], part);
   });
 }
 

@@ -26,8 +26,7 @@ CompileOptions options_for(const std::string& route) {
 
 Kernel requested_kernel(const EmitRequest& request) {
   const Target target = parse_target(request.target);
-  DType dtype = bf16;
-  for (const DType other : {f16, f32}) dtype = request.dtype == to_string(other) ? other : dtype;
+  const DType dtype = requested_type(request);
   if (request.op == "softmax") return catalog::softmax(target, dtype, request.width);
   if (request.op == "gemm") return catalog::gemm(target, dtype, request.m, request.n, request.k);
   if (request.op == "gemm_swiglu")
@@ -51,6 +50,10 @@ std::string in_form(const Kernel& kernel, const EmitRequest& request) {
 }
 
 }  // namespace
+
+DType requested_type(const EmitRequest& request) {
+  return request.dtype == "f32" ? f32 : request.dtype == "f16" ? f16 : bf16;
+}
 
 void emit(const EmitRequest& request) {
   if (request.output.empty() && request.form == "cubin" && isatty(STDOUT_FILENO) != 0) {

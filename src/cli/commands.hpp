@@ -1,5 +1,7 @@
 #pragma once
 
+#include <lanewise/dtype.hpp>
+
 #include <cstdint>
 #include <string>
 
@@ -20,7 +22,12 @@ struct EmitRequest {
   std::string output;
 };
 
+DType requested_type(const EmitRequest& request);
+
 void emit(const EmitRequest& request);
+/// Tunes the request's op on `device`, which is "gpu" or "simulator", and adds the winner to its
+/// output file. Softmax has `m` rows.
+void tune(const EmitRequest& request, const std::string& device);
 void show_layout(const std::string& expression, bool with_offsets);
 /// Returns whether every variant assembled with no spills and no advisories.
 bool assemble_library(const std::string& target, const std::string& route);

@@ -16,7 +16,7 @@ Outermost only:
   slice(A, (_,2))  Sw<3,3,3> o A)";
 
 int run(int argc, char** argv) {
-  CLI::App app("Inspects Lanewise kernels and layouts. No command needs a GPU.", "lanewise");
+  CLI::App app("Inspects and tunes Lanewise kernels. Only tuning needs a GPU.", "lanewise");
   app.set_version_flag("--version", LANEWISE_VERSION);
   app.require_subcommand(1);
 
@@ -28,23 +28,38 @@ int run(int argc, char** argv) {
         ->check(CLI::IsMember({"llvm", "nvrtc"}));
   };
 
+  const auto add_problem_options = [&](CLI::App* command) {
+    const CLI::Range extent(std::int64_t{1}, std::int64_t{INT32_MAX});
+    command->add_option("--dtype", request.dtype, "Element type")
+        ->check(CLI::IsMember({"bf16", "f16", "f32"}));
+    command->add_option("--width", request.width, "softmax: length of a row")->check(extent);
+    command->add_option("-m,--m", request.m, "Rows of the output")->check(extent);
+    command->add_option("-n,--n", request.n, "gemm: columns of the output")->check(extent);
+    command->add_option("-k,--k", request.k, "gemm: length of the sums")->check(extent);
+  };
+
   CLI::App* emit = app.add_subcommand("emit", "Print a library kernel at one stage of compilation");
   emit->add_option("op", request.op, "The kernel")
       ->required()
       ->check(CLI::IsMember({"softmax", "gemm", "gemm_swiglu", "attention"}));
   add_compiler_options(emit);
-  const CLI::Range extent(std::int64_t{1}, std::int64_t{INT32_MAX});
   emit->add_option("--form", request.form, "What to print")
       ->check(CLI::IsMember({"ir", "ptx", "cuda", "cubin"}));
-  emit->add_option("--dtype", request.dtype, "Element type")
-      ->check(CLI::IsMember({"bf16", "f16", "f32"}));
-  emit->add_option("--width", request.width, "softmax: length of a row")->check(extent);
-  emit->add_option("-m,--m", request.m, "gemm: rows of the output")->check(extent);
-  emit->add_option("-n,--n", request.n, "gemm: columns of the output")->check(extent);
-  emit->add_option("-k,--k", request.k, "gemm: length of the sums")->check(extent);
+  add_problem_options(emit);
   emit->add_option("--head-dim", request.head_dimension, "attention: head dimension");
   emit->add_flag("--causal", request.causal, "attention: mask later keys");
   emit->add_option("-o,--output", request.output, "File to write, instead of standard output");
+
+  std::string device = "gpu";
+  CLI::App* tune = app.add_subcommand(
+      "tune", "Time a library call's tunings, and add the fastest to a tuning file");
+  tune->option_defaults()->always_capture_default();
+  tune->add_option("op", request.op, "The call, on row-major tensors and weights [N,K]")
+      ->required()
+      ->check(CLI::IsMember({"softmax", "gemm", "gemm_swiglu"}));
+  add_problem_options(tune);
+  tune->add_option("--device", device, "Where to run")->check(CLI::IsMember({"gpu", "simulator"}));
+  tune->add_option("-o,--output", request.output, "The tuning file")->required();
 
   std::string expression;
   bool with_offsets = false;
@@ -64,6 +79,7 @@ int run(int argc, char** argv) {
     return app.exit(error);
   }
   if (*emit) lanewise::cli::emit(request);
+  if (*tune) lanewise::cli::tune(request, device);
   if (*layout) lanewise::cli::show_layout(expression, with_offsets);
   return !*assemble || lanewise::cli::assemble_library(request.target, request.route) ? 0 : 1;
 }

@@ -91,6 +91,8 @@ class CudaEmitter {
   void emit_statement(const ir::Op& op) {
     const auto operand = [&](std::size_t i) { return name(op.operands[i]); };
     switch (op.opcode) {
+      case Opcode::span_mark:
+        return;
       case Opcode::write:
         line(text(operand(0), " = ", operand(1), ';'));
         break;

@@ -31,6 +31,7 @@ class LlvmEmitter {
 
   std::string run() {
     const std::string subprogram = line_info_ ? start_line_info() : "";
+    body_.reserve(module_.values.size() * 1024);
     emit_region(module_.body, "");
     std::vector<std::string> parameters;
     for (const ir::Parameter& parameter : module_.parameters) {
@@ -39,19 +40,21 @@ class LlvmEmitter {
                                        : llvm_type(parameter.type),
                                 " %p", parameters.size()));
     }
-    return fmt::format(
-        R"(target triple = "nvptx64-nvidia-cuda"
+    // The body is long, so it is never copied.
+    body_.insert(
+        0, fmt::format(
+               R"(target triple = "nvptx64-nvidia-cuda"
 @shared_memory = external addrspace(3) global [0 x i8], align 1024
 {}
 define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.minctasm"="{}"{}{} {{
-{}{}  ret void
-}}
-!0 = !{{!"llvm.loop.unroll.disable"}}
 {})",
-        joined(globals_, "\n"), symbol_name(module_), joined(parameters, ", "), module_.threads,
-        module_.min_blocks_per_sm,
-        module_.cluster > 1 ? fmt::format(R"( "nvvm.cluster_dim"="{},1,1")", module_.cluster) : "",
-        subprogram, stack_, body_, metadata_);
+               joined(globals_, "\n"), symbol_name(module_), joined(parameters, ", "),
+               module_.threads, module_.min_blocks_per_sm,
+               module_.cluster > 1 ? fmt::format(R"( "nvvm.cluster_dim"="{},1,1")", module_.cluster)
+                                   : "",
+               subprogram, stack_));
+    body_ += "  ret void\n}\n!0 = !{!\"llvm.loop.unroll.disable\"}\n" + metadata_;
+    return std::move(body_);
   }
 
  private:
@@ -88,7 +91,9 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
     location_suffix_ = ", !dbg " + node;
   }
 
-  void line(const std::string& code) { body_ += "  " + code + location_suffix_ + '\n'; }
+  void line(const std::string& code) {
+    body_.append("  ").append(code).append(location_suffix_) += '\n';
+  }
   void label(const std::string& name) { body_ += name + ":\n"; }
   std::string fresh(char prefix) { return text(prefix, ++next_name_); }
 
@@ -153,6 +158,8 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.min
       line(fmt::format("br {}, label %{}, label %{}", typed(op.operands[0]), yes, no));
     };
     switch (op.opcode) {
+      case Opcode::span_mark:
+        return;
       case Opcode::branch:
         branch(first, second);
         for (const std::size_t arm : {0U, 1U}) {

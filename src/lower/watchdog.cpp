@@ -36,9 +36,9 @@ class Watchdog {
       : module_(module),
         limit_ns_(std::int64_t{limit_ms} * 1'000'000),
         counters_(place_counters(module)),
-        records_(new_value(u64)),
-        shared_(new_value(u32)),
-        cluster_target_(new_value(u32, ir::ValueKind::variable)) {}
+        records_(module_.add_value(u64)),
+        shared_(module_.add_value(u32)),
+        cluster_target_(module_.add_value(u32, ir::ValueKind::variable)) {}
 
   std::vector<WaitSite> run() {
     module_.parameters.push_back({ir::Parameter::Kind::wait_records, u64, 0});
@@ -47,7 +47,7 @@ class Watchdog {
                      .attributes = {module_.parameters.size() - 1}},
                     {.opcode = Opcode::shared_base, .results = {shared_}},
                     {.opcode = Opcode::variable,
-                     .operands = {new_value(u32, ir::ValueKind::constant)},
+                     .operands = {module_.add_value(u32, ir::ValueKind::constant)},
                      .results = {cluster_target_}}};
     std::string clear;
     for (std::int64_t at = 0; at < counter_bytes; at += 4)
@@ -62,11 +62,6 @@ class Watchdog {
   }
 
  private:
-  ir::ValueId new_value(DType type, ir::ValueKind kind = ir::ValueKind::result) {
-    module_.values.push_back({type, kind});
-    return static_cast<ir::ValueId>(module_.values.size() - 1);
-  }
-
   /// %0 is the records, %1 the start of shared memory, and `operands` follow.
   [[nodiscard]] ir::Op ptx(const std::string& code, std::vector<ir::ValueId> operands = {}) const {
     operands.insert(operands.begin(), {records_, shared_});
@@ -129,11 +124,11 @@ class Watchdog {
   }
 
   void guard_cluster_wait(const ir::Op& op, ir::Region& out) {
-    const ir::ValueId warps = new_value(u32, ir::ValueKind::constant);
+    const ir::ValueId warps = module_.add_value(u32, ir::ValueKind::constant);
     module_.values[warps].bits =
         static_cast<ir::Bits>((module_.threads + 31) / 32) * static_cast<ir::Bits>(module_.cluster);
-    const ir::ValueId before = new_value(u32);
-    const ir::ValueId target = new_value(u32);
+    const ir::ValueId before = module_.add_value(u32);
+    const ir::ValueId target = module_.add_value(u32);
     out.push_back({.opcode = Opcode::read, .operands = {cluster_target_}, .results = {before}});
     out.push_back({.opcode = Opcode::add, .operands = {before, warps}, .results = {target}});
     out.push_back({.opcode = Opcode::write, .operands = {cluster_target_, target}});

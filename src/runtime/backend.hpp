@@ -5,6 +5,7 @@
 #include "sim/launch.hpp"
 
 #include <lanewise/runtime/device.hpp>
+#include <lanewise/runtime/tunings.hpp>
 
 #include <cstddef>
 #include <memory>
@@ -51,6 +52,9 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual std::shared_ptr<void> allocate(std::size_t bytes, const Stream* stream) = 0;
   virtual void upload(void* to, std::span<const std::byte> from) = 0;
   virtual void download(std::span<std::byte> to, const void* from) = 0;
+  /// Seconds that the device takes over what `queue` puts on the stream, apart from launching it.
+  virtual double time(void* stream, const std::function<void()>& queue) = 0;
+
   virtual std::shared_ptr<void> create_stream() = 0;
   /// With no stream, all of them.
   virtual void synchronize(std::optional<void*> stream) = 0;
@@ -64,6 +68,7 @@ class Backend : public std::enable_shared_from_this<Backend> {
   Target target = Target::sm_90a;
   int multiprocessors = 0;
   bool is_simulator = false;
+  std::optional<Tunings> tunings;
 };
 
 std::shared_ptr<Backend> open_gpu(int ordinal);

@@ -58,7 +58,7 @@ Assembled assemble(const Kernel& kernel, const CompileOptions& options,
   if (!options.cache) return compiler.to_cubin(source, kernel.target(), options.line_info);
 
   const std::string key = content_hash(
-      text(compiler.identity(), '\0', kernel.target(), options.line_info, '\0', source));
+      text(compiler.identity(), '\0', kernel.target(), options.line_info, content_hash(source)));
   origin = CompiledKernel::Origin::memory_cache;
   if (std::optional<Assembled> kept = memory.find(key)) return std::move(*kept);
   const std::optional<DiskCache> disk = DiskCache::from_environment();

@@ -1,5 +1,6 @@
 #include "runtime/backend.hpp"
 #include "runtime/driver.hpp"
+#include "runtime/files.hpp"
 
 #include <lanewise/error.hpp>
 
@@ -17,7 +18,11 @@ struct detail::DeviceState {
   };
 
   DeviceState(std::shared_ptr<Backend> on, const CompileOptions& compile_options)
-      : backend(std::move(on)), options(compile_options) {}
+      : backend(std::move(on)), options(compile_options) {
+    if (backend->tunings) return;
+    backend->tunings.emplace(backend->name);
+    if (const auto path = environment("LANEWISE_TUNING_FILE")) backend->tunings->load(*path);
+  }
 
   [[nodiscard]] const Function* find(const Recipe& recipe) const {
     for (const Entry& entry : functions) {
@@ -63,6 +68,8 @@ const std::string& Device::name() const { return state_->backend->name; }
 Target Device::target() const { return state_->backend->target; }
 int Device::multiprocessors() const { return state_->backend->multiprocessors; }
 bool Device::is_simulator() const { return state_->backend->is_simulator; }
+
+Tunings& Device::tunings() const { return *state_->backend->tunings; }
 
 Stream Device::stream() const { return wrap_stream(nullptr); }
 Stream Device::create_stream() const { return {*this, state_->backend->create_stream()}; }

@@ -2,8 +2,12 @@
 
 #include <lanewise/error.hpp>
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <cstdlib>
 #include <fstream>
+#include <random>
 #include <sstream>
 
 namespace lanewise::detail {
@@ -21,6 +25,30 @@ bool write_file(const std::filesystem::path& path, std::string_view content) {
   file << content;
   file.close();
   return file.good();
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view content) {
+  namespace fs = std::filesystem;
+  std::error_code problem;
+  // Through a link, not over it; and a device or a pipe cannot be replaced at all.
+  const fs::file_status status = fs::status(path, problem);
+  const fs::path target = fs::exists(status) ? fs::canonical(path, problem) : path;
+  const bool in_place = fs::exists(status) && !fs::is_regular_file(status);
+  const fs::path draft =
+      in_place ? path : fs::path(text(target.string(), ".draft", std::random_device()()));
+  const bool protected_file = fs::exists(status) && access(path.c_str(), W_OK) != 0;
+  if (protected_file || !write_file(draft, content)) {
+    problem.assign(errno, std::generic_category());
+  } else if (in_place) {
+    return;
+  } else {
+    if (fs::exists(status)) fs::permissions(draft, status.permissions(), problem);
+    fs::rename(draft, target, problem);
+    if (!problem) return;
+  }
+  std::error_code ignored;
+  if (!in_place) fs::remove(draft, ignored);
+  fail(ErrorKind::argument, "cannot write ", path.string(), ": ", problem.message());
 }
 
 std::optional<std::string> environment(const char* name) {

@@ -10,6 +10,10 @@ namespace lanewise::detail {
 std::optional<std::string> read_file(const std::filesystem::path& path);
 [[nodiscard]] bool write_file(const std::filesystem::path& path, std::string_view content);
 
+/// For users' files: readers see the old content or the new, and a failure throws and changes
+/// nothing.
+void replace_file(const std::filesystem::path& path, std::string_view content);
+
 /// An environment variable's value, unless it is unset or empty.
 std::optional<std::string> environment(const char* name);
 

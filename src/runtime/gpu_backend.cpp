@@ -1,5 +1,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/driver.hpp"
+#include "runtime/gpu_timing.hpp"
+#include "runtime/tensor_maps.hpp"
 #include "runtime/wait_watch.hpp"
 
 #include <lanewise/error.hpp>
@@ -46,37 +48,6 @@ class OutsideCapture {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap& encoded) {
-  encoded = {};
-  if (tensor.is_empty) return;
-  // Only the width matters to a copy.
-  constexpr std::array types{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                             CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
-  constexpr std::array swizzles{CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_SWIZZLE_32B,
-                                CU_TENSOR_MAP_SWIZZLE_64B, CU_TENSOR_MAP_SWIZZLE_128B};
-  constexpr std::array<cuuint32_t, 5> every_element{1, 1, 1, 1, 1};
-  const auto log2 = [](int power) {
-    return static_cast<std::size_t>(std::countr_zero(static_cast<unsigned>(power)));
-  };
-  std::array<cuuint32_t, 5> box{};
-  std::ranges::transform(tensor.map->box, box.begin(),
-                         [](std::int64_t extent) { return static_cast<cuuint32_t>(extent); });
-  driver.check(
-      driver.encode_tensor_map(
-          &encoded, types.at(log2(byte_width(tensor.type))),
-          static_cast<cuuint32_t>(tensor.map->axes.size()), std::bit_cast<void*>(tensor.address),
-          tensor.extents.data(), &tensor.strides[1], box.data(), every_element.data(),
-          CU_TENSOR_MAP_INTERLEAVE_NONE, swizzles.at(log2(tensor.map->swizzle_bytes / 16)),
-          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-      "encoding a tensor map");
-  // Drivers up to CUDA 13.1 set a bit that lets TMA fault past the end of a tensor under 128 KiB.
-  std::uint64_t span = tensor.extents[0] * static_cast<std::uint64_t>(byte_width(tensor.type));
-  for (std::size_t i = 1; i < tensor.map->axes.size(); ++i)
-    span += (tensor.extents.at(i) - 1) * tensor.strides.at(i);
-  if (driver.cuda_version <= 13010 && span < std::uint64_t{128} * 1024)
-    encoded.opaque[1] &= ~(std::uint64_t{1} << 21);
-}
-
 class GpuKernel final : public LoadedKernel {
  public:
   GpuKernel(std::shared_ptr<Backend> on, const Kernel& loaded, const CompileOptions& options,
@@ -118,7 +89,8 @@ class GpuKernel final : public LoadedKernel {
     thread_local std::vector<CUtensorMap> maps;
     thread_local std::vector<void*> addresses;
     maps.resize(bound.tensor_maps.size());
-    for (std::size_t i = 0; i < maps.size(); ++i) encode(driver_, bound.tensor_maps[i], maps[i]);
+    for (std::size_t i = 0; i < maps.size(); ++i)
+      encode_tensor_map(driver_, bound.tensor_maps[i], maps[i]);
     addresses.clear();
     for (ir::Bits& value : bound.parameters) {
       const bool is_map =
@@ -129,13 +101,19 @@ class GpuKernel final : public LoadedKernel {
     std::uint64_t wait_records = wait_records_;
     if (wait_records != 0) addresses.push_back(&wait_records);
 
-    CUlaunchAttribute cooperative{};
-    cooperative.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-    cooperative.value.cooperative = 1;
+    // A cooperative grid needs the whole GPU, so it cannot also start early.
+    CUlaunchAttribute attribute{};
+    if (module.cooperative) {
+      attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+      attribute.value.cooperative = 1;
+    } else {
+      attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      attribute.value.programmaticStreamSerializationAllowed = 1;
+    }
     CUlaunchConfig config = configuration(grid);
     config.hStream = static_cast<CUstream>(stream);
-    config.attrs = &cooperative;
-    config.numAttrs = module.cooperative ? 1 : 0;
+    config.attrs = &attribute;
+    config.numAttrs = module.cooperative || module.starts_early ? 1 : 0;
     if (const CUresult result = driver_.launch(&config, function_, addresses.data(), nullptr)) {
       driver_.check(result, text("launching kernel '", kernel.name(), '\''));
     }
@@ -229,6 +207,11 @@ class Gpu final : public Backend {
     synchronize(std::nullopt);
     driver_.check(driver_.download(to.data(), std::bit_cast<CUdeviceptr>(from), to.size()),
                   "copying from it");
+  }
+
+  double time(void* stream, const std::function<void()>& queue) override {
+    const InContext in_context(driver_, context_);
+    return time_as_graph(driver_, static_cast<CUstream>(stream), queue);
   }
 
   std::shared_ptr<void> create_stream() override {

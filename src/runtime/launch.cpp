@@ -1,6 +1,7 @@
 // Checks a launch against what its kernel declared, and turns its arguments into parameters.
 
 #include "runtime/backend.hpp"
+#include "runtime/recorder.hpp"
 
 #include <lanewise/error.hpp>
 
@@ -20,7 +21,7 @@ class Binder {
         stream_(stream),
         arguments_(arguments) {}
 
-  void bind(BoundArguments& bound) const {
+  void bind(BoundArguments& bound) {
     if (arguments_.size() != module_.arguments.size()) {
       std::vector<std::string> names;
       names.reserve(module_.arguments.size());
@@ -58,7 +59,7 @@ class Binder {
          tensor != nullptr ? text('(', *tensor, ") ") : "", rule...);
   }
 
-  void check_tensor(int i) const {
+  void check_tensor(int i) {
     const ir::Argument& rule = declared(i);
     const TensorView& tensor = view(i);
     if (tensor.dtype() != rule.type) refuse(i, "must be of type ", rule.type);
@@ -76,14 +77,14 @@ class Binder {
     }
     if (tensor.size() == 0) return;
     const int element = byte_width(rule.type);
-    if (std::bit_cast<std::intptr_t>(tensor.data()) % element != 0) {
+    if ((std::bit_cast<std::intptr_t>(tensor.data()) & (element - 1)) != 0) {
       refuse(i, "must start at a multiple of its element's ", element, " bytes");
     }
     if (const int axis = rule.contiguous_axis; axis >= 0) {
-      if (!tensor.has_aligned_lines(axis, element))
+      if (tensor.extent(axis) > 1 && tensor.stride(axis) != 1)
         refuse(i, "must have stride 1 along axis ", axis);
-      if (!tensor.has_aligned_lines(axis, rule.vector * element) ||
-          tensor.extent(axis) % rule.vector != 0) {
+      if (rule.vector > 1 && (!tensor.has_aligned_lines(axis, rule.vector * element) ||
+                              (tensor.extent(axis) & (rule.vector - 1)) != 0)) {
         refuse(i, "must have its address, its extent along axis ", axis,
                " and its other strides in multiples of ", rule.vector, " elements");
       }
@@ -91,8 +92,10 @@ class Binder {
     check_memory(i);
   }
 
-  void check_memory(int i) const {
+  void check_memory(int i) {
     const TensorView::AddressRange used = view(i).addresses();
+    // Asking the driver takes time, and tensors often share an allocation.
+    if (used.begin >= known_.begin && used.end <= known_.end) return;
     const auto allocation =
         backend_.allocation_at(std::bit_cast<std::uintptr_t>(view(i).data()), stream_);
     if (!allocation)
@@ -101,6 +104,7 @@ class Binder {
       refuse(i, "reaches outside its allocation of ", allocation->end - allocation->begin,
              " bytes");
     }
+    if (allocation->begin != 0) known_ = *allocation;
   }
 
   [[nodiscard]] ir::Bits scalar(int i) const {
@@ -183,6 +187,7 @@ class Binder {
   const ir::Module& module_;
   void* stream_;
   std::span<const LaunchArgument> arguments_;
+  TensorView::AddressRange known_{};
 };
 
 void check_grid(const LoadedKernel& loaded, Grid grid) {
@@ -216,7 +221,9 @@ void Function::launch(const Stream& stream, Grid grid,
   // Reused, so that a warm launch allocates nothing.
   thread_local detail::BoundArguments bound;
   detail::Binder(*loaded_, stream.handle(), arguments).bind(bound);
-  if (grid.x * grid.y * grid.z > 0) loaded_->launch(stream.handle(), grid, arguments, bound);
+  if (grid.x * grid.y * grid.z == 0) return;
+  if (stream.recorder_ && stream.recorder_->launch(kernel(), grid, arguments)) return;
+  loaded_->launch(stream.handle(), grid, arguments, bound);
 }
 
 const Kernel& Function::kernel() const { return loaded_->kernel; }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
 
 namespace lanewise::detail {
 namespace {
@@ -45,12 +46,28 @@ struct Assembler {
   std::string version;
 };
 
+std::string program_in(const std::filesystem::path& root) {
+  return root.empty() ? "ptxas" : (root / "bin/ptxas").string();
+}
+
+/// Tells builds of a program apart without running it: its size, and the headers and section table
+/// at its two ends. None for a script, which could run anything.
+std::optional<std::string> fingerprint(const std::string& program) {
+  constexpr std::streamsize sample = 4096;
+  std::ifstream file(program, std::ios::binary);
+  std::string ends(2 * sample, '\0');
+  file.read(ends.data(), sample).seekg(-sample, std::ios::end).read(ends.data() + sample, sample);
+  const std::streamoff size = file.tellg();
+  if (!file || size < 1 << 22 || !ends.starts_with("\177ELF")) return std::nullopt;
+  return text(size, ' ', ends);
+}
+
 const Assembler& assembler() {
   static const Assembler found = [] {
     const TemporaryFolder folder;
     std::vector<std::string> tried;
     for (const std::filesystem::path& root : toolkit_roots()) {
-      tried.push_back(root.empty() ? "ptxas" : (root / "bin/ptxas").string());
+      tried.push_back(program_in(root));
       const Finished asked = run({tried.back(), "--version"}, folder);
       const std::size_t release = asked.output.find("release ");
       if (asked.succeeded && release != std::string::npos &&
@@ -81,6 +98,20 @@ Assembled ptxas(const std::string& ptx, Target target, bool line_info) {
   return {.cubin = std::move(*cubin), .log = std::move(finished.output)};
 }
 
-std::string ptxas_identity() { return "ptxas " + assembler().version; }
+// Starting ptxas to ask would take longer than all the rest of a cache hit. The first root's is the
+// one that runs, if it is of CUDA 13, as its headers say.
+std::string ptxas_identity() {
+  static const std::string identity = [] {
+    const std::filesystem::path root = toolkit_roots().front();
+    std::ifstream header(root / "include/cuda.h");
+    std::string line;
+    while (std::getline(header, line) && !line.starts_with("#define CUDA_VERSION")) {
+    }
+    const auto quick =
+        line.starts_with("#define CUDA_VERSION 13") ? fingerprint(program_in(root)) : std::nullopt;
+    return "ptxas " + (quick ? *quick : assembler().version);
+  }();
+  return identity;
+}
 
 }  // namespace lanewise::detail

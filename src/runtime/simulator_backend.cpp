@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -79,6 +80,12 @@ class Simulator final : public Backend {
   void download(std::span<std::byte> to, const void* from) override {
     std::memcpy(to.data(), from, to.size());
   }
+  double time(void* /*stream*/, const std::function<void()>& queue) override {
+    const auto start = std::chrono::steady_clock::now();
+    queue();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
   std::shared_ptr<void> create_stream() override { return nullptr; }
   void synchronize(std::optional<void*> /*stream*/) override {}
 

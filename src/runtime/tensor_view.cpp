@@ -58,11 +58,8 @@ TensorView::TensorView(const void* data, DType dtype, const Dims& shape, const D
   }
 }
 
-int TensorView::checked(int axis) const {
-  if (axis < -rank() || axis >= rank()) {
-    detail::fail(ErrorKind::argument, "tensor view ", *this, " has no axis ", axis);
-  }
-  return axis < 0 ? axis + rank() : axis;
+void TensorView::refuse_axis(int axis) const {
+  detail::fail(ErrorKind::argument, "tensor view ", *this, " has no axis ", axis);
 }
 
 TensorView TensorView::transposed(int first, int second) const {
@@ -97,14 +94,15 @@ TensorView::AddressRange TensorView::addresses() const {
 
 bool TensorView::has_aligned_lines(int axis, int bytes) const {
   const int along = checked(axis);
+  if (bytes < 1 || !std::has_single_bit(static_cast<unsigned>(bytes)))
+    detail::fail(ErrorKind::argument, "an alignment must be a power of two, not ", bytes);
   if (size_ == 0) return true;
+  if (shape_[along] != 1 && strides_[along] != 1) return false;
+  std::int64_t steps = 0;
   for (int other = 0; other < rank(); ++other) {
-    if (shape_[other] == 1) continue;
-    if (other == along ? strides_[other] != 1 : strides_[other] * byte_width(dtype_) % bytes != 0) {
-      return false;
-    }
+    if (other != along && shape_[other] != 1) steps |= strides_[other];
   }
-  return std::bit_cast<std::intptr_t>(data_) % bytes == 0;
+  return ((steps * byte_width(dtype_) | std::bit_cast<std::intptr_t>(data_)) & (bytes - 1)) == 0;
 }
 
 std::string to_string(const TensorView& view) {

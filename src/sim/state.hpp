@@ -60,6 +60,7 @@ struct Warp {
   std::vector<Strand> strands;  ///< By increasing pc; empty once the warp has exited.
   std::vector<Lanes> registers;
   int register_budget = 0;
+  bool waited_for_previous = false;
   /// The round of the named barrier that the warp has arrived for and is waiting out.
   std::optional<std::uint64_t> barrier_round;
   std::uint64_t cluster_arrivals = 0;

@@ -40,6 +40,15 @@ TEST(Tool, LayoutPrintsTheResultThenItsOffsets) {
   EXPECT_EQ(outcome.output, "(2,4):(12,1)\n0 12 1 13 2 14 3 15\n");
 }
 
+TEST(Tool, TuneShowsProgressAndAddsToTheFile) {
+  const Outcome outcome = shell(R"x(cd "$(mktemp -d)" && trap 'rm -r "$PWD"' EXIT
+    for width in 16 24; do "$LANEWISE" tune softmax -m 2 --width $width --device simulator -o t.json || exit; done
+    cat t.json)x");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_TRUE(contains(outcome.output,
+                       {"[1/", " us\n", "rows=2 width=16 vectors", "rows=2 width=24 vectors"}));
+}
+
 TEST(Tool, EmitsEveryKernelInEveryForm) {
   for (const std::string op : {"softmax", "gemm", "gemm_swiglu", "attention"}) {
     const std::string command = "\"$LANEWISE\" emit " + op + " --target sm_90a --form ";

@@ -150,7 +150,7 @@ TEST(Traps, AWaitThatLeavesTheProductPending) {
 
 TEST(Traps, PiecesInTheWrongPlace) {
   const auto in_loop = [](const std::function<void()>& body) { loop_while([] { return thread::index() > 0; }, body); };
-  expect(refused({line(), "outside any traced loop"}, [&] { in_loop([] { tma::Writer("w", f16, {64, 64}); }); }));
+  expect(refused({line(), "outside any traced loop"}, [&] { in_loop([] { tma::Writer("w", f16); }); }));
   expect(refused({line(), "outside any traced loop"}, [&] { in_loop([] { Turns("t"); }); }));
   expect(refused({line(1), "grid::sync needs the whole block"}, [] {
     block::specialize({{.warps = 1, .body = [] { grid::sync(); }}, {.warps = 3, .body = [] {}}});

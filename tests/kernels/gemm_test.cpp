@@ -45,15 +45,19 @@ class Gemm : public DeviceTest {
 INSTANTIATE_TEST_SUITE_P(On, Gemm, DeviceTest::backends(), DeviceTest::name);
 
 std::vector<GemmTuning> tunings() {
-  return {{128, 256, cooperative, 2}, {128, 128, cooperative, 1}, {256, 192, cooperative, 2},
-          {128, 128, ping_pong, 1},   {128, 192, ping_pong, 2},   {64, 128, ping_pong, 1},
-          {64, 64, ping_pong, 1}};
+  return {{128, 256, cooperative, 2}, {128, 128, cooperative, 1},    {256, 192, cooperative, 2},
+          {128, 128, ping_pong, 1},   {128, 192, ping_pong, 2},      {64, 128, ping_pong, 1},
+          {64, 64, ping_pong, 1},     {256, 128, cooperative, 2, 1}, {128, 160, ping_pong, 2, 1},
+          {64, 128, split_k, 8},      {128, 128, split_k, 2},        {64, 96, split_k, 3}};
 }
 
 TEST_P(Gemm, EveryTuningWithRaggedEdges) {
   for (const GemmTuning& tuning : tunings()) {
     for (const DType dtype : {bf16, f16}) {
-      const Case ragged{.m = 333, .n = 520, .k = 200, .dtype = dtype, .tuning = tuning};
+      // Split tiles are slow to simulate, and each cluster has only one.
+      const bool few = tuning.schedule == split_k && device().is_simulator();
+      const Case ragged{
+          .m = few ? 77 : 333, .n = few ? 136 : 520, .k = 200, .dtype = dtype, .tuning = tuning};
       EXPECT_TRUE(matches(ragged)) << tuning.tile_m << " x " << tuning.tile_n;
       EXPECT_TRUE(matches(ragged, true)) << tuning.tile_m << " x " << tuning.tile_n << " gated";
     }
@@ -63,10 +67,11 @@ TEST_P(Gemm, EveryTuningWithRaggedEdges) {
 TEST_P(Gemm, EveryTuningWithEveryTranspose) {
   for (const GemmTuning& tuning : tunings()) {
     for (const int transposes : {1, 2, 3}) {
-      EXPECT_TRUE(matches({.m = 136,
+      const std::int64_t m = tuning.schedule == split_k ? 24 : 136;
+      EXPECT_TRUE(matches({.m = m,
                            .n = 264,
                            .k = 72,
-                           .a_strides = transposes % 2 == 1 ? Dims{1, 136} : Dims(),
+                           .a_strides = transposes % 2 == 1 ? Dims{1, m} : Dims(),
                            .w_strides = transposes / 2 == 1 ? Dims{1, 264} : Dims(),
                            .tuning = tuning}));
     }
@@ -102,7 +107,7 @@ TEST_P(Gemm, ViewsThatTmaCannotTake) {
 }
 
 TEST_P(Gemm, EmptySumsAreZeroAndEmptyOutputsNothing) {
-  for (const GemmSchedule schedule : {cooperative, ping_pong}) {
+  for (const GemmSchedule schedule : {cooperative, ping_pong, split_k}) {
     EXPECT_TRUE(matches({.m = 16, .n = 16, .k = 0, .tuning = {{128, 128, schedule, 2}}}));
   }
   EXPECT_TRUE(matches({.m = 16, .n = 16, .k = 0}, true));
@@ -123,9 +128,9 @@ TEST_P(Gemm, RefusesWhatItCannotTake) {
                       [&] { gemm({a.data(), f16, {64}}, a, out, stream()); }));
   EXPECT_TRUE(refused("must be f16 or bf16", [&] { gemm(wide, wide, other, stream()); }));
   EXPECT_TRUE(refused("'out' overlaps 'b'", [&] { gemm(a, out, out, stream()); }));
-  EXPECT_TRUE(refused("100 x 64 tile",
+  EXPECT_TRUE(refused("tile=100x64",
                       [&] { gemm(a, a, out, stream(), {.tuning = {{100, 64, ping_pong, 1}}}); }));
-  EXPECT_TRUE(refused("0 x 0 tile", [&] { gemm(a, a, out, stream(), {.tuning = GemmTuning{}}); }));
+  EXPECT_TRUE(refused("tile=0x0", [&] { gemm(a, a, out, stream(), {.tuning = GemmTuning{}}); }));
   EXPECT_TRUE(refused("gemm_swiglu: 'w_up' has shape",
                       [&] { gemm_swiglu(a, a, a.slice(0, 0, 4), out, stream()); }));
   EXPECT_TRUE(fails(ErrorKind::device, {"no kernel for sm_80"},

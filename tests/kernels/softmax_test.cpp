@@ -4,6 +4,7 @@
 #include <lanewise/ops.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace lanewise::test {
@@ -31,7 +32,9 @@ INSTANTIATE_TEST_SUITE_P(On, Softmax, DeviceTest::backends(), DeviceTest::name);
 
 TEST_P(Softmax, EveryConfigurationFullAndRagged) {
   for (const DType dtype : {bf16, f16, f32}) {
-    for (std::int64_t full = 8; full <= 262144; full *= 2) {
+    // Powers of two, and the halfway steps between them.
+    for (std::int64_t full = 8; full <= (device().is_simulator() ? 131072 : 1 << 20);
+         full += full / (full % 3 == 0 ? 3 : 2)) {
       const std::int64_t rows =
           std::clamp<std::int64_t>(2048 / full, 1, 130) + (full < 65536 ? 1 : 0);
       for (const std::int64_t width : {full, full - 3}) {
@@ -61,10 +64,69 @@ TEST_P(Softmax, InfinitiesAndNanFollowPyTorch) {
   values[4 * width - 1] = 1;
   values[4 * width] = 3e38F;
   values[5 * width - 1] = -3e38F;
-  for (const SoftmaxTuning tuning :
-       {SoftmaxTuning{32, 128, 1}, {128, 32, 1}, {128, 8, 4}, {128, 8, 2}, {8, 8, 1}}) {
+  for (const SoftmaxTuning tuning : {SoftmaxTuning{32, 128, 1},
+                                     {128, 32, 1},
+                                     {128, 8, 4},
+                                     {128, 8, 2},
+                                     {8, 8, 1},
+                                     {128, 32, 2, true}}) {
     EXPECT_TRUE(matches(f32, {5, width}, values, {.tuning = tuning})) << tuning.threads;
   }
+}
+
+TEST_P(Softmax, ScaleAndLogarithmOnEveryPath) {
+  constexpr std::int64_t width = 9001;
+  const Numbers values = normal(3 * width, f32, 6, 3);
+  for (const SoftmaxTuning tuning : {SoftmaxTuning{256, 40, 1}, {128, 64, 2, true}, {8, 8, 1}}) {
+    for (const auto& [scale, log] :
+         {std::pair{0.25F, false}, {-2.0F, true}, {0.0F, false}, {1.0F, true}}) {
+      Numbers scaled = values;
+      for (double& value : scaled) value *= scale;
+      Numbers expected = reference_softmax(scaled, width);
+      for (double& value : expected) value = log ? std::log(value) : value;
+      const GuardedTensor x(device(), f32, {3, width}, {}, values);
+      softmax(x, x, stream(), {.scale = scale, .log = log, .tuning = tuning});
+      EXPECT_TRUE(close(x.read(), expected, f32, 32)) << to_string(tuning) << " by " << scale;
+    }
+  }
+}
+
+TEST_P(Softmax, TheLogarithmKeepsWhatTheSoftmaxRoundsToZero) {
+  const DeviceTensor x(device(), f32, {3, 3}, {0, -500, -inf, -inf, -inf, -inf, 1, inf, 1});
+  softmax(x, x, stream(), {.log = true});
+  const Numbers y = x.read();
+  EXPECT_EQ(Numbers(y.begin(), y.begin() + 3), Numbers({0, -500, -inf}));
+  EXPECT_TRUE(std::all_of(y.begin() + 3, y.end(), [](double value) { return std::isnan(value); }));
+}
+
+TEST_P(Softmax, RowsAtEveryMisalignment) {
+  for (const std::int64_t width : {1, 9, 130, 256, 1031}) {
+    const Numbers values = normal(9 * width, bf16, 7, 3);
+    for (const std::int64_t shift : {0, 3}) {
+      const GuardedTensor x(device(), bf16, {9, width}, {width + 3, 1}, values, 3);
+      const GuardedTensor y(device(), bf16, {9, width}, {width + 11, 1}, {}, shift);
+      softmax(x, y, stream(), {.tuning = {{width < 1000 ? 32 : 128, 16, 1}}});
+      EXPECT_TRUE(is_softmax_of(y, values)) << width << " shifted by " << shift;
+    }
+  }
+}
+
+TEST_P(Softmax, TheWorkspaceIsStatedAndCanBeTheCallers) {
+  const Numbers values = normal(40000, f16, 8);
+  const GuardedTensor x(device(), f16, {2, 20000}, {1, 2}, values);
+  const GuardedTensor y(device(), f16, {2, 20000});
+  EXPECT_EQ(plan_softmax(y, y, device()).workspace_bytes, 0);
+  SoftmaxOptions options{.tuning = {{8, 8, 1}}};
+  const SoftmaxPlan plan = plan_softmax(x, y, device(), options);
+  EXPECT_TRUE(plan.repacks_x && !plan.repacks_y);
+  const GuardedTensor memory(device(), f16, {static_cast<std::int64_t>(plan.workspace_bytes / 2)});
+  options.workspace = {memory.data(), plan.workspace_bytes - 1};
+  EXPECT_TRUE(
+      fails(ErrorKind::argument, {"this call needs"}, [&] { softmax(x, y, stream(), options); }));
+  options.workspace = {memory.data(), plan.workspace_bytes};
+  softmax(x, y, stream(), options);
+  EXPECT_TRUE(is_softmax_of(y, values));
+  EXPECT_EQ(memory.read()[0], values[0]);
 }
 
 TEST_P(Softmax, InPlaceAndOnAnyView) {
@@ -88,6 +150,9 @@ TEST_P(Softmax, RefusesWhatItCannotTake) {
   EXPECT_TRUE(refused("must be f32, f16 or bf16", {x.data(), i32, {4}}, {x.data(), i32, {4}}));
   EXPECT_TRUE(refused("'y' overlaps 'x'", x.slice(1, 0, 8), x.slice(1, 7, 8)));
   EXPECT_TRUE(refused("overlaps itself", x, {x.data(), f32, {4, 16}, {0, 1}}));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"scale is inf"},
+                    [&] { softmax(x, x, stream(), {.scale = INFINITY}); }));
+  softmax(x.slice(1, 0, 0), x.slice(1, 0, 0), stream());
   softmax(x.slice(0, 0, 0), x.slice(0, 0, 0), stream());
   EXPECT_EQ(x.read(), Numbers(64, 0));
   softmax(x.slice(1, 0, 8), x.slice(1, 8, 8), stream());

@@ -24,12 +24,13 @@ std::string signature(const Kernel& kernel) {
 }
 
 Dims shape_for(const std::string& kernel, const Argument& argument) {
-  if (kernel == "softmax") return {2, 8192};
+  if (kernel == "softmax") return argument.name == "summaries" ? Dims{2, 2, 1} : Dims{2, 8192};
   if (kernel == "attention")
     return {1, 1, argument.name == "k" || argument.name == "v" ? 700 : 400, argument.extents[3]};
   const std::int64_t n = kernel == "gemm" ? 768 : 384;
-  if (argument.name == "out") return {256, n};
-  return {argument.name == "a" ? 256 : n, 320};
+  if (argument.name == "a") return {1, 256, 320};
+  return argument.name == "b" || argument.name.starts_with("w_") ? Dims{1, n, 320}
+                                                                 : Dims{1, 256, n};
 }
 
 }  // namespace
@@ -54,9 +55,9 @@ std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
       continue;
     }
     const Dims shape = shape_for(kernel.name(), argument);
-    const bool by_columns = argument.contiguous_axis == 0;
-    const DeviceTensor& tensor =
-        tensors.emplace_back(device, argument.type, by_columns ? Dims{shape[1], shape[0]} : shape);
+    const bool by_columns = argument.contiguous_axis == shape.size() - 2;
+    const DeviceTensor& tensor = tensors.emplace_back(
+        device, argument.type, by_columns ? Dims{1, shape[2], shape[1]} : shape);
     tensor.buffer().write(std::vector<std::byte>(tensor.buffer().size()));
     arguments.emplace_back(by_columns ? tensor.transposed()
                                       : TensorView(tensor.data(), argument.type, shape));

@@ -133,17 +133,19 @@ inline Tile load(const SharedTensor& from, const TileLayout& layout, CallSite si
   detail::at(site);
   const detail::SharedAccess access(from, layout);
   const int vector = access.vector();
-  const std::optional<bool> transposed = vector <= 2 ? access.matrices() : std::nullopt;
+  const std::optional<bool> matrices = access.matrices();
+  const bool by_matrices = vector <= 2 && matrices;
+  const bool transposed = matrices.value_or(false);
   const auto load_from = [&](int first) {
-    if (!transposed) {
+    if (!by_matrices) {
       return detail::load_vector(access.pointer(first), vector, constant(boolean, true),
                                  constant(from.dtype(), 0));
     }
     const int count = detail::matrix_batch((layout.value_count() - first) / 2);
-    const Value address = access.matrix_row(first / 2, count, *transposed).address();
+    const Value address = access.matrix_row(first / 2, count, transposed).address();
     const std::vector<DType> words(static_cast<std::size_t>(count), u32);
     return detail::unpacked(
-        detail::emit(detail::Opcode::load_matrix, {address}, {*transposed}, words), from.dtype());
+        detail::emit(detail::Opcode::load_matrix, {address}, {transposed}, words), from.dtype());
   };
   std::vector<Value> values;
   while (std::ssize(values) < layout.value_count()) {
@@ -158,18 +160,19 @@ inline void store(const SharedTensor& to, const Tile& tile, CallSite site = {}) 
   const detail::SharedAccess access(to, tile.layout());
   const Value writes = detail::holds_original(tile.layout());
   const int vector = access.vector();
-  const std::optional<bool> transposed =
-      vector <= 2 && has_stmatrix && detail::known(writes) ? access.matrices() : std::nullopt;
+  const std::optional<bool> matrices = access.matrices();
+  const bool by_matrices = vector <= 2 && has_stmatrix && detail::known(writes) && matrices;
+  const bool transposed = matrices.value_or(false);
 
   const int total = tile.layout().value_count();
   for (int first = 0, count = 0; first < total; first += count) {
-    count = transposed ? 2 * detail::matrix_batch((total - first) / 2) : vector;
+    count = by_matrices ? 2 * detail::matrix_batch((total - first) / 2) : vector;
     const std::span<const Value> run(tile.values().begin() + first,
                                      static_cast<std::size_t>(count));
-    if (transposed) {
-      std::vector<Value> operands{access.matrix_row(first / 2, count / 2, *transposed).address()};
+    if (by_matrices) {
+      std::vector<Value> operands{access.matrix_row(first / 2, count / 2, transposed).address()};
       for (const Value& word : detail::packed(run)) operands.push_back(word);
-      detail::emit(detail::Opcode::store_matrix, operands, {*transposed});
+      detail::emit(detail::Opcode::store_matrix, operands, {transposed});
     } else {
       detail::store_vector(access.pointer(first), run, writes);
     }

@@ -99,7 +99,7 @@ struct GlobalAxis {
 };
 
 struct GlobalView {
-  int argument;
+  int argument;  ///< Negative once the view has a base and edges of its own.
   DType type;
   Value base;
   std::vector<GlobalAxis> axes;      ///< Every axis of the argument.
@@ -210,5 +210,29 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
 
   detail::Rebindable<detail::GlobalView> view_;
 };
+
+/// `count` elements of a contiguous line, from `first`, as a tensor with edges of its own. The
+/// caller knows that they start and end at multiples of 16 bytes, so copies can use whole vectors;
+/// otherwise both are rounded down. It is empty if the line lies outside its tensor.
+inline GlobalTensor assume_vectors(const GlobalTensor& line, const Operand& first,
+                                   const Operand& count) {
+  detail::at(first.site());
+  const detail::GlobalView& whole = view_of(line);
+  if (line.rank() != 1 || detail::known(line.stride(0)) != 1) {
+    detail::trace_error("assume_vectors needs a view with one axis, which is contiguous");
+  }
+  Value exists = constant(boolean, true);
+  for (std::size_t axis = 0; axis < whole.axes.size(); ++axis) {
+    if (axis != whole.visible[0]) exists &= whole.axes[axis].is_inside();
+  }
+  const DType index_type = line.extent(0).dtype();
+  const Value extent =
+      assume_multiple(where(exists, count.value(index_type), 0), 16 / byte_width(line.dtype()));
+  return GlobalTensor({.argument = -1,
+                       .type = line.dtype(),
+                       .base = assume_multiple(line(first).address(), 16),
+                       .axes = {{constant(index_type, 0), extent, constant(i64, 1)}},
+                       .visible = {0}});
+}
 
 }  // namespace lanewise

@@ -233,6 +233,21 @@ inline Value linear_block_index() {
 
 namespace grid {
 
+/// Lets the kernel start before the stream's previous one has ended, and waits here until it has.
+/// Every warp calls it before touching global memory; what comes before overlaps that kernel.
+inline void wait_for_previous(CallSite site = {}) {
+  detail::ir::Module& module = detail::at(site).module;
+  if (module.target == Target::sm_80) return;
+  module.starts_early = true;
+  detail::emit(detail::Opcode::wait_for_previous);
+}
+
+/// Once every block has called this or exited, a next kernel that calls `wait_for_previous` may
+/// start.
+inline void allow_next(CallSite site = {}) {
+  if (detail::at(site).module.target != Target::sm_80) detail::emit(detail::Opcode::allow_next);
+}
+
 /// Makes the kernel's launch cooperative, so its whole grid must fit on the device at once.
 inline void sync(CallSite site = {}) {
   detail::at(site).module.cooperative = true;

@@ -19,6 +19,14 @@ struct Role {
   /// A role that sets this must be made of whole warpgroups.
   int registers = 0;
   std::function<void()> body;
+  /// Labels its warps in a profile.
+  std::string name{};
+};
+
+struct SpecializeOptions {
+  /// In a cluster, no block goes on until every block's roles are done. Without this the roles
+  /// must themselves keep a block from exiting while a peer can reach it; see `Pipeline::drain`.
+  bool sync_cluster_at_end = true;
 };
 
 namespace detail {
@@ -63,6 +71,7 @@ inline void trace_roles(std::span<const Role> roles, int first_warp) {
       emit(Opcode::set_registers, {},
            {role.registers, role.registers >= tracer.module.entry_registers()});
     }
+    if (!role.name.empty()) tracer.module.roles.push_back({role.name, first_warp, role.warps});
     role.body();
     tracer.team = whole_block;
   };
@@ -79,8 +88,9 @@ inline void trace_roles(std::span<const Role> roles, int first_warp) {
 namespace block {
 
 /// Gives consecutive runs of warps their own code. Barriers and shared memory set up before are
-/// visible to every role; in a cluster, no block goes on until every block's roles are done.
-inline void specialize(const std::vector<Role>& roles, CallSite site = {}) {
+/// visible to every role.
+inline void specialize(const std::vector<Role>& roles, SpecializeOptions options = {},
+                       CallSite site = {}) {
   detail::at(site);
   detail::check_roles(roles);
   const bool clustered = cluster::blocks() > 1;
@@ -89,7 +99,7 @@ inline void specialize(const std::vector<Role>& roles, CallSite site = {}) {
   if (!clustered || detail::at().has_accessed_memory()) sync();
   if (clustered) cluster::wait();
   detail::trace_roles(roles, 0);
-  if (clustered) cluster::sync(site);
+  if (clustered && options.sync_cluster_at_end) cluster::sync(site);
 }
 
 }  // namespace block

@@ -5,7 +5,9 @@
 #include <lanewise/dsl/global_tensor.hpp>
 #include <lanewise/dsl/hierarchy.hpp>
 #include <lanewise/ir/dead_code.hpp>
+#include <lanewise/ir/prefetch_maps.hpp>
 #include <lanewise/ir/set_up_fences.hpp>
+#include <lanewise/ir/unused_parameters.hpp>
 #include <lanewise/ir/verify.hpp>
 #include <lanewise/kernel.hpp>
 
@@ -210,6 +212,8 @@ inline Kernel trace(const std::string& name, const KernelOptions& options,
   detail::ir::Verifier::run(module);
   detail::ir::DeadCodeRemoval::run(module);
   detail::ir::merge_set_up_fences(module);
+  detail::ir::drop_unused_parameters(module);
+  detail::ir::prefetch_tensor_maps(module);
   return detail::make_kernel(std::move(module));
 }
 

@@ -5,6 +5,7 @@
 #include <lanewise/error.hpp>
 #include <lanewise/ir/builder.hpp>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
@@ -53,6 +54,15 @@ struct Tracer : ir::Builder {
 
 inline thread_local Tracer* active_tracer = nullptr;
 
+/// Asked several times for each op, about few files.
+inline bool is_users_file(const char* file) {
+  thread_local std::array<std::pair<const char*, bool>, 61> answers{};
+  auto& [asked, answer] = answers[reinterpret_cast<std::uintptr_t>(file) % answers.size()];
+  if (std::exchange(asked, file) != file)
+    answer = std::strstr(file, "lanewise/dsl/") == nullptr && std::strstr(file, "/c++/") == nullptr;
+  return answer;
+}
+
 /// The active tracer, pointed at `site`. Sites inside the language or the standard library leave
 /// the user's last line in place, so errors and IR locations never name those headers.
 inline Tracer& at(CallSite site = {}) {
@@ -66,8 +76,7 @@ inline Tracer& at(CallSite site = {}) {
          ": this traced loop was left by break or return, which happen once while tracing and not ",
          "on the device; use loop_while, or put the rest of the body under when()");
   }
-  const auto is_in = [&](const char* folder) { return std::strstr(site.file, folder) != nullptr; };
-  if (!is_in("lanewise/dsl/") && !is_in("/c++/")) tracer->location = {site.file, site.line};
+  if (is_users_file(site.file)) tracer->location = {site.file, site.line};
   return *tracer;
 }
 

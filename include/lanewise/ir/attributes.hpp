@@ -59,6 +59,7 @@ inline std::string attribute_text(std::string_view name, std::int64_t value) {
   if (name == "space") return std::array{"global", "shared::cta", "shared::cluster"}.at(index);
   if (name == "scope") return std::array{"cta", "cluster", "gpu", "sys"}.at(index);
   if (name == "order") return std::array{"relaxed", "acquire", "release", "acq_rel"}.at(index);
+
   if (name == "mode") return std::array{"idx", "bfly", "up", "down"}.at(index);
   if (name == "operation") {
     return std::array{"ld", "st", "add", "min", "max", "and", "or", "xor", "exch", "cas"}.at(index);

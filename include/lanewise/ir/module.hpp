@@ -98,6 +98,13 @@ struct SharedAllocation {
   std::int64_t bytes;
 };
 
+/// Consecutive warps that `block::specialize` gave a name.
+struct NamedRole {
+  std::string name;
+  int first_warp;
+  int warps;
+};
+
 using PtxCallback = std::function<void(std::span<const Bits> operands, std::span<Bits> results)>;
 
 struct Module {
@@ -107,12 +114,15 @@ struct Module {
   int cluster = 1;
   int min_blocks_per_sm = 1;
   bool cooperative = false;
+  /// It may start before the stream's previous kernel ends, and waits for that itself.
+  bool starts_early = false;
   std::int64_t shared_bytes = 0;
   std::vector<Argument> arguments;
   std::vector<TensorMap> tensor_maps;
   std::vector<Parameter> parameters;
   std::vector<SharedAllocation> shared;
   std::vector<std::string> barrier_names{"block"};  ///< By hardware barrier number.
+  std::vector<NamedRole> roles;
   std::vector<PtxCallback> callbacks;
   std::vector<ValueInfo> values;
   Region body;
@@ -124,6 +134,12 @@ struct Module {
   [[nodiscard]] bool is_variable(ValueId value) const {
     return values[value].kind == ValueKind::variable;
   }
+  /// For passes; the tracer has its own way.
+  ValueId add_value(DType of, ValueKind kind = ValueKind::result, Bits bits = 0) {
+    values.push_back({of, kind, bits});
+    return static_cast<ValueId>(values.size() - 1);
+  }
+
   /// The last allocation that starts at or before a shared offset, or null.
   [[nodiscard]] const SharedAllocation* allocation_before(std::int64_t offset) const {
     const auto after = std::ranges::upper_bound(shared, offset, {}, &SharedAllocation::offset);

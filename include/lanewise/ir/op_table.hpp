@@ -15,7 +15,7 @@ namespace lanewise::detail::ir {
 // clang-format off
 enum class Opcode : std::uint8_t {
   variable, read, write, branch, loop, exit_unless,
-  parameter, special, shared_base, grid_workspace,
+  parameter, special, shared_base, grid_workspace, clock, span_mark,
   add, sub, mul, div, rem, min, max, bit_and, bit_or, bit_xor, shl, shr, popcount,
   neg, abs, fma, sqrt, floor, ceil, round, eq, ne, lt, le, select,
   convert, bitcast, pack, unpack, convert_pack,
@@ -24,8 +24,9 @@ enum class Opcode : std::uint8_t {
   load, store, atomic, map_address, fence, copy_async, copy_commit, copy_wait,
   shuffle, ballot, elect, warp_sync,
   barrier_sync, barrier_arrive, cluster_arrive, cluster_wait, set_registers,
+  wait_for_previous, allow_next,
   mbarrier_init, mbarrier_arrive, mbarrier_wait, store_async, fence_mbarrier_init,
-  tma_load, tma_store, tma_commit, tma_wait, fence_proxy_async,
+  tma_load, tma_store, tma_commit, tma_wait, tma_prefetch, prefetch_map, fence_proxy_async,
   load_matrix, store_matrix, mma_sync,
   wgmma_fence, wgmma_shared, wgmma_registers, wgmma_commit, wgmma_wait,
   print, assertion, inline_ptx,
@@ -100,6 +101,9 @@ constexpr auto make_op_table() {
     {O::special,        "special",        F::index, "-> i32", pure, "register"},
     {O::shared_base,    "shared_base",    F::index, "-> u32"},
     {O::grid_workspace, "grid_workspace", F::index, "-> u64"},
+    {O::clock,          "clock",          F::index, "-> u32", reads},
+    // Generates no code, unless a profiler has replaced it. Its text is the span's name.
+    {O::span_mark,      "span",           F::index, "->", writes, "end"},
 
     {O::add,            "add",            F::math, "N N -> N"},
     {O::sub,            "sub",            F::math, "N N -> N"},
@@ -171,6 +175,8 @@ constexpr auto make_op_table() {
     {O::cluster_arrive, "cluster.arrive", F::barrier, "->", writes, "relaxed", cluster, from_sm_90},
     {O::cluster_wait,   "cluster.wait",   F::barrier, "->", writes, "", cluster, from_sm_90},
     {O::set_registers,  "setmaxnreg",     F::barrier, "->", writes, "count increase", warpgroup, from_sm_90},
+    {O::wait_for_previous, "grid.wait_for_previous", F::barrier, "->", writes, "", warp, from_sm_90},
+    {O::allow_next,     "grid.allow_next", F::barrier, "->", writes, "", thread, from_sm_90},
 
     {O::mbarrier_init,  "mbarrier.init",  F::mbarrier, "u32 ->", writes, "arrivals", thread, from_sm_90},
     // barrier, and optionally the bytes to expect
@@ -185,6 +191,8 @@ constexpr auto make_op_table() {
     {O::tma_store,      "tma.store",      F::tma, "u64 u32 i32* ->", writes, "", thread, from_sm_90},
     {O::tma_commit,     "tma.commit",     F::tma, "->", writes, "", thread, from_sm_90},
     {O::tma_wait,       "tma.wait",       F::tma, "->", writes, "pending reads_only", thread, from_sm_90},
+    {O::tma_prefetch,   "tma.prefetch",   F::tma, "u64 i32* ->", writes, "", thread, from_sm_90},
+    {O::prefetch_map,   "tma.prefetch_map", F::tma, "u64 ->", writes, "", thread, from_sm_90},
     {O::fence_proxy_async, "fence.proxy.async", F::tma, "->", writes, "space", thread, from_sm_90},
 
     {O::load_matrix,    "ldmatrix",       F::mma, "u32 -> u32*", reads, "transposed", warp},

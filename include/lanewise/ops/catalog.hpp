@@ -21,7 +21,8 @@ Kernel gemm_swiglu(Target target, DType dtype, std::int64_t m, std::int64_t n, s
 Kernel attention(Target target, DType dtype, std::int64_t head_dimension,
                  const AttentionOptions& options = {});
 
-/// A tracer for every kernel that the library can choose on its own for this target.
+/// Tracers for every tuning that the library can choose on this target, under a spread of types and
+/// options.
 std::vector<std::function<Kernel()>> variants(Target target);
 
 }  // namespace lanewise::catalog

@@ -1,38 +1,108 @@
 #pragma once
 
+#include <lanewise/ops/workspace.hpp>
+#include <lanewise/runtime/autotune.hpp>
 #include <lanewise/runtime/device.hpp>
 #include <lanewise/runtime/tensor_view.hpp>
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace lanewise {
 
 enum class GemmSchedule : std::uint8_t {
   cooperative,  ///< Two warpgroups split each tile's rows.
   ping_pong,    ///< They take alternate tiles, so one's epilogue overlaps the other's products.
+  split_k,      ///< The blocks of a cluster split K, and add their parts in a fixed order.
 };
 
 struct GemmTuning {
-  int tile_m;  ///< 64 or 128 rows for each warpgroup.
-  int tile_n;  ///< A multiple of 64, counting both weights of a gated product.
+  int tile_m;  ///< 64 or 128 rows for each warpgroup; with `split_k`, 64 or 128 in all.
+  int tile_n;  ///< Up to 256, counting both weights of a gated product; a multiple of 16 for each.
   GemmSchedule schedule;
-  int cluster;  ///< 1, or 2 blocks that share each tile of B.
+  int cluster;  ///< 1 or 2 blocks; with `split_k`, 2 to 8, each with a multiple of 8 columns.
+  /// Two blocks take neighbouring tiles along M (0) and share B, or along N (1) and share A.
+  int cluster_axis = 0;
+
   bool operator==(const GemmTuning&) const = default;
 };
 
-struct GemmOptions {
-  /// Overrides the library's choice.
-  std::optional<GemmTuning> tuning{};
+std::string to_string(const GemmTuning& tuning);
+
+/// What a call would do.
+struct GemmPlan {
+  GemmTuning tuning;
+  /// Whether TMA cannot read the first matrix, or a weight, so that it is copied to the workspace.
+  bool repacks_a;
+  bool repacks_b;
+  /// Otherwise each thread stores its own elements, which takes any strides but is slower.
+  bool stores_by_tma;
+  std::size_t workspace_bytes;
 };
 
-/// out [M,N] = a [M,K] times b [K,N], in f16 or bf16 with f32 accumulation. For weights stored
-/// [N,K], pass `w.transposed()`.
+struct GemmOptions {
+  float alpha = 1;
+  float beta = 0;
+  /// Both are f16, bf16 or f32, and broadcast to the output's shape as in NumPy. `c` is needed, and
+  /// read, only if beta is not 0. It may be the output.
+  std::optional<TensorView> c{};
+  std::optional<TensorView> bias{};
+  /// Overrides the library's choice.
+  std::optional<GemmTuning> tuning{};
+  std::optional<Workspace> workspace{};
+};
+
+/// out [M,N] = alpha a b + beta c + bias, for a [M,K] and b [K,N] in f16 or bf16, with f32
+/// accumulation. `out` has their type, or f32. For weights stored [N,K], pass `w.transposed()`.
+/// Each may have a leading batch axis; a matrix without one serves every batch.
 void gemm(const TensorView& a, const TensorView& b, const TensorView& out, const Stream& stream,
           const GemmOptions& options = {});
 
-/// out [M,N] = silu(x w_gate') * (x w_up'), for x [M,K] and weights [N,K], in one kernel.
+GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
+                   const Device& device, const GemmOptions& options = {});
+
+/// Finds that call's fastest tuning, which later calls like it then use. Writes to no tensor.
+TuningResult tune_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
+                       const Device& device, const GemmOptions& options = {},
+                       const AutotuneOptions& tuner = {});
+
+enum class GateActivation : std::uint8_t {
+  silu,       ///< SwiGLU.
+  gelu,       ///< GeGLU.
+  gelu_tanh,  ///< GeGLU with the tanh approximation.
+};
+
+struct GatedOptions {
+  GateActivation activation = GateActivation::silu;
+  /// Overrides the library's choice.
+  std::optional<GemmTuning> tuning{};
+  std::optional<Workspace> workspace{};
+};
+
+/// out [M,N] = activation(x w_gate') * (x w_up'), for x [M,K] and weights [N,K], in one kernel.
+/// Types and batches are as for `gemm`.
 void gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
-                 const TensorView& out, const Stream& stream, const GemmOptions& options = {});
+                 const TensorView& out, const Stream& stream, const GatedOptions& options = {});
+
+GemmPlan plan_gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
+                          const TensorView& out, const Device& device,
+                          const GatedOptions& options = {});
+
+TuningResult tune_gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
+                              const TensorView& out, const Device& device,
+                              const GatedOptions& options = {}, const AutotuneOptions& tuner = {});
+
+/// Views of the two weights in one [2N,K] matrix. Nothing is copied.
+struct GateAndUp {
+  /// The gate's rows, then the other's.
+  static GateAndUp halves(const TensorView& weights);
+  /// The gate's rows are the even ones.
+  static GateAndUp interleaved(const TensorView& weights);
+
+  TensorView gate;
+  TensorView up;
+};
 
 }  // namespace lanewise

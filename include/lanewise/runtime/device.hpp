@@ -13,11 +13,14 @@
 
 namespace lanewise {
 
+class Profiler;
 class Stream;
+class Tunings;
 
 namespace detail {
 
 class Backend;
+class Recorder;
 struct DeviceState;
 
 /// A tracing function and its configuration, with their types erased.
@@ -45,6 +48,8 @@ class Device {
   [[nodiscard]] Target target() const;
   [[nodiscard]] int multiprocessors() const;
   [[nodiscard]] bool is_simulator() const;
+  /// It starts with those of the file that LANEWISE_TUNING_FILE names.
+  [[nodiscard]] Tunings& tunings() const;
 
   /// CUDA's default stream.
   [[nodiscard]] Stream stream() const;
@@ -100,11 +105,14 @@ class Stream {
 
  private:
   friend Device;
+  friend Function;
+  friend Profiler;
   Stream(Device device, std::shared_ptr<void> handle)
       : device_(std::move(device)), handle_(std::move(handle)) {}
 
   Device device_;
   std::shared_ptr<void> handle_;
+  std::shared_ptr<detail::Recorder> recorder_;
 };
 
 }  // namespace lanewise

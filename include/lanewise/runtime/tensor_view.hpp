@@ -66,14 +66,18 @@ class TensorView {
   /// From the lowest element's address to just past the highest; empty for an empty view.
   [[nodiscard]] AddressRange addresses() const;
 
-  /// Whether `axis` has stride 1, and every line along it starts at a multiple of `bytes`.
-  /// An axis of extent 1 may have any stride.
+  /// Whether `axis` has stride 1, and every line along it starts at a multiple of `bytes`, a
+  /// power of two. An axis of extent 1 may have any stride.
   [[nodiscard]] bool has_aligned_lines(int axis, int bytes) const;
 
   friend std::string to_string(const TensorView& view);
 
  private:
-  [[nodiscard]] int checked(int axis) const;
+  [[nodiscard]] int checked(int axis) const {
+    if (axis < -rank() || axis >= rank()) refuse_axis(axis);
+    return axis < 0 ? axis + rank() : axis;
+  }
+  [[noreturn]] void refuse_axis(int axis) const;
 
   void* data_;
   DType dtype_;

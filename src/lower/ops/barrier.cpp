@@ -18,6 +18,12 @@ void spell_barrier(SpellingTable& table) {
   table[Opcode::cluster_wait] = [](const Registers&) -> Spelled {
     return "barrier.cluster.wait.acquire;";
   };
+  table[Opcode::wait_for_previous] = [](const Registers&) -> Spelled {
+    return "griddepcontrol.wait;";
+  };
+  table[Opcode::allow_next] = [](const Registers&) -> Spelled {
+    return "griddepcontrol.launch_dependents;";
+  };
   table[Opcode::set_registers] = [](const Registers& r) -> Spelled {
     return fmt::format("setmaxnreg.{}.sync.aligned.u32 {};",
                        r.op().attribute<bool>(1) ? "inc" : "dec", r.attribute(0));

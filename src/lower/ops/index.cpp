@@ -7,6 +7,10 @@ namespace lanewise::detail::lower {
 void spell_index(SpellingTable& table) {
   table[Opcode::parameter] = native;
   table[Opcode::shared_base] = native;
+  table[Opcode::span_mark] = native;
+  table[Opcode::clock] = [](const Registers& r) -> Spelled {
+    return fmt::format("mov.u32 {}, %globaltimer_lo;", r.out(0));
+  };
   table[Opcode::special] = [](const Registers& r) -> Spelled {
     return fmt::format("mov.u32 {}, %{};", r.out(0), r.attribute(0));
   };

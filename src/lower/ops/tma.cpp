@@ -18,6 +18,13 @@ void spell_tma(SpellingTable& table) {
         "cp.async.bulk.tensor.{}d.global.shared::cta.tile.bulk_group [{}, {}], [{}];",
         r.operand_count() - 2, r.in(0), r.ins(2), r.in(1));
   };
+  table[Opcode::tma_prefetch] = [](const Registers& r) -> Spelled {
+    return fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global.tile [{}, {}];",
+                       r.operand_count() - 1, r.in(0), r.ins(1));
+  };
+  table[Opcode::prefetch_map] = [](const Registers& r) -> Spelled {
+    return fmt::format("prefetch.tensormap [{}];", r.in(0));
+  };
   table[Opcode::tma_commit] = [](const Registers&) -> Spelled {
     return "cp.async.bulk.commit_group;";
   };

@@ -163,6 +163,12 @@ std::byte* access(const Step& step, const EventPtr& event, unsigned lane, Access
   std::byte* data = is_global ? step.global(lane, address, bytes, alignment) : place.data();
   if (step.machine().advisor) step.machine().advisor->note(step, lane, space, address, bytes);
   if (!event) return data;
+  // A profiler's stores, which carry a text, go to memory that no other kernel has.
+  if (is_global && step.module().starts_early && !step.warp().waited_for_previous &&
+      step.op().text.empty()) {
+    step.fault(lane, "this access to ", step.place_name(space, address),
+               " can race with the previous kernel; call grid::wait_for_previous() before it");
+  }
 
   Cell& cell = is_global ? step.machine().history.pages[address / 16 / GlobalHistory::page_cells]
                                                        [address / 16 % GlobalHistory::page_cells]

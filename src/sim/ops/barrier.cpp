@@ -95,6 +95,8 @@ void simulate_barrier(HandlerTable& table) {
   table[Opcode::cluster_arrive] = cluster_arrive;
   table[Opcode::cluster_wait] = cluster_wait;
   table[Opcode::set_registers] = set_registers;
+  table[Opcode::wait_for_previous] = [](Step& step) { step.warp().waited_for_previous = true; };
+  table[Opcode::allow_next] = [](Step&) {};
 }
 
 }  // namespace lanewise::detail::sim

@@ -32,6 +32,10 @@ void simulate_index(HandlerTable& table) {
     fill(step, step.machine().launch->parameters[step.op().attribute<std::size_t>(0)]);
   };
   table[Opcode::special] = special;
+  table[Opcode::clock] = [](Step& step) {
+    fill(step, static_cast<std::uint32_t>(step.cluster().steps));
+  };
+  table[Opcode::span_mark] = [](Step&) {};
   table[Opcode::shared_base] = [](Step& step) {
     fill(step, (step.block().rank << rank_shift) + first_shared_address);
   };

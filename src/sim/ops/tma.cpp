@@ -146,6 +146,10 @@ void store(Step& step) {
 void simulate_tma(HandlerTable& table) {
   table[Opcode::tma_load] = load;
   table[Opcode::tma_store] = store;
+  table[Opcode::tma_prefetch] = [](Step& step) {
+    step.for_each_lane([&](unsigned lane) { (void)BoxCopy(step, lane, 1); });
+  };
+  table[Opcode::prefetch_map] = [](Step&) {};
   table[Opcode::tma_commit] = [](Step& step) {
     step.for_each_lane([&](unsigned lane) {
       step.warp().tma_stores[lane].commit();

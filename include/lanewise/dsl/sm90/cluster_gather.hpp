@@ -10,6 +10,26 @@
 
 namespace lanewise::cluster {
 
+/// Stores a tile of 32-bit elements in another block's shared memory, and counts its bytes on that
+/// block's barrier. The sender need not wait for it.
+inline void send(const SharedTensor& to, const Tile& tile, const MBarrier& barrier,
+                 const Operand& rank) {
+  detail::at(rank.site());
+  detail::require_same_type(tile.dtype(), to.dtype());
+  if (bit_width(tile.dtype()) != 32 || !detail::known(detail::holds_original(tile.layout()))) {
+    detail::trace_error("send takes 32-bit elements that one thread each holds, not ", tile.dtype(),
+                        ' ', tile.layout());
+  }
+  const detail::SharedAccess access(to.on_block(rank), tile.layout());
+  const int vector = access.vector();
+  for (int first = 0; first < tile.layout().value_count(); first += vector) {
+    std::vector<Value> operands{access.pointer(first).address(), barrier.on_block(rank).address()};
+    for (int i = first; i < first + vector; ++i)
+      operands.push_back(tile.values()[static_cast<std::size_t>(i)].bitcast(u32));
+    detail::emit(detail::Opcode::store_async, operands);
+  }
+}
+
 /// Sends a few values from each block to every block of the cluster, with no cluster barrier
 /// after the one in the constructor. Construct it early, while loads are in flight.
 class Gather {

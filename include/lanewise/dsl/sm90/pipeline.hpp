@@ -62,6 +62,15 @@ class Pipeline {
     fill({.index = index, .full = full_[index]});
   }
 
+  /// In the producing thread, after its last `produce`: waits until every stage is released. No
+  /// peer reaches this block's barriers after that.
+  void drain(CallSite site = {}) {
+    for ([[maybe_unused]] const Value pass : range({stages_, site})) {
+      const Value position = advance(produced_);
+      empty_[stage(position)].wait(!lap(position), release_scope());
+    }
+  }
+
   /// Waits for the next stage to be full, and returns its index. A warp may hold several.
   Value wait(CallSite site = {}) {
     detail::at(site);

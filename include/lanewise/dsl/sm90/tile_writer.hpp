@@ -2,74 +2,83 @@
 
 #include <lanewise/dsl/copy_shared.hpp>
 #include <lanewise/dsl/sm90/tma.hpp>
+#include <lanewise/dsl/sm90/wgmma.hpp>
 
 #include <cstdint>
 #include <string>
 
 namespace lanewise::tma {
 
-/// Takes each warpgroup's register tiles to global memory through a small ring of shared buffers,
-/// so that filling one overlaps the store of the one before. Make it inside the role that writes.
+struct WriterOptions {
+  /// Columns that go out together; tiles must be multiples of this.
+  std::int64_t columns = 64;
+  /// From 1 to 8, each of 16 rows for each warp.
+  int buffers = 2;
+};
+
+/// Takes tiles in `warpgroup::mma_layout` to global memory through a ring of shared buffers, so
+/// that filling one overlaps the store of the one before. Each warp has its own ring, and waits for
+/// no other. Make it inside the role that writes.
 class Writer {
  public:
-  /// Tiles must be multiples of `piece`.
-  Writer(const std::string& name, DType type, const Shape& piece, int buffers = 2,
-         CallSite site = {})
-      : piece_(piece),
-        count_(buffers),
-        buffers_(SharedTensor(name, SharedLayout::swizzled(type, piece)
-                                        .repeated(buffers)
-                                        .repeated(warpgroups(site)))[role::warpgroup_index()]),
+  Writer(const std::string& name, DType type, const WriterOptions& options = {}, CallSite site = {})
+      : options_(options),
+        buffers_(SharedTensor(name, SharedLayout::swizzled(type, {warp_rows, options.columns})
+                                        .repeated(options.buffers)
+                                        .repeated(warps(site)))[role::warp_index()]),
         next_(0) {}
 
-  /// `tile` is held by one warpgroup, all of which calls this.
   void store(const GlobalTensor& to, const Tile& tile, CallSite site = {}) {
     detail::at(site);
     view_of(to).require_window(tile.shape());
-    if (tile.layout().rank() != 2 || tile.layout().thread_count() != warpgroup_threads ||
-        tile.shape()[0] % piece_[0] != 0 || tile.shape()[1] % piece_[1] != 0) {
-      detail::trace_error("this writer takes one warpgroup's tile in pieces of ",
-                          detail::shape_text(piece_), ", not ", tile.layout());
+    detail::require_layout("a writer's tile", tile.layout(), warpgroup::mma_layout(tile.shape()));
+    const std::int64_t columns = options_.columns;
+    if (tile.shape()[1] % columns != 0) {
+      detail::trace_error("this writer takes ", columns, " columns at a time, which do not divide ",
+                          tile.shape()[1]);
     }
-    for (std::int64_t row = 0; row < tile.shape()[0]; row += piece_[0]) {
-      for (std::int64_t column = 0; column < tile.shape()[1]; column += piece_[1]) {
-        store_piece(to.window(piece_, {row, column}),
-                    tile.slice(0, row, piece_[0]).slice(1, column, piece_[1]));
+    const Shape piece{warp_rows, columns};
+    const Value own_row = (role::warp_index() & 3) * warp_rows;
+    for (std::int64_t row = 0; row < tile.shape()[0]; row += 4 * warp_rows) {
+      for (std::int64_t column = 0; column < tile.shape()[1]; column += columns) {
+        const Tile part = tile.slice(0, row, 4 * warp_rows).slice(1, column, columns);
+        store_piece(to.window(piece, {own_row + row, column}),
+                    {warp::mma_layout(piece), part.values()});
       }
     }
   }
 
   /// Call before the role ends: shared memory must outlive the stores that read it.
   void finish(CallSite site = {}) const {
-    when(warpgroup::elect(site), [] { wait_read(); });
+    when(warp::elect(site), [] { wait_read(); });
   }
 
  private:
-  static int warpgroups(CallSite site) {
+  static constexpr std::int64_t warp_rows = 16;
+
+  static int warps(CallSite site) {
     detail::at(site);
     detail::require_whole_warpgroups("tma::Writer");
     detail::require_outside_loops("a tma::Writer");
-    return role::threads() / warpgroup_threads;
+    return role::threads() / warp_threads;
   }
 
   void store_piece(const GlobalTensor& to, const Tile& piece) {
     const Value index = next_;
-    next_ = where(index == count_ - 1, 0, index + 1);
+    next_ = where(index == options_.buffers - 1, 0, index + 1);
     const SharedTensor buffer = buffers_[index];
-    const Value leader = warpgroup::elect();
-    when(leader, [&] { wait_read(count_ - 1); });
-    warpgroup::sync();
+    when(warp::elect(), [&] { wait_read(options_.buffers - 1); });
+    warp::sync();
     lanewise::store(buffer, piece);
     fence_async_shared();
-    warpgroup::sync();
-    when(leader, [&] {
+    warp::sync();
+    when(warp::elect(), [&] {
       tma::store(to, buffer);
       commit();
     });
   }
 
-  Shape piece_;
-  int count_;
+  WriterOptions options_;
   SharedTensor buffers_;
   Var next_;
 };

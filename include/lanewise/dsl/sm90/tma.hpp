@@ -29,6 +29,7 @@ class TmaPlan {
       : shared_(shared), global_(view_of(global)), box_(shared.shape().size(), 1) {
     require_same_type(global.dtype(), shared.dtype());
     view_of(shared).require_local("TMA");
+    if (global_.argument < 0) trace_error("TMA cannot copy a view made by assume_vectors");
     global_.require_window(shared.shape());
     choose_order();
     choose_box();
@@ -175,16 +176,18 @@ class TmaPlan {
   Shape box_;
 };
 
-inline void start_tma_load(const SharedTensor& to, const GlobalTensor& from,
-                           const MBarrier& barrier, int multicast_mask) {
-  const TmaPlan plan(to, from);
-  for (const TmaPlan::Box& box : plan.boxes()) {
-    std::vector<Value> operands{plan.map(false), box.shared_address,
-                                local_address_of(barrier, "tma::load"),
-                                constant(u16, multicast_mask)};
-    for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
-    emit(Opcode::tma_load, operands, {multicast_mask != 0});
+/// This block's part of a tile that the whole cluster wants.
+inline TmaPlan own_part(const SharedTensor& shared, const GlobalTensor& global) {
+  const std::size_t axis = TmaPlan(shared, global).outer_axis();
+  Shape part = shared.shape();
+  if (part[axis] % cluster::blocks() != 0) {
+    trace_error("a multicast tile of ", shape_text(part), " does not divide among ",
+                cluster::blocks(), " blocks along axis ", axis);
   }
+  part[axis] /= cluster::blocks();
+  Coordinate which(part.size(), 0);
+  which[axis] = cluster::rank();
+  return {shared.tile(part, which), global.tile(part, which)};
 }
 
 }  // namespace detail
@@ -201,20 +204,28 @@ struct LoadOptions {
 inline void load(const SharedTensor& to, const GlobalTensor& from, const MBarrier& barrier,
                  LoadOptions options = {}, CallSite site = {}) {
   const int blocks = cluster::blocks(site);
-  if (!options.multicast || blocks == 1) {
-    detail::start_tma_load(to, from, barrier, 0);
-    return;
+  const bool multicast = options.multicast && blocks > 1;
+  const detail::TmaPlan plan = multicast ? detail::own_part(to, from) : detail::TmaPlan(to, from);
+  for (const detail::TmaPlan::Box& box : plan.boxes()) {
+    std::vector<Value> operands{plan.map(false), box.shared_address,
+                                local_address_of(barrier, "tma::load"),
+                                constant(u16, multicast ? (1 << blocks) - 1 : 0)};
+    for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
+    detail::emit(detail::Opcode::tma_load, operands, {multicast});
   }
-  const std::size_t axis = detail::TmaPlan(to, from).outer_axis();
-  Shape part = to.shape();
-  if (part[axis] % blocks != 0) {
-    detail::trace_error("a multicast tile of ", detail::shape_text(part), " does not divide among ",
-                        blocks, " blocks along axis ", axis);
+}
+
+/// Brings what that `load` would read into the L2 cache. It writes nothing, and cannot go stale,
+/// so it may come before `grid::wait_for_previous`.
+inline void prefetch(const SharedTensor& to, const GlobalTensor& from, LoadOptions options = {},
+                     CallSite site = {}) {
+  const bool multicast = cluster::blocks(site) > 1 && options.multicast;
+  const detail::TmaPlan plan = multicast ? detail::own_part(to, from) : detail::TmaPlan(to, from);
+  for (const detail::TmaPlan::Box& box : plan.boxes()) {
+    std::vector<Value> operands{plan.map(false)};
+    for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
+    detail::emit(detail::Opcode::tma_prefetch, operands);
   }
-  part[axis] /= blocks;
-  Coordinate which(part.size(), 0);
-  which[axis] = cluster::rank();
-  detail::start_tma_load(to.tile(part, which), from.tile(part, which), barrier, (1 << blocks) - 1);
 }
 
 /// Starts writing the part of `from` that is inside the tensor. TMA writes whole 16-byte chunks, so

@@ -1,0 +1,70 @@
+#pragma once
+
+// The library's GEMM with an epilogue of your own, written in the kernel language.
+
+#include <lanewise/dsl/tile_math.hpp>
+#include <lanewise/ops/gemm.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace lanewise {
+
+/// What an epilogue has besides the product, each a tile in the product's layout.
+struct EpilogueInputs {
+  /// The call's extra input number `i`. Numbers and float tensors arrive as f32.
+  const Tile& operator[](std::size_t i) const {
+    if (i >= tiles.size()) {
+      detail::fail(ErrorKind::argument, "gemm: the epilogue reads input ", i,
+                   " but the call gives ", tiles.size());
+    }
+    return tiles[i];
+  }
+
+  std::vector<Tile> tiles;
+  /// Each element's place in the output, as i32s. It can lie past the edge.
+  Tile row;
+  Tile column;
+  Value batch;
+};
+
+/// Maps each f32 element of the product to the output's. Kernels are kept for each object and its
+/// copies, so make one and use it for every call. The function runs when a kernel is traced.
+class GemmEpilogue {
+ public:
+  using Function = std::function<Tile(const Tile& product, const EpilogueInputs& inputs)>;
+
+  GemmEpilogue(std::string name, Function function)
+      : definition_(std::make_shared<const Definition>(
+            Definition{.name = std::move(name), .function = std::move(function)})) {}
+
+  [[nodiscard]] const std::string& name() const { return definition_->name; }
+  [[nodiscard]] const Function& function() const { return definition_->function; }
+  bool operator==(const GemmEpilogue&) const = default;
+
+ private:
+  struct Definition {
+    std::string name;
+    Function function;
+  };
+
+  std::shared_ptr<const Definition> definition_;
+};
+
+/// out = epilogue(alpha a b + beta c + bias, inputs). Each of up to 8 inputs is a number, or a
+/// tensor that broadcasts to the output's shape; one may be the output itself.
+void gemm(const TensorView& a, const TensorView& b, const TensorView& out,
+          const GemmEpilogue& epilogue, std::span<const LaunchArgument> inputs,
+          const Stream& stream, const GemmOptions& options = {});
+
+inline void gemm(const TensorView& a, const TensorView& b, const TensorView& out,
+                 const GemmEpilogue& epilogue, std::initializer_list<LaunchArgument> inputs,
+                 const Stream& stream, const GemmOptions& options = {}) {
+  gemm(a, b, out, epilogue, std::span(inputs.begin(), inputs.end()), stream, options);
+}
+
+}  // namespace lanewise

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+namespace lanewise {
+
+/// Device memory of the caller's, aligned to 16 bytes, that a call may overwrite until the stream
+/// has run it. A call that needs some and is given none takes it from the stream's pool.
+struct Workspace {
+  void* data;
+  std::size_t bytes;
+};
+
+}  // namespace lanewise

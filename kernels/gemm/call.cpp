@@ -1,0 +1,313 @@
+#include "gemm/call.hpp"
+
+#include "common/staging.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace lanewise::kernels {
+namespace {
+
+std::vector<LaunchArgument>* emptied_arguments() {
+  thread_local std::vector<LaunchArgument> arguments;
+  arguments.clear();
+  return &arguments;
+}
+
+const TensorView* as_tensor(const LaunchArgument& argument) {
+  return std::get_if<TensorView>(&argument.content());
+}
+
+std::int64_t batches_of(const TensorView& matrix) {
+  return matrix.rank() == 3 ? matrix.extent(0) : 1;
+}
+
+void check_rank(const Checks& checks, Named matrix, std::string_view axes) {
+  if (matrix.view.rank() != 2 && matrix.view.rank() != 3) {
+    checks.refuse("'{}' has shape {} but must have 2 axes, {}, or a batch axis before them",
+                  matrix.name, to_string(matrix.view.shape()), axes);
+  }
+}
+
+/// Of a batch of matrices. If TMA can read along neither axis, the one to repack along, with an
+/// alignment of 0.
+MatrixAccess access_to(const TensorView& matrices) {
+  for (const int axis : {1, 0}) {
+    if (!tma_can_load(matrices, 1 + axis)) continue;
+    if (matrices.has_aligned_lines(1 + axis, 128)) return {axis, 128};
+    return {axis, matrices.has_aligned_lines(1 + axis, 32) ? 32 : 16};
+  }
+  return {std::abs(matrices.stride(1)) == 1 && matrices.extent(1) > 1 ? 0 : 1, 0};
+}
+
+/// The matrices with that axis last; it is its own inverse.
+TensorView with_axis_last(const TensorView& matrices, int axis) {
+  return axis == 1 ? matrices : matrices.transposed();
+}
+
+}  // namespace
+
+GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& out,
+                   const Device& device, const GemmOptions& options, const GemmEpilogue* epilogue,
+                   std::span<const LaunchArgument> inputs)
+    : checks_("gemm"),
+      device_(&device),
+      workspace_(options.workspace),
+      arguments_(emptied_arguments()) {
+  check_rank(checks_, {"a", a}, "[M,K]");
+  check_rank(checks_, {"b", b}, "[K,N]");
+  check_rank(checks_, {"out", out}, "[M,N]");
+  problem_ = {.batches = batches_of(out), .m = a.extent(-2), .n = b.extent(-1), .k = a.extent(-1)};
+  add_matrix({"a", a}, out, problem_.m, problem_.k, "[M,K]");
+  add_matrix({"b", b}, out, problem_.k, problem_.n, "[K,N]");
+  arguments_->back() = tensor(1).transposed();
+  add_output(out);
+
+  // As in BLAS, A and B are not read if alpha is 0.
+  config_.empty_sum = options.alpha == 0;
+  config_.scales = options.alpha != 1 && options.alpha != 0 && problem_.k > 0;
+  if (config_.scales) add_input("alpha", options.alpha, out);
+  config_.adds_c = options.beta != 0;
+  if (config_.adds_c) {
+    if (!options.c) checks_.refuse("beta is {} but there is no 'c'", options.beta);
+    checks_.float_type({"c", *options.c});
+    add_input("beta", options.beta, out);
+    add_input("c", *options.c, out);
+  }
+  config_.adds_bias = options.bias.has_value();
+  if (options.bias) {
+    checks_.float_type({"bias", *options.bias});
+    add_input("bias", *options.bias, out);
+  }
+  if (inputs.size() > GemmConfig::most_user_inputs) {
+    checks_.refuse("an epilogue takes at most {} inputs, not {}", GemmConfig::most_user_inputs,
+                   inputs.size());
+  }
+  if (epilogue != nullptr) {
+    if (!epilogue->function()) checks_.refuse("epilogue '{}' has no function", epilogue->name());
+    config_.user = *epilogue;
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    add_input(ProblemName("input {}", i).text(), inputs[i], out);
+  prepare(options.tuning);
+}
+
+GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
+                   const TensorView& out, const Device& device, const GatedOptions& options)
+    : checks_("gemm_swiglu"),
+      device_(&device),
+      workspace_(options.workspace),
+      arguments_(emptied_arguments()) {
+  check_rank(checks_, {"x", x}, "[M,K]");
+  check_rank(checks_, {"w_gate", w_gate}, "[N,K]");
+  check_rank(checks_, {"w_up", w_up}, "[N,K]");
+  check_rank(checks_, {"out", out}, "[M,N]");
+  if (options.activation > GateActivation::gelu_tanh)
+    checks_.refuse("there is no activation number {}", static_cast<int>(options.activation));
+  config_.gate = options.activation;
+  problem_ = {.batches = batches_of(out),
+              .m = x.extent(-2),
+              .n = w_gate.extent(-2),
+              .k = x.extent(-1),
+              .weights = 2};
+  add_matrix({"x", x}, out, problem_.m, problem_.k, "[M,K]");
+  add_matrix({"w_gate", w_gate}, out, problem_.n, problem_.k, "[N,K]");
+  add_matrix({"w_up", w_up}, out, problem_.n, problem_.k, "[N,K]");
+  add_output(out);
+  prepare(options.tuning);
+}
+
+void GemmCall::add_matrix(Named matrix, const TensorView& out, std::int64_t rows,
+                          std::int64_t columns, std::string_view axes) {
+  const TensorView& view = matrix.view;
+  if (view.extent(-2) != rows || view.extent(-1) != columns) {
+    checks_.refuse("'{}' has shape {} but must be {} = [{}, {}]", matrix.name,
+                   to_string(view.shape()), axes, rows, columns);
+  }
+  if (batches_of(view) != 1 && batches_of(view) != problem_.batches) {
+    checks_.refuse("'{}' has {} batches but 'out' has {}", matrix.name, batches_of(view),
+                   problem_.batches);
+  }
+  if (arguments_->empty()) config_.dtype = view.dtype();
+  checks_.half_type(config_.dtype);
+  if (view.dtype() != config_.dtype)
+    checks_.same_type(matrix, {config_.gate ? "x" : "a", tensor(0)});
+  checks_.apart({"out", out}, matrix);
+  arguments_->emplace_back(broadcast(view, {problem_.batches, rows, columns}));
+}
+
+void GemmCall::add_output(const TensorView& out) {
+  if (out.extent(-2) != problem_.m || out.extent(-1) != problem_.n) {
+    checks_.refuse("'out' has shape {} but must be [M,N] = [{}, {}]", to_string(out.shape()),
+                   problem_.m, problem_.n);
+  }
+  if (out.dtype() != config_.dtype && out.dtype() != f32) {
+    checks_.refuse("'out' is {} but must be {}, like the inputs, or f32", to_string(out.dtype()),
+                   to_string(config_.dtype));
+  }
+  checks_.writable({"out", out});
+  config_.out_dtype = out.dtype();
+  arguments_->emplace_back(broadcast(out, {problem_.batches, problem_.m, problem_.n}));
+}
+
+void GemmCall::add_input(std::string_view name, const LaunchArgument& input,
+                         const TensorView& out) {
+  const TensorView* view = as_tensor(input);
+  if (view == nullptr) {
+    arguments_->push_back(input);
+    return;
+  }
+  if (view->dtype() == boolean) checks_.refuse("'{}' holds booleans; pass them as u8", name);
+  checks_.broadcasts({name, *view}, {"out", out});
+  const TensorView spread = broadcast(*view, {problem_.batches, problem_.m, problem_.n});
+  checks_.same_or_apart({"out", tensor(output_index())}, {name, spread});
+  arguments_->emplace_back(spread);
+}
+
+const TensorView& GemmCall::tensor(std::size_t i) const { return *as_tensor((*arguments_)[i]); }
+std::size_t GemmCall::output_index() const { return config_.gate ? 3 : 2; }
+
+/// Batches that share their weights and follow one another are one taller product, with fuller
+/// tiles.
+void GemmCall::fold_batches() {
+  const auto is_weight = [&](std::size_t i) { return i > 0 && i < output_index(); };
+  for (std::size_t i = 0; i < arguments_->size(); ++i) {
+    const TensorView* view = as_tensor((*arguments_)[i]);
+    if (view == nullptr || (!is_weight(i) && problem_.m == 1)) continue;
+    if (view->stride(0) != (is_weight(i) ? 0 : problem_.m * view->stride(1))) return;
+  }
+  if (problem_.m * problem_.batches > most_extent) return;
+  for (std::size_t i = 0; i < arguments_->size(); ++i) {
+    const TensorView* view = as_tensor((*arguments_)[i]);
+    if (view == nullptr) continue;
+    (*arguments_)[i] =
+        is_weight(i) ? view->slice(0, 0, 1)
+                     : TensorView(view->data(), view->dtype(),
+                                  {1, problem_.batches * problem_.m, view->extent(2)},
+                                  {0, view->stride(problem_.m == 1 ? 0 : 1), view->stride(2)});
+  }
+  problem_.m *= std::exchange(problem_.batches, 1);
+}
+
+/// A column-major output is the row-major output of the transposed product.
+void GemmCall::transpose() {
+  std::swap((*arguments_)[0], (*arguments_)[1]);
+  std::swap(problem_.m, problem_.n);
+  for (std::size_t i = output_index(); i < arguments_->size(); ++i) {
+    if (as_tensor((*arguments_)[i]) != nullptr) (*arguments_)[i] = tensor(i).transposed();
+  }
+  config_.transposed = true;
+}
+
+void GemmCall::describe_inputs() {
+  for (std::size_t i = output_index() + 1; i < arguments_->size(); ++i) {
+    InputKind& kind = config_.inputs.at(static_cast<std::size_t>(config_.input_count++));
+    const TensorView* view = as_tensor((*arguments_)[i]);
+    if (view == nullptr) continue;
+    kind = {
+        .dtype = view->dtype(),
+        .is_tensor = true,
+        .varies_by_row = view->stride(1) != 0,
+        .varies_by_column = view->stride(2) != 0,
+        .pairs = problem_.n % 2 == 0 && view->has_aligned_lines(2, 2 * byte_width(view->dtype()))};
+  }
+}
+
+void GemmCall::prepare(const std::optional<GemmTuning>& forced) {
+  checks_.hopper(device_->target());
+  if (std::max({problem_.batches, problem_.m, problem_.n, problem_.k}) > most_extent) {
+    checks_.refuse("M, N, K and the batch are {}, {}, {} and {}, but each must be at most {}",
+                   problem_.m, problem_.n, problem_.k, problem_.batches, most_extent);
+  }
+  // A user's epilogue can tell batches from rows.
+  if (problem_.batches > 1 && !config_.user) fold_batches();
+  const TensorView& out = tensor(output_index());
+  if (!config_.gate && out.stride(1) == 1 && problem_.m > 1 && !tma_can_store(out)) transpose();
+  config_.stores_by_tma = tma_can_store(tensor(output_index()));
+  config_.empty_sum = config_.empty_sum || problem_.k == 0;
+  describe_inputs();
+
+  problem_.a = access_to(tensor(0));
+  problem_.b = access_to(tensor(1));
+  config_.a_axis = problem_.a.axis;
+  config_.b_axis = problem_.b.axis;
+  if (!config_.empty_sum && out.size() > 0) {
+    repacks_ = {problem_.a.alignment == 0, problem_.b.alignment == 0,
+                config_.gate && !tma_can_load(tensor(2), 1 + config_.b_axis)};
+  }
+  for (MatrixAccess* access : {&problem_.a, &problem_.b}) {
+    if (access->alignment == 0) access->alignment = 128;
+  }
+
+  std::optional<GemmTuning> tuning = forced;
+  if (!tuning && !device_->tunings().empty()) {
+    const ProblemName problem = name();
+    if (const auto winner = device_->tunings().find(problem.text()))
+      tuning = read_gemm_tuning({checks_, problem.text(), *winner});
+  }
+  if (tuning) check_tuning(checks_, *tuning, problem_);
+  config_.tuning = tuning ? *tuning : choose_tuning(problem_, device_->multiprocessors());
+  if (config_.empty_sum) config_.tuning = {128, 128, GemmSchedule::cooperative, 1};
+  if (block_count(config_.tuning, problem_) > INT32_MAX) {
+    checks_.refuse("an output of {} has more than 2^31 tiles",
+                   to_string(tensor(output_index()).shape()));
+  }
+}
+
+GemmPlan GemmCall::plan() const {
+  GemmPlan plan{.tuning = config_.tuning,
+                .repacks_a = false,
+                .repacks_b = false,
+                .stores_by_tma = config_.stores_by_tma,
+                .workspace_bytes = 0};
+  for (std::size_t i = 0; i < output_index(); ++i) {
+    if (!repacks_.at(i)) continue;
+    ((i == 0) != config_.transposed ? plan.repacks_a : plan.repacks_b) = true;
+    plan.workspace_bytes +=
+        Scratch::bytes_for(with_axis_last(tensor(i), i == 0 ? config_.a_axis : config_.b_axis));
+  }
+  return plan;
+}
+
+void GemmCall::run(const Stream& stream) {
+  if (tensor(output_index()).size() == 0) return;
+  // Tracing runs the user's epilogue, which could make a call of its own.
+  std::vector<LaunchArgument> kept = std::move(*arguments_);
+  const Function function = device_->load(gemm_kernel, config_);
+  *arguments_ = std::move(kept);
+
+  const std::size_t bytes = plan().workspace_bytes;
+  Scratch scratch(checks_, stream, workspace_, bytes, {{"out", tensor(output_index())}});
+  for (std::size_t i = 0; bytes > 0 && i < arguments_->size(); ++i) {
+    if (as_tensor((*arguments_)[i]) != nullptr) scratch.require_apart({"an input", tensor(i)});
+  }
+  for (std::size_t i = 0; bytes > 0 && i < output_index(); ++i) {
+    if (!repacks_.at(i)) continue;
+    const int axis = i == 0 ? config_.a_axis : config_.b_axis;
+    (*arguments_)[i] = with_axis_last(scratch.copy_of(with_axis_last(tensor(i), axis)), axis);
+  }
+  // Unread, but they must pass the launch's checks.
+  for (std::size_t i = 0; config_.empty_sum && i < output_index(); ++i)
+    (*arguments_)[i] = tensor(i).slice(2, 0, 0);
+
+  // No more clusters than it takes to finish in the same number of rounds: idle ones save power.
+  const std::int64_t cluster = config_.tuning.cluster;
+  const std::int64_t blocks = block_count(config_.tuning, problem_);
+  const std::int64_t rounds = config_.tuning.schedule == GemmSchedule::split_k
+                                  ? 1
+                                  : ceil_div(blocks, function.resident_blocks());
+  function.launch(stream, ceil_div(blocks / cluster, rounds) * cluster, *arguments_);
+}
+
+ProblemName GemmCall::name() const {
+  return ProblemName(
+      "{} {}>{} batches={} m={} n={} k={} contiguous={}{}", config_.gate ? "gemm_swiglu" : "gemm",
+      to_string(config_.dtype), to_string(config_.out_dtype), problem_.batches, problem_.m,
+      problem_.n, problem_.k, problem_.a.axis == 1 ? 'k' : 'm', problem_.b.axis == 1 ? 'k' : 'n');
+}
+
+std::vector<GemmTuning> GemmCall::candidates() const {
+  return candidate_tunings(problem_, device_->multiprocessors());
+}
+
+}  // namespace lanewise::kernels

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "gemm/kernel.hpp"
+#include "gemm/tuning.hpp"
+
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace lanewise::kernels {
+
+/// A call to any of the GEMM ops: checked, put in the kernels' terms, and planned.
+class GemmCall {
+ public:
+  /// `b` is [K,N].
+  GemmCall(const TensorView& a, const TensorView& b, const TensorView& out, const Device& device,
+           const GemmOptions& options, const GemmEpilogue* epilogue = nullptr,
+           std::span<const LaunchArgument> inputs = {});
+  /// The weights are [N,K].
+  GemmCall(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
+           const TensorView& out, const Device& device, const GatedOptions& options);
+
+  [[nodiscard]] GemmPlan plan() const;
+  /// At most once, and before this thread makes another call.
+  void run(const Stream& stream);
+
+  [[nodiscard]] ProblemName name() const;
+  [[nodiscard]] std::vector<GemmTuning> candidates() const;
+
+ private:
+  void add_matrix(Named matrix, const TensorView& out, std::int64_t rows, std::int64_t columns,
+                  std::string_view axes);
+  void add_output(const TensorView& out);
+  void add_input(std::string_view name, const LaunchArgument& input, const TensorView& out);
+
+  [[nodiscard]] const TensorView& tensor(std::size_t i) const;
+  [[nodiscard]] std::size_t output_index() const;
+
+  void fold_batches();
+  void transpose();
+  void describe_inputs();
+  void prepare(const std::optional<GemmTuning>& forced);
+
+  Checks checks_;
+  const Device* device_;
+  std::optional<Workspace> workspace_;
+  /// As the kernels take them. The storage is the thread's, so that a warm call allocates nothing.
+  std::vector<LaunchArgument>* arguments_;
+  GemmConfig config_{};
+  GemmProblem problem_{};
+  /// For A and each B.
+  std::array<bool, 3> repacks_{};
+};
+
+}  // namespace lanewise::kernels

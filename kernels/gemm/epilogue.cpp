@@ -1,0 +1,133 @@
+#include "gemm/epilogue.hpp"
+
+#include <numbers>
+
+namespace lanewise::kernels {
+namespace {
+
+using std::numbers::log2e;
+
+/// 1 / (1 + 2^x).
+Tile falling_sigmoid(const Tile& x) { return fast::rcp(1 + fast::exp2(x)); }
+
+/// The normal distribution's integral up to x, within 1e-7: Abramowitz and Stegun's 26.2.17.
+Tile normal_integral(const Tile& x) {
+  const Tile t = fast::rcp(fma(abs(x), 0.2316419, 1));
+  constexpr double height = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  Tile series = fma(t, 1.330274429 * height, -1.821255978 * height);
+  for (const double coefficient : {1.781477937, -0.356563782, 0.319381530})
+    series = fma(series, t, coefficient * height);
+  const Tile tail = series * t * fast::exp2(x * x * (-log2e / 2));
+  return where(x < 0, tail, 1 - tail);
+}
+
+Tile activated(GateActivation activation, const Tile& x) {
+  if (activation == GateActivation::silu) return x * falling_sigmoid(x * -log2e);
+  if (activation == GateActivation::gelu) return x * normal_integral(x);
+  // (1 + tanh(u)) / 2 is the sigmoid of 2u.
+  constexpr double slope = -2 * log2e * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * falling_sigmoid(x * fma(x * x, 0.044715 * slope, slope));
+}
+
+std::string input_name(const GemmConfig& config, int input) {
+  std::vector<std::string> names;
+  if (config.scales) names.emplace_back("alpha");
+  if (config.adds_c) names.insert(names.end(), {"beta", "c"});
+  if (config.adds_bias) names.emplace_back("bias");
+  return input < std::ssize(names) ? names[static_cast<std::size_t>(input)]
+                                   : fmt::format("input {}", input - std::ssize(names));
+}
+
+}  // namespace
+
+std::string kernel_name(const GemmConfig& config) {
+  if (config.user) return "gemm_" + config.user->name();
+  if (!config.gate) return "gemm";
+  return config.gate == GateActivation::silu ? "gemm_swiglu" : "gemm_geglu";
+}
+
+Epilogue::Epilogue(const GemmConfig& config, Arguments& args) : config_(&config) {
+  for (int i = 0; i < config.input_count; ++i) {
+    const InputKind& kind = config.inputs.at(static_cast<std::size_t>(i));
+    const TensorOptions options =
+        kind.pairs ? TensorOptions{.vector = 2} : TensorOptions{.contiguous_axis = std::nullopt};
+    if (kind.is_tensor) {
+      inputs_.emplace_back(args.tensor(input_name(config, i), kind.dtype, 3, options));
+    } else {
+      inputs_.emplace_back(args.scalar(input_name(config, i), f32));
+    }
+  }
+}
+
+TileLayout Epilogue::layout_of(std::size_t input, TileLayout layout) const {
+  const InputKind& kind = config_->inputs.at(input);
+  if (!kind.varies_by_row) layout = layout.reduced(0);
+  return kind.varies_by_column ? layout : layout.reduced(1);
+}
+
+Tile Epilogue::read(std::size_t input, const Place& place, const TileLayout& layout) const {
+  const TileLayout own = layout_of(input, layout);
+  if (const Value* number = std::get_if<Value>(&inputs_[input]))
+    return Tile::full(own, f32, *number);
+  const InputKind& kind = config_->inputs.at(input);
+  const Value zero = constant(i32, 0);
+  const Place from{place.batch, kind.varies_by_row ? place.row : zero,
+                   kind.varies_by_column ? place.column : zero};
+  return load(from.in(std::get<GlobalTensor>(inputs_[input]), own.shape()), own);
+}
+
+Epilogue::Loaded Epilogue::load_ahead(const Place& place, const TileLayout& layout,
+                                      int registers) const {
+  Loaded loaded(inputs_.size());
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const InputKind& kind = config_->inputs.at(i);
+    const int needed = layout_of(i, layout).value_count() * std::max(2, byte_width(kind.dtype)) / 4;
+    if (!kind.is_tensor || needed > registers) continue;
+    registers -= needed;
+    // A variable keeps 16-bit elements packed, so nothing waits for them until they are read.
+    loaded[i].emplace(read(i, place, layout));
+  }
+  return loaded;
+}
+
+Tile Epilogue::apply(const std::vector<Tile>& products, const Place& place,
+                     const Loaded& loaded) const {
+  const TileLayout& layout = products[0].layout();
+  std::vector<Tile> inputs;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const Tile input = i < loaded.size() && loaded[i] ? loaded[i]->get() : read(i, place, layout);
+    inputs.push_back((is_float(input.dtype()) ? input.to(f32) : input).broadcast(layout));
+  }
+  auto next = inputs.begin();
+  Tile result = products[0];
+  if (config_->gate) result = activated(*config_->gate, result) * products[1];
+  if (config_->scales) result *= *next++;
+  if (config_->adds_c) {
+    const Tile& beta = *next++;
+    result = fma(beta, *next++, result);
+  }
+  if (config_->adds_bias) result += *next++;
+  if (config_->user) result = apply_users(result, {next, inputs.end()}, place);
+  return result.to(config_->out_dtype);
+}
+
+Tile Epilogue::apply_users(const Tile& product, std::vector<Tile> inputs,
+                           const Place& place) const {
+  const TileLayout& layout = product.layout();
+  const auto position = [&](int axis) {
+    return Tile::coordinates(layout, axis) + (axis == 0 ? place.row : place.column);
+  };
+  const int row_axis = config_->transposed ? 1 : 0;
+  const Tile result = config_->user->function()(product, {.tiles = std::move(inputs),
+                                                          .row = position(row_axis),
+                                                          .column = position(1 - row_axis),
+                                                          .batch = place.batch});
+  if (result.layout() != layout) {
+    Checks("gemm").refuse(
+        "epilogue '{}' must work element by element, but returns a tile of {} for one of {}",
+        config_->user->name(), to_string(result.layout()), to_string(layout));
+  }
+  return result;
+}
+
+}  // namespace lanewise::kernels

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "gemm/kernel.hpp"
+
+#include <lanewise/dsl.hpp>
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace lanewise::kernels {
+
+/// Where a tile of the output starts.
+struct Place {
+  Value batch;
+  Value row;
+  Value column;
+
+  [[nodiscard]] Place moved(std::int64_t rows, std::int64_t columns) const {
+    return {batch, row + rows, column + columns};
+  }
+  [[nodiscard]] GlobalTensor in(const GlobalTensor& tensor, const Shape& shape) const {
+    return tensor[batch].window(shape, {row, column});
+  }
+};
+
+std::string kernel_name(const GemmConfig& config);
+
+/// From products to the output's elements, for a tile in any layout.
+class Epilogue {
+ public:
+  /// Inputs that were loaded ahead; an empty entry is loaded when it is needed.
+  using Loaded = std::vector<std::optional<TileVar>>;
+
+  /// Declares the inputs.
+  Epilogue(const GemmConfig& config, Arguments& args);
+
+  /// Starts loading the inputs, as many as fit in this many registers.
+  [[nodiscard]] Loaded load_ahead(const Place& place, const TileLayout& layout,
+                                  int registers) const;
+
+  /// `products` has a tile for each B.
+  [[nodiscard]] Tile apply(const std::vector<Tile>& products, const Place& place,
+                           const Loaded& loaded = {}) const;
+
+ private:
+  [[nodiscard]] TileLayout layout_of(std::size_t input, TileLayout layout) const;
+  [[nodiscard]] Tile read(std::size_t input, const Place& place, const TileLayout& layout) const;
+  [[nodiscard]] Tile apply_users(const Tile& product, std::vector<Tile> inputs,
+                                 const Place& place) const;
+
+  const GemmConfig* config_;
+  std::vector<std::variant<Value, GlobalTensor>> inputs_;
+};
+
+}  // namespace lanewise::kernels

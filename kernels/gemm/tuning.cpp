@@ -1,0 +1,132 @@
+#include "gemm/tuning.hpp"
+
+#include "gemm/cost.hpp"
+
+#include <lanewise/layout/int_tuple.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+namespace lanewise {
+namespace kernels {
+namespace {
+
+using enum GemmSchedule;
+
+constexpr std::array schedule_names{"cooperative", "ping_pong", "split_k"};
+
+constexpr auto candidates = std::to_array<Candidate>({
+    {{128, 256, cooperative, 2, 0}, 0.969}, {{256, 128, cooperative, 2, 1}, 0.955},
+    {{256, 160, cooperative, 2, 1}, 0.995}, {{256, 192, cooperative, 2, 0}, 0.983},
+    {{256, 192, cooperative, 2, 1}, 0.965}, {{128, 224, cooperative, 2, 0}, 0.975},
+    {{128, 192, cooperative, 2, 0}, 0.979}, {{128, 160, cooperative, 2, 0}, 0.994},
+    {{128, 64, cooperative, 2, 0}, 0.975},  {{128, 192, ping_pong, 2, 0}, 0.979},
+    {{128, 192, ping_pong, 2, 1}, 0.983},   {{128, 160, ping_pong, 2, 1}, 1.01},
+    {{128, 128, ping_pong, 2, 0}, 1.025},   {{128, 128, ping_pong, 2, 1}, 0.971},
+    {{64, 192, ping_pong, 2, 0}, 0.912},    {{64, 128, ping_pong, 2, 0}, 0.923},
+    {{64, 128, ping_pong, 2, 1}, 0.864},    {{64, 112, ping_pong, 1, 0}, 0.965},
+    {{64, 64, ping_pong, 2, 1}, 0.894},     {{64, 64, ping_pong, 1, 0}, 0.941},
+    {{64, 32, ping_pong, 1, 0}, 1.044},     {{128, 128, split_k, 2, 0}, 1.117},
+    {{128, 128, split_k, 4, 0}, 1.056},     {{128, 64, split_k, 4, 0}, 1.016},
+    {{64, 128, split_k, 2, 0}, 1.103},      {{64, 128, split_k, 4, 0}, 1.073},
+    {{64, 128, split_k, 8, 0}, 1.027},      {{64, 64, split_k, 2, 0}, 1.042},
+    {{64, 64, split_k, 8, 0}, 0.989},       {{64, 16, split_k, 2, 0}, 1.045},
+});
+
+bool is_allowed(const GemmTuning& tuning, const GemmProblem& problem) {
+  const bool splits = tuning.schedule == split_k;
+  const int rows = tuning.schedule == cooperative ? tuning.tile_m / 2 : tuning.tile_m;
+  const int widest = rows == 64 ? 256 : splits ? 128 : 192;
+  // Where N is contiguous, each weight must fill whole panels of shared memory.
+  const int panel = problem.b.axis == 0 ? std::max(16, std::gcd(tuning.tile_n, 64)) : 16;
+  return tuning.schedule <= split_k && (rows == 64 || rows == 128) && tuning.tile_m % 64 == 0 &&
+         tuning.tile_n > 0 && tuning.tile_n <= widest &&
+         tuning.tile_n % (panel * problem.weights) == 0 && tuning.cluster >= (splits ? 2 : 1) &&
+         tuning.cluster <= (splits ? 8 : 2) &&
+         (!splits || tuning.tile_n / problem.weights % (8 * tuning.cluster) == 0) &&
+         (tuning.cluster_axis == 0 || (tuning.cluster_axis == 1 && !splits));
+}
+
+}  // namespace
+
+std::int64_t block_count(const GemmTuning& tuning, const GemmProblem& problem) {
+  const auto tiles = [&](int axis, std::int64_t extent, std::int64_t tile) {
+    const bool spread = tuning.schedule != split_k && tuning.cluster_axis == axis;
+    return ceil_div(extent, spread ? tile * tuning.cluster : tile);
+  };
+  return problem.batches * tiles(0, problem.m, tuning.tile_m) *
+         tiles(1, problem.n, tuning.tile_n / problem.weights) * tuning.cluster;
+}
+
+std::vector<GemmTuning> candidate_tunings(const GemmProblem& problem, int multiprocessors) {
+  std::multimap<double, GemmTuning> by_cost;
+  for (const Candidate& candidate : candidates) {
+    if (is_allowed(candidate.tuning, problem))
+      by_cost.emplace(estimated_microseconds(candidate, problem, multiprocessors),
+                      candidate.tuning);
+  }
+  std::vector<GemmTuning> tunings;
+  tunings.reserve(by_cost.size());
+  for (const auto& [cost, tuning] : by_cost) tunings.push_back(tuning);
+  return tunings;
+}
+
+GemmTuning choose_tuning(const GemmProblem& problem, int multiprocessors) {
+  // Weighing every candidate takes as long as a launch, so each thread remembers some answers.
+  struct Answer {
+    GemmProblem problem;
+    int multiprocessors;
+    GemmTuning tuning;
+  };
+  thread_local std::array<Answer, 251> answers{};
+  const auto mixed = static_cast<std::size_t>(problem.m * 31 + problem.n * 17 + problem.k);
+  Answer& answer = answers.at(mixed % answers.size());
+  if (answer.problem == problem && answer.multiprocessors == multiprocessors) return answer.tuning;
+  const auto cost = [&](const Candidate& candidate) {
+    return is_allowed(candidate.tuning, problem)
+               ? estimated_microseconds(candidate, problem, multiprocessors)
+               : HUGE_VAL;
+  };
+  std::array<double, candidates.size()> costs{};
+  std::ranges::transform(candidates, costs.begin(), cost);
+  const auto best = static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin());
+  answer = {problem, multiprocessors, candidates.at(best).tuning};
+  return answer.tuning;
+}
+
+void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmProblem& problem) {
+  if (!is_allowed(tuning, problem)) {
+    checks.refuse(
+        "the tuning '{}' is outside what GemmTuning allows{}", to_string(tuning),
+        problem.weights > 1 && problem.b.axis == 0 ? " for weights contiguous along N" : "");
+  }
+}
+
+GemmTuning read_gemm_tuning(WinnerReader reader) {
+  GemmTuning tuning{};
+  const auto* named =
+      std::ranges::find_if(schedule_names, [&](const char* name) { return reader.takes(name); });
+  if (named == schedule_names.end()) reader.refuse();
+  tuning.schedule = static_cast<GemmSchedule>(named - schedule_names.begin());
+  tuning.tile_m = reader.number_after(" tile=");
+  tuning.tile_n = reader.number_after("x");
+  tuning.cluster = reader.number_after(" cluster=");
+  tuning.cluster_axis = reader.number_after(" axis=");
+  reader.finish();
+  return tuning;
+}
+
+}  // namespace kernels
+
+std::string to_string(const GemmTuning& tuning) {
+  const auto schedule = static_cast<std::size_t>(tuning.schedule);
+  return fmt::format(
+      "{} tile={}x{} cluster={} axis={}",
+      schedule < kernels::schedule_names.size() ? kernels::schedule_names.at(schedule) : "?",
+      tuning.tile_m, tuning.tile_n, tuning.cluster, tuning.cluster_axis);
+}
+
+}  // namespace lanewise

@@ -1,0 +1,51 @@
+#pragma once
+
+// Choosing tiles and a schedule.
+
+#include "common/stored_tuning.hpp"
+
+#include <lanewise/ops/gemm.hpp>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace lanewise::kernels {
+
+/// Tiles are walked in bands of this many rows, so that a round of them is roughly square.
+inline constexpr int band_rows = 2048;
+
+/// How A [M,K] or each B [N,K] lies in memory.
+struct MatrixAccess {
+  /// The contiguous one.
+  int axis = 1;
+  /// What its lines start on multiples of: 16, 32 or 128 bytes.
+  int alignment = 128;
+
+  bool operator==(const MatrixAccess&) const = default;
+};
+
+/// What the choice depends on.
+struct GemmProblem {
+  std::int64_t batches;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  int weights = 1;
+  MatrixAccess a{};
+  MatrixAccess b{};
+
+  bool operator==(const GemmProblem&) const = default;
+};
+
+/// The blocks that it takes to give each tile its own, or with `split_k` its own cluster.
+std::int64_t block_count(const GemmTuning& tuning, const GemmProblem& problem);
+
+GemmTuning choose_tuning(const GemmProblem& problem, int multiprocessors);
+/// All that `choose_tuning` weighs for this problem, from the likely fastest.
+std::vector<GemmTuning> candidate_tunings(const GemmProblem& problem, int multiprocessors);
+
+void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmProblem& problem);
+GemmTuning read_gemm_tuning(WinnerReader reader);
+
+}  // namespace lanewise::kernels

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/driver.hpp"
+#include "sim/launch.hpp"
+
+namespace lanewise::detail {
+
+/// The descriptor that TMA reads. Each thread remembers its recent ones, since encoding one takes
+/// a tenth as long as a launch.
+void encode_tensor_map(const Driver& driver, const sim::BoundTensorMap& tensor,
+                       CUtensorMap& encoded);
+
+}  // namespace lanewise::detail

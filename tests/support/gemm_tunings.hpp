@@ -1,0 +1,18 @@
+#pragma once
+
+#include <lanewise/ops/gemm.hpp>
+
+#include <vector>
+
+namespace lanewise::test {
+
+/// One for each way that a tile can reach memory: held, stored at once, or joined from parts.
+inline std::vector<GemmTuning> tunings_of_each_kind() {
+  using enum GemmSchedule;
+  return {{128, 256, cooperative, 2},
+          {256, 192, cooperative, 2, 1},
+          {64, 128, ping_pong, 1},
+          {64, 64, split_k, 2}};
+}
+
+}  // namespace lanewise::test
