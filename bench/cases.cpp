@@ -83,10 +83,11 @@ Case gemm_case(const Triple& shape, const std::string& family = "gemm",
       }};
 }
 
-/// A user's epilogue with a bias and a residual, beside the same product with none.
-Case epilogue_case(const Triple& shape) {
+/// A user's epilogue with a bias, a ReLU and perhaps a residual, beside the same product with none.
+Case epilogue_case(const Triple& shape, bool adds_residual) {
   return {
-      fmt::format("epilogue/{}", fmt::join(shape, "x")), [=](const Stream& stream) {
+      fmt::format("epilogue_{}/{}", adds_residual ? "residual" : "bias", fmt::join(shape, "x")),
+      [=](const Stream& stream) {
         static const GemmEpilogue layer("layer", [](const Tile& product, const EpilogueInputs& in) {
           return max(product + in[0], 0) + in[1];
         });
@@ -101,11 +102,14 @@ Case epilogue_case(const Triple& shape) {
           gemm(a[set], w[set].transposed(), out[set], stream);
         };
         const Call fused = [=](std::size_t set) {
-          gemm(a[set], w[set].transposed(), out[set], layer, {bias[set], residual[set]}, stream);
+          const LaunchArgument added = adds_residual ? LaunchArgument(residual[set]) : 0;
+          gemm(a[set], w[set].transposed(), out[set], layer, {bias[set], added}, stream);
         };
         const Call unfused = [=](std::size_t set) {
           plain(set);
-          add_bias_and_residual(out[set], bias[set], residual[set], stream);
+          add_bias_and_residual(out[set], bias[set],
+                                residual[set].slice(0, 0, adds_residual ? out[set].extent(0) : 0),
+                                stream);
         };
         return checked({{"lanewise", "plain", "unfused"},
                         {fused, plain, unfused},
@@ -228,8 +232,10 @@ std::vector<Case> further_cases() {
           gemm_case(shape, logarithmic ? "random_log" : "random_even", {i % 2 == 1, i % 4 >= 2}));
     }
   }
-  for (const Triple& shape : {Triple{4096, 4096, 4096}, {8192, 8192, 1024}, {8192, 4096, 14336}})
-    cases.push_back(epilogue_case(shape));
+  for (const bool adds_residual : {false, true}) {
+    for (const Triple& shape : {Triple{4096, 4096, 4096}, {8192, 8192, 1024}, {8192, 4096, 14336}})
+      cases.push_back(epilogue_case(shape, adds_residual));
+  }
   for (const auto& [rows, width] : {std::pair{1, 2'000'000}, {4, 16'000'000}, {256, 1'000'000}}) {
     cases.push_back(softmax_case(bf16, rows, width));
     cases.back().name.insert(0, "long_");

@@ -17,7 +17,7 @@ void copy(const TensorView& from, const TensorView& to, const Stream& stream);
 /// out [M,N] = silu(left half of `products` [M,2N]) * its right half.
 void swiglu_activation(const TensorView& products, const TensorView& out, const Stream& stream);
 
-/// x [M,N] = max(x + bias, 0) + residual.
+/// x [M,N] = max(x + bias, 0) + residual; rows that the residual lacks count as zeros.
 void add_bias_and_residual(const TensorView& x, const TensorView& bias, const TensorView& residual,
                            const Stream& stream);
 

@@ -103,14 +103,17 @@ need_vendor_libraries() {
 
 need_linters() {
   local tool
-  need_packages shellcheck
+  need_packages shellcheck mypy
+  need_wheels ruff==0.14.0
+  mkdir -p "$deps/bin"
+  ln -sf "$deps"/ruff-0.14.0.data/scripts/ruff "$deps/bin/ruff"
+  chmod +x "$deps/bin/ruff"
   for tool in clang-format clang-tidy; do
     command -v "$tool-22" >/dev/null && continue
     if apt_offers "$tool-22"; then
       need_packages "$tool-22"
     else
       need_wheels "$tool~=22.1"
-      mkdir -p "$deps/bin"
       ln -sf "$deps/${tool/-/_}/data/bin/$tool" "$deps/bin/$tool-22"
     fi
   done

@@ -210,6 +210,9 @@ void GemmCall::describe_inputs() {
         .varies_by_row = view->stride(1) != 0,
         .varies_by_column = view->stride(2) != 0,
         .pairs = problem_.n % 2 == 0 && view->has_aligned_lines(2, 2 * byte_width(view->dtype()))};
+    if (kind.varies_by_column)
+      (kind.varies_by_row ? problem_.bytes_per_element : problem_.bytes_per_column) +=
+          std::max(2, byte_width(kind.dtype));
   }
 }
 
@@ -300,10 +303,11 @@ void GemmCall::run(const Stream& stream) {
 }
 
 ProblemName GemmCall::name() const {
-  return ProblemName(
-      "{} {}>{} batches={} m={} n={} k={} contiguous={}{}", config_.gate ? "gemm_swiglu" : "gemm",
-      to_string(config_.dtype), to_string(config_.out_dtype), problem_.batches, problem_.m,
-      problem_.n, problem_.k, problem_.a.axis == 1 ? 'k' : 'm', problem_.b.axis == 1 ? 'k' : 'n');
+  return ProblemName("{} {}>{} batches={} m={} n={} k={} contiguous={}{} extra={},{}",
+                     config_.gate ? "gemm_swiglu" : "gemm", to_string(config_.dtype),
+                     to_string(config_.out_dtype), problem_.batches, problem_.m, problem_.n,
+                     problem_.k, problem_.a.axis == 1 ? 'k' : 'm', problem_.b.axis == 1 ? 'k' : 'n',
+                     problem_.bytes_per_element, problem_.bytes_per_column);
 }
 
 std::vector<GemmTuning> GemmCall::candidates() const {

@@ -48,6 +48,27 @@ struct Loads {
   double from_cache;
 };
 
+int sum_registers(const GemmTuning& tuning) {
+  return tuning.tile_m * tuning.tile_n / (tuning.schedule == ping_pong ? 128 : 256);
+}
+
+// These two are for a tile of 128 x 256.
+
+double between_tiles(const GemmTuning& tuning, const GemmProblem& problem) {
+  if (tuning.schedule != cooperative) return 0.99;
+  const int sums = sum_registers(tuning);
+  const bool holds = sums + sums / 2 / problem.weights <= tile_registers;
+  return (holds ? 1.585 : 2.41) + (problem.weights == 2 ? 0.96 : 0);
+}
+
+/// Inputs that do not fit beside the sums are loaded only once the product is done.
+double waiting_for_inputs(const GemmTuning& tuning, const GemmProblem& problem) {
+  const int sums = sum_registers(tuning);
+  const int inputs = sums * (2 * problem.bytes_per_element + problem.bytes_per_column) / 8;
+  if (inputs == 0 || sums + inputs <= tile_registers) return 0;
+  return problem.bytes_per_element > 0 ? 6 : tuning.schedule == ping_pong ? 0.5 : 2;
+}
+
 }  // namespace
 
 double estimated_microseconds(const Candidate& candidate, const GemmProblem& problem,
@@ -84,26 +105,23 @@ double estimated_microseconds(const Candidate& candidate, const GemmProblem& pro
                                     0.386 * (a.from_cache + b.from_cache) / 256 * busy_share},
                                    8);
 
-  // Whether a finished tile fits in registers beside the next one's sums.
-  const bool holds = area * (1 + 0.5 / problem.weights) <= 1.5;
-  const double between_tiles = tuning.schedule != cooperative
-                                   ? 0.99
-                                   : (holds ? 1.585 : 2.41) + (problem.weights == 2 ? 0.96 : 0);
   const auto steps = static_cast<double>(ceil_div(problem.k, 64 * (splits ? tuning.cluster : 1)));
   const double megabytes =
       2e-6 * ratio(problem.batches, 1) *
       (ratio(m + n, 1) * ratio(problem.k, 1) + ratio(m, 1) * ratio(problem.n, 1));
-  const double working = soft_maximum(
-      {rounds * steps * step + (rounds - 1) * area * between_tiles, 0.307 * megabytes}, 4);
+  const double working =
+      soft_maximum({rounds * steps * step + (rounds - 1) * area * between_tiles(tuning, problem),
+                    0.307 * megabytes * (1 + 0.2 * (1 - busy_share))},
+                   4);
 
   // A grid that leaves multiprocessors free starts while the previous kernel still runs.
-  const double start = (splits                         ? 0.87
+  const double start = (splits                         ? 0.87 + 2 * (rounds - 1)
                         : tuning.schedule == ping_pong ? 1.39
                                                        : 1.53) +
                        2.08 * std::min(busy_share, 0.7);
   const double last_epilogue =
       area / problem.weights * (splits ? 7.97 * a.rows_inside / tuning.tile_m : 1.54);
-  return start + working + last_epilogue;
+  return start + working + last_epilogue + rounds * area * waiting_for_inputs(tuning, problem);
 }
 
 }  // namespace lanewise::kernels

@@ -4,6 +4,7 @@
 
 #include "gemm/epilogue.hpp"
 #include "gemm/operands.hpp"
+#include "gemm/tuning.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -35,7 +36,7 @@ struct OutputPlan {
         (buffer_room - stages * stage_bytes(gemm.tuning)) / buffer_bytes(), 2, 8));
     const auto accumulators = static_cast<int>(rows * gemm.tuning.tile_n / warpgroup_threads);
     const int result = accumulators / gemm.weights() * byte_width(gemm.out_dtype) / 4;
-    spare_registers = 192 - accumulators;
+    spare_registers = tile_registers - accumulators;
     holds = gemm.tuning.schedule == GemmSchedule::cooperative && result <= spare_registers;
   }
 

@@ -15,6 +15,9 @@ namespace lanewise::kernels {
 /// Tiles are walked in bands of this many rows, so that a round of them is roughly square.
 inline constexpr int band_rows = 2048;
 
+/// What a multiplying thread has for its sums, a finished tile, and the epilogue's inputs.
+inline constexpr int tile_registers = 192;
+
 /// How A [M,K] or each B [N,K] lies in memory.
 struct MatrixAccess {
   /// The contiguous one.
@@ -34,6 +37,9 @@ struct GemmProblem {
   int weights = 1;
   MatrixAccess a{};
   MatrixAccess b{};
+  /// What the epilogue reads for each element of the output, and besides that for each column.
+  int bytes_per_element = 0;
+  int bytes_per_column = 0;
 
   bool operator==(const GemmProblem&) const = default;
 };

@@ -137,9 +137,16 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
     return "nothing waits on a register increase; without it the assembler spills, which compile() "
            "reports";
   }
-  if (kernel.name() == "softmax" && op.opcode == mbarrier_init && mutation.position == 1) {
+  // Ops lie side by side in their region, and neither of these kinds ends one.
+  const ir::Op& next =
+      op.opcode == mbarrier_init || op.opcode == wgmma_fence ? *std::next(&op) : op;
+  if (kernel.name() == "softmax" && op.opcode == mbarrier_init && next.opcode != mbarrier_init) {
     return "a gather's second barrier is used only when the gather repeats, and softmax gathers "
            "once";
+  }
+  if (op.opcode == wgmma_fence && next.opcode == wgmma_shared &&
+      detail::module_of(kernel).values[next.operands[4]].bits == 1) {
+    return "a product that only adds to the one before needs no fence";
   }
   return std::nullopt;
 }

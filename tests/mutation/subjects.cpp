@@ -4,6 +4,7 @@
 
 #include <lanewise/ops.hpp>
 
+#include <algorithm>
 #include <set>
 
 namespace lanewise::test {
@@ -11,33 +12,53 @@ namespace {
 
 using detail::ir::Argument;
 
-std::string signature(const Kernel& kernel) {
-  std::string ops;
+/// The same for kernels that differ only in how often they repeat an op, as tile sizes make them.
+std::set<std::string> signature(const Kernel& kernel) {
+  std::set<std::string> ops;
   detail::ir::for_each_op(detail::module_of(kernel).body, [&](const detail::ir::Op& op) {
     if (!synchronises(op)) return;
-    ops += to_string(op.location);
+    std::string entry =
+        detail::text(op.location, static_cast<int>(op.opcode), kernel.cluster() > 1);
     for (const detail::ir::Attribute attribute : op.attributes)
-      ops += detail::text(' ', attribute.value);
+      entry += detail::text(' ', std::min<std::int64_t>(attribute.value, 1));
+    ops.insert(entry);
   });
-  return ops.empty() ? ops
-                     : detail::text(kernel.name(), kernel.threads(), ' ', kernel.cluster(), ops);
+  return ops;
 }
 
-Dims shape_for(const std::string& kernel, const Argument& argument) {
-  if (kernel == "softmax") return argument.name == "summaries" ? Dims{2, 2, 1} : Dims{2, 8192};
-  if (kernel == "attention")
+/// Zero if there is none of that name.
+std::int64_t shared_bytes(const Kernel& kernel, const std::string& name) {
+  const auto& all = detail::module_of(kernel).shared;
+  const auto found = std::ranges::find(all, name, &detail::ir::SharedAllocation::name);
+  return found == all.end() ? 0 : found->bytes;
+}
+
+/// Enough to go twice round the pipeline, and in a persistent kernel to take several tiles.
+Dims gemm_shape(const Kernel& kernel, const std::string& argument) {
+  const std::int64_t stages = shared_bytes(kernel, "operands full") / 8;
+  const bool splits = shared_bytes(kernel, "sums") > 0;
+  const std::int64_t m = shared_bytes(kernel, "a") / stages / 128;
+  const std::int64_t n = shared_bytes(kernel, "b") / stages / 128 * (splits ? 1 : 10) /
+                         (kernel.name() == "gemm" ? 1 : 2);
+  const std::int64_t k = 64 * (splits ? (2 * stages + 1) * kernel.cluster() : stages + 1);
+  if (argument == "a") return {1, m, k};
+  return argument == "b" || argument.starts_with("w_") ? Dims{1, n, k} : Dims{1, m, n};
+}
+
+Dims shape_for(const Kernel& kernel, const Argument& argument) {
+  if (kernel.name() == "softmax")
+    return argument.name == "summaries" ? Dims{2, 2, 1} : Dims{2, 8192};
+  if (kernel.name() == "attention")
     return {1, 1, argument.name == "k" || argument.name == "v" ? 700 : 400, argument.extents[3]};
-  const std::int64_t n = kernel == "gemm" ? 768 : 384;
-  if (argument.name == "a") return {1, 256, 320};
-  return argument.name == "b" || argument.name.starts_with("w_") ? Dims{1, n, 320}
-                                                                 : Dims{1, 256, n};
+  return gemm_shape(kernel, argument.name);
 }
 
 }  // namespace
 
 std::vector<Kernel> distinct_kernels() {
   std::vector<Kernel> kernels;
-  std::set<std::string> seen{""};
+  std::set<std::set<std::string>> seen;
+  seen.emplace();
   for (const auto& variant : catalog::variants(Target::sm_90a)) {
     const Kernel kernel = variant();
     if (seen.insert(signature(kernel)).second) kernels.push_back(kernel);
@@ -54,7 +75,7 @@ std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
       arguments.emplace_back(1.0);
       continue;
     }
-    const Dims shape = shape_for(kernel.name(), argument);
+    const Dims shape = shape_for(kernel, argument);
     const bool by_columns = argument.contiguous_axis == shape.size() - 2;
     const DeviceTensor& tensor = tensors.emplace_back(
         device, argument.type, by_columns ? Dims{1, shape[2], shape[1]} : shape);

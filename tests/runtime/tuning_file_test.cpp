@@ -14,8 +14,8 @@ constexpr std::string_view version_1 = R"({
   "devices": {
     "NVIDIA H200": {"mine": "other"},
     "the sm_90a simulator": {
-      "gemm bf16>f32 batches=1 m=64 n=128 k=256 contiguous=kn": "split_k tile=128x96 cluster=3 axis=0",
-      "gemm_swiglu bf16>bf16 batches=1 m=64 n=64 k=256 contiguous=kk": "ping_pong tile=64x32 cluster=2 axis=1",
+      "gemm bf16>f32 batches=1 m=64 n=128 k=256 contiguous=kn extra=0,0": "split_k tile=128x96 cluster=3 axis=0",
+      "gemm_swiglu bf16>bf16 batches=1 m=64 n=64 k=256 contiguous=kk extra=0,0": "ping_pong tile=64x32 cluster=2 axis=1",
       "softmax bf16 rows=64 width=256 vectors": "threads=128 values=32 cluster=2 shared"
     }
   }
