@@ -1,7 +1,4 @@
-#include "cases.hpp"
-
-#include "device_kernels.hpp"
-#include "peers.hpp"
+#include "case_parts.hpp"
 
 #include <lanewise/ops.hpp>
 #include <lanewise/ops/gemm_epilogue.hpp>
@@ -11,36 +8,11 @@
 #include <array>
 #include <cmath>
 #include <random>
-#include <stdexcept>
 
 namespace lanewise::bench {
 namespace {
 
 using Triple = std::array<std::int64_t, 3>;
-
-Rotating random_sets(const Stream& stream, std::size_t sets, DType dtype, const Dims& shape) {
-  static std::uint32_t seed = 0;
-  Rotating tensors;
-  while (tensors.size() < sets) tensors.push_back(random_normal(stream, dtype, shape, ++seed));
-  return tensors;
-}
-
-/// Lanewise's output against that of the peer numbered `peer`. Each starts from NaN.
-Contest checked(Contest contest, std::size_t peer, const DeviceTensor& out, const Stream& stream) {
-  const auto run = [&](std::size_t contender) {
-    require_success(cudaMemsetAsync(out.data(), 0xff, out.buffer().size(), cuda_stream(stream)),
-                    "cudaMemsetAsync");
-    contest.calls[contender](0);
-  };
-  const DeviceTensor expected(stream.device(), out.dtype(), out.shape());
-  run(peer);
-  copy(out, expected, stream);
-  run(0);
-  const double error = relative_error(out, expected, stream);
-  if (error <= (out.dtype() == f32 ? 1e-5 : 6e-3)) return contest;
-  throw std::runtime_error(fmt::format("the output differs from {}'s by {:.2g} of its norm",
-                                       contest.names[peer], error));
-}
 
 Case softmax_case(DType dtype, std::int64_t rows, std::int64_t width) {
   return {fmt::format("softmax/{}/{}x{}", to_string(dtype), rows, width),
@@ -146,31 +118,6 @@ Case swiglu_case(const Triple& shape) {
           }};
 }
 
-Case attention_case(std::int64_t depth, bool causal, std::int64_t length) {
-  return {fmt::format("attention/d{}/{}/s{}", depth, causal ? "causal" : "full", length),
-          [=](const Stream& stream) {
-            const Dims shape{32768 / length, length, 2048 / depth, depth};
-            const std::int64_t elements = TensorView(nullptr, bf16, shape).size();
-            const std::size_t sets = rotating_sets(static_cast<double>(6 * elements));
-            const Rotating q = random_sets(stream, sets, bf16, shape);
-            const Rotating k = random_sets(stream, sets, bf16, shape);
-            const Rotating v = random_sets(stream, sets, bf16, shape);
-            const Rotating out = random_sets(stream, sets, bf16, shape);
-            const Call ours = [=](std::size_t set) {
-              const auto heads = [&](const Rotating& tensors) {
-                return tensors[set].transposed(1, 2);
-              };
-              attention(heads(q), heads(k), heads(v), heads(out), stream, {.causal = causal});
-            };
-            return checked({{"lanewise", "cudnn"},
-                            {ours, cudnn_attention(stream, q, k, v, out, causal)},
-                            sets,
-                            (causal ? 2e-12 : 4e-12) * static_cast<double>(elements * length),
-                            "TFLOP/s"},
-                           1, out[0], stream);
-          }};
-}
-
 Case sustained(const Case& burst) { return {"sustained/" + burst.name, burst.prepare, true}; }
 
 }  // namespace
@@ -209,6 +156,7 @@ std::vector<Case> scorecard() {
         cases.push_back(attention_case(depth, causal, length));
     }
   }
+  cases.insert(cases.end(), {decode_case(1, 65536), decode_case(16, 8192), decode_case(128, 2048)});
   for (const Case& burst : {softmax_case(bf16, 32768, 4096), gemm_case({8192, 8192, 8192}),
                             swiglu_case({8192, 8192, 2048}), attention_case(128, false, 4096)}) {
     cases.push_back(sustained(burst));
@@ -217,7 +165,7 @@ std::vector<Case> scorecard() {
 }
 
 std::vector<Case> further_cases() {
-  std::vector<Case> cases;
+  std::vector<Case> cases = model_attention_cases();
   // Multiples of 8 from 16 to 16384: first even in the logarithm, which gives mostly small and
   // narrow products, and then even in the extent, which gives large ones.
   for (const bool logarithmic : {true, false}) {

@@ -2,6 +2,7 @@
 
 #include <cudnn_frontend.h>
 
+#include <algorithm>
 #include <cmath>
 #include <stdexcept>
 #include <unordered_map>
@@ -47,27 +48,52 @@ Call cudnn_softmax(const Stream& stream, const Rotating& x, const Rotating& y) {
 }
 
 Call cudnn_attention(const Stream& stream, const Rotating& q, const Rotating& k, const Rotating& v,
-                     const Rotating& out, bool causal) {
-  const TensorView heads = q[0].transposed(1, 2);
-  const std::vector<std::int64_t> shape(heads.shape().begin(), heads.shape().end());
-  const std::vector<std::int64_t> strides(heads.strides().begin(), heads.strides().end());
+                     const Rotating& out, const AttentionVariant& variant) {
+  using Attributes = frontend::graph::Tensor_attributes;
   const auto graph = std::make_shared<frontend::graph::Graph>();
   graph->set_io_data_type(frontend::DataType_t::BFLOAT16)
       .set_intermediate_data_type(frontend::DataType_t::FLOAT)
       .set_compute_data_type(frontend::DataType_t::FLOAT);
-  const auto input = [&](std::int64_t id) {
-    return graph->tensor(
-        frontend::graph::Tensor_attributes().set_uid(id).set_dim(shape).set_stride(strides));
+
+  // Tables are numbered from 5, after the four tensors.
+  std::vector<DeviceTensor> tables;
+  const auto table = [&](const std::vector<double>& entries) {
+    tables.emplace_back(stream.device(), i32, Dims{std::ssize(entries)}, entries);
+    return graph->tensor(Attributes()
+                             .set_uid(4 + std::ssize(tables))
+                             .set_dim({std::ssize(entries), 1, 1, 1})
+                             .set_stride({1, 1, 1, 1})
+                             .set_data_type(frontend::DataType_t::INT32));
   };
-  const auto attributes = frontend::graph::SDPA_attributes()
-                              .set_generate_stats(false)
-                              .set_causal_mask(causal)
-                              .set_attn_scale(1 / std::sqrt(static_cast<float>(shape[3])));
-  graph->sdpa(input(1), input(2), input(3), attributes)[0]
-      ->set_output(true)
-      .set_uid(4)
-      .set_dim(shape)
-      .set_stride(strides);
+  const std::vector<double> lengths(variant.lengths.begin(), variant.lengths.end());
+  const auto describe = [&](Attributes& tensor, std::int64_t id, const TensorView& view) {
+    const std::int64_t rows = lengths.empty() ? view.extent(1) : std::ranges::max(variant.lengths);
+    tensor.set_uid(id)
+        .set_dim({lengths.empty() ? view.extent(0) : std::ssize(lengths), view.extent(2), rows,
+                  view.extent(3)})
+        .set_stride({rows * view.stride(1), view.stride(2), view.stride(1), 1});
+    std::vector<double> offsets{0};
+    for (const double length : lengths)
+      offsets.push_back(offsets.back() + length * static_cast<double>(view.stride(1)));
+    if (!lengths.empty()) tensor.set_ragged_offset(table(offsets));
+  };
+  const auto input = [&](std::int64_t id, const TensorView& view) {
+    Attributes tensor;
+    describe(tensor, id, view);
+    return graph->tensor(tensor);
+  };
+  auto attributes = frontend::graph::SDPA_attributes()
+                        .set_generate_stats(false)
+                        .set_causal_mask(variant.causal)
+                        .set_attn_scale(1 / std::sqrt(static_cast<float>(q[0].extent(3))));
+  // cuDNN's bound counts the query's own key.
+  if (variant.window_left)
+    attributes.set_diagonal_band_left_bound(static_cast<int>(*variant.window_left + 1));
+  if (!lengths.empty())
+    attributes.set_padding_mask(true).set_seq_len_q(table(lengths)).set_seq_len_kv(table(lengths));
+  describe(
+      graph->sdpa(input(1, q[0]), input(2, k[0]), input(3, v[0]), attributes)[0]->set_output(true),
+      4, out[0]);
 
   auto* const handle = library(stream);
   require_good(graph->validate());
@@ -82,6 +108,8 @@ Call cudnn_attention(const Stream& stream, const Rotating& q, const Rotating& k,
     candidates.emplace_back([=](std::size_t set) {
       std::unordered_map<std::int64_t, void*> pointers{
           {1, q[set].data()}, {2, k[set].data()}, {3, v[set].data()}, {4, out[set].data()}};
+      for (const DeviceTensor& each : tables)
+        pointers.emplace(std::ssize(pointers) + 1, each.data());
       require_good(graph->execute_plan_at_index(handle, pointers, workspace.data(), plan));
     });
   }

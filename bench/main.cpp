@@ -1,7 +1,9 @@
 // The scorecard. It takes Google Benchmark's flags, such as --benchmark_filter=gemm and
 // --benchmark_out=FILE for JSON, and LANEWISE_BENCH_ROUTE=nvrtc times the other route.
-// With --further it runs the random shapes and special uses instead.
+// With --further it runs the random shapes and special uses instead, and with --accuracy it
+// compares attention's error with cuDNN's.
 
+#include "accuracy.hpp"
 #include "cases.hpp"
 #include "peers.hpp"
 #include "report.hpp"
@@ -73,9 +75,14 @@ bool run_cases(const std::vector<Case>& cases) {
 int main(int argc, char** argv) {
   try {
     benchmark::Initialize(&argc, argv);
-    const bool further = argc == 2 && std::string_view(argv[1]) == "--further";
-    if (!further && benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
     using namespace lanewise::bench;
+    const std::string_view mode = argc == 2 ? argv[1] : "";
+    if (mode == "--accuracy") {
+      compare_accuracy(open_gpu().create_stream());
+      return 0;
+    }
+    const bool further = mode == "--further";
+    if (!further && benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
     return run_cases(further ? further_cases() : scorecard()) ? 0 : 1;
   } catch (const std::exception& error) {
     std::fputs(("lanewise_bench: " + std::string(error.what()) + '\n').c_str(), stderr);

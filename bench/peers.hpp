@@ -4,6 +4,7 @@
 
 #include "timing.hpp"
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,16 @@ Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, con
 
 Call cudnn_softmax(const Stream& stream, const Rotating& x, const Rotating& y);
 
+struct AttentionVariant {
+  bool causal = false;
+  std::optional<std::int64_t> window_left{};
+  /// Of the sequences that are packed along S, for queries and keys alike.
+  std::vector<std::int64_t> lengths{};
+};
+
 /// Tensors are bf16 [B,S,H,D].
 Call cudnn_attention(const Stream& stream, const Rotating& q, const Rotating& k, const Rotating& v,
-                     const Rotating& out, bool causal);
+                     const Rotating& out, const AttentionVariant& variant);
 
 std::string cublas_version();
 std::string cudnn_version();

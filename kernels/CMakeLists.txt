@@ -1,6 +1,7 @@
 # Built apart from src/, so that kernels can see only the public headers.
 add_library(lanewise_kernels OBJECT
-  attention/dispatch.cpp attention/kernel.cpp
+  attention/call.cpp attention/decode.cpp attention/dispatch.cpp attention/modifiers.cpp
+  attention/prefill.cpp attention/problem.cpp attention/tuning.cpp
   common/catalog.cpp common/checks.cpp common/staging.cpp
   gemm/call.cpp gemm/cost.cpp gemm/dispatch.cpp gemm/epilogue.cpp gemm/persistent.cpp
   gemm/split.cpp gemm/tuning.cpp

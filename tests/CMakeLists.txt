@@ -4,7 +4,8 @@ find_path(LANEWISE_CUTLASS_INCLUDE cute/layout.hpp REQUIRED
 include(GoogleTest)
 
 # The float64 references need optimising. The tests only trace, and build far sooner without.
-add_library(lanewise_test_support OBJECT support/numerics.cpp support/reference.cpp)
+add_library(lanewise_test_support OBJECT support/attention_batch.cpp support/numerics.cpp
+                                         support/reference.cpp)
 target_link_libraries(lanewise_test_support PUBLIC lanewise::lanewise GTest::gtest)
 target_include_directories(lanewise_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 

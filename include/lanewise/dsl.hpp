@@ -11,7 +11,6 @@
 #include <lanewise/dsl/inline_ptx.hpp>
 #include <lanewise/dsl/math.hpp>
 #include <lanewise/dsl/mma.hpp>
-#include <lanewise/dsl/online_softmax.hpp>
 #include <lanewise/dsl/pointer.hpp>
 #include <lanewise/dsl/profile.hpp>
 #include <lanewise/dsl/reduce.hpp>

@@ -3,6 +3,8 @@
 // Everything: the language, the runtime and the library.
 
 #include <lanewise/dsl.hpp>
+#include <lanewise/dsl/attention.hpp>
 #include <lanewise/ops.hpp>
+#include <lanewise/ops/attention_scores.hpp>
 #include <lanewise/ops/gemm_epilogue.hpp>
 #include <lanewise/runtime.hpp>

@@ -1,61 +1,39 @@
-#include "attention/kernel.hpp"
-#include "common/staging.hpp"
+#include "attention/call.hpp"
 
-#include <lanewise/layout/int_tuple.hpp>
 #include <lanewise/ops/catalog.hpp>
-
-#include <algorithm>
-#include <array>
-#include <cmath>
 
 namespace lanewise {
 namespace kernels {
 namespace {
 
-constexpr std::array head_dimensions{64, 128, 256};
+constexpr int h100_multiprocessors = 132;
 
-AttentionTuning choose_tuning(std::int64_t head_dimension, bool causal) {
-  if (head_dimension == 64) return {.tile_queries = 192, .tile_keys = 128};
-  if (head_dimension == 128) return {.tile_queries = 128, .tile_keys = causal ? 128 : 176};
-  return {.tile_queries = 128, .tile_keys = 64};
-}
-
-AttentionConfig configure(Target target, DType dtype, std::int64_t head_dimension,
-                          const AttentionOptions& options) {
-  const Checks checks("attention");
-  checks.half_type(dtype);
-  checks.hopper(target);
-  if (std::ranges::find(head_dimensions, head_dimension) == head_dimensions.end()) {
-    checks.refuse("the head dimension is {} but must be 64, 128 or 256", head_dimension);
-  }
-  if (options.scale &&
-      (std::isnan(*options.scale) || *options.scale < 0x1p-30F || *options.scale > 0x1p60F)) {
-    checks.refuse("the scale is {} but must be from 2^-30 to 2^60", *options.scale);
-  }
-  const AttentionTuning tuning =
-      options.tuning.value_or(choose_tuning(head_dimension, options.causal));
-  if ((tuning.tile_queries != 128 && tuning.tile_queries != 192) || tuning.tile_keys < 16 ||
-      tuning.tile_keys > 256 || tuning.tile_keys % 16 != 0) {
-    checks.refuse("tuning with a {} x {} tile is outside what AttentionTuning allows",
-                  tuning.tile_queries, tuning.tile_keys);
-  }
-  return {.dtype = dtype,
-          .head_dimension = static_cast<int>(head_dimension),
-          .causal = options.causal,
-          .tuning = tuning};
+/// The kinds of input that soft_cap and alibi have.
+void add_modifiers(AttentionConfig& config) {
+  config.modifiers[0] = {soft_cap(1).without_inputs(), 2, {}};
+  config.modifiers[1] = {alibi({nullptr, f32, {1}}).without_inputs(), 1, {{{f32, 1}}}};
 }
 
 }  // namespace
 
 void add_attention_variants(Variants& variants) {
-  for (const DType dtype : {bf16, f16}) {
-    for (const int head_dimension : head_dimensions) {
-      for (const bool causal : {false, true}) {
-        variants.emplace_back([=] {
-          return catalog::attention(Target::sm_90a, dtype, head_dimension, {.causal = causal});
-        });
+  // Every tuning in its plain form, and again with every option that needs more registers.
+  for (const int depth : {64, 96, 128, 192, 256}) {
+    AttentionConfig plain{.dtype = bf16, .depth = depth, .tuning = {}, .limits_right = true};
+    AttentionConfig windowed{f16, depth, {}, true, true, true, true};
+    AttentionConfig packed{f16, depth, {}, true, true, false, true, true, true};
+    AttentionConfig paged{bf16, depth, {}, true, true, false, true, true, false, true, 16};
+    add_modifiers(paged);
+    for (AttentionConfig config : {plain, windowed, packed, paged}) {
+      for (const AttentionTuning& tuning :
+           candidate_tunings(config, {1, 1, 1, 128, 1, 1}, h100_multiprocessors)) {
+        config.tuning = tuning;
+        // The split form of the decoding kernel has all that the whole one has.
+        if (tuning.splits == (config.decodes() && config.writes_lse ? 2 : 1))
+          variants.emplace_back([=] { return attention_kernel(config); });
       }
     }
+    variants.emplace_back([=] { return join_kernel({bf16, depth, true, true}); });
   }
 }
 
@@ -63,51 +41,48 @@ void add_attention_variants(Variants& variants) {
 
 void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
                const Stream& stream, const AttentionOptions& options) {
-  using namespace kernels;
-  const Checks checks("attention");
-  checks.rank({"q", q}, 4, "[B,H,Sq,D]");
-  checks.rank({"k", k}, 4, "[B,H,Sk,D]");
-  const Dims key_shape{q.extent(0), q.extent(1), k.extent(2), q.extent(3)};
-  checks.shape({"k", k}, key_shape, "[B,H,Sk,D]");
-  checks.shape({"v", v}, key_shape, "[B,H,Sk,D]");
-  checks.shape({"out", out}, q.shape(), "[B,H,Sq,D]");
-  checks.operands({"out", out}, {{"q", q}, {"k", k}, {"v", v}});
-  const AttentionConfig config =
-      configure(stream.device().target(), q.dtype(), q.extent(3), options);
-  if (out.size() == 0) return;
-  const std::int64_t tiles =
-      q.extent(0) * q.extent(1) * ceil_div(q.extent(2), config.tuning.tile_queries);
-  // The kernel adds positions and counts tiles in 32 bits.
-  if (std::max({tiles, q.extent(2), k.extent(2)}) >= std::int64_t{1} << 30) {
-    checks.refuse(
-        "'q' is {} and 'k' is {}, but lengths and the number of query tiles must be below 2^30",
-        to_string(q.shape()), to_string(k.shape()));
-  }
-  if (k.size() == 0) {
-    fill_with_zeros(out, stream);
-    return;
-  }
+  kernels::AttentionCall(q, k, v, out, stream.device(), options).run(stream);
+}
 
-  std::size_t bytes = tma_can_store(out) ? 0 : Scratch::bytes_for(out);
-  for (const TensorView* input : {&q, &k, &v})
-    bytes += tma_can_load(*input) ? 0 : Scratch::bytes_for(*input);
-  Scratch scratch(checks, stream, std::nullopt, bytes, {});
-  const auto loadable = [&](const TensorView& view) {
-    return tma_can_load(view) ? view : scratch.copy_of(view);
-  };
-  const TensorView result = tma_can_store(out) ? out : scratch.like(out);
-  const float scale =
-      options.scale.value_or(1 / std::sqrt(static_cast<float>(config.head_dimension)));
-  const Function function = stream.device().load(attention_kernel, config);
-  function.launch(stream,
-                  std::min(function.resident_blocks(), ceil_div(tiles, config.tiles_per_share())),
-                  {loadable(q), loadable(k), loadable(v), result, scale});
-  if (!tma_can_store(out)) copy(result, out, stream);
+AttentionPlan plan_attention(const TensorView& q, const TensorView& k, const TensorView& v,
+                             const TensorView& out, const Device& device,
+                             const AttentionOptions& options) {
+  return kernels::AttentionCall(q, k, v, out, device, options).plan();
+}
+
+TuningResult tune_attention(const TensorView& q, const TensorView& k, const TensorView& v,
+                            const TensorView& out, const Device& device,
+                            const AttentionOptions& options, const AutotuneOptions& tuner) {
+  const kernels::AttentionCall call(q, k, v, out, device, options);
+  std::vector<TuningTensor> tensors{{q}, {k}, {v}, {out, TuningTensor::Use::output}};
+  if (options.lse) tensors.push_back({*options.lse, TuningTensor::Use::output});
+  std::vector<TuningCandidate> candidates;
+  for (const AttentionTuning& tuning : call.candidates()) {
+    candidates.push_back(
+        {to_string(tuning), [&, tuning](const std::vector<TensorView>& t, const Stream& stream) {
+           AttentionOptions forced = options;
+           forced.tuning = tuning;
+           forced.workspace.reset();
+           if (options.lse) forced.lse = t[4];
+           attention(t[0], t[1], t[2], t[3], stream, forced);
+         }});
+  }
+  // The weights are rounded as well as the output, and differently for each tile size.
+  AutotuneOptions lenient = tuner;
+  if (!lenient.tolerance) lenient.tolerance = q.dtype() == f16 ? 0x1p-7 : 0x1p-4;
+  return autotune(device, std::string(call.name().text()), tensors, candidates, lenient);
 }
 
 Kernel catalog::attention(Target target, DType dtype, std::int64_t head_dimension,
                           const AttentionOptions& options) {
-  return kernels::attention_kernel(kernels::configure(target, dtype, head_dimension, options));
+  kernels::Checks("attention").hopper(target);
+  // Views that are never read, and that lie apart.
+  const Dims shape{8, 16, 4096, head_dimension};
+  const TensorView inputs(nullptr, dtype, shape, {0, 0, 0, 1});
+  const TensorView out(&shape, dtype, shape);
+  const Device device =
+      Device::simulator(target, {.multiprocessors = kernels::h100_multiprocessors});
+  return kernels::AttentionCall(inputs, inputs, inputs, out, device, options).kernel();
 }
 
 }  // namespace lanewise

@@ -16,18 +16,19 @@ struct CopyConfig {
   Target target;
   DType dtype;
   int rank;
-  bool zeros;
+  bool fills;
 
   bool operator==(const CopyConfig&) const = default;
 };
 
 Kernel copy_kernel(const CopyConfig& config) {
   const KernelOptions options{.target = config.target, .threads = copy_warps * warp_threads};
-  return trace(config.zeros ? "zeros" : "copy", options, [&](Arguments& args) {
+  return trace(config.fills ? "fill" : "copy", options, [&](Arguments& args) {
     const TensorOptions any_view{.contiguous_axis = std::nullopt, .index_type = i64};
     const GlobalTensor from = args.tensor("from", config.dtype, config.rank, any_view);
     const GlobalTensor to = args.tensor("to", config.dtype, config.rank, any_view);
     const Value runs = args.scalar("runs", i64);
+    const Value filler = args.scalar("filler", config.dtype);
     const TileLayout layout = TileLayout::coalesced({run_length}, warp_threads);
     const Value runs_per_row = ceil_div(to.extent(config.rank - 1), run_length);
     grid::wait_for_previous();
@@ -43,12 +44,13 @@ Kernel copy_kernel(const CopyConfig& config) {
         return tensor.tile({run_length}, {run % runs_per_row});
       };
       store(part(to),
-            config.zeros ? Tile::full(layout, config.dtype, 0) : load(part(from), layout));
+            config.fills ? Tile::full(layout, config.dtype, filler) : load(part(from), layout));
     }
   });
 }
 
-void launch_copy(const TensorView& from, const TensorView& to, bool zeros, const Stream& stream) {
+void launch_copy(const TensorView& from, const TensorView& to, std::optional<std::uint32_t> filler,
+                 const Stream& stream) {
   if (to.size() == 0) return;
   const Device& device = stream.device();
   const DType bits = byte_width(to.dtype()) == 2 ? u16 : u32;
@@ -56,9 +58,9 @@ void launch_copy(const TensorView& from, const TensorView& to, bool zeros, const
     return TensorView(view.data(), bits, view.shape(), view.strides());
   };
   const std::int64_t runs = to.size() / to.extent(-1) * ceil_div(to.extent(-1), run_length);
-  device.load(copy_kernel, {device.target(), bits, to.rank(), zeros})
+  device.load(copy_kernel, {device.target(), bits, to.rank(), filler.has_value()})
       .launch(stream, std::min<std::int64_t>(ceil_div(runs, copy_warps), 1 << 20),
-              {untyped(from), untyped(to), runs});
+              {untyped(from), untyped(to), runs, filler.value_or(0)});
 }
 
 /// A row-major tensor with rows padded to 16 bytes, or long ones to a cache line.
@@ -136,11 +138,11 @@ TensorView Scratch::copy_of(const TensorView& view) {
 }
 
 void copy(const TensorView& from, const TensorView& to, const Stream& stream) {
-  launch_copy(from, to, false, stream);
+  launch_copy(from, to, std::nullopt, stream);
 }
 
-void fill_with_zeros(const TensorView& view, const Stream& stream) {
-  launch_copy(view, view, true, stream);
+void fill(const TensorView& view, std::uint32_t bits, const Stream& stream) {
+  launch_copy(view, view, bits, stream);
 }
 
 void add_staging_variants(Target target, Variants& variants) {

@@ -43,7 +43,7 @@ class Scratch {
 
 /// Between any two views of one shape and element size.
 void copy(const TensorView& from, const TensorView& to, const Stream& stream);
-void fill_with_zeros(const TensorView& view, const Stream& stream);
+void fill(const TensorView& view, std::uint32_t bits, const Stream& stream);
 
 void add_staging_variants(Target target, Variants& variants);
 

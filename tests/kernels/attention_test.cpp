@@ -61,6 +61,38 @@ TEST_P(Attention, EveryVariantWithRaggedEdges) {
   }
 }
 
+TEST_P(Attention, EveryTileShape) {
+  for (const auto& [depth, tuning] : {std::pair{64, AttentionTuning{192, 128}},
+                                      {64, {128, 128}},
+                                      {96, {192, 112}},
+                                      {96, {192, 96}},
+                                      {128, {192, 80}},
+                                      {128, {128, 176}},
+                                      {192, {128, 96}},
+                                      {256, {128, 80}}}) {
+    EXPECT_TRUE(matches({1, device().is_simulator() ? 2 : 150, 390, 260, depth}, bf16,
+                        {.causal = true, .tuning = tuning}))
+        << to_string(tuning);
+  }
+}
+
+TEST_P(Attention, ScoresThatKeepRisingOrFalling) {
+  // Each tile of keys passes the last one's peak by less than the margin, or by more.
+  const AttentionProblem problem{1, 1, 70, 1000, 64};
+  for (const double slope : {1.0 / 128, 1.0 / 16, -1.0 / 16}) {
+    Inputs inputs = random_inputs(problem, f16);
+    inputs.q = sequence(70 * 64, [&](std::int64_t i) { return i % 64 == 0 ? slope : 0; });
+    inputs.k = sequence(
+        64000, [](std::int64_t i) { return i % 64 == 0 ? static_cast<double>(i) / 64 : 0; });
+    for (const AttentionTuning& tuning : {AttentionTuning{128, 128}, {64, 64, 3}}) {
+      EXPECT_TRUE(close(attend(problem, f16, inputs, {.scale = 1, .tuning = tuning}),
+                        reference_attention(inputs.q, inputs.k, inputs.v, problem, false, 1), f16,
+                        4))
+          << slope;
+    }
+  }
+}
+
 TEST_P(Attention, AnyLengths) {
   for (const auto& [queries, keys] :
        {std::pair{1, 1}, {1, 700}, {500, 3}, {256, 256}, {385, 129}, {128, 352}}) {
@@ -120,9 +152,9 @@ TEST_P(Attention, RefusesWhatItCannotTake) {
   const auto refused = [](const std::string& message, const std::function<void()>& call) {
     return fails(ErrorKind::argument, {"attention: ", message}, call);
   };
-  const TensorView narrow = x.slice(3, 0, 40);
-  EXPECT_TRUE(refused("head dimension is 40",
-                      [&] { attention(narrow, narrow, narrow, out.slice(3, 0, 40), stream()); }));
+  const TensorView narrow = x.slice(3, 0, 44);
+  EXPECT_TRUE(refused("head dimension is 44",
+                      [&] { attention(narrow, narrow, narrow, out.slice(3, 0, 44), stream()); }));
   EXPECT_TRUE(refused("'v' has shape [1, 2, 3, 64]",
                       [&] { attention(x, x, x.slice(2, 0, 3), out, stream()); }));
   EXPECT_TRUE(refused("scale is -1", [&] { attention(x, x, x, out, stream(), {.scale = -1}); }));
@@ -138,8 +170,10 @@ TEST_P(Attention, KeyTilesAgreeOnALargeMaximum) {
   };
   const Inputs inputs{sequence(64, row), sequence(16384, row),
                       sequence(16384, [](std::int64_t i) { return i < 8192 ? 1 : 0; })};
-  EXPECT_TRUE(close(attend(problem, f16, inputs, {.scale = 1}), Numbers(64, 1 / (1 + std::exp(-1))),
-                    f16, 2));
+  for (const AttentionTuning& tuning : {AttentionTuning{128, 128}, {64, 64}, {64, 64, 4}}) {
+    EXPECT_TRUE(close(attend(problem, f16, inputs, {.scale = 1, .tuning = tuning}),
+                      Numbers(64, 1 / (1 + std::exp(-1))), f16, 2));
+  }
 }
 
 TEST_P(Attention, ALargeScaleCannotOverflowTheMaximum) {

@@ -39,12 +39,12 @@ TEST_P(Huge, SwigluReachesTheLastRow) {
 }
 
 TEST_P(Huge, AttentionTakes65536Heads) {
-  const DeviceTensor x(device(), f16, {64}, counting(64));
-  for (const Dims& shape : {Dims{65536, 1, 10, 64}, Dims{1, 65536, 10, 64}}) {
+  const DeviceTensor x(device(), f16, {16}, counting(16));
+  for (const Dims& shape : {Dims{65536, 1, 10, 16}, Dims{1, 65536, 10, 16}}) {
     const TensorView repeated(x.data(), f16, shape, {0, 0, 0, 1});
     const DeviceTensor out(device(), f16, shape);
     attention(repeated, repeated, repeated, out, stream());
-    EXPECT_TRUE(close(row_of(out, 655359), counting(64), f16, 2));
+    EXPECT_TRUE(close(row_of(out, 655359), counting(16), f16, 2));
   }
 }
 

@@ -45,11 +45,22 @@ Dims gemm_shape(const Kernel& kernel, const std::string& argument) {
   return argument == "b" || argument.starts_with("w_") ? Dims{1, n, k} : Dims{1, m, n};
 }
 
+/// A paged cache has one page, which holds all the keys. There are more queries than keys, so under
+/// a causal mask some tiles take one step and others several.
+Dims attention_shape(const Kernel& kernel, const Argument& argument) {
+  const std::string& name = argument.name;
+  const std::int64_t queries = kernel.name() == "attention" ? 600 : 70;
+  const std::int64_t width = name == "lse" ? 1 : name == "totals" ? 2 : 256;
+  if (name == "page_table") return {1, 1};
+  if (argument.extents.size() == 1) return {2};
+  if (argument.extents.size() == 5) return {2, 1, 1, queries, width};
+  return {1, 1, name == "k" || name == "v" ? 336 : queries, width};
+}
+
 Dims shape_for(const Kernel& kernel, const Argument& argument) {
   if (kernel.name() == "softmax")
     return argument.name == "summaries" ? Dims{2, 2, 1} : Dims{2, 8192};
-  if (kernel.name() == "attention")
-    return {1, 1, argument.name == "k" || argument.name == "v" ? 700 : 400, argument.extents[3]};
+  if (kernel.name().starts_with("attention")) return attention_shape(kernel, argument);
   return gemm_shape(kernel, argument.name);
 }
 
@@ -72,14 +83,17 @@ std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
   std::vector<LaunchArgument> arguments;
   for (const Argument& argument : detail::module_of(kernel).arguments) {
     if (!argument.is_tensor) {
-      arguments.emplace_back(1.0);
+      arguments.emplace_back(argument.name == "window_left" ? 1000 : 1);
       continue;
     }
     const Dims shape = shape_for(kernel, argument);
-    const bool by_columns = argument.contiguous_axis == shape.size() - 2;
+    const bool by_columns = shape.size() == 3 && argument.contiguous_axis == 1;
     const DeviceTensor& tensor = tensors.emplace_back(
         device, argument.type, by_columns ? Dims{1, shape[2], shape[1]} : shape);
     tensor.buffer().write(std::vector<std::byte>(tensor.buffer().size()));
+    if (argument.name == "query_offsets") tensor.write({0, 590});
+    if (argument.name == "key_offsets") tensor.write({0, 330});
+    if (argument.name == "kv_lengths") tensor.write({330, 0});
     arguments.emplace_back(by_columns ? tensor.transposed()
                                       : TensorView(tensor.data(), argument.type, shape));
   }

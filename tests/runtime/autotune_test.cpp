@@ -99,6 +99,9 @@ TEST_P(Autotune, EveryLibraryCandidatePassesAndTheWinnerIsUsed) {
   const GuardedTensor w(device(), bf16, {m + 16, 136}, {}, normal((m + 16) * 136, bf16, 2));
   const GuardedTensor out(device(), bf16, {m, m + 16});
   const GuardedTensor y(device(), bf16, a.shape());
+  const auto head = [](const TensorView& rows) {
+    return TensorView(rows.data(), bf16, {1, 1, rows.extent(0), 128}, {0, 0, 136, 1});
+  };
   const AutotuneOptions all_pass{
       .progress = [](const TuningTrial& trial, std::size_t, std::size_t) {
         EXPECT_TRUE(trial.seconds) << trial.name << ": " << trial.problem;
@@ -106,11 +109,17 @@ TEST_P(Autotune, EveryLibraryCandidatePassesAndTheWinnerIsUsed) {
   const std::vector<std::string> winners{
       tune_gemm(a, w.transposed(), out, device(), {}, all_pass).winner,
       tune_gemm_swiglu(a, w, w, out, device(), {}, all_pass).winner,
-      tune_softmax(a, y, device(), {}, all_pass).winner};
+      tune_softmax(a, y, device(), {}, all_pass).winner,
+      tune_attention(head(a), head(w), head(w), head(y), device(), {.causal = true}, all_pass)
+          .winner};
   const detail::TemporaryFolder folder;
   device().tunings().save(folder.path() / "tunings.json");
   device().tunings().clear();
-  EXPECT_EQ(device().tunings().load(folder.path() / "tunings.json"), 3);
+  EXPECT_EQ(device().tunings().load(folder.path() / "tunings.json"), 4);
+  EXPECT_EQ(
+      to_string(
+          plan_attention(head(a), head(w), head(w), head(y), device(), {.causal = true}).tuning),
+      winners[3]);
   EXPECT_EQ(to_string(plan_gemm(a, w.transposed(), out, device()).tuning), winners[0]);
   EXPECT_EQ(to_string(plan_gemm_swiglu(a, w, w, out, device()).tuning), winners[1]);
   EXPECT_EQ(to_string(plan_softmax(a, y, device()).tuning), winners[2]);

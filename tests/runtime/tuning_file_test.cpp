@@ -14,6 +14,7 @@ constexpr std::string_view version_1 = R"({
   "devices": {
     "NVIDIA H200": {"mine": "other"},
     "the sm_90a simulator": {
+      "attention bf16 sequences=1 heads=2/2 queries=32 keys=32 visible=32 depth=256 causal": "tile=64x48 splits=5",
       "gemm bf16>f32 batches=1 m=64 n=128 k=256 contiguous=kn extra=0,0": "split_k tile=128x96 cluster=3 axis=0",
       "gemm_swiglu bf16>bf16 batches=1 m=64 n=64 k=256 contiguous=kk extra=0,0": "ping_pong tile=64x32 cluster=2 axis=1",
       "softmax bf16 rows=64 width=256 vectors": "threads=128 values=32 cluster=2 shared"
@@ -42,6 +43,9 @@ TEST_F(TuningFile, Version1SteersTheLibrary) {
             GemmTuning(64, 32, GemmSchedule::ping_pong, 2, 1));
   EXPECT_EQ(plan_softmax(x, y, device).tuning, SoftmaxTuning(128, 32, 2, true));
   EXPECT_FALSE(plan_softmax(x.slice(0, 0, 63), y.slice(0, 0, 63), device).tuning.shared);
+  const TensorView q(nullptr, bf16, {1, 2, 32, 256});
+  EXPECT_EQ(plan_attention(q, q, q, {y.data(), bf16, q.shape()}, device, {.causal = true}).tuning,
+            AttentionTuning(64, 48, 5));
   EXPECT_FALSE(device.tunings().find("mine"));
 }
 
@@ -62,7 +66,7 @@ TEST_F(TuningFile, SavingKeepsWhatOthersSaved) {
   Tunings all("NVIDIA H200");
   EXPECT_EQ(all.load(path), 9);
   EXPECT_EQ(all.find("7"), awkward);
-  EXPECT_EQ(Tunings("the sm_90a simulator").load(path), 3);
+  EXPECT_EQ(Tunings("the sm_90a simulator").load(path), 4);
   EXPECT_TRUE(contains(detail::read_file(path).value_or(""), {R"("note": "kept")"}));
 }
 

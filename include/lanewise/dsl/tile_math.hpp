@@ -11,13 +11,12 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
-#include <initializer_list>
 #include <vector>
 
 namespace lanewise {
 namespace detail {
 
-inline Tile elementwise(std::initializer_list<const TileOperand*> operands,
+inline Tile elementwise(const std::vector<const TileOperand*>& operands,
                         const std::function<Value(const std::vector<Operand>&)>& function) {
   const TileLayout* widest = nullptr;
   for (const TileOperand* operand : operands) {

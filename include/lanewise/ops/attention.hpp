@@ -1,30 +1,132 @@
 #pragma once
 
+#include <lanewise/ops/workspace.hpp>
+#include <lanewise/runtime/autotune.hpp>
 #include <lanewise/runtime/device.hpp>
 #include <lanewise/runtime/tensor_view.hpp>
 
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace lanewise {
 
+class Tile;
+struct ScoreContext;
+
+/// A step between the scaled scores and the softmax, written in the kernel language; see
+/// <lanewise/ops/attention_scores.hpp>. Kernels are kept for each object and its copies, so make
+/// one and use it for every call. The function runs when a kernel is traced.
+class ScoreModifier {
+ public:
+  using Function = std::function<Tile(const Tile& scores, const ScoreContext& at)>;
+
+  /// The function gives new f32 scores; or, as a mask, booleans that say which keys are seen.
+  ScoreModifier(std::string name, Function function)
+      : definition_(std::make_shared<const Definition>(
+            Definition{.name = std::move(name), .function = std::move(function)})) {}
+
+  /// The same step, with up to 4 numbers or tensors for its function to read.
+  [[nodiscard]] ScoreModifier with(std::vector<LaunchArgument> inputs) const {
+    return {definition_, std::move(inputs)};
+  }
+  /// With none. It allocates nothing.
+  [[nodiscard]] ScoreModifier without_inputs() const { return {definition_, {}}; }
+
+  [[nodiscard]] const std::string& name() const { return definition_->name; }
+  [[nodiscard]] const Function& function() const { return definition_->function; }
+  [[nodiscard]] const std::vector<LaunchArgument>& inputs() const { return inputs_; }
+
+ private:
+  struct Definition {
+    std::string name;
+    Function function;
+  };
+
+  ScoreModifier(std::shared_ptr<const Definition> definition, std::vector<LaunchArgument> inputs)
+      : definition_(std::move(definition)), inputs_(std::move(inputs)) {}
+
+  std::shared_ptr<const Definition> definition_;
+  std::vector<LaunchArgument> inputs_;
+};
+
+/// cap * tanh(score / cap), for a positive cap.
+ScoreModifier soft_cap(float cap);
+/// score - slope * the distance from the query's own key, with f32 slopes [H] or [B,H].
+ScoreModifier alibi(const TensorView& slopes);
+
 struct AttentionTuning {
-  int tile_queries;  ///< 128 or 192.
-  int tile_keys;     ///< A multiple of 16 up to 256.
+  /// 128 or 192; or 64 for the decoding kernel, whose rows are all the heads that share their keys.
+  int tile_queries;
+  /// A multiple of 16 up to 256.
+  int tile_keys;
+  /// For decoding: how many blocks, up to 256, divide each sequence's keys.
+  int splits = 1;
+
   bool operator==(const AttentionTuning&) const = default;
 };
 
+std::string to_string(const AttentionTuning& tuning);
+
+/// Below, a query's own key is i + Sk - Sq, with the lengths of its own sequence. The tables are
+/// contiguous i32 tensors on the device.
 struct AttentionOptions {
-  /// Query i sees the keys up to i + Sk - Sq. A query that sees none gives zeros.
+  /// A query sees the keys up to its own. One that sees none gives zeros.
   bool causal = false;
   /// From 2^-30 to 2^60; by default 1 / sqrt(D).
   std::optional<float> scale{};
+  /// A query sees at most this many keys before its own, and after it.
+  std::optional<std::int64_t> window_left{};
+  std::optional<std::int64_t> window_right{};
+  /// Makes query i's own key i.
+  bool top_left = false;
+  /// Receives each query's log-sum-exp: f32, with the shape of `out` less its last axis.
+  std::optional<TensorView> lse{};
+
+  /// [B + 1]. Then q and out are packed as [rows,H,D], and sequence b has the rows from entry b up
+  /// to the next.
+  std::optional<TensorView> query_offsets{};
+  /// The same for k and v, which are then [rows,Hkv,D].
+  std::optional<TensorView> key_offsets{};
+  /// [B]: how many of its keys each sequence uses. The rest may hold anything.
+  std::optional<TensorView> kv_lengths{};
+  /// [B, pages]: each sequence's pages in k and v, which are then [all pages,Hkv,page size,D], with
+  /// a page size that is a multiple of 8.
+  std::optional<TensorView> page_table{};
+
+  /// Up to 4, applied in order.
+  std::vector<ScoreModifier> modifiers{};
   /// Overrides the library's choice.
   std::optional<AttentionTuning> tuning{};
+  std::optional<Workspace> workspace{};
 };
 
-/// out = softmax(scale q k') v, in f16 or bf16, for q and out [B,H,Sq,D] and k and v [B,H,Sk,D] in
-/// any order in memory. D is 64, 128 or 256.
+/// out = softmax(scale q k') v, in f16 or bf16, for q and out [B,H,Sq,D] and k and v [B,Hkv,Sk,D]
+/// in any order in memory. Hkv divides H, and D is a multiple of 8 up to 256.
 void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
                const Stream& stream, const AttentionOptions& options = {});
+
+/// What that call would do.
+struct AttentionPlan {
+  AttentionTuning tuning;
+  /// Whether any of the four tensors goes through a copy in the workspace.
+  bool repacks;
+  std::size_t workspace_bytes;
+};
+
+AttentionPlan plan_attention(const TensorView& q, const TensorView& k, const TensorView& v,
+                             const TensorView& out, const Device& device,
+                             const AttentionOptions& options = {});
+
+/// Finds that call's fastest tuning, which later calls like it then use. Writes to no tensor.
+TuningResult tune_attention(const TensorView& q, const TensorView& k, const TensorView& v,
+                            const TensorView& out, const Device& device,
+                            const AttentionOptions& options = {},
+                            const AutotuneOptions& tuner = {});
 
 }  // namespace lanewise

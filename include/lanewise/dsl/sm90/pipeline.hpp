@@ -53,22 +53,29 @@ class Pipeline {
 
   /// In one thread: waits for the next stage to be free, then has `fill` start its loads.
   void produce(const std::function<void(const Stage&)>& fill, CallSite site = {}) {
+    const Stage next = acquire(site);
+    next.full.arrive_expecting(stage_bytes_);
+    fill(next);
+  }
+
+  /// The first half of `produce`, in one thread or a whole warp. One thread must then arrive on the
+  /// stage's barrier, expecting whatever bytes its loads will count there.
+  Stage acquire(CallSite site = {}) {
     detail::at(site);
     producing_ = true;
     const Value position = advance(produced_);
     const Value index = stage(position);
     empty_[index].wait(!lap(position), release_scope());
-    full_[index].arrive_expecting(stage_bytes_);
-    fill({.index = index, .full = full_[index]});
+    return {.index = index, .full = full_[index]};
   }
+
+  /// Of all the buffers together.
+  [[nodiscard]] std::int64_t stage_bytes() const { return stage_bytes_; }
 
   /// In the producing thread, after its last `produce`: waits until every stage is released. No
   /// peer reaches this block's barriers after that.
   void drain(CallSite site = {}) {
-    for ([[maybe_unused]] const Value pass : range({stages_, site})) {
-      const Value position = advance(produced_);
-      empty_[stage(position)].wait(!lap(position), release_scope());
-    }
+    for ([[maybe_unused]] const Value pass : range({stages_, site})) acquire();
   }
 
   /// Waits for the next stage to be full, and returns its index. A warp may hold several.
@@ -80,16 +87,22 @@ class Pipeline {
   }
 
   /// Gives back the oldest stage that this warp holds. Its reads, wgmma's too, must be complete.
-  void release(CallSite site = {}) {
-    detail::at(site);
-    if (!wgmma_only_) {
+  void release(CallSite site = {}) { release_if({true, site}); }
+
+  /// The same, if a condition holds that is the same across the warp.
+  void release_if(const Operand& condition) {
+    const Value releases = condition.value(boolean);
+    const auto finish_reads = [] {
       // Ordinary reads must be over before TMA overwrites the stage.
       fence_async_shared();
       warp::sync();
-    }
-    const MBarrier empty = empty_[stage(advance(released_))];
+    };
+    if (!wgmma_only_) detail::known(releases) ? finish_reads() : when(releases, finish_reads);
+    const Value position = released_;
+    released_ = wrapped(position + releases.to(i32));
+    const MBarrier empty = empty_[stage(position)];
     const Value lane = thread::lane();
-    when(lane < peers_,
+    when(releases & (lane < peers_),
          [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(release_scope()); });
   }
 

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <lanewise/runtime.hpp>
+
+namespace lanewise::bench {
+
+/// Prints attention's error against float64 beside cuDNN's, from flat weights to very peaked ones.
+void compare_accuracy(const Stream& stream);
+
+}  // namespace lanewise::bench

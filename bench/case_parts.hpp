@@ -1,0 +1,47 @@
+#pragma once
+
+// What the families of cases share.
+
+#include "cases.hpp"
+#include "device_kernels.hpp"
+#include "peers.hpp"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+
+namespace lanewise::bench {
+
+inline Rotating random_sets(const Stream& stream, std::size_t sets, DType dtype,
+                            const Dims& shape) {
+  static std::uint32_t seed = 0;
+  Rotating tensors;
+  while (tensors.size() < sets) tensors.push_back(random_normal(stream, dtype, shape, ++seed));
+  return tensors;
+}
+
+/// Lanewise's output against that of the peer numbered `peer`. Each starts from NaN.
+inline Contest checked(Contest contest, std::size_t peer, const DeviceTensor& out,
+                       const Stream& stream) {
+  const auto run = [&](std::size_t contender) {
+    require_success(cudaMemsetAsync(out.data(), 0xff, out.buffer().size(), cuda_stream(stream)),
+                    "cudaMemsetAsync");
+    contest.calls[contender](0);
+  };
+  const DeviceTensor expected(stream.device(), out.dtype(), out.shape());
+  run(peer);
+  copy(out, expected, stream);
+  run(0);
+  const double error = relative_error(out, expected, stream);
+  if (error <= (out.dtype() == f32 ? 1e-5 : 6e-3)) return contest;
+  throw std::runtime_error(fmt::format("the output differs from {}'s by {:.2g} of its norm",
+                                       contest.names[peer], error));
+}
+
+Case attention_case(std::int64_t depth, bool causal, std::int64_t length);
+/// One query in each of 32 heads, on 8 heads of keys.
+Case decode_case(std::int64_t batch, std::int64_t keys);
+/// Grouped heads, a packed batch, a sliding window, and the other tuned head dimensions.
+std::vector<Case> model_attention_cases();
+
+}  // namespace lanewise::bench

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <lanewise/dsl/reduce.hpp>
+#include <lanewise/dsl/tile_math.hpp>
+
+#include <numbers>
+
+namespace lanewise {
+
+/// Softmax of `scale * scores` along axis 1, over scores that arrive a tile at a time. Each row
+/// must lie within one warp.
+///
+/// Weights are relative to a peak that moves only when a score in the warp passes it by a margin.
+/// So most tiles need no shuffle, and leave what was accumulated before as it is.
+class OnlineSoftmax {
+ public:
+  struct Step {
+    /// The exponentials, not yet divided by their sum.
+    Tile weights;
+    /// The same across the warp. If it holds, each row of everything accumulated before must be
+    /// multiplied by `rescale`.
+    Value rescales;
+    Tile rescale;
+  };
+
+  /// One value for each row.
+  struct Totals {
+    /// What turns the accumulated weights into probabilities; 0 if all were masked.
+    Tile normalizer;
+    /// The sum of exp(scale * (score - peak)), for a peak near the largest score. If all were
+    /// masked they are 0 and -infinity.
+    Tile sum;
+    Tile peak;
+  };
+
+  /// `layout` is that of the scores, and `scale` an f32 from 2^-30 to 2^60.
+  OnlineSoftmax(const TileLayout& layout, const Operand& scale)
+      : scale_log2_(scale.value(f32) * std::numbers::log2e),
+        exact_scale_((scale.value(f32).bitcast(u32) & 0x7f800000U).bitcast(f32)),
+        margin_(margin_log2 * fast::rcp(scale_log2_)),
+        peak_(Tile::full(layout.reduced(1), f32, -infinity)),
+        scale_(Tile::full(layout.reduced(1), f32, 1)),
+        offset_(Tile::full(layout.reduced(1), f32, 0)),
+        sum_(thread::reduce(Tile::full(layout, f32, 0), 1, combine::sum)) {}
+
+  /// Masked scores are -infinity.
+  Step add(const Tile& scores, CallSite site = {}) {
+    const Tile own_peak = thread::reduce(scores, 1, combine::max, site);
+    const Tile passes = own_peak > peak_ + margin_;
+    Value any = constant(boolean, false);
+    for (const Value& row : passes.values()) any |= row;
+    const Value rescales = warp::any(any);
+    TileVar rescale(Tile::full(peak_.layout(), f32, 1));
+    when(rescales, [&] { rescale = raise_peak(reduce(own_peak, 1, combine::max)); });
+    const Tile weights = fast::exp2(fma(scores, scale_, offset_));
+    sum_ += thread::reduce(weights, 1, combine::sum);
+    return {.weights = weights, .rescales = rescales, .rescale = rescale};
+  }
+
+  /// Ends these rows, and starts new ones.
+  Totals finish(CallSite site = {}) {
+    const Tile total = reduce(sum_.get(site), 1, combine::sum);
+    const Tile peak = peak_;
+    const Tile rounding = where(peak == -infinity, 0, fma(peak, scale_, offset_));
+    peak_ = -infinity;
+    sum_ = 0;
+    return {.normalizer = where(total == 0, 0, fast::rcp(total)),
+            .sum = total * fast::exp2(-rounding),
+            .peak = peak};
+  }
+
+ private:
+  /// A weight is exact only at the peak, so a score that leads by far should become it.
+  static constexpr double margin_log2 = 3;
+
+  /// Returns the factor for what was relative to the old peak.
+  Tile raise_peak(const Tile& highest) {
+    const Tile before = peak_;
+    const Tile peak = max(before, highest);
+    const Tile finite_peak = where(peak == -infinity, 0, peak);
+    // Rounding a huge peak * scale would leave an error that overflows the exponential. A power of
+    // two scales exactly, and by then neighbouring scores are too far apart to tell the difference.
+    const Tile offset = finite_peak * scale_log2_;
+    const Tile ordinary = abs(offset) < 0x1p26;
+    const Tile scale =
+        where(ordinary, scale_log2_, where(abs(finite_peak) < 0x1p60, exact_scale_, 1));
+    // The earlier weights are relative to the offset as it was rounded then.
+    const Tile rescale = fast::exp2(
+        where(ordinary, before * scale_log2_ - offset, (before - finite_peak) * scale_log2_));
+    peak_ = peak;
+    scale_ = scale;
+    offset_ = -finite_peak * scale;
+    sum_ *= rescale;
+    return rescale;
+  }
+
+  Value scale_log2_;
+  Value exact_scale_;
+  Value margin_;
+  TileVar peak_;
+  TileVar scale_;
+  TileVar offset_;
+  TileVar sum_;  ///< Each thread's own part; threads combine only at the end.
+};
+
+}  // namespace lanewise

@@ -1,0 +1,33 @@
+// The built-in score modifiers, written as a user's would be.
+
+#include "common/checks.hpp"
+
+#include <lanewise/ops/attention_scores.hpp>
+
+#include <cmath>
+
+namespace lanewise {
+
+ScoreModifier soft_cap(float cap) {
+  static const ScoreModifier modifier("soft_cap", [](const Tile& scores, const ScoreContext& at) {
+    // A score that an earlier step has masked stays masked.
+    return where(scores == -infinity, scores, at.number(0) * fast::tanh(scores * at.number(1)));
+  });
+  if (!std::isnormal(cap) || cap < 0)
+    kernels::Checks("soft_cap").refuse("the cap is {} but must be positive and finite", cap);
+  return modifier.with({cap, 1 / cap});
+}
+
+ScoreModifier alibi(const TensorView& slopes) {
+  static const ScoreModifier modifier("alibi", [](const Tile& scores, const ScoreContext& at) {
+    const GlobalTensor& table = at.tensor(0);
+    const Tile slope = gather(table.rank() == 1 ? table : table[at.batch], {at.head});
+    return fma(-slope, abs((at.key - at.own_key).to(f32)), scores);
+  });
+  if (slopes.dtype() != f32 || (slopes.rank() != 1 && slopes.rank() != 2))
+    kernels::Checks("alibi").refuse("the slopes are {} but must be f32, [H] or [B,H]",
+                                    to_string(slopes));
+  return modifier.with({slopes});
+}
+
+}  // namespace lanewise

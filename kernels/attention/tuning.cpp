@@ -1,0 +1,157 @@
+#include "attention/tuning.hpp"
+
+#include <lanewise/layout/int_tuple.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace lanewise {
+namespace kernels {
+namespace {
+
+struct Candidate {
+  int depth;
+  AttentionTuning tuning;
+  /// Its main loop's, in TFLOP/s on an H100.
+  double rate;
+};
+
+constexpr auto candidates = std::to_array<Candidate>({
+    {64, {192, 128}, 620},
+    {64, {128, 128}, 490},
+    {96, {192, 112}, 745},
+    {96, {192, 96}, 725},
+    {96, {128, 128}, 655},
+    {128, {192, 80}, 830},
+    {128, {128, 128}, 785},
+    {192, {128, 96}, 840},
+    {256, {128, 64}, 845},
+});
+
+bool has_tables(const AttentionConfig& config) {
+  return config.has_query_offsets || config.has_key_offsets || config.has_key_lengths ||
+         config.page_rows > 0;
+}
+
+bool suits(const Candidate& candidate, const AttentionConfig& config) {
+  // Three warpgroups have no registers to spare.
+  const bool is_plain = !has_tables(config) && !config.modifiers[0];
+  return candidate.depth == config.depth && (candidate.tuning.tile_queries == 128 || is_plain);
+}
+
+/// In proportion to the busiest multiprocessor's time.
+double estimated_cost(const Candidate& candidate, const AttentionConfig& config,
+                      const AttentionShape& shape, int multiprocessors) {
+  const AttentionTuning& tuning = candidate.tuning;
+  const std::int64_t rows = tuning.tile_queries;
+  const std::int64_t tiles = ceil_div(shape.queries, rows);
+  // The mean over the tiles. Where limits fall within tiles of keys, about half of one is wasted.
+  const std::int64_t unseen =
+      config.limits_right && !config.limits_left
+          ? std::min(shape.keys - 1, (tiles - 1) * (shape.queries - tiles * rows / 2) / tiles)
+          : 0;
+  const std::int64_t keys = std::min(shape.visible_keys + rows, shape.keys) - unseen;
+  const bool is_ragged = config.limits_left || has_tables(config) ||
+                         (config.limits_right && rows % tuning.tile_keys != 0);
+  const double steps = is_ragged || unseen > 0
+                           ? static_cast<double>(keys) / tuning.tile_keys + (is_ragged ? 0.5 : 0)
+                           : static_cast<double>(ceil_div(keys, tuning.tile_keys));
+  const auto rounds =
+      static_cast<double>(ceil_div(shape.sequences * shape.heads * tiles, multiprocessors));
+  return (rounds * (steps + 0.5) + 1) * tuning.tile_queries * tuning.tile_keys / candidate.rate;
+}
+
+bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) {
+  // Packed lengths are not known here, and one long sequence would fall to few blocks.
+  if (config.has_query_offsets) return shape.queries <= 2;
+  return shape.queries * (shape.heads / shape.key_heads) <= 64 || shape.queries <= 16;
+}
+
+AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,
+                         int multiprocessors) {
+  const int tile_keys = config.depth == 64 ? 128 : 64;
+  const std::int64_t items = shape.sequences * shape.key_heads;
+  const std::int64_t steps = ceil_div(shape.visible_keys, tile_keys);
+  // In steps. About three quarters of the multiprocessors can use all the memory's bandwidth, and
+  // joining costs as much as four more steps.
+  const auto cost = [&](std::int64_t splits) {
+    const std::int64_t blocks = items * splits;
+    const std::int64_t last = (blocks - 1) % multiprocessors + 1;
+    const double rounds = static_cast<double>(blocks - last) / multiprocessors +
+                          std::max(static_cast<double>(last) / multiprocessors, 0.75);
+    return rounds * (static_cast<double>(ceil_div(steps, splits)) + 0.3) + (splits > 1 ? 4 : 0);
+  };
+  std::int64_t best = 1;
+  for (std::int64_t rounds = 1; rounds <= 4; ++rounds) {
+    const std::int64_t splits = std::clamp<std::int64_t>(
+        rounds * multiprocessors / items, 1, std::min<std::int64_t>(most_key_splits, steps));
+    if (cost(splits) < 0.97 * cost(best)) best = splits;
+  }
+  return {.tile_queries = 64, .tile_keys = tile_keys, .splits = static_cast<int>(best)};
+}
+
+}  // namespace
+
+int tuned_depth(std::int64_t head_dimension) {
+  return std::ranges::find_if(candidates,
+                              [&](const Candidate& c) { return c.depth >= head_dimension; })
+      ->depth;
+}
+
+AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,
+                              int multiprocessors) {
+  if (suits_decoding(config, shape)) return decoding(config, shape, multiprocessors);
+  std::array<double, candidates.size()> costs{};
+  std::ranges::transform(candidates, costs.begin(), [&](const Candidate& candidate) {
+    return suits(candidate, config) ? estimated_cost(candidate, config, shape, multiprocessors)
+                                    : HUGE_VAL;
+  });
+  return candidates.at(static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin()))
+      .tuning;
+}
+
+std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
+                                               const AttentionShape& shape, int multiprocessors) {
+  std::vector<AttentionTuning> tunings{choose_tuning(config, shape, multiprocessors)};
+  const auto add = [&](const AttentionTuning& tuning) {
+    if (std::ranges::find(tunings, tuning) == tunings.end()) tunings.push_back(tuning);
+  };
+  for (const Candidate& candidate : candidates) {
+    if (suits(candidate, config)) add(candidate.tuning);
+  }
+  AttentionTuning split = decoding(config, shape, multiprocessors);
+  const int chosen = split.splits;
+  for (const int splits :
+       {1, std::max(chosen / 2, 1), chosen, std::min(2 * chosen, most_key_splits)}) {
+    split.splits = splits;
+    if (shape.queries <= 128) add(split);
+  }
+  return tunings;
+}
+
+void check_tuning(const Checks& checks, const AttentionTuning& tuning) {
+  const bool decodes = tuning.tile_queries == 64;
+  if ((!decodes && tuning.tile_queries != 128 && tuning.tile_queries != 192) ||
+      tuning.tile_keys < 16 || tuning.tile_keys > 256 || tuning.tile_keys % 16 != 0 ||
+      tuning.splits < 1 || tuning.splits > (decodes ? most_key_splits : 1)) {
+    checks.refuse("the tuning '{}' is outside what AttentionTuning allows", to_string(tuning));
+  }
+}
+
+AttentionTuning read_attention_tuning(WinnerReader reader) {
+  const AttentionTuning tuning{.tile_queries = reader.number_after("tile="),
+                               .tile_keys = reader.number_after("x"),
+
+                               .splits = reader.number_after(" splits=")};
+  reader.finish();
+  return tuning;
+}
+
+}  // namespace kernels
+
+std::string to_string(const AttentionTuning& tuning) {
+  return fmt::format("tile={}x{} splits={}", tuning.tile_queries, tuning.tile_keys, tuning.splits);
+}
+
+}  // namespace lanewise

@@ -1,0 +1,185 @@
+#include "support/attention_batch.hpp"
+#include "support/device_test.hpp"
+
+#include <lanewise/ops/attention_scores.hpp>
+
+#include <cmath>
+
+namespace lanewise::test {
+namespace {
+
+class AttentionFeatures : public DeviceTest {
+ protected:
+  /// Through the prefill kernel, and the decoding one both whole and split.
+  [[nodiscard]] testing::AssertionResult matches(const AttentionBatch& batch,
+                                                 AttentionOptions options = {}) const {
+    for (const AttentionTuning& tuning : {AttentionTuning{128, 64}, {64, 64}, {64, 32, 3}}) {
+      options.tuning = tuning;
+      if (testing::AssertionResult result = batch.matches(device(), options); !result)
+        return result;
+    }
+    return testing::AssertionSuccess();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, AttentionFeatures, DeviceTest::backends(), DeviceTest::name);
+
+TEST_P(AttentionFeatures, AnyMultipleOfEightIsAHeadDimension) {
+  for (const std::int64_t depth : {8, 16, 72, 96, 104, 160, 192, 200, 256}) {
+    EXPECT_TRUE(
+        AttentionBatch({{70}, {150}, 1, 1, depth, f16}).matches(device(), {.causal = true}));
+    EXPECT_TRUE(AttentionBatch({{2}, {700}, 2, 1, depth}).matches(device(), {}));
+  }
+}
+
+TEST_P(AttentionFeatures, GroupsOfHeadsShareTheirKeys) {
+  EXPECT_TRUE(matches({{30, 30}, {90, 90}, 6, 2}, {.causal = true}));
+  EXPECT_TRUE(matches({{1}, {200}, 7, 1}));
+  EXPECT_TRUE(matches({{1}, {40}, 71, 1}));
+}
+
+TEST_P(AttentionFeatures, WindowsOnEitherSideAndBothAlignments) {
+  for (const auto& [queries, keys] : {std::pair{260, 330}, {270, 100}}) {
+    const AttentionBatch batch{{queries}, {keys}};
+    EXPECT_TRUE(matches(batch, {.causal = true, .window_left = 70}));
+    EXPECT_TRUE(matches(batch, {.window_left = 0, .window_right = 130}));
+    EXPECT_TRUE(matches(batch, {.window_left = 3, .top_left = true}));
+    EXPECT_TRUE(matches(batch, {.causal = true, .window_left = INT64_MAX, .top_left = true}));
+  }
+}
+
+TEST_P(AttentionFeatures, UnusedKeysMayHoldAnything) {
+  for (const std::int64_t depth : {64, 96}) {
+    EXPECT_TRUE(matches({.queries = {3, 3, 3, 3, 3, 3},
+                         .keys = {32, 64, 96, 48, 0, 123},
+                         .depth = depth,
+                         .storage = KeyStorage::lengths},
+                        {.causal = depth == 64}));
+  }
+}
+
+TEST_P(AttentionFeatures, PackedSequencesOfAnyLength) {
+  const AttentionBatch batch{.queries = {130, 0, 1, 128, 17, 5},
+                             .keys = {130, 9, 70, 64, 0, 3},
+                             .heads = 2,
+                             .packs_queries = true,
+                             .storage = KeyStorage::packed};
+  EXPECT_TRUE(matches(batch));
+  EXPECT_TRUE(matches(batch, {.causal = true}));
+  EXPECT_TRUE(batch.matches(device(), {.causal = true, .window_left = 20}));
+}
+
+TEST_P(AttentionFeatures, MoreSequencesThanAWarpSearchesAtOnce) {
+  AttentionBatch batch{
+      .queries = {}, .keys = {}, .depth = 8, .packs_queries = true, .storage = KeyStorage::packed};
+  for (std::int64_t i = 0; i < (device().is_simulator() ? 37 : 1100); ++i)
+    batch.queries.push_back(i * i % 11 == 3 ? 140 : i % 4);
+  batch.keys.assign(batch.queries.size(), 5);
+  EXPECT_TRUE(batch.matches(device(), {.tuning = {{128, 16}}}));
+}
+
+TEST_P(AttentionFeatures, PagesOfAnySizeInAnyOrder) {
+  for (const std::int64_t page_size : {8, 48, 256}) {
+    AttentionBatch batch{.queries = {2, 2, 2},
+                         .keys = {300, 0, 64},
+                         .heads = 4,
+                         .key_heads = 2,
+                         .storage = KeyStorage::paged,
+                         .page_size = page_size};
+    EXPECT_TRUE(matches(batch, {.causal = true}));
+    batch.queries = {140, 1, 7};
+    batch.packs_queries = true;
+    EXPECT_TRUE(batch.matches(device(), {.causal = true}));
+  }
+}
+
+TEST_P(AttentionFeatures, SoftCapAndAlibi) {
+  const DeviceTensor slopes(device(), f32, {2, 2}, {0.5, 0.25, 0.125, 0});
+  AttentionBatch batch{{70, 70}, {100, 100}, 2, 1};
+  batch.modify = [](double score, const ScorePlace& at) {
+    const double slope =
+        std::array{0.5, 0.25, 0.125, 0.0}.at(static_cast<std::size_t>(2 * at.sequence + at.head));
+    return 3 * std::tanh(score / 3) - slope * static_cast<double>(std::abs(at.key - at.own_key));
+  };
+  EXPECT_TRUE(matches(batch, {.causal = true, .modifiers = {soft_cap(3), alibi(slopes)}}));
+}
+
+TEST_P(AttentionFeatures, AUsersMaskAndBias) {
+  const ScoreModifier same_document("same document", [](const Tile&, const ScoreContext& at) {
+    return gather(at.tensor(0), {at.key}) == gather(at.tensor(0), {at.query}) + at.number(1);
+  });
+  const ScoreModifier bias("bias", [](const Tile& scores, const ScoreContext& at) {
+    return scores + gather(at.tensor(0), {at.head, at.key}).to(f32);
+  });
+  const DeviceTensor documents(device(), i32, {150}, sequence(150, [](std::int64_t i) {
+                                 return std::floor(static_cast<double>(i) / 40);
+                               }));
+  const Numbers biases = normal(300, f16, 9);
+  const DeviceTensor table(device(), f16, {2, 150}, biases);
+  AttentionBatch batch{{150}, {150}, 2, 1};
+  batch.modify = [&](double score, const ScorePlace& at) {
+    return at.key / 40 == at.query / 40 - 1
+               ? score + biases[static_cast<std::size_t>(at.head * 150 + at.key)]
+               : -HUGE_VAL;
+  };
+  EXPECT_TRUE(
+      matches(batch, {.modifiers = {same_document.with({documents, -1}), bias.with({table})}}));
+}
+
+TEST_P(AttentionFeatures, OneLongSequenceIsSplitInStatedWorkspace) {
+  const AttentionBatch batch{{1}, {5000}, 4, 1};
+  const DeviceTensor q(device(), bf16, {1, 4, 1, 64});
+  const DeviceTensor out(device(), bf16, q.shape());
+  const TensorView keys(q.data(), bf16, {1, 1, 5000, 64}, {0, 0, 0, 1});
+  const AttentionPlan plan = plan_attention(q, keys, keys, out, device());
+  EXPECT_TRUE(plan.tuning.tile_queries == 64 && plan.tuning.splits > 1 && !plan.repacks);
+  const Buffer memory(device(), plan.workspace_bytes);
+  EXPECT_TRUE(batch.matches(device(), {.workspace = {{memory.data(), memory.size()}}}));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"this call needs"}, [&] {
+    (void)batch.matches(device(), {.workspace = {{memory.data(), memory.size() - 1}}});
+  }));
+  EXPECT_TRUE(batch.matches(device(), {.tuning = {{64, 64, 100}}}));
+}
+
+TEST_P(AttentionFeatures, NoKeysAtAllGiveMinusInfinity) { EXPECT_TRUE(matches({{4}, {0}})); }
+
+TEST_P(AttentionFeatures, WrongTableEntriesStayInsideTheTensors) {
+  const DeviceTensor x(device(), f16, {40, 1, 8}, Numbers(320, 1));
+  const GuardedTensor out(device(), f16, {40, 1, 8});
+  const DeviceTensor offsets(device(), i32, {3}, {-7, 20, 2e9});
+  for (const AttentionTuning& tuning : {AttentionTuning{128, 64}, {64, 64, 2}}) {
+    attention(x, x, x, out, stream(),
+              {.query_offsets = offsets,
+               .key_offsets = offsets,
+               .kv_lengths = offsets.slice(0, 1, 2),
+               .tuning = tuning});
+    EXPECT_EQ(out.read(), Numbers(320, 1));
+  }
+}
+
+TEST_P(AttentionFeatures, RefusesOptionsThatDoNotFit) {
+  const DeviceTensor x(device(), bf16, {2, 3, 4, 8});
+  const DeviceTensor out(device(), bf16, x.shape(), Numbers(192, 5));
+  const DeviceTensor table(device(), i32, {2, 1});
+  const auto refused = [&](const std::string& message, const AttentionOptions& options) {
+    return fails(ErrorKind::argument, {message},
+                 [&] { attention(x, x, x, out, stream(), options); });
+  };
+  const ScoreModifier integers("integers",
+                               [](const Tile&, const ScoreContext& at) { return at.key; });
+  EXPECT_TRUE(refused("side of the window is -1", {.window_left = -1}));
+  EXPECT_TRUE(refused("'lse' has shape [2, 1]", {.lse = table}));
+  EXPECT_TRUE(refused("'lse' overlaps 'out'", {.lse = {{out.data(), f32, {2, 3, 4}}}}));
+  EXPECT_TRUE(refused("[rows,H,D], since offsets are given", {.query_offsets = table}));
+  EXPECT_TRUE(refused("'kv_lengths' is i32[1]", {.kv_lengths = {{table.data(), i32, {1}}}}));
+  EXPECT_TRUE(refused("a page has 4 keys", {.page_table = table}));
+  EXPECT_TRUE(refused("'integers' gives i32", {.modifiers = {integers}}));
+  EXPECT_TRUE(
+      refused("as a number, but was not given one", {.modifiers = {soft_cap(1).without_inputs()}}));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"cap is 0"}, [] { soft_cap(0); }));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"3 heads, which is no multiple of the 2"},
+                    [&] { attention(x, x.slice(1, 0, 2), x.slice(1, 0, 2), out, stream()); }));
+  EXPECT_EQ(out.read(), Numbers(192, 5));
+}
+
+}  // namespace
+}  // namespace lanewise::test
