@@ -79,7 +79,7 @@ AttentionCall::AttentionCall(const TensorView& q, const TensorView& k, const Ten
       out_(as_heads({"out", out}, options.query_offsets.has_value(), "[B,H,Sq,D]")) {
   if (options.query_offsets) checks.rank({"query_offsets", *options.query_offsets}, 1, "[B+1]");
   shape_.sequences = options.query_offsets
-                         ? std::max<std::int64_t>(options.query_offsets->size() - 1, 1)
+                         ? std::max<std::int64_t>(options.query_offsets->size() - 1, 0)
                          : q.extent(0);
   check_tensors(q, k, v, out);
   check_tables();
@@ -188,6 +188,8 @@ void AttentionCall::describe_modifiers() {
     if (!modifier.function() || modifier.inputs().size() > kind.inputs.size())
       checks.refuse("modifier '{}' needs a function, and at most {} inputs", modifier.name(),
                     kind.inputs.size());
+    if (modifier.check() && !is_empty())
+      modifier.check()(modifier.inputs(), shape_.sequences, shape_.heads);
     for (const LaunchArgument& input : modifier.inputs()) {
       const auto* view = std::get_if<TensorView>(&input.content());
       if (view != nullptr && view->rank() == 0)
@@ -221,7 +223,7 @@ TensorView AttentionCall::parts(std::int64_t width) const {
 
 AttentionPlan AttentionCall::plan() const {
   AttentionPlan plan{.tuning = tuning_, .repacks = false, .workspace_bytes = 0};
-  if (out_.size() == 0 || k_.size() == 0) return plan;
+  if (is_empty() || k_.size() == 0) return plan;
   for (const TensorView* view : {&q_, &k_, &v_, &out_})
     plan.workspace_bytes += tma_can_load(*view) ? 0 : Scratch::bytes_for(*view);
   plan.repacks = plan.workspace_bytes > 0;
@@ -252,8 +254,28 @@ std::int64_t AttentionCall::prefill_tiles() const {
                              : shape_.sequences * ceil_div(q_.extent(2), rows));
 }
 
+bool AttentionCall::is_empty() const {
+  return out_.size() == 0 || (options_->query_offsets && options_->query_offsets->size() == 1);
+}
+
+void AttentionCall::join(const TensorView& partial, const TensorView& totals,
+                         const TensorView& result, const Stream& stream) const {
+  const Function function = device_->load(
+      join_kernel, {config_.dtype, config_.depth, config_.writes_lse, config_.has_query_offsets});
+  thread_local std::vector<LaunchArgument> arguments;
+  arguments.assign({partial, totals, result, options_->modifiers.empty() ? scale_ : 1.0F});
+  if (lse_) arguments.emplace_back(*lse_);
+  if (options_->query_offsets) arguments.emplace_back(*options_->query_offsets);
+  function.launch(stream, out_.size() / out_.extent(3), arguments);
+}
+
 void AttentionCall::run(const Stream& stream) const {
-  if (out_.size() == 0) return;
+  if (is_empty()) return;
+  if (k_.size() == 0 && config_.has_query_offsets) {
+    // Joining no parts gives zeros, and only in the sequences' own rows.
+    join(parts(q_.extent(3)).slice(0, 0, 0), parts(2).slice(0, 0, 0), out_, stream);
+    return;
+  }
   if (k_.size() == 0) {
     if (lse_) fill(*lse_, std::bit_cast<std::uint32_t>(-HUGE_VALF), stream);
     fill(out_, 0, stream);
@@ -297,13 +319,7 @@ void AttentionCall::run(const Stream& stream) const {
     arguments.insert(arguments.end(), {partial, totals});
     function.launch(stream, blocks_for(shape_.sequences * shape_.key_heads * tuning_.splits),
                     arguments);
-    arguments.assign({partial, totals, result, options_->modifiers.empty() ? scale_ : 1.0F});
-    if (lse_) arguments.emplace_back(*lse_);
-    if (options_->query_offsets) arguments.emplace_back(*options_->query_offsets);
-    device_
-        ->load(join_kernel,
-               {config_.dtype, config_.depth, config_.writes_lse, config_.has_query_offsets})
-        .launch(stream, out_.size() / out_.extent(3), arguments);
+    join(partial, totals, result, stream);
   }
   if (repacks_out) copy(result, out_, stream);
 }

@@ -35,7 +35,10 @@ class AttentionCall {
   /// Every tensor that is only read.
   template <class Visit>
   void for_each_input(const Visit& visit) const;
+  [[nodiscard]] bool is_empty() const;
   [[nodiscard]] std::int64_t prefill_tiles() const;
+  void join(const TensorView& partial, const TensorView& totals, const TensorView& result,
+            const Stream& stream) const;
   [[nodiscard]] TensorView parts(std::int64_t width) const;
   void append_options(std::vector<LaunchArgument>& arguments) const;
 

@@ -10,6 +10,10 @@
 namespace lanewise::kernels {
 namespace {
 
+LineOfRow in_vectors(const LineOfRow& line) {
+  return [=](const Value& row) { return vectors_from(line(row), 0); };
+}
+
 /// Up to 64 rows of one sequence and group of heads, and this block's part of their keys.
 struct Work {
   Sequence sequence;
@@ -45,90 +49,93 @@ void for_each_work(const Problem& problem, const Value& splits, int tile_keys,
 Kernel decode_kernel(const AttentionConfig& config) {
   const int tile_keys = config.tuning.tile_keys;
 
-  return trace("attention_decode", {.threads = 192}, [&](Arguments& args) {
-    const Problem problem(config, args);
-    std::optional<GlobalTensor> parts;
-    std::optional<GlobalTensor> part_totals;
-    if (config.tuning.splits > 1) {
-      parts = args.tensor("parts", f32, 5, {.vector = 4});
-      part_totals = args.tensor("totals", f32, 5);
-    }
-    const Value splits = parts ? parts->extent(0) : constant(i32, 1);
-    KeyStream keys = problem.key_stream(4);
-    KeyStream values = problem.value_stream(4);
+  return trace(
+      "attention_decode", {.threads = 192, .allow_advisories = true}, [&](Arguments& args) {
+        const Problem problem(config, args);
+        std::optional<GlobalTensor> parts;
+        std::optional<GlobalTensor> part_totals;
+        if (config.tuning.splits > 1) {
+          parts = args.tensor("parts", f32, 5, {.vector = 4});
+          part_totals = args.tensor("totals", f32, 5);
+        }
+        const Value splits = parts ? parts->extent(0) : constant(i32, 1);
+        KeyStream keys = problem.key_stream(4);
+        KeyStream values = problem.value_stream(4);
 
-    const auto stream = [&](KeyStream& rows) {
-      grid::wait_for_previous();
-      grid::allow_next();
-      for_each_work(problem, splits, tile_keys, [&](const Work& work) {
-        for (const Value tile : work.key_tiles) rows.fetch(work.sequence, work.group, tile);
-      });
-    };
-
-    const auto attend = [&](const Work& work) {
-      const profile::Span span("tile");
-      const TileLayout layout = warpgroup::mma_layout({64, tile_keys});
-      const Value heads = problem.heads_per_group();
-      const auto head_of = [&](const Value& row) {
-        return work.group * heads + (work.first_row + row) % heads;
-      };
-      const auto query_of = [&](const Value& row) { return (work.first_row + row) / heads; };
-      const auto line_in = [&](const GlobalTensor& tensor) -> LineOfRow {
-        return [&, tensor](const Value& row) {
-          const SequenceRows& own = work.sequence.queries;
-          return tensor[own.batch][head_of(row)]
-                       [where(query_of(row) < own.count, own.first + query_of(row), -1)];
+        const auto stream = [&](KeyStream& rows) {
+          grid::wait_for_previous();
+          grid::allow_next();
+          for_each_work(problem, splits, tile_keys, [&](const Work& work) {
+            for (const Value tile : work.key_tiles) rows.fetch(work.sequence, work.group, tile);
+          });
         };
-      };
-      const Tile row_numbers = Tile::coordinates(layout.reduced(1), 0);
-      const QueryRows rows{work.sequence, row_numbers.map(head_of), row_numbers.map(query_of),
-                           work.first_query, work.last_query};
-      const Tile queries = load_rows(line_in(problem.q), warpgroup::mma_layout({64, config.depth}));
 
-      OnlineSoftmax softmax(layout, problem.softmax_scale());
-      Accumulator sums({64, config.depth});
-      for (const Value tile : work.key_tiles) {
-        Accumulator products(layout.shape());
-        warpgroup::mma(products, queries, keys.wait(), {.accumulate = false});
-        const Tile raw = products.wait();
-        keys.release();
-        const OnlineSoftmax::Step next = softmax.add(problem.scores(raw, rows, tile * tile_keys));
-        when(next.rescales, [&] { sums *= next.rescale; });
-        warpgroup::mma(sums, next.weights.to(config.dtype), values.wait().transposed());
-        sums.wait();
-        values.release();
-      }
+        const auto attend = [&](const Work& work) {
+          const profile::Span span("tile");
+          const TileLayout layout = warpgroup::mma_layout({64, tile_keys});
+          const Value heads = problem.heads_per_group();
+          const auto head_of = [&](const Value& row) {
+            return work.group * heads + (work.first_row + row) % heads;
+          };
+          const auto query_of = [&](const Value& row) { return (work.first_row + row) / heads; };
+          const auto line_in = [&](const GlobalTensor& tensor) -> LineOfRow {
+            return [&, tensor](const Value& row) {
+              const SequenceRows& own = work.sequence.queries;
+              return tensor[own.batch][head_of(row)]
+                           [where(query_of(row) < own.count, own.first + query_of(row), -1)];
+            };
+          };
+          const Tile row_numbers = Tile::coordinates(layout.reduced(1), 0);
+          const QueryRows rows{work.sequence, row_numbers.map(head_of), row_numbers.map(query_of),
+                               work.first_query, work.last_query};
+          const Tile queries =
+              load_rows(in_vectors(line_in(problem.q)), warpgroup::mma_layout({64, config.depth}));
 
-      const OnlineSoftmax::Totals totals = softmax.finish();
-      const Tile result = sums * totals.normalizer;
-      if (parts) {
-        store_rows(line_in((*parts)[work.split]), result);
-        store_rows(line_in((*part_totals)[work.split]), totals.peak);
-        store_rows(line_in((*part_totals)[work.split].window({1, 1, 1, 1}, {0, 0, 0, 1})),
-                   totals.sum);
-        return;
-      }
-      store_rows(line_in(problem.out), result.to(config.dtype));
-      if (problem.lse)
-        store_rows(line_in(*problem.lse),
-                   log_sum_exp(totals.peak, totals.sum, problem.softmax_scale()));
-    };
+          OnlineSoftmax softmax(layout, problem.softmax_scale());
+          Accumulator sums({64, config.depth});
+          for (const Value tile : work.key_tiles) {
+            Accumulator products(layout.shape());
+            warpgroup::mma(products, queries, keys.wait(), {.accumulate = false});
+            const Tile raw = products.wait();
+            keys.release();
+            const OnlineSoftmax::Step next =
+                softmax.add(problem.scores(raw, rows, tile * tile_keys));
+            when(next.rescales, [&] { sums *= next.rescale; });
+            warpgroup::mma(sums, next.weights.to(config.dtype), values.wait().transposed());
+            sums.wait();
+            values.release();
+          }
 
-    const auto attend_all = [&] {
-      grid::wait_for_previous();
-      for_each_work(problem, splits, tile_keys, attend);
-    };
-    block::specialize({{.warps = 4, .body = attend_all, .name = "attender"},
-                       {.warps = 1, .body = [&] { stream(keys); }, .name = "key loader"},
-                       {.warps = 1, .body = [&] { stream(values); }, .name = "value loader"}});
-  });
+          const OnlineSoftmax::Totals totals = softmax.finish();
+          const Tile result = sums * totals.normalizer;
+          if (parts) {
+            store_rows(in_vectors(line_in((*parts)[work.split])), result);
+            store_rows(line_in((*part_totals)[work.split]), totals.peak);
+            store_rows(line_in((*part_totals)[work.split].window({1, 1, 1, 1}, {0, 0, 0, 1})),
+                       totals.sum);
+            return;
+          }
+          store_rows(in_vectors(line_in(problem.out)), result.to(config.dtype));
+          if (problem.lse)
+            store_rows(line_in(*problem.lse),
+                       log_sum_exp(totals.peak, totals.sum, problem.softmax_scale()));
+        };
+
+        const auto attend_all = [&] {
+          grid::wait_for_previous();
+          for_each_work(problem, splits, tile_keys, attend);
+        };
+        block::specialize({{.warps = 4, .body = attend_all, .name = "attender"},
+                           {.warps = 1, .body = [&] { stream(keys); }, .name = "key loader"},
+                           {.warps = 1, .body = [&] { stream(values); }, .name = "value loader"}});
+      });
 }
 
 Kernel join_kernel(const JoinConfig& config) {
   return trace("attention_join", {.threads = most_key_splits}, [&](Arguments& args) {
     const GlobalTensor all_parts = args.tensor("parts", f32, 5, {.vector = 4});
     const GlobalTensor all_totals = args.tensor("totals", f32, 5);
-    const GlobalTensor out = args.tensor("out", config.dtype, 4, {.vector = 4});
+    const GlobalTensor out = args.tensor("out", config.dtype, 4, {.contiguous_axis = std::nullopt});
     const Value scale = args.scalar("scale", f32);
     const Value query = block::index() % out.extent(2);
     const Value head = block::index() / out.extent(2) % out.extent(1);

@@ -7,6 +7,20 @@
 #include <cmath>
 
 namespace lanewise {
+namespace {
+
+void check_slopes(const std::vector<LaunchArgument>& inputs, std::int64_t batch,
+                  std::int64_t heads) {
+  const auto* slopes = inputs.empty() ? nullptr : std::get_if<TensorView>(&inputs[0].content());
+  if (slopes == nullptr || slopes->dtype() != f32 ||
+      (slopes->shape() != Dims{heads} && slopes->shape() != Dims{batch, heads})) {
+    kernels::Checks("alibi").refuse(
+        "the slopes are {} but must be f32, [H] or [B,H], with B = {} and H = {}",
+        slopes != nullptr ? to_string(*slopes) : "missing", batch, heads);
+  }
+}
+
+}  // namespace
 
 ScoreModifier soft_cap(float cap) {
   static const ScoreModifier modifier("soft_cap", [](const Tile& scores, const ScoreContext& at) {
@@ -19,14 +33,14 @@ ScoreModifier soft_cap(float cap) {
 }
 
 ScoreModifier alibi(const TensorView& slopes) {
-  static const ScoreModifier modifier("alibi", [](const Tile& scores, const ScoreContext& at) {
-    const GlobalTensor& table = at.tensor(0);
-    const Tile slope = gather(table.rank() == 1 ? table : table[at.batch], {at.head});
-    return fma(-slope, abs((at.key - at.own_key).to(f32)), scores);
-  });
-  if (slopes.dtype() != f32 || (slopes.rank() != 1 && slopes.rank() != 2))
-    kernels::Checks("alibi").refuse("the slopes are {} but must be f32, [H] or [B,H]",
-                                    to_string(slopes));
+  static const ScoreModifier modifier(
+      "alibi",
+      [](const Tile& scores, const ScoreContext& at) {
+        const GlobalTensor& table = at.tensor(0);
+        const Tile slope = gather(table.rank() == 1 ? table : table[at.batch], {at.head});
+        return fma(-slope, abs((at.key - at.own_key).to(f32)), scores);
+      },
+      check_slopes);
   return modifier.with({slopes});
 }
 

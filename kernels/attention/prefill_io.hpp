@@ -24,6 +24,8 @@ struct PrefillPlan {
     writer = {.columns = columns,
               .buffers = static_cast<int>(
                   std::min(room / (columns * column_bytes), config.depth / columns))};
+    // The widest sums leave no registers for both ways of storing that a packed batch needs.
+    if (config.depth == 256 && config.has_query_offsets) writer.buffers = 0;
   }
 
   /// Of 64 queries each.
@@ -80,7 +82,8 @@ class Queries {
 /// A warpgroup's results are written a step late, so this remembers where they go.
 class Results {
  public:
-  Results(const PrefillPlan& plan, const Problem& problem) : problem_(&problem) {
+  Results(const PrefillPlan& plan, const Problem& problem)
+      : problem_(&problem), columns_(plan.writer.columns) {
     if (plan.writer.buffers > 0) writer_.emplace("out", problem.out.dtype(), plan.writer);
   }
 
@@ -94,29 +97,14 @@ class Results {
 
   /// Does nothing before the first `aim_at`.
   void write(const Tile& sums, const OnlineSoftmax::Totals& totals) {
-    const auto line_in = [&](const GlobalTensor& tensor) -> LineOfRow {
-      return [&](const Value& row) {
-        return tensor[batch_][head_][where(row < rows_, first_ + row, -1)];
-      };
-    };
-    const auto result = [&] { return (sums * totals.normalizer).to(problem_->out.dtype()); };
-    const auto by_rows = [&] { store_rows(line_in(problem_->out), result()); };
-    const auto by_tma = [&] {
-      writer_->store(problem_->out[batch_][head_].window(sums.shape(), {first_, 0}), result());
-    };
-    // TMA stops at the tensor's edge, but not at a packed sequence's.
-    const Value own_rows = rows_ - 16 * (role::warp_index() & 3);
-    when(own_rows > 0, [&] {
+    when(own_rows() > 0, [&] {
       if (problem_->lse)
-        store_rows(line_in(*problem_->lse),
+        store_rows([&](const Value& row) { return line_in(*problem_->lse, row); },
                    log_sum_exp(totals.peak, totals.sum, problem_->softmax_scale()));
-      if (!writer_) {
-        by_rows();
-      } else if (problem_->sequences.query_offsets) {
-        when(own_rows >= 16, by_tma, by_rows);
-      } else {
-        by_tma();
-      }
+      // A piece at a time, so that it needs few registers.
+      for (std::int64_t column = 0; column < sums.shape()[1]; column += columns_)
+        write_piece((sums.slice(1, column, columns_) * totals.normalizer).to(problem_->out.dtype()),
+                    column);
     });
   }
 
@@ -125,7 +113,38 @@ class Results {
   }
 
  private:
+  /// Known for a packed batch, which saves a register.
+  [[nodiscard]] Value batch() const {
+    return problem_->sequences.query_offsets ? constant(i32, 0) : batch_.get();
+  }
+
+  /// How many rows the sequence has from this warp's first.
+  [[nodiscard]] Value own_rows() const { return rows_ - 16 * (role::warp_index() & 3); }
+
+  [[nodiscard]] GlobalTensor line_in(const GlobalTensor& tensor, const Value& row) const {
+    return tensor[batch()][head_][where(row < rows_, first_ + row, -1)];
+  }
+
+  void write_piece(const Tile& piece, std::int64_t column) {
+    const GlobalTensor& out = problem_->out;
+    const auto by_rows = [&] {
+      store_rows([&](const Value& row) { return vectors_from(line_in(out, row), column); }, piece);
+    };
+    const auto by_tma = [&] {
+      writer_->store(out[batch()][head_].window(piece.shape(), {first_, column}), piece);
+    };
+    if (!writer_) {
+      by_rows();
+    } else if (problem_->sequences.query_offsets) {
+      // TMA stops at the tensor's edge, but not at a packed sequence's.
+      when(own_rows() >= 16, by_tma, by_rows);
+    } else {
+      by_tma();
+    }
+  }
+
   const Problem* problem_;
+  std::int64_t columns_;
   std::optional<tma::Writer> writer_;
   Var batch_{0};
   Var head_{0};

@@ -25,6 +25,12 @@ struct QueryRows {
   Value last_query;
 };
 
+/// A line of q, out or the parts. Folding its row's bounds into its length keeps the compiler from
+/// holding a mask for every column across the main loop.
+inline GlobalTensor vectors_from(const GlobalTensor& line, std::int64_t column) {
+  return assume_vectors(line, column, max(line.extent(0) - column, 0));
+}
+
 inline Tile log_sum_exp(const Tile& peak, const Tile& sum, const Value& scale) {
   return fma(peak, scale, fast::log2(sum) * std::numbers::ln2);
 }

@@ -10,23 +10,31 @@ namespace lanewise {
 namespace kernels {
 namespace {
 
+/// Options, by the registers that they need.
+enum class Extras : std::uint8_t { none, window, tables, modifiers };
+
 struct Candidate {
   int depth;
   AttentionTuning tuning;
   /// Its main loop's, in TFLOP/s on an H100.
   double rate;
+  /// The most that it has room for.
+  Extras room;
 };
 
 constexpr auto candidates = std::to_array<Candidate>({
-    {64, {192, 128}, 620},
-    {64, {128, 128}, 490},
-    {96, {192, 112}, 745},
-    {96, {192, 96}, 725},
-    {96, {128, 128}, 655},
-    {128, {192, 80}, 830},
-    {128, {128, 128}, 785},
-    {192, {128, 96}, 840},
-    {256, {128, 64}, 845},
+    {64, {192, 128}, 620, Extras::window},
+    {64, {128, 128}, 490, Extras::modifiers},
+    {96, {192, 112}, 745, Extras::none},
+    {96, {192, 96}, 725, Extras::window},
+    {96, {128, 128}, 655, Extras::modifiers},
+    {128, {192, 80}, 830, Extras::window},
+    {128, {128, 128}, 785, Extras::tables},
+    {128, {128, 96}, 740, Extras::modifiers},
+    {192, {128, 96}, 840, Extras::window},
+    {192, {128, 64}, 810, Extras::modifiers},
+    {256, {128, 64}, 845, Extras::window},
+    {256, {128, 48}, 800, Extras::modifiers},
 });
 
 bool has_tables(const AttentionConfig& config) {
@@ -35,9 +43,11 @@ bool has_tables(const AttentionConfig& config) {
 }
 
 bool suits(const Candidate& candidate, const AttentionConfig& config) {
-  // Three warpgroups have no registers to spare.
-  const bool is_plain = !has_tables(config) && !config.modifiers[0];
-  return candidate.depth == config.depth && (candidate.tuning.tile_queries == 128 || is_plain);
+  const Extras needed = config.modifiers[0]  ? Extras::modifiers
+                        : has_tables(config) ? Extras::tables
+                        : config.limits_left ? Extras::window
+                                             : Extras::none;
+  return candidate.depth == config.depth && needed <= candidate.room;
 }
 
 /// In proportion to the busiest multiprocessor's time.
@@ -70,7 +80,7 @@ bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) 
 
 AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,
                          int multiprocessors) {
-  const int tile_keys = config.depth == 64 ? 128 : 64;
+  const int tile_keys = config.depth == 64 ? 128 : config.depth < 256 ? 64 : 32;
   const std::int64_t items = shape.sequences * shape.key_heads;
   const std::int64_t steps = ceil_div(shape.visible_keys, tile_keys);
   // In steps. About three quarters of the multiprocessors can use all the memory's bandwidth, and

@@ -45,7 +45,7 @@ bool may_overlap(const TensorView& a, const TensorView& b) {
   for (int axis = 0; axis < a.rank(); ++axis) {
     if (a.extent(axis) == 1) continue;
     const std::int64_t pitch = std::abs(a.stride(axis)) * byte_width(a.dtype());
-    if (!repeats_every(a, pitch) || !repeats_every(b, pitch)) continue;
+    if (pitch == 0 || !repeats_every(a, pitch) || !repeats_every(b, pitch)) continue;
     const std::int64_t gap =
         (static_cast<std::int64_t>(second.begin - first.begin) % pitch + pitch) % pitch;
     if (span_below(a, pitch) <= gap && gap + span_below(b, pitch) <= pitch) return false;

@@ -226,7 +226,7 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced) {
   if (problem_.batches > 1 && !config_.user) fold_batches();
   const TensorView& out = tensor(output_index());
   if (!config_.gate && out.stride(1) == 1 && problem_.m > 1 && !tma_can_store(out)) transpose();
-  config_.stores_by_tma = tma_can_store(tensor(output_index()));
+  problem_.stores_by_tma = config_.stores_by_tma = tma_can_store(tensor(output_index()));
   config_.empty_sum = config_.empty_sum || problem_.k == 0;
   describe_inputs();
 
@@ -306,8 +306,9 @@ ProblemName GemmCall::name() const {
   return ProblemName("{} {}>{} batches={} m={} n={} k={} contiguous={}{} extra={},{}",
                      config_.gate ? "gemm_swiglu" : "gemm", to_string(config_.dtype),
                      to_string(config_.out_dtype), problem_.batches, problem_.m, problem_.n,
-                     problem_.k, problem_.a.axis == 1 ? 'k' : 'm', problem_.b.axis == 1 ? 'k' : 'n',
-                     problem_.bytes_per_element, problem_.bytes_per_column);
+                     config_.empty_sum ? 0 : problem_.k, problem_.a.axis == 1 ? 'k' : 'm',
+                     problem_.b.axis == 1 ? 'k' : 'n', problem_.bytes_per_element,
+                     problem_.bytes_per_column);
 }
 
 std::vector<GemmTuning> GemmCall::candidates() const {

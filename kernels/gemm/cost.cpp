@@ -48,10 +48,6 @@ struct Loads {
   double from_cache;
 };
 
-int sum_registers(const GemmTuning& tuning) {
-  return tuning.tile_m * tuning.tile_n / (tuning.schedule == ping_pong ? 128 : 256);
-}
-
 // These two are for a tile of 128 x 256.
 
 double between_tiles(const GemmTuning& tuning, const GemmProblem& problem) {
@@ -63,9 +59,7 @@ double between_tiles(const GemmTuning& tuning, const GemmProblem& problem) {
 
 /// Inputs that do not fit beside the sums are loaded only once the product is done.
 double waiting_for_inputs(const GemmTuning& tuning, const GemmProblem& problem) {
-  const int sums = sum_registers(tuning);
-  const int inputs = sums * (2 * problem.bytes_per_element + problem.bytes_per_column) / 8;
-  if (inputs == 0 || sums + inputs <= tile_registers) return 0;
+  if (holds_inputs(tuning, problem)) return 0;
   return problem.bytes_per_element > 0 ? 6 : tuning.schedule == ping_pong ? 0.5 : 2;
 }
 
@@ -87,7 +81,7 @@ double estimated_microseconds(const Candidate& candidate, const GemmProblem& pro
   const auto rounds =
       static_cast<double>(ceil_div(blocks, std::max(usable / tuning.cluster, 1) * tuning.cluster));
   const double busy_share = ratio(blocks, multiprocessors) / rounds;
-  const double area = ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, 128 * 256);
+  const double area = ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, std::int64_t{128} * 256);
 
   const std::int64_t m = std::max<std::int64_t>(problem.m, 1);
   const std::int64_t n = std::max<std::int64_t>(problem.n, 1) * problem.weights;
@@ -105,7 +99,8 @@ double estimated_microseconds(const Candidate& candidate, const GemmProblem& pro
                                     0.386 * (a.from_cache + b.from_cache) / 256 * busy_share},
                                    8);
 
-  const auto steps = static_cast<double>(ceil_div(problem.k, 64 * (splits ? tuning.cluster : 1)));
+  const auto steps =
+      static_cast<double>(ceil_div(problem.k, std::int64_t{64} * (splits ? tuning.cluster : 1)));
   const double megabytes =
       2e-6 * ratio(problem.batches, 1) *
       (ratio(m + n, 1) * ratio(problem.k, 1) + ratio(m, 1) * ratio(problem.n, 1));

@@ -37,30 +37,37 @@ std::int64_t rows_of_each(const TensorView& weights) {
 }  // namespace
 
 void add_gemm_variants(Variants& variants) {
-  const auto add = [&](const GemmConfig& config) {
-    variants.emplace_back([=] { return gemm_kernel(config); });
-  };
-  // Every tuning in its plain form, and again with every option that needs more registers.
-  const InputKind matrix{bf16, true, true, true, true};
-  const InputKind per_column{f32, true, false, true, true};
-  for (const int weights : {1, 2}) {
-    for (const int axis : {1, 0}) {
-      const GemmProblem problem{1, 1, 1, 1, weights, {axis}, {axis}};
-      for (const GemmTuning& tuning : candidate_tunings(problem, h100_multiprocessors)) {
-        const DType dtype = axis == 1 ? bf16 : f16;
-        GemmConfig config{dtype, dtype, tuning, axis, axis};
-        if (weights == 2) config.gate = axis == 1 ? GateActivation::silu : GateActivation::gelu;
-        add(config);
-        if (weights == 2) continue;
-        config.out_dtype = axis == 1 ? f32 : dtype;
-        config.stores_by_tma = axis == 1;
-        config.scales = config.adds_c = config.adds_bias = true;
-        config.input_count = 4;
-        config.inputs = {InputKind(), InputKind(), matrix, per_column};
-        add(config);
-      }
+  const auto add_tunings = [&](GemmConfig config, const GemmProblem& problem) {
+    for (const GemmTuning& tuning : candidate_tunings(problem, h100_multiprocessors)) {
+      config.tuning = tuning;
+      variants.emplace_back([=] { return gemm_kernel(config); });
     }
-  }
+  };
+  const InputKind matrix{bf16, true, true, true, true};
+  const InputKind per_column{bf16, true, false, true, true};
+  const GemmProblem plain{1, 1, 1, 1};
+  const GemmProblem transposed{1, 1, 1, 1, 1, {0}, {0}};
+  add_tunings({.dtype = bf16, .out_dtype = bf16, .tuning = {}}, plain);
+  add_tunings({.dtype = f16, .out_dtype = f32, .tuning = {}, .a_axis = 0, .b_axis = 0}, transposed);
+  add_tunings({.dtype = bf16, .out_dtype = bf16, .tuning = {}, .stores_by_tma = false},
+              {.batches = 1, .m = 1, .n = 1, .k = 1, .stores_by_tma = false});
+  for (const GateActivation gate : {GateActivation::silu, GateActivation::gelu})
+    add_tunings({.dtype = bf16, .out_dtype = bf16, .tuning = {}, .gate = gate}, {1, 1, 1, 1, 2});
+  add_tunings({.dtype = bf16,
+               .out_dtype = bf16,
+               .tuning = {},
+               .adds_bias = true,
+               .input_count = 1,
+               .inputs = {per_column}},
+              plain);
+  add_tunings({.dtype = bf16,
+               .out_dtype = bf16,
+               .tuning = {},
+               .scales = true,
+               .adds_c = true,
+               .input_count = 3,
+               .inputs = {InputKind(), InputKind(), matrix}},
+              {.batches = 1, .m = 1, .n = 1, .k = 1, .bytes_per_element = 2});
 }
 
 }  // namespace kernels

@@ -43,8 +43,14 @@ struct OutputPlan {
   [[nodiscard]] int pieces() const {
     return static_cast<int>(rows / piece[0] * config->columns() / piece[1]);
   }
-  /// The steps of the next product between which a held tile is stored.
-  [[nodiscard]] int storing_steps() const { return holds ? std::min(pieces(), 4) : 0; }
+  /// The first steps of a product, between which the held tile is stored and the inputs are loaded.
+  /// They are always taken, since a branch around them would move the pipeline out of uniform
+  /// registers. Past the end of K they add zeros.
+  [[nodiscard]] int busy_steps() const {
+    const bool loads =
+        spare_registers > 0 && std::ranges::any_of(config->inputs, &InputKind::is_tensor);
+    return holds || loads ? std::min(pieces(), 4) : 1;
+  }
   /// One buffer for each of the two warpgroups.
   [[nodiscard]] std::int64_t buffer_bytes() const {
     return 2 * piece[0] * piece[1] * byte_width(config->out_dtype);
@@ -77,18 +83,19 @@ class Output {
       held_.emplace_back(Tile::full(layout_, out.dtype(), 0));
   }
 
-  /// Starts loading the epilogue's inputs. They share registers with the held tile, so this comes
-  /// after the last `store_held`.
-  void load_inputs(const Place& place) {
-    for (int i = 0; i < plan_->pieces(); ++i) {
+  /// Stores this step's share of the held tile, and starts loading the epilogue's inputs into the
+  /// registers that that frees. `place` is that of the tile being multiplied.
+  void after_step(int step, const Place& place) {
+    const int first = plan_->pieces() * step / plan_->busy_steps();
+    const int last = plan_->pieces() * (step + 1) / plan_->busy_steps();
+    if (plan_->holds) store_held(first, last);
+    for (int i = first; i < last; ++i)
       loaded_.push_back(epilogue_->load_ahead(place_of(i, place), layout_,
                                               plan_->spare_registers / plan_->pieces()));
-    }
   }
 
   /// Applies the epilogue, and stores the result or holds it.
   void write(const Tile& sums, const Place& place) {
-    loaded_.resize(static_cast<std::size_t>(plan_->pieces()));
     for (int i = 0; i < plan_->pieces(); ++i) {
       const auto index = static_cast<std::size_t>(i);
       const Tile result =
@@ -105,18 +112,8 @@ class Output {
     column_ = place.column;
   }
 
-  /// Stores this step's share of the held tile, if there is one.
-  void store_held(int step) {
-    const int steps = plan_->storing_steps();
-    store_held(plan_->pieces() * step / steps, plan_->pieces() * (step + 1) / steps);
-  }
-
-  void flush() {
+  void finish() {
     store_held(0, static_cast<int>(held_.size()));
-    batch_ = -1;
-  }
-
-  void finish() const {
     if (writer_) writer_->finish();
   }
 
@@ -149,7 +146,8 @@ class Output {
     if (writer_) {
       writer_->store(to, piece);
     } else {
-      store(to, piece);
+      // Rounded in pairs: with single conversions, ptxas 13.0 serialises the products (C7514).
+      store(to, TileVar(piece).get());
     }
   }
 

@@ -15,7 +15,8 @@ Kernel split_gemm_kernel(const GemmConfig& config) {
   const std::int64_t warp_bytes = std::int64_t{16} * tuning.tile_n * byte_width(f32);
   const auto stages = static_cast<int>(
       std::min<std::int64_t>((buffer_room - warps * warp_bytes) / stage_bytes(tuning), 12));
-  const KernelOptions options{.threads = warp_threads * (warps + 1), .cluster = tuning.cluster};
+  const KernelOptions options{
+      .threads = warp_threads * (warps + 1), .cluster = tuning.cluster, .allow_advisories = true};
 
   return trace(kernel_name(config), options, [&](Arguments& args) {
     const MBarrier arrived("sums arrived", 1, warps);

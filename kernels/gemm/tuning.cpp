@@ -50,6 +50,13 @@ bool is_allowed(const GemmTuning& tuning, const GemmProblem& problem) {
          (tuning.cluster_axis == 0 || (tuning.cluster_axis == 1 && !splits));
 }
 
+/// Leaves out the large tiles where they would spill.
+bool suits(const GemmTuning& tuning, const GemmProblem& problem) {
+  const bool is_light =
+      problem.stores_by_tma && (problem.bytes_per_element == 0 || holds_inputs(tuning, problem));
+  return is_allowed(tuning, problem) && (is_light || sum_registers(tuning) <= 96);
+}
+
 }  // namespace
 
 std::int64_t block_count(const GemmTuning& tuning, const GemmProblem& problem) {
@@ -64,7 +71,7 @@ std::int64_t block_count(const GemmTuning& tuning, const GemmProblem& problem) {
 std::vector<GemmTuning> candidate_tunings(const GemmProblem& problem, int multiprocessors) {
   std::multimap<double, GemmTuning> by_cost;
   for (const Candidate& candidate : candidates) {
-    if (is_allowed(candidate.tuning, problem))
+    if (suits(candidate.tuning, problem))
       by_cost.emplace(estimated_microseconds(candidate, problem, multiprocessors),
                       candidate.tuning);
   }
@@ -86,7 +93,7 @@ GemmTuning choose_tuning(const GemmProblem& problem, int multiprocessors) {
   Answer& answer = answers.at(mixed % answers.size());
   if (answer.problem == problem && answer.multiprocessors == multiprocessors) return answer.tuning;
   const auto cost = [&](const Candidate& candidate) {
-    return is_allowed(candidate.tuning, problem)
+    return suits(candidate.tuning, problem)
                ? estimated_microseconds(candidate, problem, multiprocessors)
                : HUGE_VAL;
   };

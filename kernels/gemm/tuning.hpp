@@ -40,9 +40,21 @@ struct GemmProblem {
   /// What the epilogue reads for each element of the output, and besides that for each column.
   int bytes_per_element = 0;
   int bytes_per_column = 0;
+  bool stores_by_tma = true;
 
   bool operator==(const GemmProblem&) const = default;
 };
+
+inline int sum_registers(const GemmTuning& tuning) {
+  return tuning.tile_m * tuning.tile_n / (tuning.schedule == GemmSchedule::ping_pong ? 128 : 256);
+}
+
+/// Whether the epilogue's inputs fit beside the sums.
+inline bool holds_inputs(const GemmTuning& tuning, const GemmProblem& problem) {
+  const int sums = sum_registers(tuning);
+  return sums + sums * (2 * problem.bytes_per_element + problem.bytes_per_column) / 8 <=
+         tile_registers;
+}
 
 /// The blocks that it takes to give each tile its own, or with `split_k` its own cluster.
 std::int64_t block_count(const GemmTuning& tuning, const GemmProblem& problem);

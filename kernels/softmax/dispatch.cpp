@@ -147,9 +147,14 @@ class SoftmaxCall {
   void launch(const TensorView& from, const TensorView& to, Scratch& scratch,
               const Stream& stream) const {
     if (parts_ == 0) {
-      const std::int64_t clusters = ceil_div(rows_, config_.rows_per_block());
-      device_.load(softmax_kernel, config_)
-          .launch(stream, clusters * config_.tuning.cluster, {from, to, options_.scale});
+      // Kernels count rows and blocks in 32 bits.
+      constexpr std::int64_t most_rows = std::int64_t{1} << 26;
+      const Function function = device_.load(softmax_kernel, config_);
+      for (std::int64_t first = 0; first < rows_; first += most_rows) {
+        const std::int64_t rows = std::min(rows_ - first, most_rows);
+        function.launch(stream, ceil_div(rows, config_.rows_per_block()) * config_.tuning.cluster,
+                        {from.slice(0, first, rows), to.slice(0, first, rows), options_.scale});
+      }
       return;
     }
     const TensorView parts = scratch.like(summaries());

@@ -70,7 +70,7 @@ class Join {
   }
 
   Summary operator()(const Summary& own) {
-    const Summary block = joined({one_each_, {own.peak}}, {one_each_, {own.sum}});
+    Summary block = joined({one_each_, {own.peak}}, {one_each_, {own.sum}});
     if (!gather_) return block;
     const std::vector<Tile> parts = (*gather_)({block.peak, block.sum});
     return joined(parts[0], parts[1]);

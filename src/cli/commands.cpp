@@ -96,7 +96,11 @@ bool assemble_library(const std::string& target, const std::string& route) {
     for (std::size_t i = next++; i < variants.size(); i = next++) {
       try {
         const Kernel kernel = variants[i]();
-        const int spills = compile(kernel, options_for(route)).spill_bytes;
+        const CompiledKernel compiled = compile(kernel, options_for(route));
+        const int spills = compiled.spill_bytes;
+        if (!compiled.advisories.empty())
+          throw Error(ErrorKind::compile,
+                      fmt::format("kernel '{}': {}", kernel.name(), compiled.advisories[0]));
         if (spills > 0)
           throw Error(ErrorKind::compile,
                       fmt::format("kernel '{}' spills {} bytes", kernel.name(), spills));

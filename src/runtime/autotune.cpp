@@ -163,7 +163,7 @@ class Tuner {
           return {candidate.name, {}, fmt::format("tensor {} is wrong: {}", i, problem)};
       }
       return {candidate.name, seconds(candidate)};
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       // A kernel that faults on a GPU ruins its context, and then no later trial can run.
       stream_.synchronize();
       return {candidate.name, {}, error.what()};

@@ -125,7 +125,8 @@ CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
   compiled.shared_bytes = ready.shared_bytes();
   detail::read_log(assembled.log, compiled);
   const bool debugging = options.wait_limit_ms > 0 || detail::calls_out(module);
-  if (!compiled.advisories.empty() && !options.allow_advisories && !debugging) {
+  if (!compiled.advisories.empty() && !options.allow_advisories && !module.allows_advisories &&
+      !debugging) {
     detail::fail(
         ErrorKind::compile, "kernel '", kernel.name(),
         "' would run slowly. The assembler says:\n  ", detail::joined(compiled.advisories, "\n  "),

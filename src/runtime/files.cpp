@@ -27,12 +27,22 @@ bool write_file(const std::filesystem::path& path, std::string_view content) {
   return file.good();
 }
 
+std::filesystem::path through_links(std::filesystem::path path) {
+  constexpr int most_links = 40;
+  std::error_code problem;
+  for (int links = 0; std::filesystem::is_symlink(path, problem); ++links) {
+    if (links == most_links) fail(ErrorKind::argument, path.string(), " is a loop of links");
+    path = path.parent_path() / std::filesystem::read_symlink(path, problem);
+  }
+  return path;
+}
+
 void replace_file(const std::filesystem::path& path, std::string_view content) {
   namespace fs = std::filesystem;
   std::error_code problem;
   // Through a link, not over it; and a device or a pipe cannot be replaced at all.
   const fs::file_status status = fs::status(path, problem);
-  const fs::path target = fs::exists(status) ? fs::canonical(path, problem) : path;
+  const fs::path target = through_links(path);
   const bool in_place = fs::exists(status) && !fs::is_regular_file(status);
   const fs::path draft =
       in_place ? path : fs::path(text(target.string(), ".draft", std::random_device()()));

@@ -10,6 +10,9 @@ namespace lanewise::detail {
 std::optional<std::string> read_file(const std::filesystem::path& path);
 [[nodiscard]] bool write_file(const std::filesystem::path& path, std::string_view content);
 
+/// What a path names once links are followed, whether or not that exists.
+std::filesystem::path through_links(std::filesystem::path path);
+
 /// For users' files: readers see the old content or the new, and a failure throws and changes
 /// nothing.
 void replace_file(const std::filesystem::path& path, std::string_view content);

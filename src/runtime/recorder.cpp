@@ -20,9 +20,15 @@ std::string role_of(const Kernel& kernel, int warp) {
   return {};
 }
 
-/// The clock has 32 bits, so each reading is taken as the nearest to the one before.
+/// The clock has 32 bits, so each reading is taken as the nearest to the one before, moved on by
+/// what the host saw pass in between.
 class Unwrapped {
  public:
+  void pass(std::int64_t nanoseconds) {
+    time_ += nanoseconds;
+    if (last_) *last_ += static_cast<std::uint32_t>(nanoseconds);
+  }
+
   std::int64_t operator()(std::uint32_t reading) {
     time_ += static_cast<std::int32_t>(reading - last_.value_or(reading));
     last_ = reading;
@@ -68,7 +74,7 @@ bool Recorder::launch(const Kernel& kernel, Grid grid, std::span<const LaunchArg
   std::vector<LaunchArgument> extended(arguments.begin(), arguments.end());
   extended.emplace_back(TensorView(records.data(), u32, {std::ssize(zeros) / 4}));
   copy.function->launch(stream_, grid, extended);
-  launches_.push_back({&copy, records});
+  launches_.push_back({&copy, records, std::chrono::steady_clock::now()});
   return true;
 }
 
@@ -78,6 +84,8 @@ Recorder::Recorded Recorder::read() {
   Recorded all;
   Unwrapped unwrapped;
   for (const Launch& launch : launches_) {
+    if (&launch != launches_.data() && !stream_.device().is_simulator())
+      unwrapped.pass(std::chrono::nanoseconds(launch.queued - std::prev(&launch)->queued).count());
     const Kernel& kernel = launch.copy->original;
     std::vector<SpanRecord> records(launch.records.size() / sizeof(SpanRecord));
     launch.records.read(std::as_writable_bytes(std::span(records)));

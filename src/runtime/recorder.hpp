@@ -3,6 +3,7 @@
 #include <lanewise/runtime/buffer.hpp>
 #include <lanewise/runtime/profiler.hpp>
 
+#include <chrono>
 #include <cstdint>
 #include <list>
 #include <mutex>
@@ -36,6 +37,7 @@ class Recorder {
   struct Launch {
     const Copy* copy;
     Buffer records;
+    std::chrono::steady_clock::time_point queued;
   };
 
   const Copy& copy_of(const Kernel& kernel);

@@ -76,8 +76,7 @@ class FolderLock {
  public:
   explicit FolderLock(const std::string& file) {
     std::error_code problem;
-    const auto whole =
-        std::filesystem::weakly_canonical(std::filesystem::absolute(file, problem), problem);
+    const auto whole = std::filesystem::absolute(detail::through_links(file), problem);
     folder_ = open(whole.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     while (folder_ >= 0 && flock(folder_, LOCK_EX) != 0 && errno == EINTR) {
     }
@@ -108,18 +107,24 @@ void Tunings::set(std::string_view problem, std::string_view winner) {
   }
   const std::scoped_lock lock(mutex_);
   winners_[std::string(problem)] = *texts_.emplace(winner).first;
+  loaded_.erase(std::string(problem));
   empty_ = false;
 }
 
 void Tunings::clear() {
   const std::scoped_lock lock(mutex_);
   winners_.clear();
+  loaded_.clear();
   empty_ = true;
 }
 
 std::size_t Tunings::load(const std::string& path) {
   const json winners = read_tuning_file(path).at("devices").value(device_name_, json::object());
-  for (const auto& [problem, winner] : winners.items()) set(problem, winner.get<std::string>());
+  for (const auto& [problem, winner] : winners.items()) {
+    set(problem, winner.get<std::string>());
+    const std::scoped_lock lock(mutex_);
+    loaded_.insert(problem);
+  }
   return winners.size();
 }
 
@@ -133,7 +138,10 @@ void Tunings::save(const std::string& path) const {
           ? read_tuning_file(path)
           : json{{"format", format_name}, {"version", format_version}, {"devices", json::object()}};
   const std::shared_lock lock(mutex_);
-  for (const auto& [name, winner] : winners_) file["devices"][device_name_][name] = winner;
+  for (const auto& [name, winner] : winners_) {
+    json& stored = file["devices"][device_name_][name];
+    if (stored.is_null() || !loaded_.contains(name)) stored = winner;
+  }
   detail::replace_file(path, file.dump(2) + '\n');
 }
 

@@ -142,6 +142,18 @@ TEST_P(AttentionFeatures, OneLongSequenceIsSplitInStatedWorkspace) {
 
 TEST_P(AttentionFeatures, NoKeysAtAllGiveMinusInfinity) { EXPECT_TRUE(matches({{4}, {0}})); }
 
+TEST_P(AttentionFeatures, EmptyPackedBatchesTouchOnlyTheirOwnRows) {
+  const DeviceTensor x(device(), f16, {4, 1, 8}, Numbers(32, 1));
+  const DeviceTensor out(device(), f16, x.shape(), Numbers(32, 5));
+  const DeviceTensor offsets(device(), i32, {2}, {1, 3});
+  const TensorView none = offsets.slice(0, 0, 1);
+  attention(x, x, x, out, stream(), {.query_offsets = none, .key_offsets = none});
+  EXPECT_EQ(out.read(), Numbers(32, 5));
+  attention(x, x.slice(0, 0, 0), x.slice(0, 0, 0), out, stream(),
+            {.query_offsets = offsets, .key_offsets = offsets});
+  EXPECT_EQ(out.read(), sequence(32, [](std::int64_t i) { return i >= 8 && i < 24 ? 0 : 5; }));
+}
+
 TEST_P(AttentionFeatures, WrongTableEntriesStayInsideTheTensors) {
   const DeviceTensor x(device(), f16, {40, 1, 8}, Numbers(320, 1));
   const GuardedTensor out(device(), f16, {40, 1, 8});
@@ -172,6 +184,7 @@ TEST_P(AttentionFeatures, RefusesOptionsThatDoNotFit) {
   EXPECT_TRUE(refused("[rows,H,D], since offsets are given", {.query_offsets = table}));
   EXPECT_TRUE(refused("'kv_lengths' is i32[1]", {.kv_lengths = {{table.data(), i32, {1}}}}));
   EXPECT_TRUE(refused("a page has 4 keys", {.page_table = table}));
+  EXPECT_TRUE(refused("slopes are f32[2]", {.modifiers = {alibi({table.data(), f32, {2}})}}));
   EXPECT_TRUE(refused("'integers' gives i32", {.modifiers = {integers}}));
   EXPECT_TRUE(
       refused("as a number, but was not given one", {.modifiers = {soft_cap(1).without_inputs()}}));

@@ -70,8 +70,9 @@ TEST_P(Attention, EveryTileShape) {
                                       {128, {128, 176}},
                                       {192, {128, 96}},
                                       {256, {128, 80}}}) {
-    EXPECT_TRUE(matches({1, device().is_simulator() ? 2 : 150, 390, 260, depth}, bf16,
-                        {.causal = true, .tuning = tuning}))
+    EXPECT_TRUE(matches(
+        {1, device().is_simulator() ? 2 : 70, 390, device().is_simulator() ? 260 : 170, depth},
+        bf16, {.causal = true, .tuning = tuning}))
         << to_string(tuning);
   }
 }

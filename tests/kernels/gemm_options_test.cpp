@@ -212,6 +212,8 @@ TEST_P(GemmFeatures, RefusesOptionsThatDoNotFit) {
                     [&] { gemm(a, a, out.slice(0, 0, 1), stream()); }));
   EXPECT_TRUE(fails(ErrorKind::argument, {"'out' is bf16 but must be f16"},
                     [&] { gemm(a, a, {out.data(), bf16, out.shape()}, stream()); }));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"'out' overlaps"},
+                    [&] { gemm(a, a, {a.data(), f16, a.shape(), {0, 0, 1}}, stream()); }));
   EXPECT_TRUE(fails(ErrorKind::argument, {"[2N,K]"}, [&] { GateAndUp::halves(a.slice(1, 0, 3)); }));
   EXPECT_EQ(out.read(), Numbers(128, 5));
 }

@@ -29,6 +29,13 @@ TEST_P(Huge, SoftmaxReachesTheLastRow) {
     EXPECT_TRUE(close(row_of(y, row), Numbers(50259, 1.0 / 50259), bf16));
 }
 
+TEST_P(Huge, SoftmaxTakesOver2To31Rows) {
+  const DeviceTensor zeros(device(), bf16, {2}, {0, 0});
+  const DeviceTensor y(device(), bf16, {65537, 32768, 2});
+  softmax({zeros.data(), bf16, y.shape(), {0, 0, 1}}, y, stream());
+  EXPECT_EQ(row_of(y, y.size() / 2 - 1), Numbers(2, 0.5));
+}
+
 TEST_P(Huge, SwigluReachesTheLastRow) {
   const DeviceTensor quarter(device(), bf16, {16}, Numbers(16, 0.25));
   const TensorView weights(quarter.data(), bf16, {28672, 16}, {0, 1});

@@ -7,6 +7,7 @@
 
 #include <optional>
 #include <set>
+#include <thread>
 
 namespace lanewise::test {
 namespace {
@@ -62,6 +63,17 @@ TEST_P(Profile, RecordsNestedSpansForEachRole) {
   EXPECT_EQ(names.count(awkward_name), 10);
   EXPECT_EQ(names.count("long, warp 1"), 2);
   EXPECT_EQ(names.count("count, launch 0, block 1"), 1);
+}
+
+TEST_P(Profile, LaunchesFurtherApartThanHalfTheClocksRangeStayInOrder) {
+  if (device().is_simulator()) GTEST_SKIP() << "a simulator has no time between launches";
+  const DeviceTensor counts(device(), i32, {5}, Numbers(5, 0));
+  const Profiler profiler(stream());
+  const Function function = device().load(counting_kernel(true));
+  function.launch(profiler.stream(), 1, {counts});
+  std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+  function.launch(profiler.stream(), 1, {counts});
+  EXPECT_NEAR(static_cast<double>(profiler.spans().back().begin), 3e9, 1e9);
 }
 
 TEST_P(Profile, SeesInsideTheLibrarysKernels) {

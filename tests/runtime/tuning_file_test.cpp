@@ -70,6 +70,21 @@ TEST_F(TuningFile, SavingKeepsWhatOthersSaved) {
   EXPECT_TRUE(contains(detail::read_file(path).value_or(""), {R"("note": "kept")"}));
 }
 
+TEST_F(TuningFile, SavingGoesThroughALinkAndRevertsNothing) {
+  std::filesystem::create_symlink("shared.json", path);
+  Tunings tuner("gpu");
+  Tunings reader("gpu");
+  tuner.set("p", "old");
+  tuner.save(path);
+  reader.load(path);
+  tuner.set("p", "new");
+  tuner.save(path);
+  reader.set("q", "other");
+  reader.save(path);
+  EXPECT_EQ(reader.load(folder.path() / "shared.json"), 2);
+  EXPECT_EQ(reader.find("p"), "new");
+}
+
 TEST_F(TuningFile, AnythingElseIsRefusedAndLeftAlone) {
   const std::string head = R"({"format": "lanewise-tunings", )";
   Tunings tunings("gpu");

@@ -30,6 +30,7 @@ inline Tile elementwise(const std::vector<const TileOperand*>& operands,
   if (widest == nullptr) trace_error("at least one operand must be a tile");
 
   std::vector<std::vector<Operand>> columns;
+  columns.reserve(operands.size());
   for (const TileOperand* operand : operands) columns.push_back(operand->elements(*widest));
   std::vector<Value> values;
   std::vector<Operand> row;

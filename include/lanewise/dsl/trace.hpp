@@ -29,6 +29,9 @@ struct KernelOptions {
   int cluster = 1;
   /// Caps registers so that this many blocks fit on one multiprocessor.
   int min_blocks_per_sm = 1;
+  /// As `CompileOptions::allow_advisories`, for a kernel that had better run slowly than not at
+  /// all.
+  bool allow_advisories = false;
 };
 
 /// In `TensorOptions::extents`, an extent that the launch supplies.
@@ -197,6 +200,7 @@ inline Kernel trace(const std::string& name, const KernelOptions& options,
   module.threads = tracer.team.threads = options.threads;
   module.cluster = options.cluster;
   module.min_blocks_per_sm = options.min_blocks_per_sm;
+  module.allows_advisories = options.allow_advisories;
   // The shuffle proves to the assembler that the index is uniform across the warp. It comes first,
   // where no lane can have diverged.
   tracer.warp_index = detail::Access::id(warp::shuffle(thread::index() >> 5, 0));

@@ -113,6 +113,7 @@ struct Module {
   int threads = 0;
   int cluster = 1;
   int min_blocks_per_sm = 1;
+  bool allows_advisories = false;
   bool cooperative = false;
   /// It may start before the stream's previous kernel ends, and waits for that itself.
   bool starts_early = false;

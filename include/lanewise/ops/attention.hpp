@@ -25,11 +25,15 @@ struct ScoreContext;
 class ScoreModifier {
  public:
   using Function = std::function<Tile(const Tile& scores, const ScoreContext& at)>;
+  /// Runs on the host before each call, and throws if the inputs do not suit it.
+  using Check = std::function<void(const std::vector<LaunchArgument>& inputs, std::int64_t batch,
+                                   std::int64_t heads)>;
 
   /// The function gives new f32 scores; or, as a mask, booleans that say which keys are seen.
-  ScoreModifier(std::string name, Function function)
-      : definition_(std::make_shared<const Definition>(
-            Definition{.name = std::move(name), .function = std::move(function)})) {}
+  ScoreModifier(std::string name, Function function, Check check = {})
+      : definition_(std::make_shared<const Definition>(Definition{
+            .name = std::move(name), .function = std::move(function), .check = std::move(check)})) {
+  }
 
   /// The same step, with up to 4 numbers or tensors for its function to read.
   [[nodiscard]] ScoreModifier with(std::vector<LaunchArgument> inputs) const {
@@ -40,12 +44,14 @@ class ScoreModifier {
 
   [[nodiscard]] const std::string& name() const { return definition_->name; }
   [[nodiscard]] const Function& function() const { return definition_->function; }
+  [[nodiscard]] const Check& check() const { return definition_->check; }
   [[nodiscard]] const std::vector<LaunchArgument>& inputs() const { return inputs_; }
 
  private:
   struct Definition {
     std::string name;
     Function function;
+    Check check;
   };
 
   ScoreModifier(std::shared_ptr<const Definition> definition, std::vector<LaunchArgument> inputs)

@@ -27,7 +27,8 @@ class Tunings {
 
   /// Adds the file's winners for this model of device, and returns how many it has.
   std::size_t load(const std::string& path);
-  /// Adds these winners to the file, and keeps whatever else it holds. A file that is not a tuning
+  /// Adds these winners to the file, and keeps whatever else it holds; one that was
+  /// only loaded replaces nothing. A file that is not a tuning
   /// file is refused, and left alone.
   void save(const std::string& path) const;
 
@@ -37,6 +38,8 @@ class Tunings {
   std::atomic<bool> empty_ = true;
   std::set<std::string, std::less<>> texts_;
   std::map<std::string, std::string_view, std::less<>> winners_;
+  /// The problems whose winners came from a file, which may have newer ones by now.
+  std::set<std::string, std::less<>> loaded_;
 };
 
 }  // namespace lanewise
