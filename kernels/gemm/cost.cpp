@@ -59,8 +59,10 @@ double between_tiles(const GemmTuning& tuning, const GemmProblem& problem) {
 
 /// Inputs that do not fit beside the sums are loaded only once the product is done.
 double waiting_for_inputs(const GemmTuning& tuning, const GemmProblem& problem) {
-  if (holds_inputs(tuning, problem)) return 0;
-  return problem.bytes_per_element > 0 ? 6 : tuning.schedule == ping_pong ? 0.5 : 2;
+  if (!holds_matrices(tuning, problem)) return 6;
+  const int eighths = 8 + 2 * problem.bytes_per_element + problem.bytes_per_column;
+  if (sum_registers(tuning) * eighths / 8 <= tile_registers) return 0;
+  return tuning.schedule == ping_pong ? 0.5 : 2;
 }
 
 }  // namespace
@@ -78,8 +80,8 @@ double estimated_microseconds(const Candidate& candidate, const GemmProblem& pro
                                             : 28) /
                      33;
   const std::int64_t blocks = std::max<std::int64_t>(block_count(tuning, problem), 1);
-  const auto rounds =
-      static_cast<double>(ceil_div(blocks, std::max(usable / tuning.cluster, 1) * tuning.cluster));
+  const auto rounds = static_cast<double>(
+      ceil_div(blocks, std::int64_t{std::max(usable / tuning.cluster, 1)} * tuning.cluster));
   const double busy_share = ratio(blocks, multiprocessors) / rounds;
   const double area = ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, std::int64_t{128} * 256);
 

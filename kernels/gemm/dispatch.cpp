@@ -60,14 +60,16 @@ void add_gemm_variants(Variants& variants) {
                .input_count = 1,
                .inputs = {per_column}},
               plain);
-  add_tunings({.dtype = bf16,
-               .out_dtype = bf16,
-               .tuning = {},
-               .scales = true,
-               .adds_c = true,
-               .input_count = 3,
-               .inputs = {InputKind(), InputKind(), matrix}},
-              {.batches = 1, .m = 1, .n = 1, .k = 1, .bytes_per_element = 2});
+  add_tunings(
+      {.dtype = bf16,
+       .out_dtype = bf16,
+       .tuning = {},
+       .scales = true,
+       .adds_c = true,
+       .adds_bias = true,
+       .input_count = 4,
+       .inputs = {InputKind(), InputKind(), matrix, per_column}},
+      {.batches = 1, .m = 1, .n = 1, .k = 1, .bytes_per_element = 2, .bytes_per_column = 2});
 }
 
 }  // namespace kernels

@@ -79,13 +79,18 @@ Tile Epilogue::read(std::size_t input, const Place& place, const TileLayout& lay
 Epilogue::Loaded Epilogue::load_ahead(const Place& place, const TileLayout& layout,
                                       int registers) const {
   Loaded loaded(inputs_.size());
-  for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    const InputKind& kind = config_->inputs.at(i);
-    const int needed = layout_of(i, layout).value_count() * std::max(2, byte_width(kind.dtype)) / 4;
-    if (!kind.is_tensor || needed > registers) continue;
-    registers -= needed;
-    // A variable keeps 16-bit elements packed, so nothing waits for them until they are read.
-    loaded[i].emplace(read(i, place, layout));
+  // Matrices first: they come from memory, and a vector mostly from a cache.
+  for (const bool matrices : {true, false}) {
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const InputKind& kind = config_->inputs.at(i);
+      const int needed =
+          layout_of(i, layout).value_count() * std::max(2, byte_width(kind.dtype)) / 4;
+      const bool is_matrix = kind.varies_by_row && kind.varies_by_column;
+      if (!kind.is_tensor || is_matrix != matrices || needed > registers) continue;
+      registers -= needed;
+      // A variable keeps 16-bit elements packed, so nothing waits for them until they are read.
+      loaded[i].emplace(read(i, place, layout));
+    }
   }
   return loaded;
 }

@@ -52,8 +52,9 @@ bool is_allowed(const GemmTuning& tuning, const GemmProblem& problem) {
 
 /// Leaves out the large tiles where they would spill.
 bool suits(const GemmTuning& tuning, const GemmProblem& problem) {
-  const bool is_light =
-      problem.stores_by_tma && (problem.bytes_per_element == 0 || holds_inputs(tuning, problem));
+  const bool has_both_inputs = problem.bytes_per_element > 0 && problem.bytes_per_column > 0;
+  const bool is_light = problem.stores_by_tma && holds_matrices(tuning, problem) &&
+                        (!has_both_inputs || tuning.tile_n <= 192);
   return is_allowed(tuning, problem) && (is_light || sum_registers(tuning) <= 96);
 }
 

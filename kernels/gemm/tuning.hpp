@@ -49,11 +49,9 @@ inline int sum_registers(const GemmTuning& tuning) {
   return tuning.tile_m * tuning.tile_n / (tuning.schedule == GemmSchedule::ping_pong ? 128 : 256);
 }
 
-/// Whether the epilogue's inputs fit beside the sums.
-inline bool holds_inputs(const GemmTuning& tuning, const GemmProblem& problem) {
-  const int sums = sum_registers(tuning);
-  return sums + sums * (2 * problem.bytes_per_element + problem.bytes_per_column) / 8 <=
-         tile_registers;
+/// Whether the epilogue's matrices fit beside the sums.
+inline bool holds_matrices(const GemmTuning& tuning, const GemmProblem& problem) {
+  return sum_registers(tuning) * (4 + problem.bytes_per_element) / 4 <= tile_registers;
 }
 
 /// The blocks that it takes to give each tile its own, or with `split_k` its own cluster.

@@ -80,6 +80,16 @@ bool apply_within(ir::Module& module, ir::Region& region, const Change& change, 
   return false;
 }
 
+bool is_last_release_of_split(const Kernel& kernel, const ir::Op& arrival) {
+  const ir::Op* last = nullptr;
+  bool sends = false;
+  ir::for_each_op(detail::module_of(kernel).body, [&](const ir::Op& op) {
+    if (op.opcode == mbarrier_arrive && !expects_bytes(op)) last = &op;
+    sends = sends || op.opcode == store_async;
+  });
+  return sends && last == &arrival;
+}
+
 }  // namespace
 
 bool synchronises(const ir::Op& op) {
@@ -147,6 +157,10 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
   if (op.opcode == wgmma_fence && next.opcode == wgmma_shared &&
       detail::module_of(kernel).values[next.operands[4]].bits == 1) {
     return "a product that only adds to the one before needs no fence";
+  }
+  if (op.opcode == mbarrier_arrive && mutation.change == "removed" &&
+      is_last_release_of_split(kernel, op)) {
+    return "a split-K block has one tile, so nothing waits for its last stage to be released";
   }
   return std::nullopt;
 }

@@ -38,7 +38,7 @@ Dims gemm_shape(const Kernel& kernel, const std::string& argument) {
   const std::int64_t stages = shared_bytes(kernel, "operands full") / 8;
   const bool splits = shared_bytes(kernel, "sums") > 0;
   const std::int64_t m = shared_bytes(kernel, "a") / stages / 128;
-  const std::int64_t n = shared_bytes(kernel, "b") / stages / 128 * (splits ? 1 : 10) /
+  const std::int64_t n = shared_bytes(kernel, "b") / stages / 128 * (splits ? 1 : 20) /
                          (kernel.name() == "gemm" ? 1 : 2);
   const std::int64_t k = 64 * (splits ? (2 * stages + 1) * kernel.cluster() : stages + 1);
   if (argument == "a") return {1, m, k};
