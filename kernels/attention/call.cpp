@@ -204,11 +204,7 @@ void AttentionCall::describe_modifiers() {
 
 void AttentionCall::choose() {
   std::optional<AttentionTuning> tuning = options_->tuning;
-  if (!tuning && !device_->tunings().empty()) {
-    const ProblemName problem = name();
-    if (const auto winner = device_->tunings().find(problem.text()))
-      tuning = read_attention_tuning({checks, problem.text(), *winner});
-  }
+  if (!tuning) tuning = stored_tuning(checks, *device_, *this, read_attention_tuning);
   if (tuning) check_tuning(checks, *tuning);
   config_.tuning = tuning_ =
       tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());

@@ -6,8 +6,6 @@ namespace lanewise {
 namespace kernels {
 namespace {
 
-constexpr int h100_multiprocessors = 132;
-
 /// The kinds of input that soft_cap and alibi have.
 void add_modifiers(AttentionConfig& config) {
   config.modifiers[0] = {soft_cap(1).without_inputs(), 2, {}};

@@ -152,7 +152,6 @@ void check_tuning(const Checks& checks, const AttentionTuning& tuning) {
 AttentionTuning read_attention_tuning(WinnerReader reader) {
   const AttentionTuning tuning{.tile_queries = reader.number_after("tile="),
                                .tile_keys = reader.number_after("x"),
-
                                .splits = reader.number_after(" splits=")};
   reader.finish();
   return tuning;

@@ -127,14 +127,6 @@ void Checks::same_or_apart(Named output, Named input) const {
   if (!same) apart(output, input);
 }
 
-void Checks::operands(Named output, std::initializer_list<Named> inputs) const {
-  writable(output);
-  for (const Named& input : inputs) {
-    same_type(input, output);
-    apart(output, input);
-  }
-}
-
 TensorView broadcast(const TensorView& view, const Dims& shape) {
   Dims strides = shape;
   for (int axis = 0; axis < shape.size(); ++axis) {

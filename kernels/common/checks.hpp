@@ -27,6 +27,9 @@ struct Named {
   const TensorView& view;
 };
 
+/// What the catalog chooses tunings for, since it has no device.
+inline constexpr int h100_multiprocessors = 132;
+
 /// Leaves room to count past the last tile in 32 bits.
 inline constexpr std::int64_t most_extent = (std::int64_t{1} << 31) - 1024;
 
@@ -56,8 +59,6 @@ class Checks {
   void apart(Named output, Named input) const;
   /// For an input of which each element is read before the same one of the output is written.
   void same_or_apart(Named output, Named input) const;
-  /// The output is writable, and every input has its type and lies apart from it.
-  void operands(Named output, std::initializer_list<Named> inputs) const;
 
  private:
   std::string_view op_;

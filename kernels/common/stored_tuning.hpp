@@ -68,4 +68,16 @@ class WinnerReader {
   std::string_view rest_;
 };
 
+/// The device's winner for `call.name()`, if it has one.
+template <class Call, class Tuning>
+std::optional<Tuning> stored_tuning(const Checks& checks, const Device& device, const Call& call,
+                                    Tuning (*read)(WinnerReader)) {
+  // Most devices have none, and naming the problem would slow every call.
+  if (device.tunings().empty()) return std::nullopt;
+  const ProblemName problem = call.name();
+  const auto winner = device.tunings().find(problem.text());
+  if (!winner) return std::nullopt;
+  return read({checks, problem.text(), *winner});
+}
+
 }  // namespace lanewise::kernels

@@ -243,11 +243,7 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced) {
   }
 
   std::optional<GemmTuning> tuning = forced;
-  if (!tuning && !device_->tunings().empty()) {
-    const ProblemName problem = name();
-    if (const auto winner = device_->tunings().find(problem.text()))
-      tuning = read_gemm_tuning({checks_, problem.text(), *winner});
-  }
+  if (!tuning) tuning = stored_tuning(checks_, *device_, *this, read_gemm_tuning);
   if (tuning) check_tuning(checks_, *tuning, problem_);
   config_.tuning = tuning ? *tuning : choose_tuning(problem_, device_->multiprocessors());
   if (config_.empty_sum) config_.tuning = {128, 128, GemmSchedule::cooperative, 1};

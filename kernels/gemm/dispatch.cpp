@@ -6,8 +6,6 @@ namespace lanewise {
 namespace kernels {
 namespace {
 
-constexpr int h100_multiprocessors = 132;
-
 Kernel chosen_kernel(const char* op, Target target, DType dtype, const GemmProblem& problem) {
   Checks(op).half_type(dtype);
   Checks(op).hopper(target);

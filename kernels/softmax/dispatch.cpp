@@ -114,11 +114,8 @@ class SoftmaxCall {
 
   [[nodiscard]] SoftmaxTuning preferred() const {
     if (options_.tuning) return *options_.tuning;
-    if (!device_.tunings().empty()) {
-      const ProblemName problem = name();
-      if (const auto winner = device_.tunings().find(problem.text()))
-        return read_softmax_tuning({checks, problem.text(), *winner});
-    }
+    if (const auto stored = stored_tuning(checks, device_, *this, read_softmax_tuning))
+      return *stored;
     return choose_tuning(config_.target, config_.dtype, width_, widest_ != RowAccess::elements);
   }
 

@@ -124,9 +124,9 @@ class Watchdog {
   }
 
   void guard_cluster_wait(const ir::Op& op, ir::Region& out) {
-    const ir::ValueId warps = module_.add_value(u32, ir::ValueKind::constant);
-    module_.values[warps].bits =
-        static_cast<ir::Bits>((module_.threads + 31) / 32) * static_cast<ir::Bits>(module_.cluster);
+    const ir::ValueId warps = module_.add_value(u32, ir::ValueKind::constant,
+                                                static_cast<ir::Bits>((module_.threads + 31) / 32) *
+                                                    static_cast<ir::Bits>(module_.cluster));
     const ir::ValueId before = module_.add_value(u32);
     const ir::ValueId target = module_.add_value(u32);
     out.push_back({.opcode = Opcode::read, .operands = {cluster_target_}, .results = {before}});
