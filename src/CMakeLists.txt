@@ -1,12 +1,14 @@
-set(op_families barrier index math mbarrier memory mma tma warp wgmma)
+set(op_families barrier index launch_control math mbarrier memory mma packed_math tcgen05
+                tensor_memory tma warp wgmma)
 list(TRANSFORM op_families REPLACE ".+" "lower/ops/\\0.cpp" OUTPUT_VARIABLE lowered_ops)
 list(TRANSFORM op_families REPLACE ".+" "sim/ops/\\0.cpp" OUTPUT_VARIABLE simulated_ops)
 
 add_library(lanewise SHARED
   lower/emit_cuda.cpp lower/record_spans.cpp lower/spelling.cpp lower/watchdog.cpp ${lowered_ops}
   sim/check/accumulators.cpp sim/check/lifetime.cpp sim/check/mbarriers.cpp sim/check/ordering.cpp
-  sim/check/races.cpp sim/check/synchronisation.cpp
+  sim/check/races.cpp sim/check/synchronisation.cpp sim/check/tensor_memory.cpp
   sim/advisor.cpp sim/program.cpp sim/scheduler.cpp sim/step.cpp sim/ops/control.cpp sim/ops/user.cpp
+  sim/shared_operand.cpp
   ${simulated_ops}
   runtime/buffer.cpp runtime/cache.cpp runtime/compile.cpp runtime/device.cpp runtime/driver.cpp
   runtime/files.cpp runtime/gpu_backend.cpp runtime/launch.cpp runtime/nvrtc.cpp runtime/ptxas.cpp

@@ -17,6 +17,11 @@
 #include <lanewise/dsl/roles.hpp>
 #include <lanewise/dsl/scheduler.hpp>
 #include <lanewise/dsl/shared_tensor.hpp>
+#include <lanewise/dsl/sm100/packed_math.hpp>
+#include <lanewise/dsl/sm100/tcgen05.hpp>
+#include <lanewise/dsl/sm100/tensor_memory.hpp>
+#include <lanewise/dsl/sm100/tmem_copy.hpp>
+#include <lanewise/dsl/sm100/work_stealer.hpp>
 #include <lanewise/dsl/sm90/cluster_gather.hpp>
 #include <lanewise/dsl/sm90/mbarrier.hpp>
 #include <lanewise/dsl/sm90/pipeline.hpp>

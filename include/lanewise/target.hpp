@@ -38,6 +38,11 @@ inline Target parse_target(std::string_view name) {
   detail::fail(ErrorKind::argument, "unknown target '", name, "'; use one of ", known);
 }
 
+/// Whether it has tensor memory and tcgen05: data-centre Blackwell.
+constexpr bool has_tensor_memory(Target target) {
+  return target == Target::sm_100a || target == Target::sm_103a;
+}
+
 /// The most shared memory that one block can have.
 constexpr int max_shared_bytes(Target target) {
   return detail::target_rows[static_cast<std::size_t>(target)].shared_kib_per_block * 1024;

@@ -97,7 +97,7 @@ AttentionCall::AttentionCall(const TensorView& q, const TensorView& k, const Ten
     checks.apart({"out", out_}, input);
     if (lse_) checks.apart({"lse", *lse_}, input);
   });
-  checks.hopper(device.target());
+
   describe_options();
   describe_modifiers();
   choose();
@@ -109,8 +109,7 @@ void AttentionCall::check_tensors(const TensorView& q, const TensorView& k, cons
   for (const Named& other : {Named{"k", k}, {"v", v}, {"out", out}})
     checks.same_type(other, {"q", q});
   const std::int64_t depth = q.extent(-1);
-  if (depth < 8 || depth > 256 || depth % 8 != 0)
-    checks.refuse("the head dimension is {} but must be a multiple of 8 up to 256", depth);
+  check_head_dimension(depth);
   Dims key_shape = k.shape();
   key_shape[k.rank() - 1] = depth;
   if (!options_->key_offsets && !options_->page_table) key_shape[0] = shape_.sequences;
@@ -145,6 +144,8 @@ void AttentionCall::describe_options() {
   if (std::min(left, right) < 0)
     checks.refuse("a side of the window is {} but cannot be negative; leave it unset for no limit",
                   std::min(left, right));
+  config_.target = device_->target();
+  config_.cores = preferred_cores(config_.target, options.portable);
   config_.dtype = q_.dtype();
   config_.depth = tuned_depth(q_.extent(3));
   config_.limits_left = options.window_left.has_value();
@@ -205,11 +206,12 @@ void AttentionCall::describe_modifiers() {
 void AttentionCall::choose() {
   std::optional<AttentionTuning> tuning = options_->tuning;
   if (!tuning) tuning = stored_tuning(checks, *device_, *this, read_attention_tuning);
-  if (tuning) check_tuning(checks, *tuning);
+  if (tuning) check_tuning(checks, *tuning, config_);
   config_.tuning = tuning_ =
       tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());
   config_.tuning.splits = std::min(tuning_.splits, 2);
-  if (options_->page_table)
+  config_.cores = cores_of(tuning_, config_.cores);
+  if (options_->page_table && config_.cores != TensorCores::mma_sync)
     config_.page_rows = static_cast<int>(std::gcd(k_.extent(2), tuning_.tile_keys));
 }
 
@@ -218,7 +220,10 @@ TensorView AttentionCall::parts(std::int64_t width) const {
 }
 
 AttentionPlan AttentionCall::plan() const {
-  AttentionPlan plan{.tuning = tuning_, .repacks = false, .workspace_bytes = 0};
+  AttentionPlan plan{.tuning = tuning_,
+                     .repacks = false,
+                     .workspace_bytes = 0,
+                     .portable = config_.cores == TensorCores::mma_sync};
   if (is_empty() || k_.size() == 0) return plan;
   for (const TensorView* view : {&q_, &k_, &v_, &out_})
     plan.workspace_bytes += tma_can_load(*view) ? 0 : Scratch::bytes_for(*view);
@@ -256,8 +261,9 @@ bool AttentionCall::is_empty() const {
 
 void AttentionCall::join(const TensorView& partial, const TensorView& totals,
                          const TensorView& result, const Stream& stream) const {
-  const Function function = device_->load(
-      join_kernel, {config_.dtype, config_.depth, config_.writes_lse, config_.has_query_offsets});
+  const Function function =
+      device_->load(join_kernel, {config_.target, config_.dtype, config_.depth, config_.writes_lse,
+                                  config_.has_query_offsets});
   thread_local std::vector<LaunchArgument> arguments;
   arguments.assign({partial, totals, result, options_->modifiers.empty() ? scale_ : 1.0F});
   if (lse_) arguments.emplace_back(*lse_);
@@ -322,16 +328,20 @@ void AttentionCall::run(const Stream& stream) const {
 
 ProblemName AttentionCall::name() const {
   return ProblemName(
-      "attention {} sequences={} heads={}/{} queries={} keys={} visible={} depth={}{}{}{}{}{}",
+      "attention {} sequences={} heads={}/{} queries={} keys={} visible={} depth={}{}{}{}{}{}{}",
       to_string(config_.dtype), shape_.sequences, shape_.heads, shape_.key_heads, shape_.queries,
       shape_.keys, shape_.visible_keys, q_.extent(3), config_.limits_right ? " causal" : "",
       config_.has_query_offsets || config_.has_key_offsets ? " packed" : "",
       config_.has_key_lengths ? " lengths" : "", config_.page_rows > 0 ? " paged" : "",
-      options_->modifiers.empty() ? "" : " modified");
+      options_->modifiers.empty() ? "" : " modified",
+      preferred_cores(config_.target, options_->portable) != best_of(config_.target) ? " portable"
+                                                                                     : "");
 }
 
 std::vector<AttentionTuning> AttentionCall::candidates() const {
-  return candidate_tunings(config_, shape_, device_->multiprocessors());
+  AttentionConfig untuned = config_;
+  untuned.cores = preferred_cores(config_.target, options_->portable);
+  return candidate_tunings(untuned, shape_, device_->multiprocessors());
 }
 
 }  // namespace lanewise::kernels

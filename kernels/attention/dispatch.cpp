@@ -12,9 +12,25 @@ void add_modifiers(AttentionConfig& config) {
   config.modifiers[1] = {alibi({nullptr, f32, {1}}).without_inputs(), 1, {{{f32, 1}}}};
 }
 
+std::vector<AttentionTuning> tunings_for(const AttentionConfig& config) {
+  return candidate_tunings(config, {1, 1, 1, 128, 1, 1}, h100_multiprocessors);
+}
+
+/// Those that run on these tensor cores.
+void add_tunings(AttentionConfig config, TensorCores cores, Variants& variants) {
+  config.cores = cores;
+  for (const AttentionTuning& tuning : tunings_for(config)) {
+    config.tuning = tuning;
+    // The split form of the decoding kernel has all that the whole one has.
+    if (cores_of(tuning, cores) == cores &&
+        tuning.splits == (config.decodes() && config.writes_lse ? 2 : 1))
+      variants.emplace_back([=] { return attention_kernel(config); });
+  }
+}
+
 }  // namespace
 
-void add_attention_variants(Variants& variants) {
+void add_attention_variants(Target target, Variants& variants) {
   // Every tuning in its plain form, and again with every option that needs more registers.
   for (const int depth : {64, 96, 128, 192, 256}) {
     AttentionConfig plain{.dtype = bf16, .depth = depth, .tuning = {}, .limits_right = true};
@@ -23,15 +39,12 @@ void add_attention_variants(Variants& variants) {
     AttentionConfig paged{bf16, depth, {}, true, true, false, true, true, false, true, 16};
     add_modifiers(paged);
     for (AttentionConfig config : {plain, windowed, packed, paged}) {
-      for (const AttentionTuning& tuning :
-           candidate_tunings(config, {1, 1, 1, 128, 1, 1}, h100_multiprocessors)) {
-        config.tuning = tuning;
-        // The split form of the decoding kernel has all that the whole one has.
-        if (tuning.splits == (config.decodes() && config.writes_lse ? 2 : 1))
-          variants.emplace_back([=] { return attention_kernel(config); });
-      }
+      config.target = target;
+      add_tunings(config, best_of(target), variants);
+      if (best_of(target) != TensorCores::mma_sync)
+        add_tunings(config, TensorCores::mma_sync, variants);
     }
-    variants.emplace_back([=] { return join_kernel({bf16, depth, true, true}); });
+    variants.emplace_back([=] { return join_kernel({target, bf16, depth, true, true}); });
   }
 }
 
@@ -71,9 +84,18 @@ TuningResult tune_attention(const TensorView& q, const TensorView& k, const Tens
   return autotune(device, std::string(call.name().text()), tensors, candidates, lenient);
 }
 
+std::vector<AttentionTuning> catalog::attention_tunings(Target target,
+                                                        std::int64_t head_dimension) {
+  kernels::check_head_dimension(head_dimension);
+  return kernels::tunings_for({.dtype = bf16,
+                               .depth = kernels::tuned_depth(head_dimension),
+                               .tuning = {},
+                               .target = target,
+                               .cores = kernels::best_of(target)});
+}
+
 Kernel catalog::attention(Target target, DType dtype, std::int64_t head_dimension,
                           const AttentionOptions& options) {
-  kernels::Checks("attention").hopper(target);
   // Views that are never read, and that lie apart.
   const Dims shape{8, 16, 4096, head_dimension};
   const TensorView inputs(nullptr, dtype, shape, {0, 0, 0, 1});

@@ -7,22 +7,9 @@
 // ends with one extra step whose scores are dropped.
 
 #include "attention/prefill_io.hpp"
+#include "attention/results.hpp"
 
 namespace lanewise::kernels {
-namespace {
-
-/// A tile of queries, and the tiles of keys that its steps take.
-struct Work {
-  QueryTile tile;
-  KeyTiles keys;
-  Value steps;
-
-  [[nodiscard]] Value key_tile(const Value& step) const {
-    return keys.first + where(tile.backwards, keys.count - 1 - step, step);
-  }
-};
-
-}  // namespace
 
 Kernel prefill_kernel(const AttentionConfig& config) {
   const AttentionTuning tuning = config.tuning;
@@ -43,19 +30,12 @@ Kernel prefill_kernel(const AttentionConfig& config) {
         // Tiles -1 and `tiles` stand for the extra steps, which repeat a neighbour's loads.
         const auto work_at = [&](const Value& i) {
           const Value real = min(max(i, 0), tiles - 1);
-          const QueryTile tile = schedule[real];
-          const Value last =
-              min(tile.first_query + tuning.tile_queries, tile.sequence.queries.count) - 1;
-          const KeyTiles seen =
-              problem.window.tiles(tile.sequence, tile.first_query, last, tuning.tile_keys);
-          const Value is_empty =
-              config.has_query_offsets ? last < tile.first_query : constant(boolean, false);
-          return Work{tile, seen, where((i != real) | is_empty, 1, seen.count)};
+          return problem.work_of(schedule[real], i != real);
         };
 
         const auto stream = [&](KeyStream& rows, int first) {
           for (const Value i : range(first, tiles + first + 1)) {
-            const Work work = work_at(i);
+            const QueryWork work = work_at(i);
             const Value head = work.tile.head / problem.heads_per_group();
             for (const Value step : range(work.steps))
               rows.fetch(work.tile.sequence, head, work.key_tile(step));
@@ -74,7 +54,7 @@ Kernel prefill_kernel(const AttentionConfig& config) {
         const auto attend = [&] {
           const TileLayout layout = warpgroup::mma_layout({64, tuning.tile_keys});
           const Turns turns("tensor cores");
-          Results results(plan, problem);
+          Results results(problem, plan.writer);
           OnlineSoftmax softmax(layout, problem.softmax_scale());
           Accumulator sums({64, config.depth});
           TileVar weights(Tile::full(layout, config.dtype, 0));
@@ -96,13 +76,9 @@ Kernel prefill_kernel(const AttentionConfig& config) {
             const profile::Span span("tile");
             const SharedTensor own_queries = queries.wait();
             Accumulator first_products = start_products(own_queries);
-            const Work work = work_at(i);
+            const QueryWork work = work_at(i);
             const Value first_query = work.tile.first_query + 64 * role::warpgroup_index();
-            const QueryRows rows{work.tile.sequence,
-                                 Tile::full(layout.reduced(1), i32, work.tile.head),
-                                 Tile::coordinates(layout.reduced(1), 0) + first_query, first_query,
-                                 first_query + 63};
-
+            const QueryRows rows = rows_of(work.tile, layout, first_query);
             const auto finish_step =
                 [&](Accumulator& products, const Value& step,
                     const std::function<void(const OnlineSoftmax::Step&)>& use_sums) {

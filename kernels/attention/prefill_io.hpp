@@ -1,11 +1,10 @@
 #pragma once
 
-// How the prefill kernel gets its queries in and its results out.
+// How the prefill kernel divides shared memory, and gets its queries in.
 
 #include "attention/problem.hpp"
 
 #include <algorithm>
-#include <optional>
 
 namespace lanewise::kernels {
 
@@ -42,7 +41,7 @@ class Queries {
       : groups_(plan.groups),
         q_(q),
         shape_{64, depth},
-        pipeline_("q", {.stages = plan.groups * plan.query_stages, .wgmma_only = true}),
+        pipeline_("q", {.stages = plan.groups * plan.query_stages, .read_by = Reader::wgmma}),
         stages_(pipeline_.buffer("q", SharedLayout::swizzled(q.dtype(), shape_))) {}
 
   /// By one whole warp.
@@ -77,79 +76,6 @@ class Queries {
   Shape shape_;
   Pipeline pipeline_;
   SharedTensor stages_;
-};
-
-/// A warpgroup's results are written a step late, so this remembers where they go.
-class Results {
- public:
-  Results(const PrefillPlan& plan, const Problem& problem)
-      : problem_(&problem), columns_(plan.writer.columns) {
-    if (plan.writer.buffers > 0) writer_.emplace("out", problem.out.dtype(), plan.writer);
-  }
-
-  void aim_at(const QueryTile& tile, const Value& first_query) {
-    const SequenceRows& rows = tile.sequence.queries;
-    batch_ = rows.batch;
-    head_ = tile.head;
-    first_ = rows.first + first_query;
-    rows_ = rows.count - first_query;
-  }
-
-  /// Does nothing before the first `aim_at`.
-  void write(const Tile& sums, const OnlineSoftmax::Totals& totals) {
-    when(own_rows() > 0, [&] {
-      if (problem_->lse)
-        store_rows([&](const Value& row) { return line_in(*problem_->lse, row); },
-                   log_sum_exp(totals.peak, totals.sum, problem_->softmax_scale()));
-      // A piece at a time, so that it needs few registers.
-      for (std::int64_t column = 0; column < sums.shape()[1]; column += columns_)
-        write_piece((sums.slice(1, column, columns_) * totals.normalizer).to(problem_->out.dtype()),
-                    column);
-    });
-  }
-
-  void finish() const {
-    if (writer_) writer_->finish();
-  }
-
- private:
-  /// Known for a packed batch, which saves a register.
-  [[nodiscard]] Value batch() const {
-    return problem_->sequences.query_offsets ? constant(i32, 0) : batch_.get();
-  }
-
-  /// How many rows the sequence has from this warp's first.
-  [[nodiscard]] Value own_rows() const { return rows_ - 16 * (role::warp_index() & 3); }
-
-  [[nodiscard]] GlobalTensor line_in(const GlobalTensor& tensor, const Value& row) const {
-    return tensor[batch()][head_][where(row < rows_, first_ + row, -1)];
-  }
-
-  void write_piece(const Tile& piece, std::int64_t column) {
-    const GlobalTensor& out = problem_->out;
-    const auto by_rows = [&] {
-      store_rows([&](const Value& row) { return vectors_from(line_in(out, row), column); }, piece);
-    };
-    const auto by_tma = [&] {
-      writer_->store(out[batch()][head_].window(piece.shape(), {first_, column}), piece);
-    };
-    if (!writer_) {
-      by_rows();
-    } else if (problem_->sequences.query_offsets) {
-      // TMA stops at the tensor's edge, but not at a packed sequence's.
-      when(own_rows() >= 16, by_tma, by_rows);
-    } else {
-      by_tma();
-    }
-  }
-
-  const Problem* problem_;
-  std::int64_t columns_;
-  std::optional<tma::Writer> writer_;
-  Var batch_{0};
-  Var head_{0};
-  Var first_{0};
-  Var rows_{0};
 };
 
 }  // namespace lanewise::kernels

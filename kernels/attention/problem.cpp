@@ -85,6 +85,15 @@ Tile Problem::scores(const Tile& products, const QueryRows& rows, const Value& f
   return result;
 }
 
+QueryWork Problem::work_of(const QueryTile& tile, const Operand& is_extra) const {
+  const AttentionTuning& tuning = config_->tuning;
+  const Value last = min(tile.first_query + tuning.tile_queries, tile.sequence.queries.count) - 1;
+  const KeyTiles seen = window.tiles(tile.sequence, tile.first_query, last, tuning.tile_keys);
+  const Value is_empty =
+      config_->has_query_offsets ? last < tile.first_query : constant(boolean, false);
+  return {tile, seen, where(is_extra | is_empty, 1, seen.count)};
+}
+
 KeyStream Problem::stream(const char* name, const GlobalTensor& tensor, int warps,
                           bool clears) const {
   return {name,
@@ -93,7 +102,8 @@ KeyStream Problem::stream(const char* name, const GlobalTensor& tensor, int warp
           {.tile = {config_->tuning.tile_keys, config_->depth},
            .consumer_warps = warps,
            .page_rows = config_->page_rows,
-           .clears_unused = clears}};
+           .clears_unused = clears,
+           .read_by = config_->cores == TensorCores::tcgen05 ? Reader::tcgen05 : Reader::wgmma}};
 }
 
 }  // namespace lanewise::kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-// The arguments that the attention kernels share, and what both do with them.
+// The arguments that the attention kernels share, and what they all do with them.
 
 #include "attention/kernel.hpp"
 
@@ -14,7 +14,7 @@
 
 namespace lanewise::kernels {
 
-/// A warpgroup's 64 rows of scores.
+/// The rows of a tile of scores.
 struct QueryRows {
   Sequence sequence;
   /// Each row's head, and its position in the sequence.
@@ -25,9 +25,28 @@ struct QueryRows {
   Value last_query;
 };
 
+/// For scores in this layout, of one head's queries from `first_query` on.
+inline QueryRows rows_of(const QueryTile& tile, const TileLayout& scores,
+                         const Value& first_query) {
+  return {tile.sequence, Tile::full(scores.reduced(1), i32, tile.head),
+          Tile::coordinates(scores.reduced(1), 0) + first_query, first_query,
+          first_query + (scores.shape()[0] - 1)};
+}
+
+/// A tile of queries, and the tiles of keys that its steps take. There is at least one step.
+struct QueryWork {
+  QueryTile tile;
+  KeyTiles keys;
+  Value steps;
+
+  [[nodiscard]] Value key_tile(const Value& step) const {
+    return keys.first + where(tile.backwards, keys.count - 1 - step, step);
+  }
+};
+
 /// A line of q, out or the parts. Folding its row's bounds into its length keeps the compiler from
 /// holding a mask for every column across the main loop.
-inline GlobalTensor vectors_from(const GlobalTensor& line, std::int64_t column) {
+inline GlobalTensor vectors_from(const GlobalTensor& line, const Operand& column) {
   return assume_vectors(line, column, max(line.extent(0) - column, 0));
 }
 
@@ -45,6 +64,9 @@ class Problem {
   /// The products with the keys from `first_key`, modified and masked.
   [[nodiscard]] Tile scores(const Tile& products, const QueryRows& rows,
                             const Value& first_key) const;
+
+  /// A tile that `is_extra`, or that has no queries, takes one step.
+  [[nodiscard]] QueryWork work_of(const QueryTile& tile, const Operand& is_extra = false) const;
 
   [[nodiscard]] Value heads_per_group() const { return q.extent(1) / k.extent(1); }
   [[nodiscard]] KeyStream key_stream(int warps) const { return stream("k", k, warps, false); }

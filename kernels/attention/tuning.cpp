@@ -16,10 +16,11 @@ enum class Extras : std::uint8_t { none, window, tables, modifiers };
 struct Candidate {
   int depth;
   AttentionTuning tuning;
-  /// Its main loop's, in TFLOP/s on an H100.
+  /// Its main loop's: for wgmma in TFLOP/s on an H100, and otherwise only relative.
   double rate;
   /// The most that it has room for.
   Extras room;
+  TensorCores cores = TensorCores::wgmma;
 };
 
 constexpr auto candidates = std::to_array<Candidate>({
@@ -35,19 +36,31 @@ constexpr auto candidates = std::to_array<Candidate>({
     {192, {128, 64}, 810, Extras::modifiers},
     {256, {128, 64}, 845, Extras::window},
     {256, {128, 48}, 800, Extras::modifiers},
+    {64, {256, 128}, 1, Extras::tables, TensorCores::tcgen05},
+    {64, {256, 64}, 0.8, Extras::modifiers, TensorCores::tcgen05},
+    {96, {256, 128}, 1, Extras::tables, TensorCores::tcgen05},
+    {96, {256, 64}, 0.8, Extras::modifiers, TensorCores::tcgen05},
+    {128, {256, 128}, 1, Extras::tables, TensorCores::tcgen05},
+    {128, {256, 64}, 0.8, Extras::modifiers, TensorCores::tcgen05},
+    {64, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
+    {96, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
+    {128, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
+    {192, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
+    {256, {128, 32}, 1, Extras::modifiers, TensorCores::mma_sync},
 });
 
-bool has_tables(const AttentionConfig& config) {
-  return config.has_query_offsets || config.has_key_offsets || config.has_key_lengths ||
-         config.page_rows > 0;
-}
+/// Tensor memory has no room for wider sums.
+constexpr int deepest_in_tensor_memory = 128;
 
 bool suits(const Candidate& candidate, const AttentionConfig& config) {
-  const Extras needed = config.modifiers[0]  ? Extras::modifiers
-                        : has_tables(config) ? Extras::tables
-                        : config.limits_left ? Extras::window
-                                             : Extras::none;
-  return candidate.depth == config.depth && needed <= candidate.room;
+  const Extras needed = config.modifiers[0]   ? Extras::modifiers
+                        : config.has_tables() ? Extras::tables
+                        : config.limits_left  ? Extras::window
+                                              : Extras::none;
+  const bool falls_back =
+      config.cores == TensorCores::tcgen05 && config.depth > deepest_in_tensor_memory;
+  return candidate.cores == (falls_back ? TensorCores::mma_sync : config.cores) &&
+         candidate.depth == config.depth && needed <= candidate.room;
 }
 
 /// In proportion to the busiest multiprocessor's time.
@@ -62,7 +75,7 @@ double estimated_cost(const Candidate& candidate, const AttentionConfig& config,
           ? std::min(shape.keys - 1, (tiles - 1) * (shape.queries - tiles * rows / 2) / tiles)
           : 0;
   const std::int64_t keys = std::min(shape.visible_keys + rows, shape.keys) - unseen;
-  const bool is_ragged = config.limits_left || has_tables(config) ||
+  const bool is_ragged = config.limits_left || config.has_tables() ||
                          (config.limits_right && rows % tuning.tile_keys != 0);
   const double steps = is_ragged || unseen > 0
                            ? static_cast<double>(keys) / tuning.tile_keys + (is_ragged ? 0.5 : 0)
@@ -103,6 +116,12 @@ AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& sh
 
 }  // namespace
 
+void check_head_dimension(std::int64_t head_dimension) {
+  if (head_dimension < 8 || head_dimension > 256 || head_dimension % 8 != 0)
+    Checks("attention")
+        .refuse("the head dimension is {} but must be a multiple of 8 up to 256", head_dimension);
+}
+
 int tuned_depth(std::int64_t head_dimension) {
   return std::ranges::find_if(candidates,
                               [&](const Candidate& c) { return c.depth >= head_dimension; })
@@ -140,12 +159,27 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
   return tunings;
 }
 
-void check_tuning(const Checks& checks, const AttentionTuning& tuning) {
+TensorCores cores_of(const AttentionTuning& tuning, TensorCores preferred) {
+  if (tuning.tile_queries == 256) return TensorCores::tcgen05;
+  return tuning.tile_queries == 192 || preferred == TensorCores::wgmma ? TensorCores::wgmma
+                                                                       : TensorCores::mma_sync;
+}
+
+void check_tuning(const Checks& checks, const AttentionTuning& tuning,
+                  const AttentionConfig& config) {
+  const TensorCores cores = cores_of(tuning, config.cores);
+  const bool in_tensor_memory = cores == TensorCores::tcgen05;
   const bool decodes = tuning.tile_queries == 64;
-  if ((!decodes && tuning.tile_queries != 128 && tuning.tile_queries != 192) ||
+  if (tuning.tile_queries < 64 || tuning.tile_queries > 256 || tuning.tile_queries % 64 != 0 ||
+      (in_tensor_memory && (config.depth > deepest_in_tensor_memory ||
+                            (tuning.tile_keys != 64 && tuning.tile_keys != 128))) ||
       tuning.tile_keys < 16 || tuning.tile_keys > 256 || tuning.tile_keys % 16 != 0 ||
       tuning.splits < 1 || tuning.splits > (decodes ? most_key_splits : 1)) {
     checks.refuse("the tuning '{}' is outside what AttentionTuning allows", to_string(tuning));
+  }
+  if (cores != TensorCores::mma_sync && cores != best_of(config.target)) {
+    checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),
+                  in_tensor_memory ? "sm_100a or sm_103a" : "sm_90a", to_string(config.target));
   }
 }
 

@@ -22,6 +22,7 @@ struct AttentionShape {
   std::int64_t visible_keys;
 };
 
+void check_head_dimension(std::int64_t head_dimension);
 /// The least tuned head dimension that holds this one.
 int tuned_depth(std::int64_t head_dimension);
 
@@ -32,7 +33,11 @@ AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShap
 std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
                                                const AttentionShape& shape, int multiprocessors);
 
-void check_tuning(const Checks& checks, const AttentionTuning& tuning);
+/// The tuning's own, where only one kernel takes its tiles.
+TensorCores cores_of(const AttentionTuning& tuning, TensorCores preferred);
+
+void check_tuning(const Checks& checks, const AttentionTuning& tuning,
+                  const AttentionConfig& config);
 AttentionTuning read_attention_tuning(WinnerReader reader);
 
 }  // namespace lanewise::kernels

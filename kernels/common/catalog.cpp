@@ -10,10 +10,8 @@ namespace lanewise::catalog {
 std::vector<std::function<Kernel()>> variants(Target target) {
   kernels::Variants all;
   kernels::add_softmax_variants(target, all);
-  if (target == Target::sm_90a) {
-    kernels::add_gemm_variants(all);
-    kernels::add_attention_variants(all);
-  }
+  kernels::add_gemm_variants(target, all);
+  kernels::add_attention_variants(target, all);
   kernels::add_staging_variants(target, all);
   return all;
 }

@@ -73,15 +73,6 @@ void Checks::half_type(DType dtype) const {
   if (!is_half(dtype)) refuse("the tensors are {} but must be f16 or bf16", to_string(dtype));
 }
 
-void Checks::hopper(Target target) const {
-  if (target != Target::sm_90a) {
-    throw Error(ErrorKind::device,
-                fmt::format("{} has no kernel for {}; run it on a Hopper GPU (sm_90a) or on "
-                            "Device::simulator(Target::sm_90a)",
-                            op_, to_string(target)));
-  }
-}
-
 void Checks::float_type(Named tensor) const {
   if (!is_float(tensor.view.dtype())) {
     refuse("'{}' is {} but must be f32, f16 or bf16", tensor.name, to_string(tensor.view.dtype()));

@@ -49,7 +49,7 @@ class Checks {
   void rank(Named tensor, int rank, std::string_view axes) const;
   void shape(Named tensor, const Dims& shape, std::string_view axes) const;
   void half_type(DType dtype) const;
-  void hopper(Target target) const;
+
   void float_type(Named tensor) const;
   void same_type(Named tensor, Named other) const;
   /// By NumPy's rule.

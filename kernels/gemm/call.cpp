@@ -89,7 +89,7 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
   }
   for (std::size_t i = 0; i < inputs.size(); ++i)
     add_input(ProblemName("input {}", i).text(), inputs[i], out);
-  prepare(options.tuning);
+  prepare(options.tuning, options.portable);
 }
 
 GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
@@ -114,7 +114,7 @@ GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorVi
   add_matrix({"w_gate", w_gate}, out, problem_.n, problem_.k, "[N,K]");
   add_matrix({"w_up", w_up}, out, problem_.n, problem_.k, "[N,K]");
   add_output(out);
-  prepare(options.tuning);
+  prepare(options.tuning, options.portable);
 }
 
 void GemmCall::add_matrix(Named matrix, const TensorView& out, std::int64_t rows,
@@ -216,8 +216,9 @@ void GemmCall::describe_inputs() {
   }
 }
 
-void GemmCall::prepare(const std::optional<GemmTuning>& forced) {
-  checks_.hopper(device_->target());
+void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
+  config_.target = device_->target();
+  problem_.cores = preferred_cores(config_.target, portable);
   if (std::max({problem_.batches, problem_.m, problem_.n, problem_.k}) > most_extent) {
     checks_.refuse("M, N, K and the batch are {}, {}, {} and {}, but each must be at most {}",
                    problem_.m, problem_.n, problem_.k, problem_.batches, most_extent);
@@ -244,9 +245,17 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced) {
 
   std::optional<GemmTuning> tuning = forced;
   if (!tuning) tuning = stored_tuning(checks_, *device_, *this, read_gemm_tuning);
-  if (tuning) check_tuning(checks_, *tuning, problem_);
+  if (tuning) check_tuning(checks_, *tuning, problem_, config_.target);
   config_.tuning = tuning ? *tuning : choose_tuning(problem_, device_->multiprocessors());
-  if (config_.empty_sum) config_.tuning = {128, 128, GemmSchedule::cooperative, 1};
+  if (config_.empty_sum) {
+    config_.tuning = {
+        128, 128,
+        problem_.cores == TensorCores::wgmma ? GemmSchedule::cooperative : GemmSchedule::portable,
+        1};
+  }
+  config_.ragged = config_.tuning.schedule == GemmSchedule::portable &&
+                   (tensor(0).extent(1 + config_.a_axis) % 8 != 0 ||
+                    tensor(1).extent(1 + config_.b_axis) % 8 != 0);
   if (block_count(config_.tuning, problem_) > INT32_MAX) {
     checks_.refuse("an output of {} has more than 2^31 tiles",
                    to_string(tensor(output_index()).shape()));
@@ -254,11 +263,12 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced) {
 }
 
 GemmPlan GemmCall::plan() const {
-  GemmPlan plan{.tuning = config_.tuning,
-                .repacks_a = false,
-                .repacks_b = false,
-                .stores_by_tma = config_.stores_by_tma,
-                .workspace_bytes = 0};
+  GemmPlan plan{
+      .tuning = config_.tuning,
+      .repacks_a = false,
+      .repacks_b = false,
+      .stores_by_tma = config_.stores_by_tma && config_.tuning.schedule != GemmSchedule::portable,
+      .workspace_bytes = 0};
   for (std::size_t i = 0; i < output_index(); ++i) {
     if (!repacks_.at(i)) continue;
     ((i == 0) != config_.transposed ? plan.repacks_a : plan.repacks_b) = true;
@@ -292,19 +302,20 @@ void GemmCall::run(const Stream& stream) {
   // No more clusters than it takes to finish in the same number of rounds: idle ones save power.
   const std::int64_t cluster = config_.tuning.cluster;
   const std::int64_t blocks = block_count(config_.tuning, problem_);
-  const std::int64_t rounds = config_.tuning.schedule == GemmSchedule::split_k
-                                  ? 1
-                                  : ceil_div(blocks, function.resident_blocks());
+  const std::int64_t rounds = config_.tuning.schedule <= GemmSchedule::ping_pong
+                                  ? ceil_div(blocks, function.resident_blocks())
+                                  : 1;
   function.launch(stream, ceil_div(blocks / cluster, rounds) * cluster, *arguments_);
 }
 
 ProblemName GemmCall::name() const {
-  return ProblemName("{} {}>{} batches={} m={} n={} k={} contiguous={}{} extra={},{}",
+  return ProblemName("{} {}>{} batches={} m={} n={} k={} contiguous={}{} extra={},{}{}",
                      config_.gate ? "gemm_swiglu" : "gemm", to_string(config_.dtype),
                      to_string(config_.out_dtype), problem_.batches, problem_.m, problem_.n,
                      config_.empty_sum ? 0 : problem_.k, problem_.a.axis == 1 ? 'k' : 'm',
                      problem_.b.axis == 1 ? 'k' : 'n', problem_.bytes_per_element,
-                     problem_.bytes_per_column);
+                     problem_.bytes_per_column,
+                     problem_.cores != best_of(config_.target) ? " portable" : "");
 }
 
 std::vector<GemmTuning> GemmCall::candidates() const {

@@ -39,7 +39,7 @@ class GemmCall {
   void fold_batches();
   void transpose();
   void describe_inputs();
-  void prepare(const std::optional<GemmTuning>& forced);
+  void prepare(const std::optional<GemmTuning>& forced, bool portable);
 
   Checks checks_;
   const Device* device_;

@@ -65,11 +65,27 @@ double waiting_for_inputs(const GemmTuning& tuning, const GemmProblem& problem) 
   return tuning.schedule == ping_pong ? 0.5 : 2;
 }
 
+/// For the other kernels, from the hardware's nominal rates and not from timings: in cycles, a step
+/// is bound by the tensor cores or by what the block loads.
+double nominal_microseconds(const GemmTuning& tuning, const GemmProblem& problem,
+                            int multiprocessors) {
+  const double products_per_cycle = tuning.schedule == tensor_memory ? 4096 : 1024;
+  constexpr double bytes_per_cycle = 40;
+  const double area = ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, 1);
+  const double step = soft_maximum({64 * area / products_per_cycle,
+                                    128 * (tuning.tile_m + own_b_rows(tuning)) / bytes_per_cycle},
+                                   4);
+  const std::int64_t rounds = ceil_div(block_count(tuning, problem), multiprocessors);
+  return (ratio(rounds, 1) * step * (1 + ratio(problem.k, 64)) + area / 16) / 1700;
+}
+
 }  // namespace
 
 double estimated_microseconds(const Candidate& candidate, const GemmProblem& problem,
                               int multiprocessors) {
   const GemmTuning& tuning = candidate.tuning;
+  if (problem.cores != TensorCores::wgmma)
+    return candidate.correction * nominal_microseconds(tuning, problem, multiprocessors);
   const bool splits = tuning.schedule == split_k;
   const int along_m = !splits && tuning.cluster_axis == 0 ? tuning.cluster : 1;
   const int along_n = !splits && tuning.cluster_axis == 1 ? tuning.cluster : 1;

@@ -11,7 +11,7 @@ struct Candidate {
   double correction;
 };
 
-/// Roughly, on an H100. Only the order that it puts candidates in matters.
+/// Roughly; for Hopper's kernels, on an H100. Only the order that it puts candidates in matters.
 double estimated_microseconds(const Candidate& candidate, const GemmProblem& problem,
                               int multiprocessors);
 

@@ -6,12 +6,17 @@ namespace lanewise {
 namespace kernels {
 namespace {
 
-Kernel chosen_kernel(const char* op, Target target, DType dtype, const GemmProblem& problem) {
+Kernel chosen_kernel(const char* op, Target target, DType dtype, GemmProblem problem) {
   Checks(op).half_type(dtype);
-  Checks(op).hopper(target);
-  GemmConfig config{dtype, dtype, choose_tuning(problem, h100_multiprocessors)};
+  problem.cores = preferred_cores(target, false);
+  GemmConfig config{dtype, dtype, choose_tuning(problem, h100_multiprocessors), target};
   if (problem.weights == 2) config.gate = GateActivation::silu;
   return gemm_kernel(config);
+}
+
+std::vector<GemmTuning> tunings_on(Target target, GemmProblem problem) {
+  problem.cores = best_of(target);
+  return candidate_tunings(problem, h100_multiprocessors);
 }
 
 template <class Run>
@@ -34,10 +39,15 @@ std::int64_t rows_of_each(const TensorView& weights) {
 
 }  // namespace
 
-void add_gemm_variants(Variants& variants) {
+void add_gemm_variants(Target target, Variants& variants) {
   const auto add_tunings = [&](GemmConfig config, const GemmProblem& problem) {
-    for (const GemmTuning& tuning : candidate_tunings(problem, h100_multiprocessors)) {
+    config.target = target;
+    std::vector<GemmTuning> tunings = tunings_on(target, problem);
+    if (best_of(target) != TensorCores::mma_sync)
+      std::ranges::copy(tunings_on(Target::sm_80, problem), std::back_inserter(tunings));
+    for (const GemmTuning& tuning : tunings) {
       config.tuning = tuning;
+      config.ragged = tuning.schedule == GemmSchedule::portable && !config.stores_by_tma;
       variants.emplace_back([=] { return gemm_kernel(config); });
     }
   };
@@ -142,6 +152,14 @@ GateAndUp GateAndUp::interleaved(const TensorView& weights) {
     return TensorView(start.data(), start.dtype(), start.shape(), strides);
   };
   return {.gate = every_other(0), .up = every_other(1)};
+}
+
+std::vector<GemmTuning> catalog::gemm_tunings(Target target) {
+  return kernels::tunings_on(target, {1, 1, 1, 1, 1});
+}
+
+std::vector<GemmTuning> catalog::gemm_swiglu_tunings(Target target) {
+  return kernels::tunings_on(target, {1, 1, 1, 1, 2});
 }
 
 Kernel catalog::gemm(Target target, DType dtype, std::int64_t m, std::int64_t n, std::int64_t k) {

@@ -29,9 +29,13 @@ struct GemmConfig {
   DType dtype;
   DType out_dtype;
   GemmTuning tuning;
+  Target target = Target::sm_90a;
   /// The contiguous axis of A [M,K] and of each B [N,K].
   int a_axis = 1;
   int b_axis = 1;
+  /// For the portable kernel: some extent along those axes is no multiple of 8.
+  bool ragged = false;
+  /// TMA could; a kernel that does not use it then stores pairs.
   bool stores_by_tma = true;
   /// The product is zero, and A and B are not read.
   bool empty_sum = false;
@@ -59,14 +63,24 @@ struct GemmConfig {
 
 /// For any grid up to the device's capacity.
 Kernel persistent_gemm_kernel(const GemmConfig& config);
-/// For a cluster for each tile.
+// These take a cluster for each tile.
 Kernel split_gemm_kernel(const GemmConfig& config);
+Kernel tensor_memory_gemm_kernel(const GemmConfig& config);
+Kernel portable_gemm_kernel(const GemmConfig& config);
 
 inline Kernel gemm_kernel(const GemmConfig& config) {
-  return config.tuning.schedule == GemmSchedule::split_k ? split_gemm_kernel(config)
-                                                         : persistent_gemm_kernel(config);
+  switch (config.tuning.schedule) {
+    case GemmSchedule::split_k:
+      return split_gemm_kernel(config);
+    case GemmSchedule::tensor_memory:
+      return tensor_memory_gemm_kernel(config);
+    case GemmSchedule::portable:
+      return portable_gemm_kernel(config);
+    default:
+      return persistent_gemm_kernel(config);
+  }
 }
 
-void add_gemm_variants(Variants& variants);
+void add_gemm_variants(Target target, Variants& variants);
 
 }  // namespace lanewise::kernels

@@ -2,7 +2,7 @@
 
 // The main loop: A and the Bs on their way through shared memory, and their product.
 
-#include "gemm/kernel.hpp"
+#include "gemm/matrices.hpp"
 
 #include <lanewise/dsl.hpp>
 
@@ -13,14 +13,19 @@ namespace lanewise::kernels {
 inline constexpr std::int64_t tile_k = 64;
 
 inline std::int64_t stage_bytes(const GemmTuning& tuning) {
-  return (tuning.tile_m + tuning.tile_n) * tile_k * 2;
+  return (tuning.tile_m + own_b_rows(tuning)) * tile_k * 2;
+}
+
+/// For a kernel that stores by TMA if it can.
+inline TensorOptions output_options(const GemmConfig& config) {
+  return config.stores_by_tma ? TensorOptions() : TensorOptions{.contiguous_axis = std::nullopt};
 }
 
 /// What stages and output buffers can share; the rest is for barriers and alignment.
 inline constexpr std::int64_t buffer_room = max_shared_bytes(Target::sm_90a) - 1024;
 
 /// The Bs lie side by side, so one product covers them all and each thread gets matching columns
-/// of each.
+/// of each. In a pair, each block has half of them.
 class Operands {
  public:
   /// Declares A and the Bs.
@@ -28,24 +33,25 @@ class Operands {
       : pipeline("operands", options),
         a(pipeline.buffer("a", SharedLayout::swizzled(config.dtype, {config.tuning.tile_m, tile_k},
                                                       config.a_axis))),
-        b(pipeline.buffer("b", SharedLayout::swizzled(config.dtype, {config.tuning.tile_n, tile_k},
-                                                      config.b_axis))),
-        shares_a_(options.multicast && config.tuning.cluster_axis == 1),
-        shares_b_(options.multicast && config.tuning.cluster_axis == 0) {
-    inputs_.push_back(args.tensor("a", config.dtype, 3, {.contiguous_axis = 1 + config.a_axis}));
-    for (const char* name : config.gate ? std::vector{"w_gate", "w_up"} : std::vector{"b"})
-      inputs_.push_back(args.tensor(name, config.dtype, 3, {.contiguous_axis = 1 + config.b_axis}));
-  }
+        b(pipeline.buffer("b",
+                          SharedLayout::swizzled(config.dtype, {own_b_rows(config.tuning), tile_k},
+                                                 config.b_axis))),
+        inputs_(config, args),
+        for_a_{.multicast = options.multicast && config.tuning.cluster_axis == 1,
+               .pair = is_pair(config.tuning)},
+        for_b_{.multicast = options.multicast && config.tuning.cluster_axis == 0,
+               .pair = for_a_.pair} {}
 
-  [[nodiscard]] Value k_tiles() const { return ceil_div(inputs_[0].extent(2), tile_k); }
+  [[nodiscard]] Value k_tiles() const { return ceil_div(inputs_.depth(), tile_k); }
 
   /// In one thread. Steps past the end of K give zeros.
   void fetch(const TileIndex& tile, const Loop<>& steps) {
     for (const Value k : steps) {
       pipeline.produce([&](const Pipeline::Stage& stage) {
-        for_each_copy(tile, k, stage.index, [&](const auto& to, const auto& from, bool multicast) {
-          tma::load(to, from, stage.full, {.multicast = multicast});
-        });
+        for_each_copy(tile, k, stage.index,
+                      [&](const auto& to, const auto& from, const auto& options) {
+                        tma::load(to, from, stage.full, options);
+                      });
       });
     }
   }
@@ -55,8 +61,8 @@ class Operands {
   void prefetch(const TileIndex& tile, const Value& first_step) const {
     for (const Value k : range(first_step, first_step + 2)) {
       for_each_copy(tile, k, constant(i32, 0),
-                    [](const auto& to, const auto& from, bool multicast) {
-                      tma::prefetch(to, from, {.multicast = multicast});
+                    [](const auto& to, const auto& from, const auto& options) {
+                      tma::prefetch(to, from, options);
                     });
     }
   }
@@ -66,23 +72,30 @@ class Operands {
   SharedTensor b;
 
  private:
-  using Copy = std::function<void(const SharedTensor&, const GlobalTensor&, bool multicast)>;
+  using Copy =
+      std::function<void(const SharedTensor&, const GlobalTensor&, const tma::LoadOptions&)>;
 
   void for_each_copy(const TileIndex& tile, const Value& k, const Value& stage,
                      const Copy& copy) const {
-    const auto part = [&](std::size_t input, std::int64_t rows, const Value& index) {
-      return inputs_[input][tile.batch].window({rows, tile_k}, {index * rows, k * tile_k});
+    const auto copy_b = [&](const SharedTensor& to, int weight, const Value& index) {
+      copy(to, inputs_.tile(1 + weight, tile.batch, to.shape(), index, k), for_b_);
     };
-    const std::int64_t columns = b.shape()[1] / (std::ssize(inputs_) - 1);
-
-    for (std::size_t i = 1; i < inputs_.size(); ++i)
-      copy(b[stage].tile({columns, tile_k}, {i - 1, 0}), part(i, columns, tile.n), shares_b_);
-    copy(a[stage], part(0, a.shape()[1], tile.m), shares_a_);
+    if (!for_b_.pair) {
+      const Shape each{b.shape()[1] / inputs_.weights(), tile_k};
+      for (int i = 0; i < inputs_.weights(); ++i) copy_b(b[stage].tile(each, {i, 0}), i, tile.n);
+    } else if (inputs_.weights() == 1) {
+      copy_b(b[stage], 0, 2 * tile.n + cluster::rank());
+    } else {
+      when(
+          cluster::rank() == 0, [&] { copy_b(b[stage], 0, tile.n); },
+          [&] { copy_b(b[stage], 1, tile.n); });
+    }
+    copy(a[stage], inputs_.tile(0, tile.batch, {a.shape()[1], tile_k}, tile.m, k), for_a_);
   }
 
-  std::vector<GlobalTensor> inputs_;
-  bool shares_a_;
-  bool shares_b_;
+  Matrices inputs_;
+  tma::LoadOptions for_a_;
+  tma::LoadOptions for_b_;
 };
 
 /// One warpgroup's product, a stage at a time. One step is always in flight, so whatever the

@@ -55,10 +55,6 @@ struct OutputPlan {
   [[nodiscard]] std::int64_t buffer_bytes() const {
     return 2 * piece[0] * piece[1] * byte_width(config->out_dtype);
   }
-  [[nodiscard]] TensorOptions tensor_options() const {
-    return config->stores_by_tma ? TensorOptions() : TensorOptions{.contiguous_axis = std::nullopt};
-  }
-
   const GemmConfig* config;
   /// Of one warpgroup's tile.
   std::int64_t rows;

@@ -23,15 +23,11 @@ class PersistentGemm {
                   {.stages = plan_.stages,
                    .consumer_warps = ping_pong_ ? 4 : 8,
                    .multicast = true,
-                   .wgmma_only = true}),
-        out_(args.tensor("out", config.out_dtype, 3, plan_.tensor_options())),
+                   .read_by = Reader::wgmma}),
+        out_(args.tensor("out", config.out_dtype, 3, output_options(config))),
         epilogue_(config, args),
         k_tiles_(max(operands_.k_tiles(), plan_.busy_steps())),
-        schedule_(
-            ceil_div(out_.extent(1), tuning_.tile_m), ceil_div(out_.extent(2), config.columns()),
-            {.band = band_rows / tuning_.tile_m / (tuning_.cluster_axis == 0 ? tuning_.cluster : 1),
-             .cluster_axis = tuning_.cluster_axis,
-             .batches = out_.extent(0)}) {}
+        schedule_(schedule_for(config, out_)) {}
 
   void fetch() {
     if (config_.empty_sum) return;

@@ -21,11 +21,8 @@ Kernel split_gemm_kernel(const GemmConfig& config) {
   return trace(kernel_name(config), options, [&](Arguments& args) {
     const MBarrier arrived("sums arrived", 1, warps);
     Operands operands(config, args,
-                      {.stages = stages, .consumer_warps = warps, .wgmma_only = true});
-    const GlobalTensor out =
-        args.tensor("out", config.out_dtype, 3,
-                    config.stores_by_tma ? TensorOptions{.vector = 2}
-                                         : TensorOptions{.contiguous_axis = std::nullopt});
+                      {.stages = stages, .consumer_warps = warps, .read_by = Reader::wgmma});
+    const GlobalTensor out = declare_direct_output(config, args);
     const Epilogue epilogue(config, args);
 
     // A thread's values go to the same thread of another block, so any layout will do on the way.

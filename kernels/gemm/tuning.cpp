@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -16,42 +17,90 @@ namespace {
 
 using enum GemmSchedule;
 
-constexpr std::array schedule_names{"cooperative", "ping_pong", "split_k"};
+constexpr std::array schedule_names{"cooperative", "ping_pong", "split_k", "tensor_memory",
+                                    "portable"};
 
 constexpr auto candidates = std::to_array<Candidate>({
-    {{128, 256, cooperative, 2, 0}, 0.969}, {{256, 128, cooperative, 2, 1}, 0.955},
-    {{256, 160, cooperative, 2, 1}, 0.995}, {{256, 192, cooperative, 2, 0}, 0.983},
-    {{256, 192, cooperative, 2, 1}, 0.965}, {{128, 224, cooperative, 2, 0}, 0.975},
-    {{128, 192, cooperative, 2, 0}, 0.979}, {{128, 160, cooperative, 2, 0}, 0.994},
-    {{128, 64, cooperative, 2, 0}, 0.975},  {{128, 192, ping_pong, 2, 0}, 0.979},
-    {{128, 192, ping_pong, 2, 1}, 0.983},   {{128, 160, ping_pong, 2, 1}, 1.01},
-    {{128, 128, ping_pong, 2, 0}, 1.025},   {{128, 128, ping_pong, 2, 1}, 0.971},
-    {{64, 192, ping_pong, 2, 0}, 0.912},    {{64, 128, ping_pong, 2, 0}, 0.923},
-    {{64, 128, ping_pong, 2, 1}, 0.864},    {{64, 112, ping_pong, 1, 0}, 0.965},
-    {{64, 64, ping_pong, 2, 1}, 0.894},     {{64, 64, ping_pong, 1, 0}, 0.941},
-    {{64, 32, ping_pong, 1, 0}, 1.044},     {{128, 128, split_k, 2, 0}, 1.117},
-    {{128, 128, split_k, 4, 0}, 1.056},     {{128, 64, split_k, 4, 0}, 1.016},
-    {{64, 128, split_k, 2, 0}, 1.103},      {{64, 128, split_k, 4, 0}, 1.073},
-    {{64, 128, split_k, 8, 0}, 1.027},      {{64, 64, split_k, 2, 0}, 1.042},
-    {{64, 64, split_k, 8, 0}, 0.989},       {{64, 16, split_k, 2, 0}, 1.045},
+    {{128, 256, cooperative, 2, 0}, 0.969},
+    {{256, 128, cooperative, 2, 1}, 0.955},
+    {{256, 160, cooperative, 2, 1}, 0.995},
+    {{256, 192, cooperative, 2, 0}, 0.983},
+    {{256, 192, cooperative, 2, 1}, 0.965},
+    {{128, 224, cooperative, 2, 0}, 0.975},
+    {{128, 192, cooperative, 2, 0}, 0.979},
+    {{128, 160, cooperative, 2, 0}, 0.994},
+    {{128, 64, cooperative, 2, 0}, 0.975},
+    {{128, 192, ping_pong, 2, 0}, 0.979},
+    {{128, 192, ping_pong, 2, 1}, 0.983},
+    {{128, 160, ping_pong, 2, 1}, 1.01},
+    {{128, 128, ping_pong, 2, 0}, 1.025},
+    {{128, 128, ping_pong, 2, 1}, 0.971},
+    {{64, 192, ping_pong, 2, 0}, 0.912},
+    {{64, 128, ping_pong, 2, 0}, 0.923},
+    {{64, 128, ping_pong, 2, 1}, 0.864},
+    {{64, 112, ping_pong, 1, 0}, 0.965},
+    {{64, 64, ping_pong, 2, 1}, 0.894},
+    {{64, 64, ping_pong, 1, 0}, 0.941},
+    {{64, 32, ping_pong, 1, 0}, 1.044},
+    {{128, 128, split_k, 2, 0}, 1.117},
+    {{128, 128, split_k, 4, 0}, 1.056},
+    {{128, 64, split_k, 4, 0}, 1.016},
+    {{64, 128, split_k, 2, 0}, 1.103},
+    {{64, 128, split_k, 4, 0}, 1.073},
+    {{64, 128, split_k, 8, 0}, 1.027},
+    {{64, 64, split_k, 2, 0}, 1.042},
+    {{64, 64, split_k, 8, 0}, 0.989},
+    {{64, 16, split_k, 2, 0}, 1.045},
+    {{128, 256, tensor_memory, 2}, 1},
+    {{128, 192, tensor_memory, 2}, 1},
+    {{128, 128, tensor_memory, 2}, 1},
+    {{128, 64, tensor_memory, 2}, 1},
+    {{128, 256, tensor_memory, 1}, 1},
+    {{128, 128, tensor_memory, 1}, 1},
+    {{128, 64, tensor_memory, 1}, 1},
+    {{128, 32, tensor_memory, 1}, 1},
+    {{128, 128, portable, 1}, 1},
+    {{128, 256, portable, 1}, 1},
+    {{64, 128, portable, 1}, 1},
+    {{64, 64, portable, 1}, 1},
+    {{16, 64, portable, 1}, 1},
 });
 
+bool is_power_of_two_within(int number, int least, int most) {
+  return number >= least && number <= most && std::has_single_bit(static_cast<unsigned>(number));
+}
+
+/// Where N is contiguous, what each TMA load fills must be whole panels of shared memory.
+bool fills_panels(const GemmTuning& tuning, const GemmProblem& problem) {
+  const int panel = problem.b.axis == 0 ? std::max(16, std::gcd(own_b_rows(tuning), 64)) : 16;
+  return tuning.tile_n > 0 &&
+         tuning.tile_n % (panel * (is_pair(tuning) ? 2 : problem.weights)) == 0;
+}
+
 bool is_allowed(const GemmTuning& tuning, const GemmProblem& problem) {
+  if (tuning.schedule == portable) {
+    return is_power_of_two_within(tuning.tile_m, 16, 128) &&
+           is_power_of_two_within(tuning.tile_n, 64, 256) && tuning.cluster == 1 &&
+           tuning.cluster_axis == 0;
+  }
+  if (tuning.schedule == tensor_memory) {
+    return tuning.tile_m == 128 && tuning.tile_n <= 256 && fills_panels(tuning, problem) &&
+           is_power_of_two_within(tuning.cluster, 1, 2) && tuning.cluster_axis == 0;
+  }
   const bool splits = tuning.schedule == split_k;
   const int rows = tuning.schedule == cooperative ? tuning.tile_m / 2 : tuning.tile_m;
   const int widest = rows == 64 ? 256 : splits ? 128 : 192;
-  // Where N is contiguous, each weight must fill whole panels of shared memory.
-  const int panel = problem.b.axis == 0 ? std::max(16, std::gcd(tuning.tile_n, 64)) : 16;
   return tuning.schedule <= split_k && (rows == 64 || rows == 128) && tuning.tile_m % 64 == 0 &&
-         tuning.tile_n > 0 && tuning.tile_n <= widest &&
-         tuning.tile_n % (panel * problem.weights) == 0 && tuning.cluster >= (splits ? 2 : 1) &&
-         tuning.cluster <= (splits ? 8 : 2) &&
+         tuning.tile_n <= widest && fills_panels(tuning, problem) &&
+         tuning.cluster >= (splits ? 2 : 1) && tuning.cluster <= (splits ? 8 : 2) &&
          (!splits || tuning.tile_n / problem.weights % (8 * tuning.cluster) == 0) &&
          (tuning.cluster_axis == 0 || (tuning.cluster_axis == 1 && !splits));
 }
 
 /// Leaves out the large tiles where they would spill.
 bool suits(const GemmTuning& tuning, const GemmProblem& problem) {
+  if (cores_of(tuning.schedule) != problem.cores) return false;
+  if (problem.cores != TensorCores::wgmma) return is_allowed(tuning, problem);
   const bool has_both_inputs = problem.bytes_per_element > 0 && problem.bytes_per_column > 0;
   const bool is_light = problem.stores_by_tma && holds_matrices(tuning, problem) &&
                         (!has_both_inputs || tuning.tile_n <= 192);
@@ -105,11 +154,17 @@ GemmTuning choose_tuning(const GemmProblem& problem, int multiprocessors) {
   return answer.tuning;
 }
 
-void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmProblem& problem) {
+void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmProblem& problem,
+                  Target target) {
   if (!is_allowed(tuning, problem)) {
     checks.refuse(
         "the tuning '{}' is outside what GemmTuning allows{}", to_string(tuning),
         problem.weights > 1 && problem.b.axis == 0 ? " for weights contiguous along N" : "");
+  }
+  if (tuning.schedule != portable && cores_of(tuning.schedule) != best_of(target)) {
+    checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),
+                  tuning.schedule == tensor_memory ? "sm_100a or sm_103a" : "sm_90a",
+                  to_string(target));
   }
 }
 

@@ -3,6 +3,7 @@
 // Choosing tiles and a schedule.
 
 #include "common/stored_tuning.hpp"
+#include "common/tensor_cores.hpp"
 
 #include <lanewise/ops/gemm.hpp>
 
@@ -41,9 +42,24 @@ struct GemmProblem {
   int bytes_per_element = 0;
   int bytes_per_column = 0;
   bool stores_by_tma = true;
+  TensorCores cores = TensorCores::wgmma;
 
   bool operator==(const GemmProblem&) const = default;
 };
+
+constexpr TensorCores cores_of(GemmSchedule schedule) {
+  if (schedule == GemmSchedule::portable) return TensorCores::mma_sync;
+  return schedule == GemmSchedule::tensor_memory ? TensorCores::tcgen05 : TensorCores::wgmma;
+}
+
+inline bool is_pair(const GemmTuning& tuning) {
+  return tuning.schedule == GemmSchedule::tensor_memory && tuning.cluster == 2;
+}
+
+/// What one block holds of the Bs' tile.
+inline int own_b_rows(const GemmTuning& tuning) {
+  return tuning.tile_n / (is_pair(tuning) ? 2 : 1);
+}
 
 inline int sum_registers(const GemmTuning& tuning) {
   return tuning.tile_m * tuning.tile_n / (tuning.schedule == GemmSchedule::ping_pong ? 128 : 256);
@@ -61,7 +77,8 @@ GemmTuning choose_tuning(const GemmProblem& problem, int multiprocessors);
 /// All that `choose_tuning` weighs for this problem, from the likely fastest.
 std::vector<GemmTuning> candidate_tunings(const GemmProblem& problem, int multiprocessors);
 
-void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmProblem& problem);
+void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmProblem& problem,
+                  Target target);
 GemmTuning read_gemm_tuning(WinnerReader reader);
 
 }  // namespace lanewise::kernels

@@ -1,4 +1,5 @@
 #include "common/staging.hpp"
+#include "common/tensor_cores.hpp"
 #include "softmax/kernel.hpp"
 #include "softmax/tuning.hpp"
 
@@ -92,12 +93,13 @@ class SoftmaxCall {
 
   [[nodiscard]] ProblemName name() const {
     constexpr std::array accesses{"vectors", "ragged", "elements"};
-    return ProblemName("softmax {} rows={} width={} {}", to_string(config_.dtype), rows_, width_,
-                       accesses.at(static_cast<std::size_t>(widest_)));
+    return ProblemName("softmax {} rows={} width={} {}{}", to_string(config_.dtype), rows_, width_,
+                       accesses.at(static_cast<std::size_t>(widest_)),
+                       tuned_for() != config_.target ? " portable" : "");
   }
 
   [[nodiscard]] std::vector<SoftmaxTuning> candidates() const {
-    return candidate_tunings(config_.target, config_.dtype, width_, widest_ != RowAccess::elements);
+    return candidate_tunings(tuned_for(), config_.dtype, width_, widest_ != RowAccess::elements);
   }
 
  private:
@@ -112,11 +114,16 @@ class SoftmaxCall {
       checks.refuse("the scale is {} but must be finite", options_.scale);
   }
 
+  /// The portable tunings are those that need no cluster.
+  [[nodiscard]] Target tuned_for() const {
+    return forces_portable(options_.portable) ? Target::sm_80 : config_.target;
+  }
+
   [[nodiscard]] SoftmaxTuning preferred() const {
     if (options_.tuning) return *options_.tuning;
     if (const auto stored = stored_tuning(checks, device_, *this, read_softmax_tuning))
       return *stored;
-    return choose_tuning(config_.target, config_.dtype, width_, widest_ != RowAccess::elements);
+    return choose_tuning(tuned_for(), config_.dtype, width_, widest_ != RowAccess::elements);
   }
 
   void choose() {
@@ -225,10 +232,16 @@ TuningResult tune_softmax(const TensorView& x, const TensorView& y, const Device
                   candidates, tuner);
 }
 
+std::vector<SoftmaxTuning> catalog::softmax_tunings(Target target, DType dtype) {
+  kernels::check_type(dtype);
+  return kernels::default_tunings(target, dtype);
+}
+
 Kernel catalog::softmax(Target target, DType dtype, std::int64_t width) {
   using namespace kernels;
   check_type(dtype);
-  const SoftmaxTuning tuning = choose_tuning(target, dtype, width, true);
+  const SoftmaxTuning tuning =
+      choose_tuning(forces_portable(false) ? Target::sm_80 : target, dtype, width, true);
   const RowAccess unaligned = tuning.threads < 16 ? RowAccess::elements : RowAccess::ragged;
   return softmax_kernel({target, dtype, tuning,
                          width * byte_width(dtype) % 16 == 0 ? RowAccess::vectors : unaligned,

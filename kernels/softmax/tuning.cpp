@@ -1,5 +1,7 @@
 #include "softmax/tuning.hpp"
 
+#include "common/tensor_cores.hpp"
+
 #include <lanewise/layout/int_tuple.hpp>
 
 #include <algorithm>
@@ -47,13 +49,14 @@ constexpr auto tunings = std::to_array<SoftmaxTuning>({
 bool is_allowed(const SoftmaxTuning& tuning, Target target, DType dtype) {
   // Only data-centre GPUs have clusters of more than 8 blocks.
   const int most_blocks = target == Target::sm_80 ? 1 : target == Target::sm_120 ? 8 : 16;
+  const std::int64_t room =
+      target == Target::sm_80 ? portable_shared_bytes : max_shared_bytes(target) - 1024;
   const int step = tuning.shared ? 32 : 8;
   return tuning.threads >= (tuning.cluster > 1 || tuning.shared ? 128 : 1) &&
          tuning.threads <= 1024 && std::has_single_bit(static_cast<unsigned>(tuning.threads)) &&
          tuning.values >= step && tuning.values <= 16 * step && tuning.values % step == 0 &&
          tuning.cluster >= 1 && tuning.cluster <= most_blocks &&
-         (!tuning.shared ||
-          tuning.threads * tuning.values * byte_width(dtype) <= max_shared_bytes(target) - 1024);
+         (!tuning.shared || tuning.threads * tuning.values * byte_width(dtype) <= room);
 }
 
 }  // namespace

@@ -40,7 +40,8 @@ SpellingTable make_table() {
   }
   table[Opcode::inline_ptx] = user_ptx;
   for (const auto family : {spell_index, spell_math, spell_memory, spell_warp, spell_barrier,
-                            spell_mbarrier, spell_tma, spell_mma, spell_wgmma}) {
+                            spell_mbarrier, spell_tma, spell_mma, spell_wgmma, spell_packed_math,
+                            spell_tensor_memory, spell_tcgen05, spell_launch_control}) {
     family(table);
   }
   return table;

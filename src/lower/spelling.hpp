@@ -73,6 +73,10 @@ void spell_mbarrier(SpellingTable& table);
 void spell_tma(SpellingTable& table);
 void spell_mma(SpellingTable& table);
 void spell_wgmma(SpellingTable& table);
+void spell_packed_math(SpellingTable& table);
+void spell_tensor_memory(SpellingTable& table);
+void spell_tcgen05(SpellingTable& table);
+void spell_launch_control(SpellingTable& table);
 
 /// In `text`, %0, %1... are the results, then the variables, then the inputs.
 struct InlineAssembly {

@@ -84,8 +84,9 @@ class Binder {
       if (tensor.extent(axis) > 1 && tensor.stride(axis) != 1)
         refuse(i, "must have stride 1 along axis ", axis);
       if (rule.vector > 1 && (!tensor.has_aligned_lines(axis, rule.vector * element) ||
-                              (tensor.extent(axis) & (rule.vector - 1)) != 0)) {
-        refuse(i, "must have its address, its extent along axis ", axis,
+                              (!rule.ragged && (tensor.extent(axis) & (rule.vector - 1)) != 0))) {
+        refuse(i, "must have its address",
+               rule.ragged ? "" : text(", its extent along axis ", axis),
                " and its other strides in multiples of ", rule.vector, " elements");
       }
     }

@@ -18,15 +18,14 @@ class Scheduler {
       : machine_{.program = &program, .launch = &launch, .ordering = Ordering(program.module())},
         module_(program.module()),
         code_(program.code()),
-        options_(*launch.options),
-        random_(options_.seed) {
+        options_(*launch.options) {
     if (options_.advise) machine_.advisor.emplace();
   }
 
   void run() {
     const std::array<std::int64_t, 3>& grid = machine_.launch->grid;
     const std::int64_t clusters = grid[0] * grid[1] * grid[2] / module_.cluster;
-    std::int64_t next = 0;
+    std::int64_t& next = machine_.next_cluster;
     while (next < clusters || !resident_.empty()) {
       while (next < clusters && std::ssize(resident_) < machine_.launch->resident_clusters)
         admit(next++);
@@ -175,7 +174,11 @@ class Scheduler {
     check::warp_exits(machine_, warp);
     for (GroupQueue& queue : warp.copies) queue.drain();
     for (GroupQueue& queue : warp.tma_stores) queue.drain();
-    --warp.block->running_warps;
+    if (--warp.block->running_warps > 0) return;
+    if (const ir::Op* leaked = warp.block->tensor_memory.allocation) {
+      report(machine_, *leaked, warp.block->index, 0,
+             "leak: the block exits with this tensor memory still allocated; call its release()");
+    }
   }
 
   bool complete_one() {
@@ -225,7 +228,7 @@ class Scheduler {
   const std::vector<Instruction>& code_;
   const SimulatorOptions& options_;
   const HandlerTable& handlers_ = handlers();
-  std::mt19937_64 random_;
+  std::mt19937_64& random_ = machine_.random;
   std::list<Cluster> resident_;
   std::vector<Warp*> order_;
 };

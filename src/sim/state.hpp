@@ -12,13 +12,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
+#include <random>
 #include <utility>
 #include <vector>
 
 namespace lanewise::detail::sim {
 
+using ir::Bits;
 using Work = std::function<void()>;
 
 /// Asynchronous work that its issuer waits for by groups. It happens as late as it may: in the
@@ -41,6 +44,27 @@ class GroupQueue {
  private:
   std::vector<Work> open_;
   std::vector<std::vector<Work>> committed_;
+};
+
+/// A warp's tcgen05 products. They happen in order, and as late as they may: when a commit arrives.
+class ProductQueue {
+ public:
+  void add(Work work) { waiting_.push_back(std::move(work)); }
+  [[nodiscard]] Time issued() const { return done_ + static_cast<Time>(waiting_.size()); }
+
+  void run_until(Time count) {
+    for (; done_ < count; ++done_) {
+      waiting_.front()();
+      waiting_.pop_front();
+    }
+  }
+
+  /// The lane that issues them, once one has.
+  std::optional<unsigned> lane;
+
+ private:
+  std::list<Work> waiting_;
+  Time done_ = 0;
 };
 
 /// Lanes that are at the same instruction. Lanes part at a branch and join when they meet again,
@@ -70,6 +94,11 @@ struct Warp {
   /// The same groups again, for the waits that cover writing as well as reading.
   std::array<GroupQueue, warp_size> tma_writes;
   GroupQueue products;
+  ProductQueue tensor_products;
+  GroupQueue tensor_loads;
+  GroupQueue tensor_stores;
+  /// It has joined its pair's allocation or release, and waits for the other block.
+  bool awaits_peer = false;
   WarpHistory history;
 
   [[nodiscard]] bool executed(const Event& event) const;
@@ -93,6 +122,24 @@ struct MBarrier {
   MBarrierHistory history{};
 };
 
+struct TensorMemory {
+  static constexpr Bits rows = 128;
+  static constexpr Bits most_columns = 512;
+
+  [[nodiscard]] std::uint32_t& at(Bits row, Bits column) {
+    return words[row * most_columns + column];
+  }
+
+  std::vector<std::uint32_t> words;
+  /// Null while nothing is allocated.
+  const ir::Op* allocation = nullptr;
+  Bits first_column = 0;
+  Bits columns = 0;
+  bool relinquished = false;
+  /// How many of a pair's allocations and releases this block has joined.
+  std::uint64_t pair_calls = 0;
+};
+
 struct Block {
   Cluster* cluster = nullptr;
   BlockIndex index{};
@@ -103,6 +150,8 @@ struct Block {
   std::array<NamedBarrier, 16> barriers;
   std::map<std::uint32_t, MBarrier> mbarriers;  ///< By offset in shared memory.
   int spare_registers = 0;                      ///< Per lane, summed over warps.
+  TensorMemory tensor_memory;
+  bool saw_failed_cancel = false;
   BlockHistory history;
 };
 
@@ -135,6 +184,9 @@ struct Machine {
   GlobalHistory history{};
   std::optional<Advisor> advisor{};
   std::array<std::uint32_t, 2> grid_workspace{};
+  /// The first cluster that has been neither started nor cancelled.
+  std::int64_t next_cluster = 0;
+  std::mt19937_64 random{launch->options->seed};
 };
 
 }  // namespace lanewise::detail::sim

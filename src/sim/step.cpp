@@ -27,7 +27,7 @@ std::string nearest_argument(const std::vector<MemoryRange>& memory, Bits addres
 }  // namespace
 
 Bits Step::uniform(std::size_t i) const {
-  const Bits first = in(i)[static_cast<std::size_t>(std::countr_zero(lanes_))];
+  const Bits first = in(i)[first_lane()];
   for_each_lane([&](unsigned lane) {
     if (in(i)[lane] != first) fault(lane, "an operand must be the same in every lane of the warp");
   });
@@ -126,9 +126,11 @@ std::string block_name(const BlockIndex& index) {
 const HandlerTable& handlers() {
   static const HandlerTable table = [] {
     HandlerTable filled;
-    for (const auto family : {simulate_control, simulate_index, simulate_math, simulate_memory,
-                              simulate_warp, simulate_barrier, simulate_mbarrier, simulate_tma,
-                              simulate_mma, simulate_wgmma, simulate_user}) {
+    for (const auto family :
+         {simulate_control, simulate_index, simulate_math, simulate_memory, simulate_warp,
+          simulate_barrier, simulate_mbarrier, simulate_tma, simulate_mma, simulate_wgmma,
+          simulate_packed_math, simulate_tensor_memory, simulate_tcgen05, simulate_launch_control,
+          simulate_user}) {
       family(filled);
     }
     return filled;

@@ -49,6 +49,9 @@ class Step {
   [[nodiscard]] bool is_checked() const { return machine_->launch->options->checks; }
   [[nodiscard]] Mask lanes() const { return lanes_; }
 
+  [[nodiscard]] unsigned first_lane() const {
+    return static_cast<unsigned>(std::countr_zero(lanes_));
+  }
   [[nodiscard]] std::size_t in_count() const { return instruction_->in.size(); }
   [[nodiscard]] std::size_t out_count() const { return instruction_->out.size(); }
   [[nodiscard]] DType in_type(std::size_t i) const { return module().type(op().operands[i]); }
@@ -83,6 +86,10 @@ class Step {
   [[nodiscard]] std::byte* memory(unsigned lane, ir::Space space, Bits address,
                                   std::size_t bytes) const;
   [[nodiscard]] MBarrier& mbarrier(unsigned lane, ir::Space space, Bits address) const;
+  /// An address of this block's, as it is in the block of that rank.
+  [[nodiscard]] Bits on_block(Bits address, Bits rank) const {
+    return address + ((rank - block().rank) << rank_shift);
+  }
   /// Such as "shared 'stages' at byte 128".
   [[nodiscard]] std::string place_name(ir::Space space, Bits address) const;
 
@@ -105,6 +112,9 @@ class Step {
 /// Asynchronous bytes land on an mbarrier, on behalf of an issuer who knew `issued`.
 void deliver_bytes(const Step& step, unsigned lane, MBarrier& barrier, std::int64_t bytes,
                    const EventPtr& event, const Clock& issued);
+/// The same for an asynchronous arrival.
+void deliver_arrival(const Step& step, unsigned lane, MBarrier& barrier, const EventPtr& event,
+                     const Clock& issued);
 /// Such as "lacking 64 bytes".
 std::string byte_balance(const MBarrier& barrier);
 
@@ -137,6 +147,10 @@ void simulate_mbarrier(HandlerTable& table);
 void simulate_tma(HandlerTable& table);
 void simulate_mma(HandlerTable& table);
 void simulate_wgmma(HandlerTable& table);
+void simulate_packed_math(HandlerTable& table);
+void simulate_tensor_memory(HandlerTable& table);
+void simulate_tcgen05(HandlerTable& table);
+void simulate_launch_control(HandlerTable& table);
 void simulate_user(HandlerTable& table);
 
 }  // namespace lanewise::detail::sim

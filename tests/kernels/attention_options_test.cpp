@@ -13,7 +13,8 @@ class AttentionFeatures : public DeviceTest {
   /// Through the prefill kernel, and the decoding one both whole and split.
   [[nodiscard]] testing::AssertionResult matches(const AttentionBatch& batch,
                                                  AttentionOptions options = {}) const {
-    for (const AttentionTuning& tuning : {AttentionTuning{128, 64}, {64, 64}, {64, 32, 3}}) {
+    for (const AttentionTuning& tuning :
+         {AttentionTuning{prefill_queries(), 64}, {64, 64}, {64, 32, 3}}) {
       options.tuning = tuning;
       if (testing::AssertionResult result = batch.matches(device(), options); !result)
         return result;
@@ -21,7 +22,7 @@ class AttentionFeatures : public DeviceTest {
     return testing::AssertionSuccess();
   }
 };
-INSTANTIATE_TEST_SUITE_P(On, AttentionFeatures, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(On, AttentionFeatures, DeviceTest::every_family(), DeviceTest::name);
 
 TEST_P(AttentionFeatures, AnyMultipleOfEightIsAHeadDimension) {
   for (const std::int64_t depth : {8, 16, 72, 96, 104, 160, 192, 200, 256}) {
@@ -74,7 +75,8 @@ TEST_P(AttentionFeatures, MoreSequencesThanAWarpSearchesAtOnce) {
   for (std::int64_t i = 0; i < (device().is_simulator() ? 37 : 1100); ++i)
     batch.queries.push_back(i * i % 11 == 3 ? 140 : i % 4);
   batch.keys.assign(batch.queries.size(), 5);
-  EXPECT_TRUE(batch.matches(device(), {.tuning = {{128, 16}}}));
+  EXPECT_TRUE(batch.matches(device(),
+                            {.tuning = {{prefill_queries(), prefill_queries() == 256 ? 64 : 16}}}));
 }
 
 TEST_P(AttentionFeatures, PagesOfAnySizeInAnyOrder) {
@@ -158,7 +160,7 @@ TEST_P(AttentionFeatures, WrongTableEntriesStayInsideTheTensors) {
   const DeviceTensor x(device(), f16, {40, 1, 8}, Numbers(320, 1));
   const GuardedTensor out(device(), f16, {40, 1, 8});
   const DeviceTensor offsets(device(), i32, {3}, {-7, 20, 2e9});
-  for (const AttentionTuning& tuning : {AttentionTuning{128, 64}, {64, 64, 2}}) {
+  for (const AttentionTuning& tuning : {AttentionTuning{prefill_queries(), 64}, {64, 64, 2}}) {
     attention(x, x, x, out, stream(),
               {.query_offsets = offsets,
                .key_offsets = offsets,

@@ -50,7 +50,7 @@ class Attention : public DeviceTest {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Attention, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(On, Attention, DeviceTest::every_family(), DeviceTest::name);
 
 TEST_P(Attention, EveryVariantWithRaggedEdges) {
   for (const DType dtype : {bf16, f16}) {
@@ -61,15 +61,20 @@ TEST_P(Attention, EveryVariantWithRaggedEdges) {
   }
 }
 
+std::vector<std::pair<int, AttentionTuning>> tile_shapes(Target target) {
+  if (target == Target::sm_90a) {
+    return {{64, {192, 128}}, {64, {128, 128}},  {96, {192, 112}}, {96, {192, 96}},
+            {128, {192, 80}}, {128, {128, 176}}, {192, {128, 96}}, {256, {128, 80}}};
+  }
+  if (has_tensor_memory(target))
+    return {
+        {64, {256, 128}}, {64, {256, 64}}, {96, {256, 128}}, {128, {256, 128}}, {128, {256, 64}}};
+  return {{64, {128, 128}},  {96, {128, 48}},  {128, {128, 64}},
+          {128, {128, 128}}, {192, {128, 64}}, {256, {128, 32}}};
+}
+
 TEST_P(Attention, EveryTileShape) {
-  for (const auto& [depth, tuning] : {std::pair{64, AttentionTuning{192, 128}},
-                                      {64, {128, 128}},
-                                      {96, {192, 112}},
-                                      {96, {192, 96}},
-                                      {128, {192, 80}},
-                                      {128, {128, 176}},
-                                      {192, {128, 96}},
-                                      {256, {128, 80}}}) {
+  for (const auto& [depth, tuning] : tile_shapes(family())) {
     EXPECT_TRUE(matches(
         {1, device().is_simulator() ? 2 : 70, 390, device().is_simulator() ? 260 : 170, depth},
         bf16, {.causal = true, .tuning = tuning}))
@@ -85,7 +90,7 @@ TEST_P(Attention, ScoresThatKeepRisingOrFalling) {
     inputs.q = sequence(70 * 64, [&](std::int64_t i) { return i % 64 == 0 ? slope : 0; });
     inputs.k = sequence(
         64000, [](std::int64_t i) { return i % 64 == 0 ? static_cast<double>(i) / 64 : 0; });
-    for (const AttentionTuning& tuning : {AttentionTuning{128, 128}, {64, 64, 3}}) {
+    for (const AttentionTuning& tuning : {AttentionTuning{prefill_queries(), 128}, {64, 64, 3}}) {
       EXPECT_TRUE(close(attend(problem, f16, inputs, {.scale = 1, .tuning = tuning}),
                         reference_attention(inputs.q, inputs.k, inputs.v, problem, false, 1), f16,
                         4))
@@ -171,7 +176,8 @@ TEST_P(Attention, KeyTilesAgreeOnALargeMaximum) {
   };
   const Inputs inputs{sequence(64, row), sequence(16384, row),
                       sequence(16384, [](std::int64_t i) { return i < 8192 ? 1 : 0; })};
-  for (const AttentionTuning& tuning : {AttentionTuning{128, 128}, {64, 64}, {64, 64, 4}}) {
+  for (const AttentionTuning& tuning :
+       {AttentionTuning{prefill_queries(), 128}, {64, 64}, {64, 64, 4}}) {
     EXPECT_TRUE(close(attend(problem, f16, inputs, {.scale = 1, .tuning = tuning}),
                       Numbers(64, 1 / (1 + std::exp(-1))), f16, 2));
   }

@@ -8,7 +8,7 @@ namespace lanewise::test {
 namespace {
 
 class UserEpilogue : public DeviceTest {};
-INSTANTIATE_TEST_SUITE_P(On, UserEpilogue, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(On, UserEpilogue, DeviceTest::every_family(), DeviceTest::name);
 
 TEST_P(UserEpilogue, TakesVectorsMatricesIntegersAndNumbers) {
   constexpr std::int64_t m = 264;
@@ -33,7 +33,7 @@ TEST_P(UserEpilogue, TakesVectorsMatricesIntegersAndNumbers) {
             ? -1
             : std::max(2 * expected[i] * row_scales[i / n] + biases[i % n], 0.0) + residual[i] / 4;
   }
-  for (const GemmTuning& tuning : tunings_of_each_kind()) {
+  for (const GemmTuning& tuning : tunings_of_each_kind(family())) {
     const GuardedTensor out(device(), bf16, {m, n}, {}, residual);
     gemm(a, w.transposed(), out, layer, {scales, bias, out, mask, 0.25}, stream(),
          {.alpha = 2, .tuning = tuning});
@@ -47,7 +47,7 @@ TEST_P(UserEpilogue, KnowsEachElementsPlace) {
   });
   const DeviceTensor zeros(device(), f16, {2, 136, 8}, Numbers(2176, 0));
   const TensorView b = TensorView(zeros.data(), f16, {75, 8}).transposed();
-  for (const GemmTuning& tuning : tunings_of_each_kind()) {
+  for (const GemmTuning& tuning : tunings_of_each_kind(family())) {
     for (const Dims& strides : {Dims(), Dims{10200, 1, 136}}) {
       const GuardedTensor out(device(), f32, {2, 136, 75}, strides);
       gemm(zeros, b, out, place, {}, stream(), {.tuning = tuning});

@@ -45,12 +45,12 @@ class GemmFeatures : public DeviceTest {
  private:
   std::uint64_t seed_ = 0;
 };
-INSTANTIATE_TEST_SUITE_P(On, GemmFeatures, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(On, GemmFeatures, DeviceTest::every_family(), DeviceTest::name);
 
 TEST_P(GemmFeatures, AlphaBetaAndBiasInEveryTypeAndLayout) {
   const GuardedTensor a = random(f16, {rows, depth});
   const GuardedTensor w = random(f16, {columns, depth});
-  for (const GemmTuning& tuning : tunings_of_each_kind()) {
+  for (const GemmTuning& tuning : tunings_of_each_kind(family())) {
     for (const auto& [dtype, strides] : {std::pair{f16, Dims()},
                                          {f32, Dims()},
                                          {f16, Dims{1, rows}},
@@ -86,7 +86,7 @@ TEST_P(GemmFeatures, WhatIsMultipliedByZeroIsNotRead) {
 }
 
 TEST_P(GemmFeatures, BatchesOwnOrShareTheirOperands) {
-  for (const GemmTuning& tuning : tunings_of_each_kind()) {
+  for (const GemmTuning& tuning : tunings_of_each_kind(family())) {
     for (const auto& [a_shape, w_shape] : {std::pair{Dims{3, 20, 72}, Dims{3, 24, 72}},
                                            {{3, 20, 72}, {24, 72}},
                                            {{1, 20, 72}, {3, 24, 72}},
@@ -117,7 +117,7 @@ TEST_P(GemmFeatures, FewRowsAndALongSumAreSplitAndRepeatExactly) {
   const GuardedTensor w = random(bf16, {40, 8200});
   const GuardedTensor out(device(), f32, {3, 40});
   const GemmPlan plan = plan_gemm(a, w.transposed(), out, device());
-  EXPECT_EQ(plan.tuning.schedule, GemmSchedule::split_k);
+  EXPECT_EQ(plan.tuning.schedule == GemmSchedule::split_k, family() == Target::sm_90a);
   EXPECT_EQ(plan.workspace_bytes, 0);
   gemm(a, w.transposed(), out, stream());
   const Numbers first = out.read();
@@ -133,7 +133,8 @@ TEST_P(GemmFeatures, ThePlanNamesThePathAndTheWorkspaceCanBeTheCallers) {
   const GuardedTensor b(device(), f16, {60, 128}, {}, Numbers(7680, 1));
   const GuardedTensor out(device(), f16, {64, 128}, {}, Numbers(8192, 5));
   const GemmPlan plan = plan_gemm(a, b, out, device());
-  EXPECT_TRUE(plan.repacks_a && !plan.repacks_b && plan.stores_by_tma);
+  EXPECT_TRUE(plan.repacks_a && !plan.repacks_b);
+  EXPECT_EQ(plan.stores_by_tma, plan.tuning.schedule != GemmSchedule::portable);
   EXPECT_EQ(plan.workspace_bytes, 64 * 64 * 2);
   EXPECT_FALSE(plan_gemm(a, b.slice(1, 0, 123), out.slice(1, 0, 123), device()).stores_by_tma);
 

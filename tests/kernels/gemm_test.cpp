@@ -1,4 +1,5 @@
 #include "support/device_test.hpp"
+#include "support/gemm_tunings.hpp"
 #include "support/reference.hpp"
 
 #include <lanewise/ops.hpp>
@@ -42,9 +43,10 @@ class Gemm : public DeviceTest {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Gemm, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(On, Gemm, DeviceTest::every_family(), DeviceTest::name);
 
-std::vector<GemmTuning> tunings() {
+std::vector<GemmTuning> tunings(Target target) {
+  if (target != Target::sm_90a) return catalog::gemm_swiglu_tunings(target);
   return {{128, 256, cooperative, 2}, {128, 128, cooperative, 1},    {256, 192, cooperative, 2},
           {128, 128, ping_pong, 1},   {128, 192, ping_pong, 2},      {64, 128, ping_pong, 1},
           {64, 64, ping_pong, 1},     {256, 128, cooperative, 2, 1}, {128, 160, ping_pong, 2, 1},
@@ -52,7 +54,7 @@ std::vector<GemmTuning> tunings() {
 }
 
 TEST_P(Gemm, EveryTuningWithRaggedEdges) {
-  for (const GemmTuning& tuning : tunings()) {
+  for (const GemmTuning& tuning : tunings(family())) {
     for (const DType dtype : {bf16, f16}) {
       // Split tiles are slow to simulate, and each cluster has only one.
       const bool few = tuning.schedule == split_k && device().is_simulator();
@@ -65,7 +67,7 @@ TEST_P(Gemm, EveryTuningWithRaggedEdges) {
 }
 
 TEST_P(Gemm, EveryTuningWithEveryTranspose) {
-  for (const GemmTuning& tuning : tunings()) {
+  for (const GemmTuning& tuning : tunings(family())) {
     for (const int transposes : {1, 2, 3}) {
       const std::int64_t m = tuning.schedule == split_k ? 24 : 136;
       EXPECT_TRUE(matches({.m = m,
@@ -80,11 +82,21 @@ TEST_P(Gemm, EveryTuningWithEveryTranspose) {
   }
 }
 
+TEST_P(Gemm, AlignedLinesOfAnyLength) {
+  for (const bool gated : {false, true}) {
+    EXPECT_TRUE(
+        matches({.m = 21, .n = 35, .k = 67, .a_strides = {72, 1}, .w_strides = {1, 40}}, gated));
+    EXPECT_TRUE(
+        matches({.m = 21, .n = 35, .k = 67, .a_strides = {1, 24}, .w_strides = {72, 1}}, gated));
+  }
+}
+
 TEST_P(Gemm, ManyTilesForEachBlock) {
   const std::int64_t side = device().is_simulator() ? 700 : 4200;
-  for (const GemmSchedule schedule : {cooperative, ping_pong}) {
-    EXPECT_TRUE(matches({.m = side, .n = side + 4, .k = 72, .tuning = {{128, 128, schedule, 2}}}));
-  }
+  const std::vector<GemmTuning> hoppers{{128, 128, cooperative, 2}, {128, 128, ping_pong, 2}};
+  for (const GemmTuning& tuning :
+       family() == Target::sm_90a ? hoppers : tunings_of_each_kind(family()))
+    EXPECT_TRUE(matches({.m = side, .n = side + 4, .k = 72, .tuning = tuning}));
   EXPECT_TRUE(matches({.m = 130, .n = 136, .k = 3000}));
 }
 
@@ -107,9 +119,9 @@ TEST_P(Gemm, ViewsThatTmaCannotTake) {
 }
 
 TEST_P(Gemm, EmptySumsAreZeroAndEmptyOutputsNothing) {
-  for (const GemmSchedule schedule : {cooperative, ping_pong, split_k}) {
-    EXPECT_TRUE(matches({.m = 16, .n = 16, .k = 0, .tuning = {{128, 128, schedule, 2}}}));
-  }
+  for (const GemmTuning& tuning : tunings_of_each_kind(family()))
+    EXPECT_TRUE(matches({.m = 16, .n = 16, .k = 0, .tuning = tuning}));
+  EXPECT_TRUE(matches({.m = 5, .n = 7, .k = 0, .a_strides = {3, 3}, .w_strides = {-1, 9}}));
   EXPECT_TRUE(matches({.m = 16, .n = 16, .k = 0}, true));
   EXPECT_TRUE(matches({.m = 0, .n = 16, .k = 16}));
 }
@@ -133,8 +145,12 @@ TEST_P(Gemm, RefusesWhatItCannotTake) {
   EXPECT_TRUE(refused("tile=0x0", [&] { gemm(a, a, out, stream(), {.tuning = GemmTuning{}}); }));
   EXPECT_TRUE(refused("gemm_swiglu: 'w_up' has shape",
                       [&] { gemm_swiglu(a, a, a.slice(0, 0, 4), out, stream()); }));
-  EXPECT_TRUE(fails(ErrorKind::device, {"no kernel for sm_80"},
-                    [&] { gemm(a, a, out, Device::simulator(Target::sm_80).stream()); }));
+  const bool is_hopper = device().target() == Target::sm_90a;
+  EXPECT_TRUE(
+      refused(is_hopper ? "needs sm_100a or sm_103a, not sm_90a" : "needs sm_90a, not sm_1", [&] {
+        gemm(a, a, out, stream(),
+             {.tuning = {{128, 128, is_hopper ? tensor_memory : cooperative, 1}}});
+      }));
   EXPECT_EQ(out.read(), Numbers(64, 5));
 }
 

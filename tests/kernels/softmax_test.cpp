@@ -44,6 +44,20 @@ TEST_P(Softmax, EveryConfigurationFullAndRagged) {
   }
 }
 
+class SoftmaxElsewhere : public Softmax {};
+INSTANTIATE_TEST_SUITE_P(On, SoftmaxElsewhere, DeviceTest::every_family(), DeviceTest::name);
+
+TEST_P(SoftmaxElsewhere, EachKindOfRowWithAndWithoutClusters) {
+  for (const std::int64_t width : {5, 1000, 4096, 20001, 65536, 140000}) {
+    const Numbers values = normal(width, bf16, 1, 3);
+    for (const bool portable : {false, true})
+      EXPECT_TRUE(matches(bf16, {1, width}, values, {.portable = portable}));
+  }
+  const DeviceTensor x(device(), bf16, {1, 65536});
+  EXPECT_EQ(plan_softmax(x, x, device(), {.portable = true}).tuning.cluster, 1);
+  EXPECT_EQ(plan_softmax(x, x, device()).tuning.cluster > 1, family() != Target::sm_80);
+}
+
 TEST_P(Softmax, ZerosGiveOneOverTheWidth) {
   for (const Dims& shape : {Dims{2, 781}, Dims{2, 513}, Dims{3, 50257}, Dims{5, 1}}) {
     EXPECT_TRUE(matches(bf16, shape, Numbers(static_cast<std::size_t>(shape[0] * shape[1]), 0)));

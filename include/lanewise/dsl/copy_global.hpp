@@ -23,7 +23,8 @@ class GlobalAccess {
         address_(view_.address()) {}
 
   /// The most consecutive values, in a power of two, that one access can move.
-  [[nodiscard]] int vector() const {
+  /// With `may_straddle`, the last of a line can lie partly outside the tensor.
+  [[nodiscard]] int vector(bool may_straddle = false) const {
     if (layout_.value_digits().empty()) return 1;
     const TileLayout::Digit run = layout_.value_digits()[0];
     const GlobalAxis& along = view_.axes[view_.visible[static_cast<std::size_t>(run.axis)]];
@@ -34,9 +35,8 @@ class GlobalAccess {
           return false;
         }
       }
-      // A vector must be wholly inside the tensor or wholly outside.
       return run.extent % width == 0 && is_multiple(along.origin, width) &&
-             is_multiple(along.extent, width);
+             (may_straddle || is_multiple(along.extent, width));
     };
     int width = 16 / byte_width(view_.type);
     while (width > 1 && !works(width)) width /= 2;
@@ -60,6 +60,15 @@ class GlobalAccess {
     Value inside = constant(boolean, true);
     for (const GlobalAxis& axis : view_.moved(by).axes) inside &= axis.is_inside();
     return inside;
+  }
+
+  /// How many elements of the vector that starts at this value are inside, as a u32.
+  [[nodiscard]] Value count_inside(int value, int vector) const {
+    const int axis = layout_.value_digits()[0].axis;
+    const GlobalAxis along = view_.axes[view_.visible[static_cast<std::size_t>(axis)]].moved(
+        layout_.value_coordinate(value, axis));
+    const Value left = min(along.extent.to(along.origin.dtype()) - along.origin, vector);
+    return where(is_inside(value), left.to(u32), 0);
   }
 
  private:

@@ -245,7 +245,8 @@ inline void copy(const SharedTensor& to, const GlobalTensor& from, const TileLay
   view_of(to).require_local("cp_async::copy");
   const detail::GlobalAccess source(from, layout);
   const detail::SharedAccess destination(to, layout);
-  const int vector = std::min(source.vector(), destination.vector());
+  const int vector = std::min(source.vector(true), destination.vector());
+  const bool straddles = source.vector() < vector;
   const int bytes = vector * byte_width(to.dtype());
   if (bytes < 4) {
     detail::trace_error(
@@ -256,7 +257,8 @@ inline void copy(const SharedTensor& to, const GlobalTensor& from, const TileLay
     for (int first = 0; first < layout.value_count(); first += vector) {
       detail::emit(detail::Opcode::copy_async,
                    {destination.pointer(first).address(), source.pointer(first).address(),
-                    source.is_inside(first)},
+                    straddles ? source.count_inside(first, vector) * byte_width(to.dtype())
+                              : source.is_inside(first)},
                    {bytes});
     }
   });

@@ -51,6 +51,10 @@ class TileScheduler {
         .map([scheduler = *this](const Value& order) { return scheduler.tile_at(order); });
   }
 
+  /// The tile that this block would have as part of cluster number `cluster`, in a grid with one
+  /// for each tile.
+  TileIndex operator[](const Operand& cluster) const { return tile_at(cluster.value(i32)); }
+
  private:
   [[nodiscard]] TileIndex tile_at(const Value& order) const {
     const Value batch = detail::known(batches_) == 1 ? constant(i32, 0)

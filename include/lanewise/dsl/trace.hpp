@@ -48,6 +48,8 @@ struct TensorOptions {
   Shape extents{};
   /// The type of the extents: i32, or i64 for an axis of 2^31 or more.
   DType index_type = i32;
+  /// Lets the contiguous extent be any length. Then only `cp_async::copy` uses whole vectors.
+  bool ragged = false;
 };
 
 namespace detail {
@@ -95,9 +97,10 @@ class Arguments {
       view.visible.push_back(view.axes.size());
       view.axes.push_back(
           {.origin = constant(options.index_type, 0),
-           .extent = fixed != dynamic ? constant(options.index_type, fixed)
-                                      : parameter(Kind::extent, options.index_type, axis,
-                                                  contiguous ? options.vector : 1),
+           .extent = fixed != dynamic
+                         ? constant(options.index_type, fixed)
+                         : parameter(Kind::extent, options.index_type, axis,
+                                     contiguous && !options.ragged ? options.vector : 1),
            .stride =
                contiguous ? constant(i64, 1) : parameter(Kind::stride, i64, axis, options.vector)});
     }
@@ -151,7 +154,8 @@ class Arguments {
             .extents = extents,
             .contiguous_axis = options.contiguous_axis ? (axis + rank) % rank : -1,
             .vector = options.vector,
-            .index_type = options.index_type};
+            .index_type = options.index_type,
+            .ragged = options.ragged};
   }
 
   detail::Tracer* tracer_;

@@ -48,6 +48,8 @@ struct Tracer : ir::Builder {
   int first_warpgroup_barrier = -1;
   bool has_register_budgets = false;
   ir::ValueId warp_index = 0;
+  /// How many blocks act as one on tensor memory: 1 or 2, or 0 while there is none.
+  int tensor_memory_blocks = 0;
   /// Set by a destructor, which cannot throw; the next use of the tracer reports it.
   std::optional<ir::Location> abandoned_loop;
 };
@@ -120,6 +122,14 @@ inline void require_outside_loops(const char* what) {
 inline void require_whole_block(const char* what) {
   if (at().team.threads != at().module.threads)
     trace_error(what, " needs the whole block, so it cannot be inside a role");
+}
+
+inline void require_pair(const char* what) {
+  const ir::Module& module = at().module;
+  if (!has_tensor_memory(module.target) || module.cluster != 2) {
+    trace_error(what, " needs a cluster of 2 on sm_100a or sm_103a, not of ", module.cluster,
+                " on ", module.target);
+  }
 }
 
 inline int checked_pending(int groups) {

@@ -22,6 +22,9 @@ namespace detail::ir {
 enum class Space : std::uint8_t { global, shared, cluster };
 enum class ShuffleMode : std::uint8_t { index, butterfly, up, down };
 
+/// How a warp's registers lie in tensor memory: a row for each lane, or as mma.sync's results do.
+enum class TmemShape : std::uint8_t { rows, fragments };
+
 enum class AtomicOperation : std::uint8_t {
   load,
   store,
@@ -59,7 +62,7 @@ inline std::string attribute_text(std::string_view name, std::int64_t value) {
   if (name == "space") return std::array{"global", "shared::cta", "shared::cluster"}.at(index);
   if (name == "scope") return std::array{"cta", "cluster", "gpu", "sys"}.at(index);
   if (name == "order") return std::array{"relaxed", "acquire", "release", "acq_rel"}.at(index);
-
+  if (name == "shape") return std::array{"32x32b", "16x256b"}.at(index);
   if (name == "mode") return std::array{"idx", "bfly", "up", "down"}.at(index);
   if (name == "operation") {
     return std::array{"ld", "st", "add", "min", "max", "and", "or", "xor", "exch", "cas"}.at(index);

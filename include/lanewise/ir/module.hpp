@@ -71,6 +71,7 @@ struct Argument {
   int contiguous_axis = -1;
   int vector = 1;
   DType index_type = i32;
+  bool ragged = false;
 };
 
 /// A TMA descriptor that the launch builds from a tensor argument. Axes are innermost first.

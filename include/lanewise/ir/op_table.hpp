@@ -21,6 +21,7 @@ enum class Opcode : std::uint8_t {
   convert, bitcast, pack, unpack, convert_pack,
   exp, exp2, log, log2, sin, cos, tanh, erf, pow,
   fast_exp2, fast_log2, fast_rcp, fast_rsqrt, fast_tanh, fast_sin, fast_cos,
+  add_x2, mul_x2, fma_x2,
   load, store, atomic, map_address, fence, copy_async, copy_commit, copy_wait,
   shuffle, ballot, elect, warp_sync,
   barrier_sync, barrier_arrive, cluster_arrive, cluster_wait, set_registers,
@@ -29,6 +30,9 @@ enum class Opcode : std::uint8_t {
   tma_load, tma_store, tma_commit, tma_wait, tma_prefetch, prefetch_map, fence_proxy_async,
   load_matrix, store_matrix, mma_sync,
   wgmma_fence, wgmma_shared, wgmma_registers, wgmma_commit, wgmma_wait,
+  tmem_allocate, tmem_relinquish, tmem_free, tmem_load, tmem_store, tmem_wait, tmem_fence,
+  tcgen05_shared, tcgen05_tmem, tcgen05_commit,
+  try_cancel, query_cancel,
   print, assertion, inline_ptx,
   count,
 };
@@ -40,6 +44,7 @@ enum class Family : std::uint8_t {
   math,
   precise_math,
   fast_math,
+  packed_math,
   memory,
   warp,
   barrier,
@@ -47,6 +52,9 @@ enum class Family : std::uint8_t {
   tma,
   mma,
   wgmma,
+  tensor_memory,
+  tcgen05,
+  launch_control,
   user,
 };
 
@@ -59,10 +67,11 @@ enum class Effect : std::uint8_t {
 /// Who must execute the op together.
 enum class Group : std::uint8_t { thread, warp, warpgroup, block, cluster };
 
-enum class Targets : std::uint8_t { every, from_sm_90, only_sm_90a };
+enum class Targets : std::uint8_t { every, from_sm_90, only_sm_90a, only_sm_10x };
 
 constexpr bool supports(Target target, Targets targets) {
   if (targets == Targets::only_sm_90a) return target == Target::sm_90a;
+  if (targets == Targets::only_sm_10x) return has_tensor_memory(target);
   return targets == Targets::every || target != Target::sm_80;
 }
 
@@ -154,14 +163,19 @@ constexpr auto make_op_table() {
     {O::fast_sin,       "fast.sin",       F::fast_math, "f32 -> f32"},
     {O::fast_cos,       "fast.cos",       F::fast_math, "f32 -> f32"},
 
+    // each operand is two values
+    {O::add_x2,         "add.x2",         F::packed_math, "f32 f32 f32 f32 -> f32 f32", pure, "", thread, only_sm_10x},
+    {O::mul_x2,         "mul.x2",         F::packed_math, "f32 f32 f32 f32 -> f32 f32", pure, "", thread, only_sm_10x},
+    {O::fma_x2,         "fma.x2",         F::packed_math, "f32 f32 f32 f32 f32 f32 -> f32 f32", pure, "", thread, only_sm_10x},
+
     // address, mask, and what a masked load gives or a store writes
     {O::load,           "load",           F::memory, "address boolean T* -> T*", reads, "space"},
     {O::store,          "store",          F::memory, "address boolean T* ->", writes, "space"},
     {O::atomic,         "atomic",         F::memory, "address T* -> T*", writes, "space operation order scope"},
     {O::map_address,    "map_address",    F::memory, "u32 i32 -> u32", pure, "", thread, from_sm_90},
     {O::fence,          "fence",          F::memory, "->", writes, "scope"},
-    // destination, source, whether to read the source rather than write zeros
-    {O::copy_async,     "cp.async",       F::memory, "u32 u64 boolean ->", writes, "bytes"},
+    // destination, source, whether to read the source or else how many bytes; the rest become zeros
+    {O::copy_async,     "cp.async",       F::memory, "u32 u64 L ->", writes, "bytes"},
     {O::copy_commit,    "cp.async.commit", F::memory, "->", writes},
     {O::copy_wait,      "cp.async.wait",  F::memory, "->", writes, "pending"},
 
@@ -187,7 +201,7 @@ constexpr auto make_op_table() {
     {O::fence_mbarrier_init, "fence.mbarrier_init", F::mbarrier, "->", writes, "", thread, from_sm_90},
 
     // map, shared address, barrier, multicast mask, coordinates innermost first
-    {O::tma_load,       "tma.load",       F::tma, "u64 u32 u32 u16 i32* ->", writes, "multicast", thread, from_sm_90},
+    {O::tma_load,       "tma.load",       F::tma, "u64 u32 u32 u16 i32* ->", writes, "multicast pair", thread, from_sm_90},
     {O::tma_store,      "tma.store",      F::tma, "u64 u32 i32* ->", writes, "", thread, from_sm_90},
     {O::tma_commit,     "tma.commit",     F::tma, "->", writes, "", thread, from_sm_90},
     {O::tma_wait,       "tma.wait",       F::tma, "->", writes, "pending reads_only", thread, from_sm_90},
@@ -206,6 +220,26 @@ constexpr auto make_op_table() {
     {O::wgmma_registers, "wgmma.registers", F::wgmma, "&u32 &u32 &u32 &u32 u32 u32 boolean &f32* ->", writes, "type transpose_b", warpgroup, only_sm_90a},
     {O::wgmma_commit,   "wgmma.commit",   F::wgmma, "->", writes, "", warpgroup, only_sm_90a},
     {O::wgmma_wait,     "wgmma.wait",     F::wgmma, "&any* ->", writes, "pending", warpgroup, only_sm_90a},
+
+    // `blocks` is 1, or 2 for a pair. An allocation writes its address to shared memory.
+    {O::tmem_allocate,  "tcgen05.alloc",  F::tensor_memory, "u32 ->", writes, "blocks columns", warp, only_sm_10x},
+    {O::tmem_relinquish, "tcgen05.relinquish", F::tensor_memory, "->", writes, "blocks", warp, only_sm_10x},
+    {O::tmem_free,      "tcgen05.dealloc", F::tensor_memory, "u32 ->", writes, "blocks columns", warp, only_sm_10x},
+    {O::tmem_load,      "tcgen05.ld",     F::tensor_memory, "u32 -> u32*", reads, "shape", warp, only_sm_10x},
+    {O::tmem_store,     "tcgen05.st",     F::tensor_memory, "u32 u32* ->", writes, "shape", warp, only_sm_10x},
+    {O::tmem_wait,      "tcgen05.wait",   F::tensor_memory, "->", writes, "stores", warp, only_sm_10x},
+    {O::tmem_fence,     "tcgen05.fence",  F::tensor_memory, "->", writes, "after", thread, only_sm_10x},
+
+    // D's address, B's descriptor, the instruction descriptor, accumulate, A's descriptor or address
+    {O::tcgen05_shared, "tcgen05.mma.shared", F::tcgen05, "u32 u32 u32 u32 boolean u32 u32 ->", writes, "blocks", thread, only_sm_10x},
+    {O::tcgen05_tmem,   "tcgen05.mma.tmem", F::tcgen05, "u32 u32 u32 u32 boolean u32 ->", writes, "blocks", thread, only_sm_10x},
+    // A pair's arrives in both blocks.
+    {O::tcgen05_commit, "tcgen05.commit", F::tcgen05, "u32 ->", writes, "blocks", thread, only_sm_10x},
+
+    // reply, barrier
+    {O::try_cancel,     "try_cancel",     F::launch_control, "u32 u32 ->", writes, "multicast", thread, only_sm_10x},
+    // From the reply's words, the index of the cancelled cluster's first block, or -1.
+    {O::query_cancel,   "query_cancel",   F::launch_control, "u32 u32 u32 u32 -> i32", reads, "", thread, only_sm_10x},
 
     {O::print,          "print",          F::user, "any* ->", writes},
     {O::assertion,      "assert",         F::user, "boolean ->", writes},

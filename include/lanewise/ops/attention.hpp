@@ -67,9 +67,11 @@ ScoreModifier soft_cap(float cap);
 ScoreModifier alibi(const TensorView& slopes);
 
 struct AttentionTuning {
-  /// 128 or 192; or 64 for the decoding kernel, whose rows are all the heads that share their keys.
+  /// 64 for the decoding kernel, whose rows are all the heads that share their keys; 128; 192 on
+  /// sm_90a; or 256 on sm_100a and sm_103a, for the tensor-memory kernel, with head dimensions up
+  /// to 128.
   int tile_queries;
-  /// A multiple of 16 up to 256.
+  /// A multiple of 16 up to 256; with 256 queries, 64 or 128.
   int tile_keys;
   /// For decoding: how many blocks, up to 256, divide each sequence's keys.
   int splits = 1;
@@ -110,6 +112,8 @@ struct AttentionOptions {
   /// Overrides the library's choice.
   std::optional<AttentionTuning> tuning{};
   std::optional<Workspace> workspace{};
+  /// Has the library choose among its portable kernels, as LANEWISE_PORTABLE=1 does for every call.
+  bool portable = false;
 };
 
 /// out = softmax(scale q k') v, in f16 or bf16, for q and out [B,H,Sq,D] and k and v [B,Hkv,Sk,D]
@@ -123,6 +127,8 @@ struct AttentionPlan {
   /// Whether any of the four tensors goes through a copy in the workspace.
   bool repacks;
   std::size_t workspace_bytes;
+  /// Whether the kernel is one of the mma.sync ones, which every target has.
+  bool portable;
 };
 
 AttentionPlan plan_attention(const TensorView& q, const TensorView& k, const TensorView& v,

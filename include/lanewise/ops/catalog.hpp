@@ -5,6 +5,8 @@
 #include <lanewise/dtype.hpp>
 #include <lanewise/kernel.hpp>
 #include <lanewise/ops/attention.hpp>
+#include <lanewise/ops/gemm.hpp>
+#include <lanewise/ops/softmax.hpp>
 #include <lanewise/target.hpp>
 
 #include <cstdint>
@@ -20,6 +22,12 @@ Kernel gemm(Target target, DType dtype, std::int64_t m, std::int64_t n, std::int
 Kernel gemm_swiglu(Target target, DType dtype, std::int64_t m, std::int64_t n, std::int64_t k);
 Kernel attention(Target target, DType dtype, std::int64_t head_dimension,
                  const AttentionOptions& options = {});
+
+// The tunings that the library chooses among for plain calls. Those of sm_80 are the portable ones.
+std::vector<SoftmaxTuning> softmax_tunings(Target target, DType dtype);
+std::vector<GemmTuning> gemm_tunings(Target target);
+std::vector<GemmTuning> gemm_swiglu_tunings(Target target);
+std::vector<AttentionTuning> attention_tunings(Target target, std::int64_t head_dimension);
 
 /// Tracers for every tuning that the library can choose on this target, under a spread of types and
 /// options.

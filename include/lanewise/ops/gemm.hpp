@@ -13,9 +13,15 @@
 namespace lanewise {
 
 enum class GemmSchedule : std::uint8_t {
+  // sm_90a has the first three.
   cooperative,  ///< Two warpgroups split each tile's rows.
   ping_pong,    ///< They take alternate tiles, so one's epilogue overlaps the other's products.
   split_k,      ///< The blocks of a cluster split K, and add their parts in a fixed order.
+  /// On sm_100a and sm_103a. A block's tile has 128 rows, and a cluster of 2 multiplies as a pair.
+  /// Each block of it holds a multiple of 16 rows of B.
+  tensor_memory,
+  /// On every target: mma.sync, with a cluster of 1. A tile is 16, 32, 64 or 128 by 64, 128 or 256.
+  portable,
 };
 
 struct GemmTuning {
@@ -52,6 +58,8 @@ struct GemmOptions {
   /// Overrides the library's choice.
   std::optional<GemmTuning> tuning{};
   std::optional<Workspace> workspace{};
+  /// Has the library choose among its portable kernels, as LANEWISE_PORTABLE=1 does for every call.
+  bool portable = false;
 };
 
 /// out [M,N] = alpha a b + beta c + bias, for a [M,K] and b [K,N] in f16 or bf16, with f32
@@ -79,6 +87,8 @@ struct GatedOptions {
   /// Overrides the library's choice.
   std::optional<GemmTuning> tuning{};
   std::optional<Workspace> workspace{};
+  /// Has the library choose among its portable kernels, as LANEWISE_PORTABLE=1 does for every call.
+  bool portable = false;
 };
 
 /// out [M,N] = activation(x w_gate') * (x w_up'), for x [M,K] and weights [N,K], in one kernel.

@@ -33,6 +33,8 @@ struct SoftmaxOptions {
   /// Overrides the library's choice.
   std::optional<SoftmaxTuning> tuning{};
   std::optional<Workspace> workspace{};
+  /// Has the library choose among its portable kernels, as LANEWISE_PORTABLE=1 does for every call.
+  bool portable = false;
 };
 
 /// y = softmax(x) along the last axis, in f32, f16 or bf16. `y` may be `x`.

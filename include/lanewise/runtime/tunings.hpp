@@ -27,9 +27,8 @@ class Tunings {
 
   /// Adds the file's winners for this model of device, and returns how many it has.
   std::size_t load(const std::string& path);
-  /// Adds these winners to the file, and keeps whatever else it holds; one that was
-  /// only loaded replaces nothing. A file that is not a tuning
-  /// file is refused, and left alone.
+  /// Adds these winners to the file, and keeps whatever else it holds; one that was only loaded
+  /// replaces nothing. A file that is not a tuning file is refused, and left alone.
   void save(const std::string& path) const;
 
  private:

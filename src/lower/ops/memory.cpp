@@ -40,10 +40,11 @@ Spelled atomic(const Registers& r) {
 Spelled copy_async(const Registers& r) {
   // Only a 16-byte copy can bypass the L1 cache.
   const std::int64_t bytes = r.op().attribute(0);
-  return fmt::format(
-      ".reg .b32 size; selp.b32 size, {0}, 0, {1}; cp.async.{2}.shared.global [{3}], [{4}], {0}, "
-      "size;",
-      bytes, r.in(2), bytes == 16 ? "cg" : "ca", r.in(0), r.in(1));
+  const bool counts = r.in_type(2) != boolean;
+  return fmt::format("{}cp.async.{}.shared.global [{}], [{}], {}, {};",
+                     counts ? "" : fmt::format(".reg .pred skips; not.pred skips, {}; ", r.in(2)),
+                     bytes == 16 ? "cg" : "ca", r.in(0), r.in(1), bytes,
+                     counts ? r.in(2) : "skips");
 }
 
 }  // namespace

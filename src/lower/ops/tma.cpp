@@ -8,10 +8,11 @@ void spell_tma(SpellingTable& table) {
   table[Opcode::tma_load] = [](const Registers& r) -> Spelled {
     const bool multicast = r.op().attribute<bool>(0);
     return fmt::format(
-        "cp.async.bulk.tensor.{}d.shared::cluster.global.tile.mbarrier::complete_tx::bytes{} "
+        "cp.async.bulk.tensor.{}d.shared::cluster.global.tile.mbarrier::complete_tx::bytes{}{} "
         "[{}], [{}, {}], [{}]{};",
-        r.operand_count() - 4, multicast ? ".multicast::cluster" : "", r.in(1), r.in(0), r.ins(4),
-        r.in(2), multicast ? ", " + r.in(3) : "");
+        r.operand_count() - 4, multicast ? ".multicast::cluster" : "",
+        r.op().attribute<bool>(1) ? ".cta_group::2" : "", r.in(1), r.in(0), r.ins(4), r.in(2),
+        multicast ? ", " + r.in(3) : "");
   };
   table[Opcode::tma_store] = [](const Registers& r) -> Spelled {
     return fmt::format(

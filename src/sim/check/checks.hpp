@@ -21,6 +21,7 @@ std::byte* access(const Step& step, const EventPtr& event, unsigned lane, Access
 // Blocks: lifetime.cpp
 
 void cluster_starts(Machine& machine, Cluster& cluster);
+void require_started(const Step& step, unsigned lane, const Block& owner);
 /// `owner` must have started before the event, and must not exit until it is over.
 void visit(const Step& step, const EventPtr& event, unsigned lane, Block& owner);
 void warp_exits(Machine& machine, Warp& warp);
@@ -57,6 +58,26 @@ void variable_touched(const Step& step, Slot slot);
 void wgmma_fence(const Step& step);
 void product_starts(const Step& step, std::size_t first_accumulator);
 void product_completes(const Step& step, std::size_t first_accumulator);
+
+// Tensor memory: tensor_memory.cpp
+struct TensorArea {
+  Block* block;
+  Bits row;
+  Bits rows;
+  Bits column;
+  Bits columns;
+};
+/// For a load, a store, an allocation or a release. The first two are in flight until their wait.
+TensorUsePtr begin_tensor_use(const Step& step, bool asynchronous);
+/// For the product that this lane is about to queue; `sums` is as in TensorUse.
+TensorUsePtr begin_product(const Step& step, std::uint64_t sums);
+/// Checks bounds in any case. Adding to sums counts as an atomic write.
+void tensor_access(const Step& step, const TensorUsePtr& use, AccessMode mode,
+                   const TensorArea& area);
+void tensor_use_completes(const TensorUsePtr& use, Warp& warp);
+void tensor_fence(const Step& step);
+/// What a commit by this lane passes on, once the warp's first `products` are done.
+Clock commit_snapshot(const Step& step, unsigned lane, Time products);
 
 /// "the 'store' at file:line by thread 3 of block 0".
 std::string describe(const Event& event, Mask lanes);

@@ -30,7 +30,8 @@ struct Event {
   std::int64_t cluster;
   unsigned rank;
   unsigned warp;
-  /// When it was done: by its warp's clock, or by the phases of the mbarrier `completer`.
+  /// When it was done: by its warp's clock, or by that of `completer`, which counts an mbarrier's
+  /// phases or a warp's tcgen05 products.
   Time time;
   std::optional<std::size_t> completer{};
   /// The whole warp did it as one, so hearing from any of its lanes is enough.
@@ -59,6 +60,24 @@ struct Cell {
 
   std::vector<Record> records;
   std::uint16_t written = 0;
+};
+
+/// One instruction's use of tensor memory.
+struct TensorUse {
+  EventPtr event;
+  /// For a load or a store: its warp's time at the first fence that followed its wait.
+  Time fenced = Event::in_flight;
+  /// For a product's sums: their address and shape. A thread's products that agree in these are in
+  /// order.
+  std::uint64_t sums = 0;
+};
+using TensorUsePtr = std::shared_ptr<TensorUse>;
+
+/// The uses of one column of 16 rows that a later one could still race with.
+struct TensorCell {
+  static constexpr std::size_t rows = 16;
+  TensorUsePtr write;
+  std::vector<TensorUsePtr> reads;
 };
 
 /// A clock for each scope: block, cluster, and device or system.
@@ -95,6 +114,10 @@ struct WarpHistory {
   std::size_t warpgroup_ops = 0;
   /// Waits that only some lanes have passed since the warp last ran as one.
   std::vector<EventPtr> partial_waits;
+  /// Loads and stores of tensor memory that have been waited for, but not fenced.
+  std::vector<TensorUsePtr> unfenced;
+  /// What each lane knew at its last fence after a synchronisation.
+  std::array<std::shared_ptr<const Clock>, 32> known_at_fence;
 };
 
 struct MBarrierHistory {
@@ -108,6 +131,7 @@ struct MBarrierHistory {
 
 struct BlockHistory {
   std::vector<Cell> cells;
+  std::vector<TensorCell> tensor_cells;
   std::unordered_map<const std::byte*, Releases> releases;
   /// Accesses to its shared memory that must be over before it exits: the latest for each
   /// (instruction, rank, thread).

@@ -49,14 +49,19 @@ void cluster_starts(Machine& machine, Cluster& cluster) {
   }
 }
 
-void visit(const Step& step, const EventPtr& event, unsigned lane, Block& owner) {
-  if (!event) return;
+void require_started(const Step& step, unsigned lane, const Block& owner) {
+  if (!step.is_checked()) return;
   if (Ordering::clock_of(step.warp(), lane)
           .at(step.cluster().number, step.machine().ordering.started(owner.rank)) == 0) {
-    step.fault(lane, block_name(owner.index),
-               " may not have started when this reaches its shared memory; ",
-               "synchronise the cluster first");
+    step.fault(lane, block_name(owner.index), " may not have started when this reaches its ",
+               step.op().opcode == Opcode::tmem_allocate ? "tensor" : "shared",
+               " memory; synchronise the cluster first");
   }
+}
+
+void visit(const Step& step, const EventPtr& event, unsigned lane, Block& owner) {
+  if (!event) return;
+  require_started(step, lane, owner);
   owner.history.visitors[{event->op, event->rank, event->warp * warp_size + lane}] = {
       event, Mask{1} << lane};
 }

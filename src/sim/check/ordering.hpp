@@ -30,10 +30,14 @@ class Ordering {
     return started(rank) + 1 + mbarrier;
   }
   [[nodiscard]] std::size_t rounds(unsigned rank, std::size_t barrier) const {
-    return set_up_actors_ + rank * (16 + mbarriers_) + barrier;
+    return set_up_actors_ + rank * (16 + mbarriers_ + warps_) + barrier;
   }
   [[nodiscard]] std::size_t phases(unsigned rank, std::size_t mbarrier) const {
     return rounds(rank, 16 + mbarrier);
+  }
+
+  [[nodiscard]] std::size_t products(unsigned rank, unsigned warp) const {
+    return phases(rank, mbarriers_ + warp);
   }
 
   void set(Clock& clock, std::int64_t cluster, std::size_t actor, Time time) const;

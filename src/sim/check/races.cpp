@@ -22,7 +22,8 @@ bool is_write(AccessMode mode) {
 
 bool uses_async_proxy(const ir::Op& op) {
   const ir::Family family = ir::row(op.opcode).family;
-  return family == ir::Family::tma || family == ir::Family::wgmma;
+  return family == ir::Family::tma || family == ir::Family::wgmma ||
+         family == ir::Family::tcgen05 || family == ir::Family::launch_control;
 }
 
 /// Whether each of two atomics has the other within its scope.
@@ -91,8 +92,8 @@ class Comparison {
 
   void require_order(const Record& earlier) const {
     const Event& event = *earlier.event;
-    const bool needs_fence =
-        is_write(earlier.mode) && uses_async_proxy(step_.op()) && !uses_async_proxy(*event.op);
+    const bool needs_fence = (is_write(earlier.mode) || step_.op().opcode == Opcode::try_cancel) &&
+                             uses_async_proxy(step_.op()) && !uses_async_proxy(*event.op);
     const Plane plane = fenced_plane(space_);
     for (const WarpHistory::Knowledge& group : step_.warp().history.knowledge) {
       const Mask lanes = group.lanes & current_.lanes;
@@ -101,16 +102,19 @@ class Comparison {
       if (!ordering_.precedes(event, earlier.lanes, step_.warp(), lane)) report_race(earlier);
       if (needs_fence && !ordering_.precedes(event, earlier.lanes, group.clock, plane)) {
         step_.fault(lane_, "missing proxy fence: this asynchronous access to ", place(),
-                    " may not see\n  ", describe(event, earlier.lanes), ";\n  call ",
+                    is_write(earlier.mode) ? " may not see\n  " : " may overtake\n  ",
+                    describe(event, earlier.lanes), ";\n  call ",
                     plane == Plane::fenced_shared ? "fence_async_shared()" : "fence_async_global()",
-                    " in the writing threads, before they synchronise");
+                    is_write(earlier.mode) ? " in the writing" : " in the reading",
+                    " threads, before they synchronise");
       }
     }
   }
 
   [[noreturn]] void report_race(const Record& earlier) const {
     const auto verb = [](AccessMode mode) { return is_write(mode) ? "write" : "read"; };
-    const bool in_flight = earlier.event->time == Event::in_flight;
+    const bool in_flight = earlier.event->time == Event::in_flight ||
+                           ir::row(earlier.event->op->opcode).family == ir::Family::tcgen05;
     const bool narrow_scope = is_atomic(earlier.mode) && is_atomic(current_.mode);
     step_.fault(lane_, "race on ", place(), ": this ", verb(current_.mode),
                 " is not ordered after the ", verb(earlier.mode), " in\n  ",

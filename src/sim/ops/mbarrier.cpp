@@ -13,6 +13,13 @@ void complete_if_ready(const Step& step, unsigned lane, MBarrier& barrier) {
   check::mbarrier_phase_completes(step, lane, barrier);
 }
 
+void require_pending(const Step& step, unsigned lane, const MBarrier& barrier) {
+  if (barrier.pending == 0) {
+    step.fault(lane, "mbarrier ", barrier.name, " gets more than its ", barrier.arrivals,
+               " arrivals in phase ", barrier.phase, ", while ", byte_balance(barrier));
+  }
+}
+
 void init(Step& step) {
   const std::int64_t arrivals = step.op().attribute(0);
   step.for_each_lane([&](unsigned lane) {
@@ -30,10 +37,7 @@ void arrive(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     MBarrier& barrier = step.mbarrier(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane]);
     check::mbarrier_use(step, lane, barrier);
-    if (barrier.pending == 0) {
-      step.fault(lane, "mbarrier ", barrier.name, " gets more than its ", barrier.arrivals,
-                 " arrivals in phase ", barrier.phase, ", while ", byte_balance(barrier));
-    }
+    require_pending(step, lane, barrier);
     check::mbarrier_arrival(step, lane, barrier);
     if (step.in_count() > 1) barrier.bytes += static_cast<std::int64_t>(step.in(1)[lane]);
     --barrier.pending;
@@ -95,6 +99,13 @@ void deliver_bytes(const Step& step, unsigned lane, MBarrier& barrier, std::int6
   barrier.history.gathered.join(issued);
   barrier.bytes -= bytes;
   complete_if_ready(step, lane, barrier);
+}
+
+void deliver_arrival(const Step& step, unsigned lane, MBarrier& barrier, const EventPtr& event,
+                     const Clock& issued) {
+  require_pending(step, lane, barrier);
+  --barrier.pending;
+  deliver_bytes(step, lane, barrier, 0, event, issued);
 }
 
 std::string byte_balance(const MBarrier& barrier) {

@@ -101,13 +101,16 @@ void copy_async(Step& step) {
     const EventPtr event = check::begin(step, true);
     std::byte* to = check::access(step, event, lane, AccessMode::write, ir::Space::shared,
                                   step.in(0)[lane], size);
-    const std::byte* from = step.in(2)[lane] == 0
-                                ? nullptr
-                                : check::access(step, event, lane, AccessMode::read,
-                                                ir::Space::global, step.in(1)[lane], size);
+    const std::size_t read = step.in(2)[lane] * (step.in_type(2) == boolean ? size : 1);
+    if (read > 0 && step.in(1)[lane] % size != 0)
+      step.fault(lane, "a global access of ", size, " bytes is misaligned by ",
+                 step.in(1)[lane] % size);
+    const std::byte* from = read == 0 ? nullptr
+                                      : check::access(step, event, lane, AccessMode::read,
+                                                      ir::Space::global, step.in(1)[lane], read);
     step.warp().copies[lane].add([=, &warp = step.warp()] {
       std::memset(to, 0, size);
-      if (from != nullptr) std::memcpy(to, from, size);
+      if (from != nullptr) std::memcpy(to, from, read);
       check::complete_by_wait(event, warp);
     });
   });

@@ -109,11 +109,17 @@ void load(Step& step) {
         step.op().attribute<bool>(0) ? step.in(3)[lane] : Bits{1} << step.block().rank;
     for (Bits rank = 0; rank < 16; ++rank) {
       if ((receivers >> rank & 1U) == 0) continue;
-      const Bits to_receiver = (rank - step.block().rank) << rank_shift;
-      const Bits to = step.in(1)[lane] + to_receiver;
-      MBarrier& barrier = step.mbarrier(lane, ir::Space::cluster, step.in(2)[lane] + to_receiver);
+      const Bits to = step.on_block(step.in(1)[lane], rank);
+      MBarrier& barrier =
+          step.mbarrier(lane, ir::Space::cluster, step.on_block(step.in(2)[lane], rank));
+      const bool is_pair = step.op().attribute<bool>(1);
+      if ((barrier.owner->rank ^ rank) > (is_pair ? 1U : 0U))
+        step.fault(
+            lane,
+            "a TMA load's barrier must be in the block that it writes, or with `pair` in its peer");
       check::mbarrier_use(step, lane, barrier, true);
       const EventPtr event = check::begin(step, true);
+      if (is_pair) check::visit(step, event, lane, *barrier.owner);
       copy.check(to, true, event, event);
       step.cluster().in_flight.emplace_back([=, &barrier, issued = check::snapshot(step, lane)] {
         copy.run(to, true);

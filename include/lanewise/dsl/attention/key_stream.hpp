@@ -14,13 +14,13 @@ struct KeyStreamOptions {
   /// Keys by the head dimension, which is padded with zeros to a multiple of 32.
   Shape tile;
   int stages = 2;
-  /// They must read only by wgmma.
   int consumer_warps = 4;
   /// With a page table: a multiple of 8 that divides both the tile and a page.
   std::int64_t page_rows = 0;
   /// Rows past the sequence's end become zeros. Values need that, since a weight of 0 does not
   /// hide a NaN.
   bool clears_unused = false;
+  Reader read_by = Reader::wgmma;
 };
 
 /// Tiles of K or of V on their way through shared memory, from a dense, packed or paged tensor.
@@ -34,7 +34,7 @@ class KeyStream {
         options_(options),
         pipeline_(name, {.stages = options.stages,
                          .consumer_warps = options.consumer_warps,
-                         .wgmma_only = true}) {
+                         .read_by = options.read_by}) {
     if (options.clears_unused && sequences.has_ragged_keys()) landed_.emplace(name + " landed", 1);
     stages_.emplace(pipeline_.buffer(name, SharedLayout::swizzled(tensor.dtype(), options.tile)));
   }
@@ -69,6 +69,9 @@ class KeyStream {
           when(warp::elect(), [&] { stage.full.arrive(); });
         });
   }
+
+  /// By the same warp, after its last `fetch`; see `Pipeline::drain`.
+  void drain(CallSite site = {}) { pipeline_.drain(site); }
 
   SharedTensor wait(CallSite site = {}) { return (*stages_)[pipeline_.wait(site)]; }
   void release(CallSite site = {}) { pipeline_.release(site); }

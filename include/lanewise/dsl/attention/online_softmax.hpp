@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lanewise/dsl/reduce.hpp>
+#include <lanewise/dsl/sm100/packed_math.hpp>
 #include <lanewise/dsl/tile_math.hpp>
 
 #include <numbers>
@@ -19,6 +20,12 @@ class OnlineSoftmax {
     Tile weights;
     /// The same across the warp. If it holds, each row of everything accumulated before must be
     /// multiplied by `rescale`.
+    Value rescales;
+    Tile rescale;
+  };
+
+  /// The last two members of a `Step`.
+  struct Move {
     Value rescales;
     Tile rescale;
   };
@@ -45,6 +52,12 @@ class OnlineSoftmax {
 
   /// Masked scores are -infinity.
   Step add(const Tile& scores, CallSite site = {}) {
+    const Move move = track(scores, site);
+    return {.weights = weigh(scores), .rescales = move.rescales, .rescale = move.rescale};
+  }
+
+  /// The first half of `add`.
+  Move track(const Tile& scores, CallSite site = {}) {
     const Tile own_peak = thread::reduce(scores, 1, combine::max, site);
     const Tile passes = own_peak > peak_ + margin_;
     Value any = constant(boolean, false);
@@ -52,9 +65,16 @@ class OnlineSoftmax {
     const Value rescales = warp::any(any);
     TileVar rescale(Tile::full(peak_.layout(), f32, 1));
     when(rescales, [&] { rescale = raise_peak(reduce(own_peak, 1, combine::max)); });
-    const Tile weights = fast::exp2(fma(scores, scale_, offset_));
-    sum_ += thread::reduce(weights, 1, combine::sum);
-    return {.weights = weights, .rescales = rescales, .rescale = rescale};
+    return {.rescales = rescales, .rescale = rescale};
+  }
+
+  /// The second half, once for each part of those scores' columns. With `polynomial` it spares the
+  /// special-function units.
+  Tile weigh(const Tile& scores, bool polynomial = false, CallSite site = {}) {
+    const Tile exponents = f32x2::fma({scores, site}, scale_, offset_);
+    const Tile weights = polynomial ? f32x2::exp2(exponents) : fast::exp2(exponents);
+    sum_ += thread::reduce(folded(weights), 1, combine::sum);
+    return weights;
   }
 
   /// Ends these rows, and starts new ones.
@@ -72,6 +92,17 @@ class OnlineSoftmax {
  private:
   /// A weight is exact only at the peak, so a score that leads by far should become it.
   static constexpr double margin_log2 = 3;
+
+  /// Where a thread has a whole row and can add two values at once, fewer columns with the same
+  /// sum.
+  static Tile folded(const Tile& weights) {
+    const std::int64_t columns = weights.shape()[1];
+    if (!has_tensor_memory(detail::at().module.target) ||
+        weights.layout().value_digits() != TileLayout::Digits{{columns, 1, 1}} || columns % 4 != 0)
+      return weights;
+    return folded(
+        f32x2::add(weights.slice(1, 0, columns / 2), weights.slice(1, columns / 2, columns / 2)));
+  }
 
   /// Returns the factor for what was relative to the old peak.
   Tile raise_peak(const Tile& highest) {

@@ -4,6 +4,8 @@
 //
 //   bits  0-13  address / 16        bits 32-45  stride byte offset / 16
 //   bits 16-29  leading offset / 16 bits 62-63  swizzle: 0 none, 1 128 B, 2 64 B, 3 32 B
+//
+// For tcgen05, bit 46 is also set.
 
 #include <lanewise/dsl/shared_tensor.hpp>
 
@@ -25,7 +27,7 @@ class MatrixDescriptors {
         rows_(tensor.layout().layout.mode(0)),
         depth_(tensor.layout().layout.mode(1)),
         width_(8 << view_.shared.swizzle.bits()) {
-    view_.require_local("warpgroup::mma");
+    view_.require_local("an mma");
     const Swizzle swizzle = view_.shared.swizzle;
     if (swizzle.bits() > 3 ||
         (swizzle.bits() > 0 && swizzle != Swizzle::for_row_bytes(2 * width_)) ||
@@ -54,11 +56,12 @@ class MatrixDescriptors {
     const std::int64_t k_atoms = transposed() ? atom_stride(depth_, first_k, 16, 8, width_)
                                               : atom_stride(depth_, first_k, 16, width_, 1);
     const bool swapped = transposed() && width_ > 8;
-    const std::int64_t leading = std::max<std::int64_t>((swapped ? row_atoms : k_atoms) / 8, 1);
+    const std::int64_t leading = swapped ? row_atoms / 8 : std::max<std::int64_t>(k_atoms / 8, 1);
     const std::int64_t stride = (swapped ? k_atoms : row_atoms) / 8;
     const std::int64_t mode = (4 - view_.shared.swizzle.bits()) % 4;
+    const std::int64_t version = has_tensor_memory(at().module.target) ? 1 : 0;
     return {.low = ((view_.base >> 4) & 0x3fff) + (start / 16 + (leading << 16)),
-            .high = constant(u32, stride + (mode << 30))};
+            .high = constant(u32, stride + (version << 14) + (mode << 30))};
   }
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lanewise/dsl/shared_tensor.hpp>
+#include <lanewise/dsl/sm100/tcgen05.hpp>
 #include <lanewise/dsl/sm90/mbarrier.hpp>
 #include <lanewise/dsl/sm90/tma.hpp>
 
@@ -11,15 +12,24 @@
 
 namespace lanewise {
 
+/// What reads a pipeline's stages.
+enum class Reader : std::uint8_t {
+  warps,  ///< Anything; a release fences, and syncs the warp.
+  wgmma,  ///< Only `warpgroup::mma`, so a release needs neither.
+  /// Only `tcgen05::mma`. Its one thread waits and releases, and a release takes effect once its
+  /// products so far are done. In a pair, block 0 does that for both blocks, and each block's loads
+  /// need `LoadOptions::pair`.
+  tcgen05,
+};
+
 struct PipelineOptions {
   int stages = 2;
-  /// How many of the block's warps release each stage.
+  /// How many of the block's warps release each stage, unless tcgen05 does.
   int consumer_warps = 4;
   /// Loads write into every block of the cluster, so a stage is free only when all have released
   /// it.
   bool multicast = false;
-  /// Consumers read only by wgmma, so a release needs no fence and no warp sync.
-  bool wgmma_only = false;
+  Reader read_by = Reader::warps;
 };
 
 /// A ring of shared-memory stages that one thread fills by TMA and whole warps consume, in order.
@@ -35,9 +45,11 @@ class Pipeline {
   Pipeline(const std::string& name, const PipelineOptions& options, CallSite site = {})
       : stages_(options.stages),
         peers_(options.multicast ? cluster::blocks(site) : 1),
-        wgmma_only_(options.wgmma_only),
+        reader_(options.read_by),
+        paired_(reader_ == Reader::tcgen05 && tensor_core_blocks(options, site) == 2),
         full_(name + " full", 1, stages_, site),
-        empty_(name + " empty", options.consumer_warps * peers_, stages_, site),
+        empty_(name + " empty", reader_ == Reader::tcgen05 ? 1 : options.consumer_warps * peers_,
+               stages_, site),
         produced_(0),
         awaited_(0),
         released_(0) {}
@@ -54,7 +66,11 @@ class Pipeline {
   /// In one thread: waits for the next stage to be free, then has `fill` start its loads.
   void produce(const std::function<void(const Stage&)>& fill, CallSite site = {}) {
     const Stage next = acquire(site);
-    next.full.arrive_expecting(stage_bytes_);
+    if (paired_) {
+      when(cluster::rank() == 0, [&] { next.full.arrive_expecting(2 * stage_bytes_); });
+    } else {
+      next.full.arrive_expecting(stage_bytes_);
+    }
     fill(next);
   }
 
@@ -97,10 +113,15 @@ class Pipeline {
       fence_async_shared();
       warp::sync();
     };
-    if (!wgmma_only_) detail::known(releases) ? finish_reads() : when(releases, finish_reads);
+    if (reader_ == Reader::warps)
+      detail::known(releases) ? finish_reads() : when(releases, finish_reads);
     const Value position = released_;
     released_ = wrapped(position + releases.to(i32));
     const MBarrier empty = empty_[stage(position)];
+    if (reader_ == Reader::tcgen05) {
+      when(releases, [&] { tcgen05::commit(empty); });
+      return;
+    }
     const Value lane = thread::lane();
     when(releases & (lane < peers_),
          [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(release_scope()); });
@@ -121,9 +142,15 @@ class Pipeline {
   }
 
  private:
+  static int tensor_core_blocks(const PipelineOptions& options, CallSite site) {
+    detail::at(site);
+    if (options.multicast) detail::trace_error("a pipeline that tcgen05 reads cannot be multicast");
+    return detail::tensor_memory_blocks("a pipeline that tcgen05 reads");
+  }
+
   /// A finished wgmma leaves nothing to order, and the narrower scope saves a memory barrier.
   [[nodiscard]] Scope release_scope() const {
-    return peers_ > 1 && !wgmma_only_ ? Scope::cluster : Scope::block;
+    return peers_ > 1 && reader_ == Reader::warps ? Scope::cluster : Scope::block;
   }
 
   // A position counts through two laps of the ring; the lap is the parity of the barriers' phase.
@@ -146,7 +173,8 @@ class Pipeline {
 
   int stages_;
   int peers_;
-  bool wgmma_only_;
+  Reader reader_;
+  bool paired_;
   std::int64_t stage_bytes_ = 0;
   bool producing_ = false;
   MBarrier full_;

@@ -12,18 +12,20 @@ namespace lanewise::tma {
 struct WriterOptions {
   /// Columns that go out together; tiles must be multiples of this.
   std::int64_t columns = 64;
-  /// From 1 to 8, each of 16 rows for each warp.
+  /// From 1 to 8, for each warp.
   int buffers = 2;
+  /// Of each buffer: 16 for a warpgroup's tiles, or those of a warp's own.
+  std::int64_t rows = 16;
 };
 
-/// Takes tiles in `warpgroup::mma_layout` to global memory through a ring of shared buffers, so
-/// that filling one overlaps the store of the one before. Each warp has its own ring, and waits for
-/// no other. Make it inside the role that writes.
+/// Takes tiles in `warpgroup::mma_layout`, or a warp's own in any layout, to global memory through
+/// a ring of shared buffers, so that filling one overlaps the store of the one before. Each warp
+/// has its own ring, and waits for no other. Make it inside the role that writes.
 class Writer {
  public:
   Writer(const std::string& name, DType type, const WriterOptions& options = {}, CallSite site = {})
       : options_(options),
-        buffers_(SharedTensor(name, SharedLayout::swizzled(type, {warp_rows, options.columns})
+        buffers_(SharedTensor(name, SharedLayout::swizzled(type, {options.rows, options.columns})
                                         .repeated(options.buffers)
                                         .repeated(warps(site)))[role::warp_index()]),
         next_(0) {}
@@ -31,13 +33,21 @@ class Writer {
   void store(const GlobalTensor& to, const Tile& tile, CallSite site = {}) {
     detail::at(site);
     view_of(to).require_window(tile.shape());
-    detail::require_layout("a writer's tile", tile.layout(), warpgroup::mma_layout(tile.shape()));
+
     const std::int64_t columns = options_.columns;
     if (tile.shape()[1] % columns != 0) {
       detail::trace_error("this writer takes ", columns, " columns at a time, which do not divide ",
                           tile.shape()[1]);
     }
-    const Shape piece{warp_rows, columns};
+    const Shape piece{options_.rows, columns};
+    if (tile.layout().thread_count() == warp_threads) {
+      for (std::int64_t column = 0; column < tile.shape()[1]; column += columns)
+        store_piece(to.window(piece, {0, column}), tile.slice(1, column, columns));
+      return;
+    }
+    detail::require_layout("a writer's tile", tile.layout(), warpgroup::mma_layout(tile.shape()));
+    if (options_.rows != warp_rows)
+      detail::trace_error("a warpgroup's tile needs a writer with 16 rows, not ", options_.rows);
     const Value own_row = (role::warp_index() & 3) * warp_rows;
     for (std::int64_t row = 0; row < tile.shape()[0]; row += 4 * warp_rows) {
       for (std::int64_t column = 0; column < tile.shape()[1]; column += columns) {

@@ -198,6 +198,8 @@ struct LoadOptions {
   /// Every block of the cluster wants this same tile: each fetches a part and sends it to all.
   /// Each block's barrier still counts the whole tile.
   bool multicast = false;
+  /// In a cluster of two on sm_100a or sm_103a: the bytes count on block 0's copy of the barrier.
+  bool pair = false;
 };
 
 /// Starts filling `to`, with zeros outside the tensor. All of its bytes count on `barrier`.
@@ -205,13 +207,16 @@ inline void load(const SharedTensor& to, const GlobalTensor& from, const MBarrie
                  LoadOptions options = {}, CallSite site = {}) {
   const int blocks = cluster::blocks(site);
   const bool multicast = options.multicast && blocks > 1;
+  const Value own_barrier = local_address_of(barrier, "tma::load");
+  if (options.pair) detail::require_pair("a pair's tma::load");
+  if (options.pair && multicast) detail::trace_error("a pair's tma::load cannot also be multicast");
   const detail::TmaPlan plan = multicast ? detail::own_part(to, from) : detail::TmaPlan(to, from);
   for (const detail::TmaPlan::Box& box : plan.boxes()) {
     std::vector<Value> operands{plan.map(false), box.shared_address,
-                                local_address_of(barrier, "tma::load"),
+                                options.pair ? barrier.on_block(0).address() : own_barrier,
                                 constant(u16, multicast ? (1 << blocks) - 1 : 0)};
     for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
-    detail::emit(detail::Opcode::tma_load, operands, {multicast});
+    detail::emit(detail::Opcode::tma_load, operands, {multicast, options.pair});
   }
 }
 
