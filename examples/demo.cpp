@@ -15,9 +15,7 @@ using Matrix = std::vector<std::vector<double>>;
 
 Device choose_device() {
   try {
-    const Device gpu = Device::gpu();
-    if (gpu.target() == Target::sm_90a) return gpu;
-    std::printf("Not using %s: GEMM and attention need a Hopper GPU.\n", gpu.name().c_str());
+    return Device::gpu();
   } catch (const Error& error) {
     std::printf("Not using a GPU: %s.\n", error.what());
   }

@@ -94,6 +94,13 @@ need_build_tools() {
   need_wheels nvidia-cutlass==4.2.0.0
 }
 
+need_disassembler() {
+  command -v nvdisasm >/dev/null && return
+  need_wheels nvidia-cuda-nvdisasm==13.2.86
+  mkdir -p "$deps/bin"
+  ln -sf "$deps/nvidia/cu13/bin/nvdisasm" "$deps/bin/nvdisasm"
+}
+
 need_vendor_libraries() {
   need_packages libbenchmark-dev
   system_cuda_with include/cublasLt.h >/dev/null || need_wheels nvidia-cublas==13.1.0.3

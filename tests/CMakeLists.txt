@@ -4,8 +4,7 @@ find_path(LANEWISE_CUTLASS_INCLUDE cute/layout.hpp REQUIRED
 include(GoogleTest)
 
 # The float64 references need optimising. The tests only trace, and build far sooner without.
-add_library(lanewise_test_support OBJECT support/attention_batch.cpp support/numerics.cpp
-                                         support/reference.cpp)
+add_library(lanewise_test_support OBJECT support/attention_batch.cpp support/numerics.cpp)
 target_link_libraries(lanewise_test_support PUBLIC lanewise::lanewise GTest::gtest)
 target_include_directories(lanewise_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 
@@ -15,7 +14,8 @@ target_compile_options(lanewise_tests PRIVATE -O0)
 target_include_directories(lanewise_tests SYSTEM PRIVATE
   ${LANEWISE_CUTLASS_INCLUDE} ${LANEWISE_CUDA_HOME}/include/cccl)
 target_link_libraries(lanewise_tests PRIVATE
-  lanewise_test_support lanewise_layout_expression lanewise_cuda_headers GTest::gtest_main
+  lanewise_test_support lanewise_layout_expression lanewise_selftest_support
+  lanewise_cuda_headers GTest::gtest_main
   nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(lanewise_tests lanewise_cli)
 gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
@@ -38,3 +38,8 @@ target_compile_options(lanewise_header_only PRIVATE -O0)
 target_link_libraries(lanewise_header_only PRIVATE lanewise::dsl)
 add_test(NAME TracingLinksNothing COMMAND lanewise_header_only)
 set_tests_properties(TracingLinksNothing PROPERTIES PASS_REGULAR_EXPRESSION "store .* space=global")
+
+add_executable(lanewise_check_sass sass/main.cpp)
+target_compile_options(lanewise_check_sass PRIVATE -O0)
+target_include_directories(lanewise_check_sass PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(lanewise_check_sass PRIVATE lanewise::lanewise fmt::fmt Threads::Threads)

@@ -10,7 +10,7 @@ namespace {
 
 /// Twice the rows halve what is read from shared memory for each product, if they fit in registers.
 int rows_per_warp(const AttentionConfig& config) {
-  const int room = config.has_tables() || config.modifiers[0] ? 128 : 192;
+  const int room = config.has_tables() || config.modifiers[0] ? 128 : 176;
   return !config.decodes() && config.depth + config.tuning.tile_keys <= room ? 32 : 16;
 }
 
@@ -94,10 +94,10 @@ class PortableAttention {
   }
 
   [[nodiscard]] Tile multiply_keys(const TileLayout& layout) const {
+    const SharedTensor own = q_.tile({rows_, depth_}, {warp::index(), 0});
     Tile products = Tile::full(layout, f32, 0);
     for (std::int64_t i = 0; i < depth_ / 16; ++i) {
-      const Tile queries =
-          load(q_.tile({rows_, 16}, {warp::index(), i}), warp::mma_layout({rows_, 16}));
+      const Tile queries = load(own.tile({rows_, 16}, {0, i}), warp::mma_layout({rows_, 16}));
       products = warp::mma(products, queries,
                            load(k_.tile({keys_, 16}, {0, i}), warp::mma_b_layout({keys_, 16})));
     }

@@ -273,9 +273,9 @@ Kernel tensor_memory_attention_kernel(const AttentionConfig& config) {
       when(role::warp_index() == 3, [&] { kernel.fetch_queries(); });
     };
     block::specialize(
-        {{.warps = 8, .registers = 184, .body = [&] { kernel.take_softmax(); }, .name = "softmax"},
-         {.warps = 4, .registers = 80, .body = [&] { kernel.correct(); }, .name = "corrector"},
-         {.warps = 4, .registers = 64, .body = issue, .name = "multiplier and loaders"}});
+        {{.warps = 8, .registers = 200, .body = [&] { kernel.take_softmax(); }, .name = "softmax"},
+         {.warps = 4, .registers = 64, .body = [&] { kernel.correct(); }, .name = "corrector"},
+         {.warps = 4, .registers = 48, .body = issue, .name = "multiplier and loaders"}});
     kernel.finish();
   });
 }

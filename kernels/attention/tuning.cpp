@@ -43,8 +43,8 @@ constexpr auto candidates = std::to_array<Candidate>({
     {128, {256, 128}, 1, Extras::tables, TensorCores::tcgen05},
     {128, {256, 64}, 0.8, Extras::modifiers, TensorCores::tcgen05},
     {64, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
-    {96, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
-    {128, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
+    {96, {128, 48}, 1, Extras::modifiers, TensorCores::mma_sync},
+    {128, {128, 48}, 1, Extras::modifiers, TensorCores::mma_sync},
     {192, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
     {256, {128, 32}, 1, Extras::modifiers, TensorCores::mma_sync},
 });
@@ -93,6 +93,9 @@ bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) 
 
 AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,
                          int multiprocessors) {
+  // The portable kernel has only one tile in flight, so it takes two blocks to keep one of them
+  // busy.
+  if (config.cores != TensorCores::wgmma) multiprocessors *= 2;
   const int tile_keys = config.depth == 64 ? 128 : config.depth < 256 ? 64 : 32;
   const std::int64_t items = shape.sequences * shape.key_heads;
   const std::int64_t steps = ceil_div(shape.visible_keys, tile_keys);

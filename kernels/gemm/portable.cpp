@@ -71,6 +71,7 @@ class PortableGemm {
       add_products(current);
       for (std::size_t i = 0; i < next.size(); ++i) carried[i] = next[i];
     }
+    cp_async::wait();
   }
 
   /// Sixteen rows at a time, so that the epilogue needs few registers.

@@ -1,4 +1,5 @@
 #include "commands.hpp"
+#include "selftest/report.hpp"
 
 #include <CLI/CLI.hpp>
 
@@ -16,7 +17,8 @@ Outermost only:
   slice(A, (_,2))  Sw<3,3,3> o A)";
 
 int run(int argc, char** argv) {
-  CLI::App app("Inspects and tunes Lanewise kernels. Only tuning needs a GPU.", "lanewise");
+  CLI::App app("Inspects, tunes and tests Lanewise kernels. Only tune and selftest use a GPU.",
+               "lanewise");
   app.set_version_flag("--version", LANEWISE_VERSION);
   app.require_subcommand(1);
 
@@ -73,11 +75,29 @@ int run(int argc, char** argv) {
       "assemble", "Compile every library kernel into the cache; fail on a spill or an advisory");
   add_compiler_options(assemble);
 
+  lanewise::selftest::Request trial;
+  CLI::App* selftest = app.add_subcommand(
+      "selftest", "Check the hardware ops and every library kernel on a GPU, and print a report");
+  selftest->option_defaults()->always_capture_default();
+  selftest->add_option("--device", trial.device, "Where to run")
+      ->check(CLI::IsMember({"gpu", "simulator"}));
+  selftest->add_option("--gpu", trial.ordinal, "Which GPU");
+  const CLI::Option* simulated =
+      selftest->add_option("--target", trial.target, "What the simulator simulates");
+  selftest->add_option("--route", trial.route, "Compiler; LLVM if this build has it")
+      ->check(CLI::IsMember({"llvm", "nvrtc"}));
+  selftest->add_option("--filter", trial.filter, "Run only the checks with this in their names");
+  selftest->add_option("--timeout", trial.timeout_seconds, "Seconds after which a case is stopped")
+      ->check(CLI::Range(1, 86400));
+
   try {
     app.parse(argc, argv);
+    if (*simulated && trial.device == "gpu")
+      throw CLI::ValidationError("--target", "a GPU has its own; add --device simulator");
   } catch (const CLI::ParseError& error) {
     return app.exit(error);
   }
+  if (*selftest) return lanewise::selftest::run(trial) ? 0 : 1;
   if (*emit) lanewise::cli::emit(request);
   if (*tune) lanewise::cli::tune(request, device);
   if (*layout) lanewise::cli::show_layout(expression, with_offsets);

@@ -127,6 +127,8 @@ std::string llvm_to_ptx(const std::string& source, Target target) {
   return std::string(ptx);
 }
 
+std::string llvm_version() { return "LLVM " LLVM_VERSION_STRING; }
+
 std::string llvm_identity() {
   return text("LLVM " LLVM_VERSION_STRING " libdevice " LANEWISE_LIBDEVICE_HASH " ", ptx_version,
               ' ', pipeline);

@@ -13,5 +13,6 @@ std::string llvm_to_ptx(const std::string& source, Target target);
 
 /// Everything besides the source and the target that decides what `llvm_to_ptx` returns.
 std::string llvm_identity();
+std::string llvm_version();
 
 }  // namespace lanewise::detail::lower

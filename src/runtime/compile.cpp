@@ -22,18 +22,20 @@ struct Compiler {
   std::string (*to_ptx)(const std::string&, Target);
   Assembled (*to_cubin)(const std::string&, Target, bool line_info);
   std::string (*identity)();
+  std::string (*version)();
 };
 
 Compiler compiler_for(const CompileOptions& options) {
   if (options.route.value_or(with_llvm ? Route::llvm : Route::nvrtc) == Route::nvrtc) {
-    return {lower::emit_cuda, nvrtc_ptx, nvrtc_cubin, nvrtc_identity};
+    return {lower::emit_cuda, nvrtc_ptx, nvrtc_cubin, nvrtc_identity, nvrtc_version};
   }
   if constexpr (with_llvm) {
     return {lower::emit_llvm, lower::llvm_to_ptx,
             [](const std::string& source, Target target, bool line_info) {
               return ptxas(lower::llvm_to_ptx(source, target), target, line_info);
             },
-            [] { return lower::llvm_identity() + ptxas_identity(); }};
+            [] { return lower::llvm_identity() + ptxas_identity(); },
+            [] { return lower::llvm_version() + ", " + ptxas_version(); }};
   }
   fail(ErrorKind::compile,
        "this build has no LLVM; use Route::nvrtc, or build with -DLANEWISE_WITH_LLVM=ON");
@@ -109,6 +111,10 @@ bool calls_out(const ir::Module& module) {
 
 bool has_route(Route route) { return route == Route::nvrtc || detail::with_llvm; }
 std::string to_string(Route route) { return route == Route::llvm ? "llvm" : "nvrtc"; }
+
+std::string compiler_version(const CompileOptions& options) {
+  return detail::compiler_for(options).version();
+}
 
 CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
   const Kernel ready = detail::prepared(kernel, options);

@@ -36,8 +36,9 @@ Driver start_driver() {
     fail(ErrorKind::device, "the NVIDIA driver did not start: ", describe(driver, result),
          "; check nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
-  driver.check(driver.version(&driver.cuda_version), "reporting the driver's version");
-  if (const int version = driver.cuda_version; version < 13000) {
+  int version = 0;
+  driver.check(driver.version(&version), "reporting the driver's version");
+  if (version < 13000) {
     fail(ErrorKind::device, "the NVIDIA driver is for CUDA ", version / 1000, '.',
          version % 1000 / 10, " but CUDA 13 is needed; install driver version 580 or later");
   }

@@ -20,7 +20,7 @@ struct Driver {
   void check(CUresult result, std::string_view doing) const;
 
   SharedLibrary library;
-  int cuda_version = 0;
+
   decltype(cuInit)* init = library.find<decltype(cuInit)>("cuInit");
   decltype(cuDriverGetVersion)* version =
       library.find<decltype(cuDriverGetVersion)>("cuDriverGetVersion");

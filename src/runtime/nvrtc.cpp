@@ -107,4 +107,10 @@ std::string nvrtc_identity() {
   return identity;
 }
 
+std::string nvrtc_version() {
+  const std::string identity = nvrtc_identity();
+  const std::size_t first = std::min(identity.find("release "), identity.size());
+  return "NVRTC " + identity.substr(first, identity.find('\n', first) - first);
+}
+
 }  // namespace lanewise::detail

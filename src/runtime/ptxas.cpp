@@ -98,6 +98,10 @@ Assembled ptxas(const std::string& ptx, Target target, bool line_info) {
   return {.cubin = std::move(*cubin), .log = std::move(finished.output)};
 }
 
+std::string ptxas_version() {
+  return "ptxas " + assembler().version.substr(0, assembler().version.find('\n'));
+}
+
 // Starting ptxas to ask would take longer than all the rest of a cache hit. The first root's is the
 // one that runs, if it is of CUDA 13, as its headers say.
 std::string ptxas_identity() {

@@ -30,12 +30,12 @@ void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap
           CU_TENSOR_MAP_INTERLEAVE_NONE, swizzles.at(log2(tensor.map->swizzle_bytes / 16)),
           CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "encoding a tensor map");
-  // Drivers up to CUDA 13.1 set a bit that lets TMA fault past the end of a tensor under 128 KiB.
+  // Some drivers set a bit that lets TMA fault past the end of a tensor under 128 KiB. Reports
+  // differ on which, so it is cleared under all.
   std::uint64_t span = tensor.extents[0] * static_cast<std::uint64_t>(byte_width(tensor.type));
   for (std::size_t i = 1; i < tensor.map->axes.size(); ++i)
     span += (tensor.extents.at(i) - 1) * tensor.strides.at(i);
-  if (driver.cuda_version <= 13010 && span < std::uint64_t{128} * 1024)
-    encoded.opaque[1] &= ~(std::uint64_t{1} << 21);
+  if (span < std::uint64_t{128} * 1024) encoded.opaque[1] &= ~(std::uint64_t{1} << 21);
 }
 
 /// Everything that an encoding depends on.

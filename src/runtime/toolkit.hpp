@@ -24,9 +24,11 @@ std::vector<std::filesystem::path> toolkit_roots();
 Assembled ptxas(const std::string& ptx, Target target, bool line_info);
 /// Its version and options.
 std::string ptxas_identity();
+std::string ptxas_version();
 
 Assembled nvrtc_cubin(const std::string& source, Target target, bool line_info);
 std::string nvrtc_ptx(const std::string& source, Target target);
 std::string nvrtc_identity();
+std::string nvrtc_version();
 
 }  // namespace lanewise::detail

@@ -59,6 +59,15 @@ TEST(Tool, EmitsEveryKernelInEveryForm) {
   }
 }
 
+TEST(Tool, EachTargetGetsItsOwnTensorCoresOrThePortableOnes) {
+  for (const std::string op : {"gemm", "gemm_swiglu", "attention"}) {
+    const std::string command = "\"$LANEWISE\" emit " + op + " --form ir --target ";
+    EXPECT_TRUE(contains(shell(command + "sm_103a").output, {"tcgen05.mma"}));
+    EXPECT_TRUE(contains(shell(command + "sm_120").output, {"mma.sync"}));
+    EXPECT_TRUE(contains(shell("LANEWISE_PORTABLE=1 " + command + "sm_90a").output, {"mma.sync"}));
+  }
+}
+
 TEST(Tool, AFailedEmitSaysWhyAndLeavesTheFile) {
   const detail::TemporaryFolder folder;
   const std::filesystem::path file = folder.path() / "kept";

@@ -142,6 +142,24 @@ TEST_P(AttentionFeatures, OneLongSequenceIsSplitInStatedWorkspace) {
   EXPECT_TRUE(batch.matches(device(), {.tuning = {{64, 64, 100}}}));
 }
 
+TEST_P(AttentionFeatures, ThePortableKernelServesWhatOthersDoNotOrWhenForced) {
+  const auto is_portable = [&](std::int64_t queries, std::int64_t depth,
+                               const AttentionOptions& options) {
+    const DeviceTensor q(device(), bf16, {1, 1, queries, depth});
+    return plan_attention(q, q, q, DeviceTensor(device(), bf16, q.shape()), device(), options)
+        .portable;
+  };
+  const bool is_hopper = family() == Target::sm_90a;
+  EXPECT_EQ(is_portable(500, 128, {}), !is_hopper && !has_tensor_memory(family()));
+  EXPECT_EQ(is_portable(500, 256, {}), !is_hopper);
+  EXPECT_EQ(is_portable(1, 128, {}), !is_hopper);
+  EXPECT_TRUE(is_portable(500, 128, {.portable = true}));
+  EXPECT_TRUE(AttentionBatch({{130}, {100}}).matches(device(), {.causal = true, .portable = true}));
+  const int foreign = device().target() == Target::sm_90a ? 256 : 192;
+  EXPECT_TRUE(fails(ErrorKind::argument, {"needs sm_"},
+                    [&] { is_portable(500, 64, {.tuning = {{foreign, 128}}}); }));
+}
+
 TEST_P(AttentionFeatures, NoKeysAtAllGiveMinusInfinity) { EXPECT_TRUE(matches({{4}, {0}})); }
 
 TEST_P(AttentionFeatures, EmptyPackedBatchesTouchOnlyTheirOwnRows) {

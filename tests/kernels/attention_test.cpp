@@ -128,6 +128,15 @@ TEST_P(Attention, CausalMasksAlignBottomRight) {
             rows({0, 0, 0, 1, 1.5}));
 }
 
+TEST_P(Attention, ANanKeyInAnyColumnIsNotDropped) {
+  const AttentionProblem problem{1, 1, 70, 64, 64};
+  for (const std::size_t key : {0U, 63U}) {
+    Inputs inputs = random_inputs(problem, bf16);
+    inputs.k[64 * key] = NAN;
+    EXPECT_TRUE(close(attend(problem, bf16, inputs, {}), Numbers(inputs.q.size(), NAN), bf16));
+  }
+}
+
 TEST_P(Attention, NoKeysGiveZeros) {
   for (const bool causal : {false, true})
     EXPECT_TRUE(matches({2, 2, 5, 0, 64}, bf16, {.causal = causal}));

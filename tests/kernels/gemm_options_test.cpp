@@ -153,6 +153,21 @@ TEST_P(GemmFeatures, ThePlanNamesThePathAndTheWorkspaceCanBeTheCallers) {
   EXPECT_EQ(memory.read()[0], 1);
 }
 
+TEST_P(GemmFeatures, EachTargetUsesItsOwnKernelsUnlessThePortableOnesAreForced) {
+  const GuardedTensor a = random(bf16, {rows, depth});
+  const GuardedTensor w = random(bf16, {columns, depth});
+  const GuardedTensor out(device(), bf16, {rows, columns});
+  const GemmSchedule chosen = plan_gemm(a, w.transposed(), out, device()).tuning.schedule;
+  EXPECT_EQ(chosen == GemmSchedule::tensor_memory, has_tensor_memory(family()));
+  EXPECT_EQ(chosen < GemmSchedule::tensor_memory, family() == Target::sm_90a);
+  EXPECT_EQ(plan_gemm(a, w.transposed(), out, device(), {.portable = true}).tuning.schedule,
+            GemmSchedule::portable);
+  EXPECT_EQ(plan_gemm_swiglu(a, w, w, out, device(), {.portable = true}).tuning.schedule,
+            GemmSchedule::portable);
+  gemm(a, w.transposed(), out, stream(), {.portable = true});
+  EXPECT_TRUE(close(out.read(), products(a, w), bf16, 1.01));
+}
+
 TEST_P(GemmFeatures, GatedWeightsAsCheckpointsHoldThem) {
   const GuardedTensor x = random(bf16, {rows, depth});
   for (const auto& [strides, interleaved] :

@@ -5,28 +5,17 @@
 
 #include "mutation/mutants.hpp"
 #include "mutation/subjects.hpp"
+#include "support/parallel.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
-#include <thread>
 
 namespace lanewise::test {
 namespace {
-
-void run_in_parallel(const std::vector<std::function<void()>>& jobs) {
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::jthread> workers(std::max(1U, std::thread::hardware_concurrency()));
-  for (std::jthread& worker : workers) {
-    worker = std::jthread([&] {
-      for (std::size_t i = next++; i < jobs.size(); i = next++) jobs[i]();
-    });
-  }
-}
 
 class Campaign {
  public:

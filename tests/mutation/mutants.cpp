@@ -111,7 +111,11 @@ bool synchronises(const ir::Op& op) {
                                fence_proxy_async,
                                wgmma_fence,
                                wgmma_commit,
-                               wgmma_wait};
+                               wgmma_wait,
+                               tmem_free,
+                               tmem_wait,
+                               tmem_fence,
+                               tcgen05_commit};
   return std::ranges::find(opcodes, op.opcode) != opcodes.end();
 }
 

@@ -33,13 +33,23 @@ std::int64_t shared_bytes(const Kernel& kernel, const std::string& name) {
   return found == all.end() ? 0 : found->bytes;
 }
 
+constexpr std::int64_t stolen_tiles = 12;
+bool steals_tiles(const Kernel& kernel) { return shared_bytes(kernel, "tiles") > 0; }
+
 /// Enough to go twice round the pipeline, and in a persistent kernel to take several tiles.
 Dims gemm_shape(const Kernel& kernel, const std::string& argument) {
   const std::int64_t stages = shared_bytes(kernel, "operands full") / 8;
+  // The portable kernel has one tile, and at most 6 stages.
+  if (stages == 0)
+    return argument == "a" || argument == "b" || argument.starts_with("w_") ? Dims{1, 16, 512}
+                                                                            : Dims{1, 16, 16};
   const bool splits = shared_bytes(kernel, "sums") > 0;
   const std::int64_t m = shared_bytes(kernel, "a") / stages / 128;
-  const std::int64_t n = shared_bytes(kernel, "b") / stages / 128 * (splits ? 1 : 20) /
-                         (kernel.name() == "gemm" ? 1 : 2);
+  const std::int64_t tiles = splits                 ? 1
+                             : steals_tiles(kernel) ? stolen_tiles * kernel.cluster()
+                                                    : 20;
+  const std::int64_t n =
+      shared_bytes(kernel, "b") / stages / 128 * tiles / (kernel.name() == "gemm" ? 1 : 2);
   const std::int64_t k = 64 * (splits ? (2 * stages + 1) * kernel.cluster() : stages + 1);
   if (argument == "a") return {1, m, k};
   return argument == "b" || argument.starts_with("w_") ? Dims{1, n, k} : Dims{1, m, n};
@@ -70,15 +80,18 @@ std::vector<Kernel> distinct_kernels() {
   std::vector<Kernel> kernels;
   std::set<std::set<std::string>> seen;
   seen.emplace();
-  for (const auto& variant : catalog::variants(Target::sm_90a)) {
-    const Kernel kernel = variant();
-    if (seen.insert(signature(kernel)).second) kernels.push_back(kernel);
+  // Each has the portable kernels too.
+  for (const Target target : {Target::sm_90a, Target::sm_100a}) {
+    for (const auto& variant : catalog::variants(target)) {
+      const Kernel kernel = variant();
+      if (seen.insert(signature(kernel)).second) kernels.push_back(kernel);
+    }
   }
   return kernels;
 }
 
 std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
-  const Device device = Device::simulator(Target::sm_90a, {.seed = seed, .multiprocessors = 1});
+  const Device device = Device::simulator(kernel.target(), {.seed = seed, .multiprocessors = 1});
   std::vector<DeviceTensor> tensors;
   std::vector<LaunchArgument> arguments;
   for (const Argument& argument : detail::module_of(kernel).arguments) {
@@ -98,7 +111,8 @@ std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
                                       : TensorView(tensor.data(), argument.type, shape));
   }
   try {
-    device.load(kernel).launch(device.stream(), kernel.cluster(), arguments);
+    device.load(kernel).launch(
+        device.stream(), kernel.cluster() * (steals_tiles(kernel) ? stolen_tiles : 1), arguments);
     return std::nullopt;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::fault) throw;

@@ -44,12 +44,19 @@ class GlobalAccess {
   }
 
   [[nodiscard]] Pointer pointer(int value) const {
+    return {ir::Space::global, view_.type, address_ + distance(0, value)};
+  }
+
+  /// In bytes, as a u64.
+  [[nodiscard]] Value distance(int from, int to) const {
     Value offset = constant(i64, 0);
     for (int axis = 0; axis < layout_.rank(); ++axis) {
       const Value& stride = view_.axes[view_.visible[static_cast<std::size_t>(axis)]].stride;
-      offset += stride * (layout_.value_coordinate(value, axis) * byte_width(view_.type));
+      const std::int64_t steps =
+          layout_.value_coordinate(to, axis) - layout_.value_coordinate(from, axis);
+      offset += stride * (steps * byte_width(view_.type));
     }
-    return {ir::Space::global, view_.type, address_ + offset.bitcast(u64)};
+    return offset.bitcast(u64);
   }
 
   [[nodiscard]] Value is_inside(int value) const {

@@ -254,9 +254,12 @@ inline void copy(const SharedTensor& to, const GlobalTensor& from, const TileLay
         " are provably aligned; declare the tensor's `vector` and use it in the layout");
   }
   when(detail::holds_original(layout), [&] {
+    // Each address follows from the last, or a loop would keep every row's offset in registers.
+    Value address = source.pointer(0).address();
     for (int first = 0; first < layout.value_count(); first += vector) {
+      if (first > 0) address += source.distance(first - vector, first);
       detail::emit(detail::Opcode::copy_async,
-                   {destination.pointer(first).address(), source.pointer(first).address(),
+                   {destination.pointer(first).address(), address,
                     straddles ? source.count_inside(first, vector) * byte_width(to.dtype())
                               : source.is_inside(first)},
                    {bytes});

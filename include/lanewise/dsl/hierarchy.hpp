@@ -245,7 +245,8 @@ inline void wait_for_previous(CallSite site = {}) {
 /// Once every block has called this or exited, a next kernel that calls `wait_for_previous` may
 /// start.
 inline void allow_next(CallSite site = {}) {
-  if (detail::at(site).module.target != Target::sm_80) detail::emit(detail::Opcode::allow_next);
+  detail::at(site).allowed_next = true;
+  if (detail::at().module.target != Target::sm_80) detail::emit(detail::Opcode::allow_next);
 }
 
 /// Makes the kernel's launch cooperative, so its whole grid must fit on the device at once.

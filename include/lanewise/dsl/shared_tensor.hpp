@@ -131,10 +131,14 @@ struct SharedView {
 
   [[nodiscard]] SharedView moved(const Layout& layout, const Value& elements) const {
     const Value bytes = (elements * byte_width(shared.dtype)).bitcast(u32);
-    const bool whole_periods = is_multiple(bytes, shared.swizzle.period());
+    const std::int64_t period = shared.swizzle.period();
+    const Value within = known(bytes)                 ? bytes & (period - 1)
+                         : is_multiple(bytes, period) ? constant(u32, 0)
+                                                      : bytes;
+    const Value whole_periods = known(within) ? bytes - within : constant(u32, 0);
     return {.shared = {.dtype = shared.dtype, .layout = layout, .swizzle = shared.swizzle},
-            .base = whole_periods ? base + bytes : base,
-            .inner = whole_periods ? inner : inner + bytes,
+            .base = base + whole_periods,
+            .inner = inner + within,
             .allocation = allocation,
             .block = block};
   }

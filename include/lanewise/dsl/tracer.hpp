@@ -47,6 +47,7 @@ struct Tracer : ir::Builder {
   int open_loops = 0;
   int first_warpgroup_barrier = -1;
   bool has_register_budgets = false;
+  bool allowed_next = false;
   ir::ValueId warp_index = 0;
   /// How many blocks act as one on tensor memory: 1 or 2, or 0 while there is none.
   int tensor_memory_blocks = 0;

@@ -67,10 +67,11 @@ enum class Effect : std::uint8_t {
 /// Who must execute the op together.
 enum class Group : std::uint8_t { thread, warp, warpgroup, block, cluster };
 
-enum class Targets : std::uint8_t { every, from_sm_90, only_sm_90a, only_sm_10x };
+enum class Targets : std::uint8_t { every, from_sm_90, only_sm_90a, only_sm_10x, data_centre };
 
 constexpr bool supports(Target target, Targets targets) {
   if (targets == Targets::only_sm_90a) return target == Target::sm_90a;
+  if (targets == Targets::data_centre) return target == Target::sm_90a || has_tensor_memory(target);
   if (targets == Targets::only_sm_10x) return has_tensor_memory(target);
   return targets == Targets::every || target != Target::sm_80;
 }
@@ -188,7 +189,7 @@ constexpr auto make_op_table() {
     {O::barrier_arrive, "barrier.arrive", F::barrier, "i32 ->", writes, "threads", warp},
     {O::cluster_arrive, "cluster.arrive", F::barrier, "->", writes, "relaxed", cluster, from_sm_90},
     {O::cluster_wait,   "cluster.wait",   F::barrier, "->", writes, "", cluster, from_sm_90},
-    {O::set_registers,  "setmaxnreg",     F::barrier, "->", writes, "count increase", warpgroup, from_sm_90},
+    {O::set_registers,  "setmaxnreg",     F::barrier, "->", writes, "count increase", warpgroup, data_centre},
     {O::wait_for_previous, "grid.wait_for_previous", F::barrier, "->", writes, "", warp, from_sm_90},
     {O::allow_next,     "grid.allow_next", F::barrier, "->", writes, "", thread, from_sm_90},
 

@@ -129,7 +129,8 @@ class Verifier {
   void check_rules(const Op& op, const Op* single_thread) const {
     const OpRow& info = row(op.opcode);
     if (!supports(module_->target, info.targets)) {
-      const std::array needs{"", "sm_90a or later", "sm_90a", "sm_100a or sm_103a"};
+      const std::array needs{"", "sm_90a or later", "sm_90a", "sm_100a or sm_103a",
+                             "sm_90a, sm_100a or sm_103a"};
       reject(ErrorKind::trace, op, "'", info.name, "' does not exist on ", module_->target,
              "; it needs ", needs.at(static_cast<std::size_t>(info.targets)));
     }

@@ -48,6 +48,9 @@ struct CompiledKernel {
   Origin origin = Origin::compiler;
 };
 
+/// The programs that `compile` would use, and their versions, in one line for a bug report.
+std::string compiler_version(const CompileOptions& options = {});
+
 CompiledKernel compile(const Kernel& kernel, const CompileOptions& options = {});
 
 std::string to_ptx(const Kernel& kernel, const CompileOptions& options = {});

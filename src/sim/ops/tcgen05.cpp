@@ -98,6 +98,10 @@ class Product {
       step_.fault(step_.first_lane(), "a product's matrices in tensor memory start at row 0, not ",
                   address >> 16);
     }
+    // The ISA gives no rule, but Triton's authors report that the hardware needs this.
+    if (address % 4 != 0)
+      step_.fault(step_.first_lane(),
+                  "a product's matrices in tensor memory must start at a multiple of 4 columns");
     return address;
   }
 

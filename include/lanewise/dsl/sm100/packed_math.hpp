@@ -1,7 +1,8 @@
 #pragma once
 
 // Arithmetic on two neighbouring f32 values of a tile at once. Targets without those instructions
-// take one at a time, and give the same bits.
+// take one at a time, and give the same bits; except that the assembler fuses an `add` of a `mul`
+// into one rounding.
 
 #include <lanewise/dsl/tile_math.hpp>
 

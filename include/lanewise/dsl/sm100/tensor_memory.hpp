@@ -159,6 +159,11 @@ class TensorMemory {
     }
     if (options.columns < 1 || options.columns > 512)
       detail::trace_error("tensor memory has 1 to 512 columns, not ", options.columns);
+    if (tracer.allowed_next) {
+      detail::trace_error(
+          "make the TensorMemory before grid::allow_next, or the next kernel could take it and "
+          "then wait for this one");
+    }
     if (options.pair) detail::require_pair("a pair's TensorMemory");
     return tracer.tensor_memory_blocks = options.pair ? 2 : 1;
   }

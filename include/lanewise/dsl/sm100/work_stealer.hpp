@@ -76,10 +76,11 @@ class WorkStealer {
       first_block = detail::emit(detail::Opcode::query_cancel, reply, {}, {i32})[0];
       fence_async_shared();
     });
-    // Every lane has passed the wait once this is done.
+    // After this every lane has passed the wait, and the read is over, so the arrival has nothing
+    // to release. A wider scope would cost a memory barrier.
     const Value shared = warp::shuffle(first_block, 0);
     const MBarrier empty = empty_[stage];
-    when(reads, [&] { (cluster::blocks() > 1 ? empty.on_block(0) : empty).arrive(); });
+    when(reads, [&] { (cluster::blocks() > 1 ? empty.on_block(0) : empty).arrive(Scope::block); });
     return shared;
   }
 

@@ -2,6 +2,7 @@
 
 #include <lanewise/dsl/shared_tensor.hpp>
 #include <lanewise/dsl/sm100/tcgen05.hpp>
+#include <lanewise/dsl/sm100/tmem_copy.hpp>
 #include <lanewise/dsl/sm90/mbarrier.hpp>
 #include <lanewise/dsl/sm90/tma.hpp>
 
@@ -99,6 +100,7 @@ class Pipeline {
     detail::at(site);
     const Value position = advance(awaited_);
     full_[stage(position)].wait(lap(position), Scope::block);
+    if (reader_ == Reader::tcgen05) tmem::fence_after_sync();
     return stage(position);
   }
 

@@ -1,11 +1,11 @@
-#include "support/reference.hpp"
+#include "reference.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <span>
 
-namespace lanewise::test {
+namespace lanewise::selftest {
 namespace {
 
 std::span<const double> row(const Numbers& matrix, std::size_t index, std::size_t width) {
@@ -66,4 +66,4 @@ Numbers reference_attention(const Numbers& q, const Numbers& k, const Numbers& v
   return out;
 }
 
-}  // namespace lanewise::test
+}  // namespace lanewise::selftest
