@@ -17,6 +17,8 @@ target_link_libraries(lanewise_tests PRIVATE
   lanewise_test_support lanewise_layout_expression lanewise_selftest_support
   lanewise_cuda_headers GTest::gtest_main
   nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+set_property(SOURCE cli/layout_svg_test.cpp PROPERTY
+  COMPILE_DEFINITIONS LANEWISE_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
 add_dependencies(lanewise_tests lanewise_cli)
 gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
   PROPERTIES TIMEOUT 900 ENVIRONMENT LANEWISE_CACHE_DIR=${PROJECT_BINARY_DIR}/jit-cache)

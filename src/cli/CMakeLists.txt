@@ -9,7 +9,8 @@ target_link_libraries(lanewise_selftest_support PUBLIC lanewise::lanewise fmt::f
 
 set(selftest_sources selftest/blackwell_checks.cpp selftest/kernel_checks.cpp
                      selftest/op_checks.cpp selftest/report.cpp)
-add_executable(lanewise_cli main.cpp commands.cpp tune.cpp ${selftest_sources})
+add_executable(lanewise_cli main.cpp commands.cpp layout_picture.cpp svg_grid.cpp tune.cpp
+                            ${selftest_sources})
 set_target_properties(lanewise_cli PROPERTIES OUTPUT_NAME lanewise)
 target_compile_definitions(lanewise_cli PRIVATE LANEWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lanewise_cli PRIVATE

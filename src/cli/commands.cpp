@@ -1,6 +1,7 @@
 #include "commands.hpp"
 
 #include "layout_expression.hpp"
+#include "layout_picture.hpp"
 
 #include <lanewise/ops.hpp>
 
@@ -49,6 +50,19 @@ std::string in_form(const Kernel& kernel, const EmitRequest& request) {
               fmt::format("cannot write {}: {}", where, std::generic_category().message(errno)));
 }
 
+void write_output(const std::string& path, const std::string& content) {
+  std::ofstream file(path, std::ios::binary);
+  file << content;
+  file.close();
+  if (!file) cannot_write(path);
+}
+
+Grid requested_picture(const LayoutResult& result, const LayoutRequest& request) {
+  if (!request.tile.empty()) return thread_picture(result, request.tile);
+  if (request.element_bytes != 0) return bank_picture(result, request.element_bytes);
+  return offset_picture(result);
+}
+
 }  // namespace
 
 DType requested_type(const EmitRequest& request) {
@@ -68,22 +82,20 @@ void emit(const EmitRequest& request) {
     }
     return;
   }
-  std::ofstream file(request.output, std::ios::binary);
-  file << content;
-  file.close();
-  if (!file) cannot_write(request.output);
+  write_output(request.output, content);
 }
 
-void show_layout(const std::string& expression, bool with_offsets) {
+void show_layout(const LayoutRequest& request) {
   constexpr std::int64_t most_offsets = std::int64_t{1} << 24;
-  const LayoutResult result = evaluate_layout(expression);
-  if (with_offsets && result.layout.size() > most_offsets) {
+  const LayoutResult result = evaluate_layout(request.expression);
+  if (request.with_offsets && result.layout.size() > most_offsets) {
     throw Error(ErrorKind::argument,
                 fmt::format("{} has {} offsets, but --offsets prints at most {}", to_string(result),
                             result.layout.size(), most_offsets));
   }
+  if (!request.svg.empty()) write_output(request.svg, to_svg(requested_picture(result, request)));
   fmt::print("{}\n", to_string(result));
-  for (std::int64_t i = 0; with_offsets && i < result.layout.size(); ++i) {
+  for (std::int64_t i = 0; request.with_offsets && i < result.layout.size(); ++i) {
     fmt::print("{}{}", result(i), i + 1 < result.layout.size() ? ' ' : '\n');
   }
 }

@@ -22,13 +22,21 @@ struct EmitRequest {
   std::string output;
 };
 
+struct LayoutRequest {
+  std::string expression;
+  bool with_offsets = false;
+  std::string svg;
+  int element_bytes = 0;  ///< If not 0, the picture shows banks.
+  std::string tile;       ///< If not empty, the picture shows threads.
+};
+
 DType requested_type(const EmitRequest& request);
 
 void emit(const EmitRequest& request);
 /// Tunes the request's op on `device`, which is "gpu" or "simulator", and adds the winner to its
 /// output file. Softmax has `m` rows.
 void tune(const EmitRequest& request, const std::string& device);
-void show_layout(const std::string& expression, bool with_offsets);
+void show_layout(const LayoutRequest& request);
 /// Returns whether every variant assembled with no spills and no advisories.
 bool assemble_library(const std::string& target, const std::string& route);
 

@@ -63,12 +63,28 @@ int run(int argc, char** argv) {
   tune->add_option("--device", device, "Where to run")->check(CLI::IsMember({"gpu", "simulator"}));
   tune->add_option("-o,--output", request.output, "The tuning file")->required();
 
-  std::string expression;
-  bool with_offsets = false;
+  lanewise::cli::LayoutRequest shown;
+  const auto not_empty = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
   CLI::App* layout = app.add_subcommand("layout", "Evaluate a layout expression");
-  layout->add_option("expression", expression, "Such as 'composition((4,6):(6,1), 8:2)'")
+  layout->add_option("expression", shown.expression, "Such as 'composition((4,6):(6,1), 8:2)'")
       ->required();
-  layout->add_flag("--offsets", with_offsets, "Also print its offsets, in order");
+  layout->add_flag("--offsets", shown.with_offsets, "Also print its offsets, in order");
+  CLI::Option* svg = layout->add_option("--svg", shown.svg, "Also draw it, mode 0 downwards")
+                         ->type_name("FILE")
+                         ->check(not_empty);
+  CLI::Option* banks = layout
+                           ->add_option("--banks", shown.element_bytes,
+                                        "Draw shared-memory banks, for elements this wide")
+                           ->type_name("BYTES")
+                           ->check(CLI::IsMember({"1", "2", "4", "8", "16"}))
+                           ->needs(svg);
+  layout
+      ->add_option("--tile", shown.tile,
+                   "Draw who holds each element, reading it as (thread,value)")
+      ->type_name("ROWSxCOLUMNS")
+      ->check(not_empty)
+      ->needs(svg)
+      ->excludes(banks);
   layout->footer(layout_help);
 
   CLI::App* assemble = app.add_subcommand(
@@ -100,7 +116,7 @@ int run(int argc, char** argv) {
   if (*selftest) return lanewise::selftest::run(trial) ? 0 : 1;
   if (*emit) lanewise::cli::emit(request);
   if (*tune) lanewise::cli::tune(request, device);
-  if (*layout) lanewise::cli::show_layout(expression, with_offsets);
+  if (*layout) lanewise::cli::show_layout(shown);
   return !*assemble || lanewise::cli::assemble_library(request.target, request.route) ? 0 : 1;
 }
 
