@@ -10,8 +10,9 @@ namespace {
 
 /// Twice the rows halve what is read from shared memory for each product, if they fit in registers.
 int rows_per_warp(const AttentionConfig& config) {
-  const int room = config.has_tables() || config.modifiers[0] ? 128 : 176;
-  return !config.decodes() && config.depth + config.tuning.tile_keys <= room ? 32 : 16;
+  if (config.decodes() || config.limits_left || config.has_tables() || config.modifiers[0])
+    return 16;
+  return config.depth + config.tuning.tile_keys <= 176 ? 32 : 16;
 }
 
 /// Starts this thread's share of a copy whose rows lie anywhere.
@@ -95,11 +96,20 @@ class PortableAttention {
 
   [[nodiscard]] Tile multiply_keys(const TileLayout& layout) const {
     const SharedTensor own = q_.tile({rows_, depth_}, {warp::index(), 0});
-    Tile products = Tile::full(layout, f32, 0);
-    for (std::int64_t i = 0; i < depth_ / 16; ++i) {
-      const Tile queries = load(own.tile({rows_, 16}, {0, i}), warp::mma_layout({rows_, 16}));
-      products = warp::mma(products, queries,
-                           load(k_.tile({keys_, 16}, {0, i}), warp::mma_b_layout({keys_, 16})));
+    TileVar products(Tile::full(layout, f32, 0));
+    const auto add = [&](const SharedTensor& queries, const SharedTensor& keys) {
+      for (std::int64_t i = 0; i < keys.shape()[1] / 16; ++i) {
+        const Tile rows = load(queries.tile({rows_, 16}, {0, i}), warp::mma_layout({rows_, 16}));
+        products = warp::mma(products, rows,
+                             load(keys.tile({keys_, 16}, {0, i}), warp::mma_b_layout({keys_, 16})));
+      }
+    };
+    if (depth_ < 256) {
+      add(own, k_);
+    } else {
+      // A loop, or the assembler starts more loads than there are registers beside the sums.
+      for (const Value half : range(2))
+        add(own.tile({rows_, 128}, {0, half}), k_.tile({keys_, 128}, {0, half}));
     }
     return products;
   }

@@ -15,7 +15,7 @@ namespace lanewise::kernels {
 namespace {
 
 constexpr int halves = 2;
-constexpr std::int64_t piece_columns = 32;
+constexpr std::int64_t piece_columns = 16;
 
 /// An f32 for each row, from its softmax warp to its correcting warp.
 class Factors {
@@ -153,7 +153,7 @@ class TensorMemoryAttention {
   /// Each product with the values waits for this, as well as for its weights.
   void correct() {
     const TmemTensor memory = memory_.tensor().own_rows();
-    Results results(problem_, {.columns = piece_columns, .buffers = 3, .rows = warp_threads});
+    Results results(problem_, {.columns = piece_columns, .buffers = 6, .rows = warp_threads});
     for (const Value half : range(halves))
       when(warp::elect(), [&] { weights_full_[half].arrive(); });
     Var round(0);
@@ -272,10 +272,19 @@ Kernel tensor_memory_attention_kernel(const AttentionConfig& config) {
       when(role::warp_index() == 2, [&] { kernel.fetch_values(); });
       when(role::warp_index() == 3, [&] { kernel.fetch_queries(); });
     };
+    // A softmax thread holds a row of scores; the other two warpgroups halve what is left.
+    const int for_softmax = config.tuning.tile_keys == 128 ? 200 : 168;
+    const int for_others = 256 - for_softmax;
     block::specialize(
-        {{.warps = 8, .registers = 200, .body = [&] { kernel.take_softmax(); }, .name = "softmax"},
-         {.warps = 4, .registers = 64, .body = [&] { kernel.correct(); }, .name = "corrector"},
-         {.warps = 4, .registers = 48, .body = issue, .name = "multiplier and loaders"}});
+        {{.warps = 8,
+          .registers = for_softmax,
+          .body = [&] { kernel.take_softmax(); },
+          .name = "softmax"},
+         {.warps = 4,
+          .registers = for_others,
+          .body = [&] { kernel.correct(); },
+          .name = "corrector"},
+         {.warps = 4, .registers = for_others, .body = issue, .name = "multiplier and loaders"}});
     kernel.finish();
   });
 }

@@ -9,9 +9,12 @@ namespace {
 
 /// How a tile is divided: among warps, of up to 64 by 64 each, and into stages.
 struct PortablePlan {
-  explicit PortablePlan(const GemmTuning& tuning)
+  /// Ragged copies need registers, so there the largest parts are halved where that is possible.
+  PortablePlan(const GemmTuning& tuning, bool ragged)
       : warps_m(tuning.tile_m < 64 ? 1 : 2),
-        warps_n(std::max(4 / warps_m, tuning.tile_n / 64)),
+        warps_n(ragged && tuning.tile_m == 128 && tuning.tile_n == 128
+                    ? 4
+                    : std::max(4 / warps_m, tuning.tile_n / 64)),
         tile_k(stages_of(tuning, 64) >= 3 ? 64 : 32),
         stages(stages_of(tuning, tile_k)) {}
 
@@ -146,7 +149,7 @@ class PortableGemm {
 }  // namespace
 
 Kernel portable_gemm_kernel(const GemmConfig& config) {
-  const PortablePlan plan(config.tuning);
+  const PortablePlan plan(config.tuning, config.ragged);
   const KernelOptions options{.target = config.target,
                               .threads = warp_threads * plan.warps_m * plan.warps_n};
   return trace(kernel_name(config), options, [&](Arguments& args) {

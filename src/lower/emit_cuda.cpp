@@ -27,6 +27,13 @@ typedef float f32;
 typedef bool boolean;
 struct alignas(64) TensorMap { u64 opaque[16]; };
 extern __shared__ __align__(1024) u8 shared_memory[];
+// NVRTC turns a run of ?: on related conditions into a chain of branches, which spills.
+__device__ inline f32 choose(boolean condition, f32 a, f32 b) {
+  f32 chosen;
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; selp.f32 %0, %2, %3, p; }"
+      : "=f"(chosen) : "r"(u32(condition)), "f"(a), "f"(b));
+  return chosen;
+}
 
 )";
 
@@ -169,12 +176,18 @@ class CudaEmitter {
       case Opcode::le:          return infix("<=");
       case Opcode::neg:         return "-" + operand(0);
       case Opcode::fma:         return text("fmaf(", operand(0), ", ", operand(1), ", ", operand(2), ')');
-      case Opcode::select:      return text(operand(0), " ? ", operand(1), " : ", operand(2));
+      case Opcode::select:      return select(op);
       case Opcode::convert:     return text(type, '(', operand(0), ')');
       case Opcode::bitcast:     return bitcast(op);
       default:                  fail(ErrorKind::internal, "no CUDA for '", ir::row(op.opcode).name, "'");
     }
     // clang-format on
+  }
+
+  [[nodiscard]] std::string select(const ir::Op& op) const {
+    const bool floats = module_.type(op.results[0]) == f32;
+    return text(floats ? "choose(" : "(", name(op.operands[0]), floats ? ", " : " ? ",
+                name(op.operands[1]), floats ? ", " : " : ", name(op.operands[2]), ')');
   }
 
   [[nodiscard]] std::string parameter(const ir::Op& op) const {

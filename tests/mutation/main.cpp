@@ -35,7 +35,7 @@ class Campaign {
     }
     run_in_parallel(jobs);
 
-    for (const auto& [reason, count] : harmless_) fmt::print("{} harmless: {}\n", count, reason);
+    for (const auto& [reason, count] : harmless_) fmt::print("{} survived: {}\n", count, reason);
     fmt::print("{} kernels, {} seeds each: {} false reports\n", kernels.size(), seeds_,
                false_reports_);
     fmt::print("{} of {} mutants reported ({:.1f}%); {} survivors unexplained\n", reported_, tried_,

@@ -90,6 +90,30 @@ bool is_last_release_of_split(const Kernel& kernel, const ir::Op& arrival) {
   return sends && last == &arrival;
 }
 
+/// In program order, less those that only compute.
+std::vector<const ir::Op*> hardware_ops(const Kernel& kernel) {
+  std::vector<const ir::Op*> ops;
+  ir::for_each_op(detail::module_of(kernel).body, [&](const ir::Op& op) {
+    if (ir::row(op.opcode).family >= ir::Family::memory) ops.push_back(&op);
+  });
+  return ops;
+}
+
+bool is_last_of_its_kind(const Kernel& kernel, const ir::Op& op) {
+  const std::vector<const ir::Op*> ops = hardware_ops(kernel);
+  return std::none_of(std::ranges::find(ops, &op) + 1, ops.end(),
+                      [&](const ir::Op* later) { return later->opcode == op.opcode; });
+}
+
+/// Whether it is in the thread that issues products, with only waits and fences before the next.
+bool precedes_product(const Kernel& kernel, const ir::Op& fence) {
+  const std::vector<const ir::Op*> ops = hardware_ops(kernel);
+  const auto next = std::find_if(std::ranges::find(ops, &fence), ops.end(), [](const ir::Op* op) {
+    return op->opcode != tmem_fence && op->opcode != mbarrier_wait;
+  });
+  return next != ops.end() && ir::row((*next)->opcode).family == ir::Family::tcgen05;
+}
+
 }  // namespace
 
 bool synchronises(const ir::Op& op) {
@@ -166,6 +190,11 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
       is_last_release_of_split(kernel, op)) {
     return "a split-K block has one tile, so nothing waits for its last stage to be released";
   }
+  if (op.opcode == copy_wait && kernel.name().starts_with("gemm") &&
+      is_last_of_its_kind(kernel, op))
+    return "the portable GEMM's last wait covers only zeros past the end of K, which nothing reads";
+  if (op.opcode == tmem_fence && op.attribute<bool>(0) && precedes_product(kernel, op))
+    return "a product has another fence before it, or only TMA had signalled the barrier";
   return std::nullopt;
 }
 

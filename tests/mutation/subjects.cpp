@@ -33,11 +33,12 @@ std::int64_t shared_bytes(const Kernel& kernel, const std::string& name) {
   return found == all.end() ? 0 : found->bytes;
 }
 
-constexpr std::int64_t stolen_tiles = 12;
+constexpr std::int64_t stolen_tiles = 16;
 bool steals_tiles(const Kernel& kernel) { return shared_bytes(kernel, "tiles") > 0; }
 
-/// Enough to go twice round the pipeline, and in a persistent kernel to take several tiles.
-Dims gemm_shape(const Kernel& kernel, const std::string& argument) {
+/// Enough to go twice round the pipeline, and in a persistent kernel to take several tiles. With
+/// `one_step`, the loads can instead run many tiles ahead.
+Dims gemm_shape(const Kernel& kernel, const std::string& argument, bool one_step) {
   const std::int64_t stages = shared_bytes(kernel, "operands full") / 8;
   // The portable kernel has one tile, and at most 6 stages.
   if (stages == 0)
@@ -50,7 +51,8 @@ Dims gemm_shape(const Kernel& kernel, const std::string& argument) {
                                                     : 20;
   const std::int64_t n =
       shared_bytes(kernel, "b") / stages / 128 * tiles / (kernel.name() == "gemm" ? 1 : 2);
-  const std::int64_t k = 64 * (splits ? (2 * stages + 1) * kernel.cluster() : stages + 1);
+  const std::int64_t k =
+      one_step ? 64 : 64 * (splits ? (2 * stages + 1) * kernel.cluster() : stages + 1);
   if (argument == "a") return {1, m, k};
   return argument == "b" || argument.starts_with("w_") ? Dims{1, n, k} : Dims{1, m, n};
 }
@@ -67,11 +69,52 @@ Dims attention_shape(const Kernel& kernel, const Argument& argument) {
   return {1, 1, name == "k" || name == "v" ? 336 : queries, width};
 }
 
-Dims shape_for(const Kernel& kernel, const Argument& argument) {
+Dims shape_for(const Kernel& kernel, const Argument& argument, bool one_step) {
   if (kernel.name() == "softmax")
     return argument.name == "summaries" ? Dims{2, 2, 1} : Dims{2, 8192};
   if (kernel.name().starts_with("attention")) return attention_shape(kernel, argument);
-  return gemm_shape(kernel, argument.name);
+  return gemm_shape(kernel, argument.name, one_step);
+}
+
+/// As queries and keys, these make each row's peak move, so that sums are rescaled.
+std::vector<double> rising_by_row(const TensorView& tensor) {
+  std::vector<double> values(static_cast<std::size_t>(tensor.size()));
+  for (std::int64_t row = 0; row < tensor.extent(-2); ++row) {
+    values[static_cast<std::size_t>(row * tensor.extent(-1))] =
+        static_cast<double>(row % 2 == 0 ? row : -row);
+  }
+  return values;
+}
+
+std::optional<std::string> simulate_once(const Kernel& kernel, std::uint64_t seed, bool one_step) {
+  const Device device = Device::simulator(kernel.target(), {.seed = seed, .multiprocessors = 1});
+  std::vector<DeviceTensor> tensors;
+  std::vector<LaunchArgument> arguments;
+  for (const Argument& argument : detail::module_of(kernel).arguments) {
+    if (!argument.is_tensor) {
+      arguments.emplace_back(argument.name == "window_left" ? 1000 : 1);
+      continue;
+    }
+    const Dims shape = shape_for(kernel, argument, one_step);
+    const bool by_columns = shape.size() == 3 && argument.contiguous_axis == 1;
+    const DeviceTensor& tensor = tensors.emplace_back(
+        device, argument.type, by_columns ? Dims{1, shape[2], shape[1]} : shape);
+    tensor.buffer().write(std::vector<std::byte>(tensor.buffer().size()));
+    if (argument.name == "q" || argument.name == "k") tensor.write(rising_by_row(tensor));
+    if (argument.name == "query_offsets") tensor.write({0, 590});
+    if (argument.name == "key_offsets") tensor.write({0, 330});
+    if (argument.name == "kv_lengths") tensor.write({330, 0});
+    arguments.emplace_back(by_columns ? tensor.transposed()
+                                      : TensorView(tensor.data(), argument.type, shape));
+  }
+  try {
+    device.load(kernel).launch(
+        device.stream(), kernel.cluster() * (steals_tiles(kernel) ? stolen_tiles : 1), arguments);
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::fault) throw;
+    return error.what();
+  }
 }
 
 }  // namespace
@@ -91,33 +134,8 @@ std::vector<Kernel> distinct_kernels() {
 }
 
 std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
-  const Device device = Device::simulator(kernel.target(), {.seed = seed, .multiprocessors = 1});
-  std::vector<DeviceTensor> tensors;
-  std::vector<LaunchArgument> arguments;
-  for (const Argument& argument : detail::module_of(kernel).arguments) {
-    if (!argument.is_tensor) {
-      arguments.emplace_back(argument.name == "window_left" ? 1000 : 1);
-      continue;
-    }
-    const Dims shape = shape_for(kernel, argument);
-    const bool by_columns = shape.size() == 3 && argument.contiguous_axis == 1;
-    const DeviceTensor& tensor = tensors.emplace_back(
-        device, argument.type, by_columns ? Dims{1, shape[2], shape[1]} : shape);
-    tensor.buffer().write(std::vector<std::byte>(tensor.buffer().size()));
-    if (argument.name == "query_offsets") tensor.write({0, 590});
-    if (argument.name == "key_offsets") tensor.write({0, 330});
-    if (argument.name == "kv_lengths") tensor.write({330, 0});
-    arguments.emplace_back(by_columns ? tensor.transposed()
-                                      : TensorView(tensor.data(), argument.type, shape));
-  }
-  try {
-    device.load(kernel).launch(
-        device.stream(), kernel.cluster() * (steals_tiles(kernel) ? stolen_tiles : 1), arguments);
-    return std::nullopt;
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::fault) throw;
-    return error.what();
-  }
+  const std::optional<std::string> report = simulate_once(kernel, seed, false);
+  return report || !steals_tiles(kernel) ? report : simulate_once(kernel, seed, true);
 }
 
 }  // namespace lanewise::test

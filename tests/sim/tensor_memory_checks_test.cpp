@@ -142,6 +142,22 @@ TEST(TensorMemoryChecks, BetweenWarpsEachFenceIsNeeded) {
   }
 }
 
+TEST(TensorMemoryChecks, AProductThatFollowsOtherWarpsNeedsItsFence) {
+  expect_found({"missing tensor-memory fence", "fence_after_sync"}, {}, [](auto& x, bool fixed) {
+    const Operands operands;
+    tmem::store(operands.sums().own_rows(), ones());
+    tmem::wait_stores();
+    tmem::fence_before_sync();
+    block::sync();
+    operands.multiply([&] {
+      if (fixed) tmem::fence_after_sync();
+      tcgen05::mma(operands.sums(), operands.a, operands.b);
+    });
+    read(operands.sums().own_rows(), x);
+    operands.memory.release();
+  });
+}
+
 TEST(TensorMemoryChecks, SumsAreReadOnlyAfterACommitThatCoversThem) {
   expect_found({"race on tensor memory", "a later tcgen05::commit"}, {}, [](auto& x, bool fixed) {
     const Operands on;
