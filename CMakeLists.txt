@@ -2,10 +2,10 @@ cmake_minimum_required(VERSION 3.22)
 # LLVM's package configuration probes with the C compiler.
 project(lanewise VERSION 0.1.0 LANGUAGES C CXX)
 
-option(LANEWISE_WITH_LLVM "Compile kernels through LLVM as well as NVRTC" ON)
 option(LANEWISE_BUILD_TOOLS "Build the lanewise tool and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LANEWISE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(LANEWISE_BUILD_BENCH "Build the benchmarks, which need cuBLAS and cuDNN" OFF)
+option(LANEWISE_BUILD_PYTHON "Build the Python module, which needs nanobind" OFF)
 option(LANEWISE_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -16,6 +16,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 add_library(lanewise_dsl INTERFACE)
@@ -28,6 +29,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -ffp-contract=off
                     $<$<BOOL:${LANEWISE_WERROR}>:-Werror>)
 
 add_subdirectory(kernels)
+add_subdirectory(levels)
+add_subdirectory(c_api)
 add_subdirectory(src)
 if(LANEWISE_BUILD_TESTS)
   enable_testing()
@@ -42,3 +45,7 @@ endif()
 if(LANEWISE_BUILD_BENCH)
   add_subdirectory(bench)
 endif()
+if(LANEWISE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+include(cmake/install.cmake)

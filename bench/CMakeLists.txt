@@ -10,7 +10,9 @@ find_path(LANEWISE_CUDNN_INCLUDE cudnn.h HINTS ${vendor_roots} PATH_SUFFIXES inc
 find_path(LANEWISE_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h HINTS ${LANEWISE_DEPS_DIR}/include REQUIRED)
 
 add_executable(lanewise_bench
-  main.cpp accuracy.cpp attention_cases.cpp cases.cpp cublas.cpp cudnn.cpp device_kernels.cpp report.cpp timing.cpp)
+  main.cpp accuracy.cpp attention_cases.cpp cases.cpp cublas.cpp cudnn.cpp device_kernels.cpp
+  level_cases.cpp report.cpp timing.cpp)
+target_include_directories(lanewise_bench PRIVATE ../examples)
 # All timing is on the GPU, and cuDNN's front end takes minutes to optimise.
 target_compile_options(lanewise_bench PRIVATE -O0)
 target_compile_definitions(lanewise_bench PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)

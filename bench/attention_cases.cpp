@@ -56,7 +56,8 @@ Case contest_of(const std::string& name, const Setting& setting) {
                             {ours, cudnn_attention(stream, q, k, v, out, variant)},
                             sets,
                             setting.work,
-                            setting.unit},
+                            setting.unit,
+                            {q, k, v, out}},
                            1, out[0], stream);
           }};
 }

@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <stdexcept>
 
 namespace lanewise::bench {
@@ -38,6 +39,11 @@ inline Contest checked(Contest contest, std::size_t peer, const DeviceTensor& ou
                                        contest.names[peer], error));
 }
 
+using Triple = std::array<std::int64_t, 3>;
+
+Case softmax_case(DType dtype, std::int64_t rows, std::int64_t width);
+Case gemm_case(const Triple& shape, const std::string& family = "gemm", Transposes transposes = {});
+Case swiglu_case(const Triple& shape);
 Case attention_case(std::int64_t depth, bool causal, std::int64_t length);
 /// One query in each of 32 heads, on 8 heads of keys.
 Case decode_case(std::int64_t batch, std::int64_t keys);

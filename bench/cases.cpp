@@ -5,32 +5,27 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <cmath>
 #include <random>
 
 namespace lanewise::bench {
-namespace {
-
-using Triple = std::array<std::int64_t, 3>;
 
 Case softmax_case(DType dtype, std::int64_t rows, std::int64_t width) {
-  return {fmt::format("softmax/{}/{}x{}", to_string(dtype), rows, width),
-          [=](const Stream& stream) {
-            const auto bytes = static_cast<double>(2 * rows * width * byte_width(dtype));
-            const std::size_t sets = rotating_sets(bytes);
-            const Rotating x = random_sets(stream, sets, dtype, {rows, width});
-            const Rotating y = random_sets(stream, sets, dtype, {rows, width});
-            const std::vector<Call> calls{[=](std::size_t set) { softmax(x[set], y[set], stream); },
-                                          [=](std::size_t set) { copy(x[set], y[set], stream); },
-                                          cudnn_softmax(stream, x, y)};
-            return checked({{"lanewise", "copy", "cudnn"}, calls, sets, bytes * 1e-9, "GB/s"}, 2,
-                           y[0], stream);
-          }};
+  return {
+      fmt::format("softmax/{}/{}x{}", to_string(dtype), rows, width), [=](const Stream& stream) {
+        const auto bytes = static_cast<double>(2 * rows * width * byte_width(dtype));
+        const std::size_t sets = rotating_sets(bytes);
+        const Rotating x = random_sets(stream, sets, dtype, {rows, width});
+        const Rotating y = random_sets(stream, sets, dtype, {rows, width});
+        const std::vector<Call> calls{[=](std::size_t set) { softmax(x[set], y[set], stream); },
+                                      [=](std::size_t set) { copy(x[set], y[set], stream); },
+                                      cudnn_softmax(stream, x, y)};
+        return checked({{"lanewise", "copy", "cudnn"}, calls, sets, bytes * 1e-9, "GB/s", {x, y}},
+                       2, y[0], stream);
+      }};
 }
 
-Case gemm_case(const Triple& shape, const std::string& family = "gemm",
-               Transposes transposes = {}) {
+Case gemm_case(const Triple& shape, const std::string& family, Transposes transposes) {
   // As BLAS names the layouts of row-major A [M,K] and B [K,N].
   const std::string layout =
       family == "gemm" ? ""
@@ -50,10 +45,40 @@ Case gemm_case(const Triple& shape, const std::string& family = "gemm",
                         {ours, cublas_gemm(stream, a, w, out, transposes)},
                         sets,
                         2e-12 * static_cast<double>(m * n * k),
-                        "TFLOP/s"},
+                        "TFLOP/s",
+                        {a, w, out}},
                        1, out[0], stream);
       }};
 }
+
+Case swiglu_case(const Triple& shape) {
+  return {fmt::format("gemm_swiglu/{}", fmt::join(shape, "x")), [=](const Stream& stream) {
+            const auto [m, n, k] = shape;
+            const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + 2 * n) * k));
+            const Rotating x = random_sets(stream, sets, bf16, {m, k});
+            const Rotating w = random_sets(stream, sets, bf16, {2 * n, k});
+            const Rotating products = random_sets(stream, sets, bf16, {m, 2 * n});
+            const Rotating out = random_sets(stream, sets, bf16, {m, n});
+            const Call bare = cublas_gemm(stream, x, w, products);
+            const Call fused = [=, half = n](std::size_t set) {
+              gemm_swiglu(x[set], w[set].slice(0, 0, half), w[set].slice(0, half, half), out[set],
+                          stream);
+            };
+            const Call unfused = [=](std::size_t set) {
+              bare(set);
+              swiglu_activation(products[set], out[set], stream);
+            };
+            return checked({{"lanewise", "cublas+activation", "cublas"},
+                            {fused, unfused, bare},
+                            sets,
+                            4e-12 * static_cast<double>(m * n * k),
+                            "TFLOP/s",
+                            {x, w, out}},
+                           1, out[0], stream);
+          }};
+}
+
+namespace {
 
 /// A user's epilogue with a bias, a ReLU and perhaps a residual, beside the same product with none.
 Case epilogue_case(const Triple& shape, bool adds_residual) {
@@ -90,32 +115,6 @@ Case epilogue_case(const Triple& shape, bool adds_residual) {
                         "TFLOP/s"},
                        2, out[0], stream);
       }};
-}
-
-Case swiglu_case(const Triple& shape) {
-  return {fmt::format("gemm_swiglu/{}", fmt::join(shape, "x")), [=](const Stream& stream) {
-            const auto [m, n, k] = shape;
-            const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + 2 * n) * k));
-            const Rotating x = random_sets(stream, sets, bf16, {m, k});
-            const Rotating w = random_sets(stream, sets, bf16, {2 * n, k});
-            const Rotating products = random_sets(stream, sets, bf16, {m, 2 * n});
-            const Rotating out = random_sets(stream, sets, bf16, {m, n});
-            const Call bare = cublas_gemm(stream, x, w, products);
-            const Call fused = [=, half = n](std::size_t set) {
-              gemm_swiglu(x[set], w[set].slice(0, 0, half), w[set].slice(0, half, half), out[set],
-                          stream);
-            };
-            const Call unfused = [=](std::size_t set) {
-              bare(set);
-              swiglu_activation(products[set], out[set], stream);
-            };
-            return checked({{"lanewise", "cublas+activation", "cublas"},
-                            {fused, unfused, bare},
-                            sets,
-                            4e-12 * static_cast<double>(m * n * k),
-                            "TFLOP/s"},
-                           1, out[0], stream);
-          }};
 }
 
 Case sustained(const Case& burst) { return {"sustained/" + burst.name, burst.prepare, true}; }

@@ -16,6 +16,8 @@ struct Contest {
   /// What one call does, in `unit` times seconds.
   double work;
   std::string unit;
+  /// For another contender to use: the inputs and then the output, each for every set.
+  std::vector<std::vector<DeviceTensor>> tensors{};
 };
 
 struct Case {
@@ -27,5 +29,7 @@ struct Case {
 std::vector<Case> scorecard();
 /// Random shapes and special uses, which take as long again.
 std::vector<Case> further_cases();
+/// The short kernels of the tensor and block levels.
+std::vector<Case> level_cases();
 
 }  // namespace lanewise::bench

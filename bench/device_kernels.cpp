@@ -79,6 +79,21 @@ Kernel residual_kernel(const DType& dtype) {
   });
 }
 
+Kernel rms_norm_kernel(const DType& dtype) {
+  return trace("rms_norm", {.threads = threads}, [&](Arguments& args) {
+    const GlobalTensor x = args.tensor("x", dtype, 2)[block::index()];
+    const GlobalTensor residual = args.tensor("residual", dtype, 2)[block::index()];
+    const GlobalTensor weight = args.tensor("weight", dtype, 1);
+    const GlobalTensor y = args.tensor("y", dtype, 2)[block::index()];
+    const auto sum = [&](const Value& i) { return load(x(i)).to(f32) + load(residual(i)).to(f32); };
+    Var squares(constant(f32, 0));
+    for (const Value i : range(thread::index(), x.extent(0), threads)) squares += sum(i) * sum(i);
+    const Value size = sqrt(block::reduce(squares, combine::sum) / x.extent(0).to(f32) + 1e-6);
+    for (const Value i : range(thread::index(), x.extent(0), threads))
+      store(y(i), (sum(i) / size * load(weight(i)).to(f32)).to(dtype));
+  });
+}
+
 Kernel squares_kernel(const DType& dtype) {
   return trace("squares", {.threads = threads}, [&](Arguments& args) {
     const auto read = [&](const char* name) {
@@ -122,6 +137,13 @@ void add_bias_and_residual(const TensorView& x, const TensorView& bias, const Te
   stream.device()
       .load(residual_kernel, x.dtype())
       .launch(stream, {blocks_for(x.extent(1)), x.extent(0)}, {x, bias, residual});
+}
+
+void plain_rms_norm(const TensorView& x, const TensorView& residual, const TensorView& weight,
+                    const TensorView& y, const Stream& stream) {
+  stream.device()
+      .load(rms_norm_kernel, x.dtype())
+      .launch(stream, x.extent(0), {x, residual, weight, y});
 }
 
 double relative_error(const TensorView& actual, const TensorView& expected, const Stream& stream) {

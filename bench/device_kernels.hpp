@@ -21,6 +21,10 @@ void swiglu_activation(const TensorView& products, const TensorView& out, const 
 void add_bias_and_residual(const TensorView& x, const TensorView& bias, const TensorView& residual,
                            const Stream& stream);
 
+/// Slowly and plainly, y = the RMS norm of x + residual, times the weight.
+void plain_rms_norm(const TensorView& x, const TensorView& residual, const TensorView& weight,
+                    const TensorView& y, const Stream& stream);
+
 /// The norm of the difference over the norm of `expected`; NaN if either holds one.
 double relative_error(const TensorView& actual, const TensorView& expected, const Stream& stream);
 

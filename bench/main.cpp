@@ -1,7 +1,7 @@
 // The scorecard. It takes Google Benchmark's flags, such as --benchmark_filter=gemm and
 // --benchmark_out=FILE for JSON, and LANEWISE_BENCH_ROUTE=nvrtc times the other route.
-// With --further it runs the random shapes and special uses instead, and with --accuracy it
-// compares attention's error with cuDNN's.
+// With --further it runs the random shapes and special uses instead, with --levels the short
+// kernels, and with --accuracy it compares attention's error with cuDNN's.
 
 #include "accuracy.hpp"
 #include "cases.hpp"
@@ -81,9 +81,9 @@ int main(int argc, char** argv) {
       compare_accuracy(open_gpu().create_stream());
       return 0;
     }
-    const bool further = mode == "--further";
-    if (!further && benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
-    return run_cases(further ? further_cases() : scorecard()) ? 0 : 1;
+    if (mode == "--further") return run_cases(further_cases()) ? 0 : 1;
+    if (mode == "--levels") return run_cases(level_cases()) ? 0 : 1;
+    return !benchmark::ReportUnrecognizedArguments(argc, argv) && run_cases(scorecard()) ? 0 : 1;
   } catch (const std::exception& error) {
     std::fputs(("lanewise_bench: " + std::string(error.what()) + '\n').c_str(), stderr);
     return 1;

@@ -81,7 +81,7 @@ have_llvm() {
 
 need_build_tools() {
   need_packages g++ cmake ninja-build ccache libfmt-dev libxxhash-dev libcli11-dev libgtest-dev \
-    nlohmann-json3-dev
+    nlohmann-json3-dev libdlpack-dev
   if apt_offers llvm-22-dev; then
     need_packages llvm-22-dev zlib1g-dev libzstd-dev
   else
@@ -108,9 +108,27 @@ need_vendor_libraries() {
   need_wheels nvidia-cudnn-frontend==1.18.0
 }
 
+# Sets `clang` to the suffix of its programs.
+need_clang() {
+  clang=$(apt_offers clang-22 && echo -22 || true)
+  need_packages "clang$clang" "libclang-rt$clang-dev" git
+}
+
+need_python() {
+  local packages=(torch==2.11.0 transformers~=5.27.0 numpy nanobind scikit-build-core pytest mypy~=2.5.0)
+  [[ $(cat "$deps/venv/holds" 2>/dev/null) == "${packages[*]}" ]] && return
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+  [[ -e $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    need_packages python3-dev
+  echo "dev: installing into .deps/venv, from PyPI (about 5 GB): ${packages[*]}"
+  python3 -m venv "$deps/venv"
+  "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${packages[@]}"
+  echo "${packages[*]}" >"$deps/venv/holds"
+}
+
 need_linters() {
   local tool
-  need_packages shellcheck mypy
+  need_packages shellcheck
   need_wheels ruff==0.14.0
   mkdir -p "$deps/bin"
   ln -sf "$deps"/ruff-0.14.0.data/scripts/ruff "$deps/bin/ruff"

@@ -15,7 +15,9 @@ add_library(lanewise SHARED
   runtime/simulator_backend.cpp runtime/tensor_view.cpp runtime/toolkit.cpp
   runtime/wait_watch.cpp runtime/autotune.cpp runtime/profiler.cpp runtime/recorder.cpp
   runtime/gpu_timing.cpp runtime/tensor_maps.cpp runtime/tunings.cpp
-  $<TARGET_OBJECTS:lanewise_kernels>)
+  runtime/export.cpp runtime/precompiler_backend.cpp
+  $<TARGET_OBJECTS:lanewise_kernels> $<TARGET_OBJECTS:lanewise_levels>
+  $<TARGET_OBJECTS:lanewise_c_api>)
 add_library(lanewise::lanewise ALIAS lanewise)
 target_compile_options(lanewise PRIVATE -fno-semantic-interposition)
 target_include_directories(lanewise PRIVATE .)

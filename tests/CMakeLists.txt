@@ -9,13 +9,15 @@ target_link_libraries(lanewise_test_support PUBLIC lanewise::lanewise GTest::gte
 target_include_directories(lanewise_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
-add_executable(lanewise_tests ${test_sources} support/device_test.cpp)
+add_executable(lanewise_tests ${test_sources} support/device_test.cpp fuzz/parsers.cpp)
 target_compile_options(lanewise_tests PRIVATE -O0)
+target_include_directories(lanewise_tests PRIVATE
+  ${PROJECT_SOURCE_DIR}/examples ${PROJECT_SOURCE_DIR}/kernels)
 target_include_directories(lanewise_tests SYSTEM PRIVATE
   ${LANEWISE_CUTLASS_INCLUDE} ${LANEWISE_CUDA_HOME}/include/cccl)
 target_link_libraries(lanewise_tests PRIVATE
   lanewise_test_support lanewise_layout_expression lanewise_selftest_support
-  lanewise_cuda_headers GTest::gtest_main
+  lanewise_cuda_headers lanewise_dlpack GTest::gtest_main
   nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 set_property(SOURCE cli/layout_svg_test.cpp PROPERTY
   COMPILE_DEFINITIONS LANEWISE_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")

@@ -4,6 +4,7 @@
 
 #include <lanewise/dsl.hpp>
 #include <lanewise/dsl/attention.hpp>
+#include <lanewise/levels.hpp>
 #include <lanewise/ops.hpp>
 #include <lanewise/ops/attention_scores.hpp>
 #include <lanewise/ops/gemm_epilogue.hpp>

@@ -3,6 +3,7 @@
 // Devices, memory, compiling and launching. Link lanewise::lanewise.
 
 #include <lanewise/error.hpp>
+#include <lanewise/runtime/ahead_of_time.hpp>
 #include <lanewise/runtime/autotune.hpp>
 #include <lanewise/runtime/buffer.hpp>
 #include <lanewise/runtime/compile.hpp>

@@ -37,7 +37,8 @@ bool repeats_every(const TensorView& view, std::int64_t pitch) {
   return true;
 }
 
-/// False if the two lie apart, or are different columns of rows with a common pitch.
+}  // namespace
+
 bool may_overlap(const TensorView& a, const TensorView& b) {
   const TensorView::AddressRange first = a.addresses();
   const TensorView::AddressRange second = b.addresses();
@@ -52,8 +53,6 @@ bool may_overlap(const TensorView& a, const TensorView& b) {
   }
   return true;
 }
-
-}  // namespace
 
 void Checks::rank(Named tensor, int rank, std::string_view axes) const {
   if (tensor.view.rank() != rank) {

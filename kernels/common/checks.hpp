@@ -36,6 +36,9 @@ inline constexpr std::int64_t most_extent = (std::int64_t{1} << 31) - 1024;
 /// The view repeated to fill `shape`, by NumPy's rule, which it must meet.
 TensorView broadcast(const TensorView& view, const Dims& shape);
 
+/// False if the two lie apart, or are different columns of rows with a common pitch.
+bool may_overlap(const TensorView& a, const TensorView& b);
+
 class Checks {
  public:
   constexpr explicit Checks(std::string_view op) : op_(op) {}

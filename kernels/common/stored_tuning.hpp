@@ -29,7 +29,8 @@ class ProblemName {
   fmt::memory_buffer text_;
 };
 
-/// Reads a stored winner, such as "threads=128 values=32", from left to right.
+/// Reads a stored winner, such as "threads=128 values=32", from left to right. With no `problem`,
+/// the caller gave it directly.
 class WinnerReader {
  public:
   WinnerReader(const Checks& checks, std::string_view problem, std::string_view winner)
@@ -56,6 +57,8 @@ class WinnerReader {
   }
 
   [[noreturn]] void refuse() const {
+    if (problem_.empty())
+      checks_->refuse("the tuning '{}' cannot be read from '{}' on", winner_, rest_);
     checks_->refuse(
         "the stored tuning of '{}' is '{}', which cannot be read from '{}' on; tune again",
         problem_, winner_, rest_);

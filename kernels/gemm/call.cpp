@@ -49,8 +49,8 @@ TensorView with_axis_last(const TensorView& matrices, int axis) {
 
 GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& out,
                    const Device& device, const GemmOptions& options, const GemmEpilogue* epilogue,
-                   std::span<const LaunchArgument> inputs)
-    : checks_("gemm"),
+                   std::span<const LaunchArgument> inputs, const TensorView* b2)
+    : checks_(b2 != nullptr ? "dual_gemm" : "gemm"),
       device_(&device),
       workspace_(options.workspace),
       arguments_(emptied_arguments()) {
@@ -61,6 +61,15 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
   add_matrix({"a", a}, out, problem_.m, problem_.k, "[M,K]");
   add_matrix({"b", b}, out, problem_.k, problem_.n, "[K,N]");
   arguments_->back() = tensor(1).transposed();
+  if (b2 != nullptr) {
+    if (options.alpha != 1 || options.beta != 0 || options.bias)
+      checks_.refuse("it takes no alpha, beta or bias; give the epilogue inputs instead");
+    check_rank(checks_, {"b2", *b2}, "[K,N]");
+    add_matrix({"b2", *b2}, out, problem_.k, problem_.n, "[K,N]");
+    arguments_->back() = tensor(2).transposed();
+    config_.dual = true;
+    problem_.weights = 2;
+  }
   add_output(out);
 
   // As in BLAS, A and B are not read if alpha is 0.
@@ -165,7 +174,7 @@ void GemmCall::add_input(std::string_view name, const LaunchArgument& input,
 }
 
 const TensorView& GemmCall::tensor(std::size_t i) const { return *as_tensor((*arguments_)[i]); }
-std::size_t GemmCall::output_index() const { return config_.gate ? 3 : 2; }
+std::size_t GemmCall::output_index() const { return config_.weights() == 2 ? 3 : 2; }
 
 /// Batches that share their weights and follow one another are one taller product, with fuller
 /// tiles.
@@ -226,7 +235,8 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   // A user's epilogue can tell batches from rows.
   if (problem_.batches > 1 && !config_.user) fold_batches();
   const TensorView& out = tensor(output_index());
-  if (!config_.gate && out.stride(1) == 1 && problem_.m > 1 && !tma_can_store(out)) transpose();
+  if (config_.weights() == 1 && out.stride(1) == 1 && problem_.m > 1 && !tma_can_store(out))
+    transpose();
   problem_.stores_by_tma = config_.stores_by_tma = tma_can_store(tensor(output_index()));
   config_.empty_sum = config_.empty_sum || problem_.k == 0;
   describe_inputs();
@@ -237,7 +247,7 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   config_.b_axis = problem_.b.axis;
   if (!config_.empty_sum && out.size() > 0) {
     repacks_ = {problem_.a.alignment == 0, problem_.b.alignment == 0,
-                config_.gate && !tma_can_load(tensor(2), 1 + config_.b_axis)};
+                config_.weights() == 2 && !tma_can_load(tensor(2), 1 + config_.b_axis)};
   }
   for (MatrixAccess* access : {&problem_.a, &problem_.b}) {
     if (access->alignment == 0) access->alignment = 128;
@@ -310,7 +320,7 @@ void GemmCall::run(const Stream& stream) {
 
 ProblemName GemmCall::name() const {
   return ProblemName("{} {}>{} batches={} m={} n={} k={} contiguous={}{} extra={},{}{}",
-                     config_.gate ? "gemm_swiglu" : "gemm", to_string(config_.dtype),
+                     config_.weights() == 2 ? "gemm_swiglu" : "gemm", to_string(config_.dtype),
                      to_string(config_.out_dtype), problem_.batches, problem_.m, problem_.n,
                      config_.empty_sum ? 0 : problem_.k, problem_.a.axis == 1 ? 'k' : 'm',
                      problem_.b.axis == 1 ? 'k' : 'n', problem_.bytes_per_element,

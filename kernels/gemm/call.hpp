@@ -12,10 +12,10 @@ namespace lanewise::kernels {
 /// A call to any of the GEMM ops: checked, put in the kernels' terms, and planned.
 class GemmCall {
  public:
-  /// `b` is [K,N].
+  /// `b` is [K,N], and so is `b2`, whose product only an epilogue can use.
   GemmCall(const TensorView& a, const TensorView& b, const TensorView& out, const Device& device,
            const GemmOptions& options, const GemmEpilogue* epilogue = nullptr,
-           std::span<const LaunchArgument> inputs = {});
+           std::span<const LaunchArgument> inputs = {}, const TensorView* b2 = nullptr);
   /// The weights are [N,K].
   GemmCall(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
            const TensorView& out, const Device& device, const GatedOptions& options);

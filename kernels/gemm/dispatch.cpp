@@ -93,6 +93,13 @@ void gemm(const TensorView& a, const TensorView& b, const TensorView& out,
   kernels::GemmCall(a, b, out, stream.device(), options, &epilogue, inputs).run(stream);
 }
 
+void dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
+               const TensorView& out, const GemmEpilogue& epilogue,
+               const std::vector<LaunchArgument>& inputs, const Stream& stream,
+               const GemmOptions& options) {
+  kernels::GemmCall(a, b, out, stream.device(), options, &epilogue, inputs, &b2).run(stream);
+}
+
 void gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
                  const TensorView& out, const Stream& stream, const GatedOptions& options) {
   kernels::GemmCall(x, w_gate, w_up, out, stream.device(), options).run(stream);

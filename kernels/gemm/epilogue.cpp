@@ -1,5 +1,7 @@
 #include "gemm/epilogue.hpp"
 
+#include "common/normal_integral.hpp"
+
 #include <numbers>
 
 namespace lanewise::kernels {
@@ -9,17 +11,6 @@ using std::numbers::log2e;
 
 /// 1 / (1 + 2^x).
 Tile falling_sigmoid(const Tile& x) { return fast::rcp(1 + fast::exp2(x)); }
-
-/// The normal distribution's integral up to x, within 1e-7: Abramowitz and Stegun's 26.2.17.
-Tile normal_integral(const Tile& x) {
-  const Tile t = fast::rcp(fma(abs(x), 0.2316419, 1));
-  constexpr double height = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  Tile series = fma(t, 1.330274429 * height, -1.821255978 * height);
-  for (const double coefficient : {1.781477937, -0.356563782, 0.319381530})
-    series = fma(series, t, coefficient * height);
-  const Tile tail = series * t * fast::exp2(x * x * (-log2e / 2));
-  return where(x < 0, tail, 1 - tail);
-}
 
 Tile activated(GateActivation activation, const Tile& x) {
   if (activation == GateActivation::silu) return x * falling_sigmoid(x * -log2e);
@@ -112,12 +103,15 @@ Tile Epilogue::apply(const std::vector<Tile>& products, const Place& place,
     result = fma(beta, *next++, result);
   }
   if (config_->adds_bias) result += *next++;
-  if (config_->user) result = apply_users(result, {next, inputs.end()}, place);
+  if (config_->user) {
+    result = apply_users(result, config_->dual ? std::optional(products[1]) : std::nullopt,
+                         {next, inputs.end()}, place);
+  }
   return result.to(config_->out_dtype);
 }
 
-Tile Epilogue::apply_users(const Tile& product, std::vector<Tile> inputs,
-                           const Place& place) const {
+Tile Epilogue::apply_users(const Tile& product, const std::optional<Tile>& second,
+                           std::vector<Tile> inputs, const Place& place) const {
   const TileLayout& layout = product.layout();
   const auto position = [&](int axis) {
     return Tile::coordinates(layout, axis) + (axis == 0 ? place.row : place.column);
@@ -126,7 +120,8 @@ Tile Epilogue::apply_users(const Tile& product, std::vector<Tile> inputs,
   const Tile result = config_->user->function()(product, {.tiles = std::move(inputs),
                                                           .row = position(row_axis),
                                                           .column = position(1 - row_axis),
-                                                          .batch = place.batch});
+                                                          .batch = place.batch,
+                                                          .second_product = second});
   if (result.layout() != layout) {
     Checks("gemm").refuse(
         "epilogue '{}' must work element by element, but returns a tile of {} for one of {}",

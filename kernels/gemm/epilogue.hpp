@@ -47,8 +47,8 @@ class Epilogue {
  private:
   [[nodiscard]] TileLayout layout_of(std::size_t input, TileLayout layout) const;
   [[nodiscard]] Tile read(std::size_t input, const Place& place, const TileLayout& layout) const;
-  [[nodiscard]] Tile apply_users(const Tile& product, std::vector<Tile> inputs,
-                                 const Place& place) const;
+  [[nodiscard]] Tile apply_users(const Tile& product, const std::optional<Tile>& second,
+                                 std::vector<Tile> inputs, const Place& place) const;
 
   const GemmConfig* config_;
   std::vector<std::variant<Value, GlobalTensor>> inputs_;

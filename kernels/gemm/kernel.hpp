@@ -43,6 +43,8 @@ struct GemmConfig {
   bool transposed = false;
   /// With a gate there are two Bs.
   std::optional<GateActivation> gate{};
+  /// So there are here, and the user's epilogue joins their products.
+  bool dual = false;
 
   /// The epilogue's steps, in order. They take the inputs: alpha; beta and C; the bias; the rest.
   bool scales = false;
@@ -52,7 +54,7 @@ struct GemmConfig {
   int input_count = 0;
   std::array<InputKind, 4 + most_user_inputs> inputs{};
 
-  [[nodiscard]] int weights() const { return gate ? 2 : 1; }
+  [[nodiscard]] int weights() const { return gate || dual ? 2 : 1; }
   /// Of the output, in one tile.
   [[nodiscard]] std::int64_t columns() const { return tuning.tile_n / weights(); }
   bool operator==(const GemmConfig&) const = default;

@@ -19,7 +19,8 @@ class Matrices {
       tensors_.push_back(args.tensor(name, config.dtype, 3, options));
     };
     declare("a", config.a_axis);
-    for (const char* name : config.gate ? std::vector{"w_gate", "w_up"} : std::vector{"b"})
+    for (const char* name :
+         config.weights() == 2 ? std::vector{"w_gate", "w_up"} : std::vector{"b"})
       declare(name, config.b_axis);
   }
 

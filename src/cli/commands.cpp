@@ -20,11 +20,6 @@
 namespace lanewise::cli {
 namespace {
 
-CompileOptions options_for(const std::string& route) {
-  if (route.empty()) return {};
-  return {.route = route == "llvm" ? Route::llvm : Route::nvrtc};
-}
-
 Kernel requested_kernel(const EmitRequest& request) {
   const Target target = parse_target(request.target);
   const DType dtype = requested_type(request);
@@ -64,6 +59,11 @@ Grid requested_picture(const LayoutResult& result, const LayoutRequest& request)
 }
 
 }  // namespace
+
+CompileOptions options_for(const std::string& route) {
+  if (route.empty()) return {};
+  return {.route = route == "llvm" ? Route::llvm : Route::nvrtc};
+}
 
 DType requested_type(const EmitRequest& request) {
   return request.dtype == "f32" ? f32 : request.dtype == "f16" ? f16 : bf16;

@@ -17,8 +17,9 @@ Outermost only:
   slice(A, (_,2))  Sw<3,3,3> o A)";
 
 int run(int argc, char** argv) {
-  CLI::App app("Inspects, tunes and tests Lanewise kernels. Only tune and selftest use a GPU.",
-               "lanewise");
+  CLI::App app(
+      "Inspects, exports, tunes and tests Lanewise kernels. Only tune and selftest use a GPU.",
+      "lanewise");
   app.set_version_flag("--version", LANEWISE_VERSION);
   app.require_subcommand(1);
 
@@ -40,17 +41,44 @@ int run(int argc, char** argv) {
     command->add_option("-k,--k", request.k, "gemm: length of the sums")->check(extent);
   };
 
+  const CLI::IsMember is_op({"softmax", "gemm", "gemm_swiglu", "attention"});
+  const auto not_empty = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
+  const auto add_kernel_options = [&](CLI::App* command) {
+    command->add_option("op", request.op, "The kernel")->required()->check(is_op);
+    add_compiler_options(command);
+    add_problem_options(command);
+    command->add_option("--head-dim", request.head_dimension, "attention: head dimension");
+    command->add_flag("--causal", request.causal, "attention: mask later keys");
+  };
+
   CLI::App* emit = app.add_subcommand("emit", "Print a library kernel at one stage of compilation");
-  emit->add_option("op", request.op, "The kernel")
-      ->required()
-      ->check(CLI::IsMember({"softmax", "gemm", "gemm_swiglu", "attention"}));
-  add_compiler_options(emit);
+  add_kernel_options(emit);
   emit->add_option("--form", request.form, "What to print")
       ->check(CLI::IsMember({"ir", "ptx", "cuda", "cubin"}));
-  add_problem_options(emit);
-  emit->add_option("--head-dim", request.head_dimension, "attention: head dimension");
-  emit->add_flag("--causal", request.causal, "attention: mask later keys");
   emit->add_option("-o,--output", request.output, "File to write, instead of standard output");
+
+  std::string name;
+  CLI::App* exported =
+      app.add_subcommand("export", "Write a library call's kernels as cubins with C launchers");
+  add_kernel_options(exported);
+  exported->add_option("--name", name, "Of the files and the C functions; by default the op's");
+  exported->add_option("-o,--output", request.output, "The folder")->required()->check(not_empty);
+
+  lanewise::cli::PrecompileRequest shipped;
+  CLI::App* precompile = app.add_subcommand(
+      "precompile", "Fill a folder for LANEWISE_PRECOMPILED_DIR, for calls of any size");
+  add_compiler_options(precompile);
+  precompile->add_option("ops", shipped.ops, "The calls")->check(is_op);
+  precompile->add_option("--dtype", shipped.dtypes, "Element types, between commas")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"bf16", "f16", "f32"}));
+  precompile
+      ->add_option("--head-dim", shipped.head_dimensions,
+                   "attention: head dimensions, between commas")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  precompile->add_option("-o,--output", shipped.folder, "The folder")->required()->check(not_empty);
 
   std::string device = "gpu";
   CLI::App* tune = app.add_subcommand(
@@ -64,7 +92,6 @@ int run(int argc, char** argv) {
   tune->add_option("-o,--output", request.output, "The tuning file")->required();
 
   lanewise::cli::LayoutRequest shown;
-  const auto not_empty = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
   CLI::App* layout = app.add_subcommand("layout", "Evaluate a layout expression");
   layout->add_option("expression", shown.expression, "Such as 'composition((4,6):(6,1), 8:2)'")
       ->required();
@@ -115,6 +142,12 @@ int run(int argc, char** argv) {
   }
   if (*selftest) return lanewise::selftest::run(trial) ? 0 : 1;
   if (*emit) lanewise::cli::emit(request);
+  if (*exported) lanewise::cli::export_call(request, name);
+  if (*precompile) {
+    shipped.target = request.target;
+    shipped.route = request.route;
+    lanewise::cli::precompile(shipped);
+  }
   if (*tune) lanewise::cli::tune(request, device);
   if (*layout) lanewise::cli::show_layout(shown);
   return !*assemble || lanewise::cli::assemble_library(request.target, request.route) ? 0 : 1;

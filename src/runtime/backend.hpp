@@ -73,6 +73,7 @@ class Backend : public std::enable_shared_from_this<Backend> {
 
 std::shared_ptr<Backend> open_gpu(int ordinal);
 std::shared_ptr<Backend> open_simulator(Target target, const SimulatorOptions& options);
+std::shared_ptr<Backend> open_precompiler(Target target, const PrecompileOptions& options);
 
 /// The target for a compute capability; throws for one that Lanewise does not support.
 Target target_for_gpu(const std::string& name, int major, int minor);

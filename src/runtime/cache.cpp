@@ -22,8 +22,6 @@ namespace fs = std::filesystem;
 // An entry is: this line; the hash of the key and the rest; the log; a zero byte; the cubin.
 constexpr std::string_view format_line = "lanewise cache entry 1\n";
 constexpr std::size_t hash_length = 32;
-// Eviction removes only files that it can tell are the cache's, by this ending.
-constexpr std::string_view ending = ".lanewise-jit";
 
 std::size_t bytes_of(const Assembled& entry) { return entry.cubin.size() + entry.log.size(); }
 
@@ -73,8 +71,19 @@ std::optional<DiskCache> DiskCache::from_environment() {
   return std::nullopt;
 }
 
+std::optional<DiskCache> DiskCache::precompiled_from_environment() {
+  const std::optional<std::string> folder = environment("LANEWISE_PRECOMPILED_DIR");
+  if (!folder) return std::nullopt;
+  if (std::error_code problem; !fs::is_directory(*folder, problem))
+    fail(ErrorKind::argument, "LANEWISE_PRECOMPILED_DIR is '", *folder, "', which is not a folder");
+  return DiskCache(*folder);
+}
+
+// Eviction removes only files that it can tell are its own, by their ending.
+std::string_view DiskCache::ending() const { return capacity_ ? ".lanewise-jit" : ".lanewise-aot"; }
+
 std::optional<Assembled> DiskCache::find(const std::string& key) const {
-  const fs::path path = folder_ / text(key, ending);
+  const fs::path path = folder_ / text(key, ending());
   const std::string content = read_file(path).value_or("");
   const std::size_t body_start = format_line.size() + hash_length;
   if (!content.starts_with(format_line) || content.size() < body_start) return std::nullopt;
@@ -83,23 +92,24 @@ std::optional<Assembled> DiskCache::find(const std::string& key) const {
     return std::nullopt;
 
   std::error_code read_only;
-  fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);
+  if (capacity_) fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);
   const std::size_t log_end = body.find('\0');
   return Assembled{.cubin = body.substr(log_end + 1), .log = body.substr(0, log_end)};
 }
 
-void DiskCache::add(const std::string& key, const Assembled& entry) const {
+bool DiskCache::add(const std::string& key, const Assembled& entry) const {
   std::error_code problem;
   fs::create_directories(folder_, problem);
   const std::string body = text(entry.log, '\0', entry.cubin);
   // Readers see the whole entry or none of it. A draft left by a crash is evicted in its turn.
   std::random_device random;
-  const fs::path draft = folder_ / text(key, '.', random(), random(), ending);
-  if (write_file(draft, text(format_line, content_hash(key + body), body))) {
-    fs::rename(draft, folder_ / text(key, ending), problem);
-  }
+  const fs::path draft = folder_ / text(key, '.', random(), random(), ending());
+  const bool written = write_file(draft, text(format_line, content_hash(key + body), body));
+  if (written) fs::rename(draft, folder_ / text(key, ending()), problem);
+  const bool added = written && !problem;
   fs::remove(draft, problem);
-  evict();
+  if (capacity_) evict();
+  return added;
 }
 
 void DiskCache::evict() const {
@@ -110,13 +120,13 @@ void DiskCache::evict() const {
        file.increment(problem)) {
     std::error_code vanished;
     const std::uintmax_t bytes = file->file_size(vanished);
-    if (vanished || file->path().extension() != ending) continue;
+    if (vanished || file->path().extension() != ending()) continue;
     entries.emplace_back(file->last_write_time(vanished), bytes, file->path());
     total += bytes;
   }
   std::ranges::sort(entries);
   for (const auto& [used, bytes, path] : entries) {
-    if (total <= capacity_) break;
+    if (total <= *capacity_) break;
     fs::remove(path, problem);
     total -= bytes;
   }

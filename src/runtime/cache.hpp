@@ -40,20 +40,25 @@ class MemoryCache {
 /// One file for each entry, shared by any number of processes.
 class DiskCache {
  public:
-  DiskCache(std::filesystem::path folder, std::uintmax_t capacity)
+  /// With no capacity, entries are never dropped, and reading one changes nothing.
+  explicit DiskCache(std::filesystem::path folder, std::optional<std::uintmax_t> capacity = {})
       : folder_(std::move(folder)), capacity_(capacity) {}
 
   /// As LANEWISE_CACHE_DIR and LANEWISE_CACHE_MB say; none if there is no home or the size is 0.
   static std::optional<DiskCache> from_environment();
+  /// The folder that LANEWISE_PRECOMPILED_DIR names, which must exist.
+  static std::optional<DiskCache> precompiled_from_environment();
 
   [[nodiscard]] std::optional<Assembled> find(const std::string& key) const;
-  void add(const std::string& key, const Assembled& entry) const;
+  /// Returns whether it could.
+  bool add(const std::string& key, const Assembled& entry) const;
 
  private:
+  [[nodiscard]] std::string_view ending() const;
   void evict() const;
 
   std::filesystem::path folder_;
-  std::uintmax_t capacity_;
+  std::optional<std::uintmax_t> capacity_;
 };
 
 }  // namespace lanewise::detail

@@ -2,11 +2,13 @@
 #include "lower/nvptx.hpp"
 #include "lower/watchdog.hpp"
 #include "runtime/cache.hpp"
+#include "runtime/precompile.hpp"
 #include "runtime/toolkit.hpp"
 
 #include <lanewise/error.hpp>
 #include <lanewise/runtime/compile.hpp>
 
+#include <atomic>
 #include <charconv>
 #include <sstream>
 
@@ -51,6 +53,14 @@ Kernel prepared(const Kernel& kernel, const CompileOptions& options) {
   return make_kernel(std::move(module));
 }
 
+std::atomic<std::int64_t> requests = 0;
+std::atomic<std::int64_t> compilations = 0;
+
+/// It leaves out the compiler, so that the machine which reads the entry needs none.
+std::string precompiled_key(const std::string& source, Target target, bool line_info) {
+  return content_hash(text("precompiled", target, line_info, content_hash(source)));
+}
+
 /// The key covers the emitted source rather than the IR, so a change in lowering also misses.
 Assembled assemble(const Kernel& kernel, const CompileOptions& options,
                    CompiledKernel::Origin& origin) {
@@ -59,6 +69,11 @@ Assembled assemble(const Kernel& kernel, const CompileOptions& options,
   const std::string source = compiler.emit(module_of(kernel), options.line_info);
   if (!options.cache) return compiler.to_cubin(source, kernel.target(), options.line_info);
 
+  if (const std::optional<DiskCache> shipped = DiskCache::precompiled_from_environment()) {
+    origin = CompiledKernel::Origin::precompiled;
+    if (auto entry = shipped->find(precompiled_key(source, kernel.target(), options.line_info)))
+      return std::move(*entry);
+  }
   const std::string key = content_hash(
       text(compiler.identity(), '\0', kernel.target(), options.line_info, content_hash(source)));
   origin = CompiledKernel::Origin::memory_cache;
@@ -107,7 +122,21 @@ bool calls_out(const ir::Module& module) {
 }
 
 }  // namespace
+
+void precompile(const Kernel& kernel, const CompileOptions& options,
+                const std::filesystem::path& folder) {
+  const Kernel ready = prepared(kernel, options);
+  const std::string source = compiler_for(options).emit(module_of(ready), options.line_info);
+  CompiledKernel::Origin origin{};
+  if (!DiskCache(folder).add(precompiled_key(source, kernel.target(), options.line_info),
+                             assemble(ready, options, origin))) {
+    fail(ErrorKind::argument, "cannot write a precompiled kernel in '", folder.string(), '\'');
+  }
+}
+
 }  // namespace detail
+
+CompileStatistics compile_statistics() { return {detail::requests, detail::compilations}; }
 
 bool has_route(Route route) { return route == Route::nvrtc || detail::with_llvm; }
 std::string to_string(Route route) { return route == Route::llvm ? "llvm" : "nvrtc"; }
@@ -126,6 +155,8 @@ CompiledKernel compile(const Kernel& kernel, const CompileOptions& options) {
   } catch (const Error& error) {
     detail::fail(error.kind(), "kernel '", kernel.name(), "': ", error.what());
   }
+  ++detail::requests;
+  if (compiled.origin == CompiledKernel::Origin::compiler) ++detail::compilations;
   compiled.symbol = detail::lower::symbol_name(module);
   compiled.cubin = std::move(assembled.cubin);
   compiled.shared_bytes = ready.shared_bytes();

@@ -3,10 +3,14 @@
 #include "runtime/files.hpp"
 
 #include <lanewise/error.hpp>
+#include <lanewise/runtime/ahead_of_time.hpp>
 
+#include <algorithm>
+#include <condition_variable>
 #include <map>
 #include <mutex>
 #include <shared_mutex>
+#include <thread>
 
 namespace lanewise {
 
@@ -33,10 +37,20 @@ struct detail::DeviceState {
     return nullptr;
   }
 
+  [[nodiscard]] bool loads_elsewhere(const Recipe& recipe) const {
+    return std::ranges::any_of(loading, [&](const auto& other) {
+      return other.second != std::this_thread::get_id() &&
+             other.first->identity == recipe.identity &&
+             recipe.equal(other.first->config, recipe.config);
+    });
+  }
+
   std::shared_ptr<Backend> backend;
   CompileOptions options;
   std::shared_mutex mutex;
   std::vector<Entry> functions;
+  std::map<const Recipe*, std::thread::id> loading;
+  std::condition_variable_any load_ended;
 };
 
 Device Device::gpu(int ordinal, const CompileOptions& options) {
@@ -56,6 +70,11 @@ Device Device::gpu(int ordinal, const CompileOptions& options) {
 Device Device::simulator(Target target, const SimulatorOptions& options) {
   return Device(std::make_shared<detail::DeviceState>(detail::open_simulator(target, options),
                                                       CompileOptions()));
+}
+
+Device Device::precompiler(Target target, const PrecompileOptions& options) {
+  return Device(std::make_shared<detail::DeviceState>(detail::open_precompiler(target, options),
+                                                      options.compile));
 }
 
 int Device::gpu_count() {
@@ -94,10 +113,20 @@ Function Device::load_once(const detail::Recipe& recipe) const {
     const std::shared_lock lock(state_->mutex);
     if (const Function* found = state_->find(recipe)) return *found;
   }
-  // Compiling takes long, so it holds no lock; if two threads race, the first result is kept.
-  Function function = load(recipe.trace(recipe));
-  const std::scoped_lock lock(state_->mutex);
+  std::unique_lock lock(state_->mutex);
+  state_->load_ended.wait(lock, [&] { return !state_->loads_elsewhere(recipe); });
   if (const Function* found = state_->find(recipe)) return *found;
+  state_->loading[&recipe] = std::this_thread::get_id();
+  const auto end = [&](const detail::Recipe* ended) {
+    if (!lock.owns_lock()) lock.lock();
+    state_->loading.erase(ended);
+    state_->load_ended.notify_all();
+  };
+  const std::unique_ptr<const detail::Recipe, decltype(end)> ends_even_if_thrown(&recipe, end);
+  // Compiling takes long, so only those who want the same kernel wait for it.
+  lock.unlock();
+  Function function = load(recipe.trace(recipe));
+  lock.lock();
   state_->functions.push_back({recipe.identity, recipe.copy(recipe.config), function});
   return function;
 }

@@ -155,7 +155,7 @@ class GpuKernel final : public LoadedKernel {
 /// Lives as long as the process, so the deleters that it hands out may refer to it.
 class Gpu final : public Backend {
  public:
-  explicit Gpu(int ordinal) {
+  explicit Gpu(int ordinal) : ordinal_(ordinal) {
     if (ordinal < 0 || ordinal >= Device::gpu_count()) {
       fail(ErrorKind::device, "there is no GPU ", ordinal, "; this process sees ",
            Device::gpu_count(), ", so check the number and CUDA_VISIBLE_DEVICES");
@@ -240,11 +240,14 @@ class Gpu final : public Backend {
 
   std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address,
                                                         void* stream) override {
-    std::array which{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array which{CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     CUdeviceptr begin = 0;
     std::size_t bytes = 0;
-    std::array<void*, 2> answers{&begin, &bytes};
+    int owner = ordinal_;
+    std::array<void*, 3> answers{&begin, &bytes, &owner};
     driver_.pointer_attributes(which.size(), which.data(), answers.data(), address);
+    if (bytes != 0 && owner != ordinal_ && !is_mapped_here(address)) return std::nullopt;
     if (bytes != 0) return {{.begin = begin, .end = begin + bytes}};
     // Memory that a graph allocates does not exist until the graph runs.
     const InContext in_context(driver_, context_);
@@ -255,6 +258,15 @@ class Gpu final : public Backend {
   }
 
  private:
+  /// Another GPU's memory is, once peer access is on.
+  [[nodiscard]] bool is_mapped_here(std::uintptr_t address) const {
+    const InContext in_context(driver_, context_);
+    CUpointer_attribute which = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    CUdeviceptr mapped = 0;
+    void* answer = &mapped;
+    return driver_.pointer_attributes(1, &which, &answer, address) == CUDA_SUCCESS && mapped != 0;
+  }
+
   template <class Release>
   std::shared_ptr<void> owned(void* resource, const Release& release) {
     return {resource, [this, release](void* /*resource*/) {
@@ -264,6 +276,7 @@ class Gpu final : public Backend {
   }
 
   const Driver& driver_ = Driver::open();
+  int ordinal_;
   int shared_limit_ = 0;
   CUcontext context_ = nullptr;
 };

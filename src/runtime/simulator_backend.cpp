@@ -96,6 +96,7 @@ class Simulator final : public Backend {
 
   std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address,
                                                         void* /*stream*/) override {
+    if (options_.host_memory && address != 0) return {{.begin = 0, .end = UINTPTR_MAX}};
     const std::scoped_lock lock(mutex_);
     const auto found = allocations_.upper_bound(address);
     if (found == allocations_.end() || address < found->second) return std::nullopt;

@@ -10,6 +10,20 @@ namespace {
 class UserEpilogue : public DeviceTest {};
 INSTANTIATE_TEST_SUITE_P(On, UserEpilogue, DeviceTest::every_family(), DeviceTest::name);
 
+TEST_P(UserEpilogue, OnlyADualGemmHasASecondProduct) {
+  const GemmEpilogue reglu("reglu", [](const Tile& gate, const EpilogueInputs& in) {
+    return max(gate, 0) * in.second();
+  });
+  const DeviceTensor a(device(), bf16, {1, 2}, {1, 2});
+  const DeviceTensor gate(device(), bf16, {2, 2}, {1, -1, 1, -1});
+  const DeviceTensor up(device(), bf16, {2, 2}, {3, 3, 1, 1});
+  const GuardedTensor out(device(), f32, {1, 2});
+  dual_gemm(a, gate, up, out, reglu, {}, stream());
+  EXPECT_EQ(out.read(), (Numbers{15, 0}));
+  EXPECT_TRUE(
+      fails(ErrorKind::argument, {"dual_gemm"}, [&] { gemm(a, gate, out, reglu, {}, stream()); }));
+}
+
 TEST_P(UserEpilogue, TakesVectorsMatricesIntegersAndNumbers) {
   constexpr std::int64_t m = 264;
   constexpr std::int64_t n = 280;

@@ -163,7 +163,7 @@ inline void sync(CallSite site = {}) {
 
 namespace block {
 
-inline int threads(CallSite site = {}) { return detail::at(site).module.threads; }
+inline int threads(CallSite site = {}) { return detail::at(site).block_threads; }
 /// Within the grid.
 inline Value index(int axis = 0, CallSite site = {}) {
   return detail::special(detail::ir::Special::block_x, axis, site);

@@ -201,7 +201,7 @@ inline Kernel trace(const std::string& name, const KernelOptions& options,
   detail::ir::Module& module = tracer.module;
   module.name = name;
   module.target = options.target;
-  module.threads = tracer.team.threads = options.threads;
+  module.threads = tracer.block_threads = tracer.team.threads = options.threads;
   module.cluster = options.cluster;
   module.min_blocks_per_sm = options.min_blocks_per_sm;
   module.allows_advisories = options.allow_advisories;

@@ -44,6 +44,8 @@ struct Tracer : ir::Builder {
 
   std::uint64_t serial = ++started;
   Team team;
+  /// The block as its code sees it, which leaves out the warps that fetch for a BlockKernel.
+  int block_threads = 0;
   int open_loops = 0;
   int first_warpgroup_barrier = -1;
   bool has_register_budgets = false;
@@ -62,7 +64,9 @@ inline bool is_users_file(const char* file) {
   thread_local std::array<std::pair<const char*, bool>, 61> answers{};
   auto& [asked, answer] = answers[reinterpret_cast<std::uintptr_t>(file) % answers.size()];
   if (std::exchange(asked, file) != file)
-    answer = std::strstr(file, "lanewise/dsl/") == nullptr && std::strstr(file, "/c++/") == nullptr;
+    answer = std::strstr(file, "lanewise/dsl/") == nullptr &&
+             std::strstr(file, "lanewise/levels/") == nullptr &&
+             std::strstr(file, "/c++/") == nullptr;
   return answer;
 }
 
@@ -121,7 +125,7 @@ inline void require_outside_loops(const char* what) {
 }
 
 inline void require_whole_block(const char* what) {
-  if (at().team.threads != at().module.threads)
+  if (at().team.threads != at().block_threads)
     trace_error(what, " needs the whole block, so it cannot be inside a role");
 }
 

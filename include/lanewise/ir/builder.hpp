@@ -2,6 +2,7 @@
 
 // Appends ops to a module, folding constants and sharing equal pure ops as it goes.
 
+#include <lanewise/error.hpp>
 #include <lanewise/ir/evaluate.hpp>
 #include <lanewise/ir/module.hpp>
 
@@ -18,6 +19,10 @@
 namespace lanewise::detail::ir {
 
 using RegionId = std::uint32_t;
+
+/// Far past what an assembler finishes in minutes, and short of what exhausts memory or the stack.
+inline constexpr std::size_t most_operations = 1'000'000;
+inline constexpr std::size_t deepest_nesting = 100;
 
 class Builder {
  public:
@@ -62,12 +67,30 @@ class Builder {
     const ValueKind kind = op.opcode == Opcode::variable ? ValueKind::variable : ValueKind::result;
     for (const DType type : result_types) op.results.push_back(new_value({type, kind}));
     op.location = location;
+    count_operation();
     return open_.back().second.emplace_back(std::move(op)).results;
   }
 
-  Op& last_op() { return open_.back().second.back(); }
+  Region& current_ops() { return open_.back().second; }
+  Op& last_op() { return current_ops().back(); }
+
+  /// Has `emit_ops` append to the outermost region, ahead of whatever is still open within it.
+  void at_top_level(const std::function<void()>& emit_ops) {
+    std::vector nested(std::move_iterator(open_.begin() + 1), std::move_iterator(open_.end()));
+    open_.resize(1);
+    for (const auto& region : nested) is_open_[region.first] = 0;
+    emit_ops();
+    for (auto& region : nested) {
+      is_open_[region.first] = 1;
+      open_.push_back(std::move(region));
+    }
+  }
 
   void open_region() {
+    if (depth() > deepest_nesting) {
+      fail(ErrorKind::trace, location, ": loops and branches are nested more than ",
+           deepest_nesting, " deep");
+    }
     open_.emplace_back(static_cast<RegionId>(is_open_.size()), Region());
     is_open_.push_back(1);
   }
@@ -132,7 +155,15 @@ class Builder {
            opcode == Opcode::bit_or || opcode == Opcode::bit_xor;
   }
 
+  void count_operation() {
+    if (++operations_ > most_operations) {
+      fail(ErrorKind::trace, location, ": the kernel has more than ", most_operations,
+           " operations and constants; a C++ loop unrolls, so use range() or smaller tiles");
+    }
+  }
+
   ValueId new_value(ValueInfo info) {
+    if (info.kind == ValueKind::constant) count_operation();
     module.values.push_back(info);
     facts_.push_back({.region = current_region(), .location = location});
     return static_cast<ValueId>(facts_.size() - 1);
@@ -256,6 +287,7 @@ class Builder {
 
   std::vector<std::pair<RegionId, Region>> open_;
   std::vector<std::uint8_t> is_open_;
+  std::size_t operations_ = 0;
   std::vector<Facts> facts_;
   std::unordered_map<Expression, ValueId, ExpressionHash> numbered_;
 };

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,11 +26,20 @@ struct EpilogueInputs {
     return tiles[i];
   }
 
+  /// In `dual_gemm`, the product with the second matrix.
+  [[nodiscard]] const Tile& second() const {
+    if (!second_product)
+      detail::fail(ErrorKind::argument,
+                   "gemm: the epilogue reads a second product; call dual_gemm");
+    return *second_product;
+  }
+
   std::vector<Tile> tiles;
   /// Each element's place in the output, as i32s. It can lie past the edge.
   Tile row;
   Tile column;
   Value batch;
+  std::optional<Tile> second_product{};
 };
 
 /// Maps each f32 element of the product to the output's. Kernels are kept for each object and its
@@ -66,5 +76,12 @@ inline void gemm(const TensorView& a, const TensorView& b, const TensorView& out
                  const Stream& stream, const GemmOptions& options = {}) {
   gemm(a, b, out, epilogue, std::span(inputs.begin(), inputs.end()), stream, options);
 }
+
+/// out = epilogue(a b, inputs), with a b2 in `EpilogueInputs::second`: a gate of your own. Both
+/// matrices are [K,N], and the kernel is `gemm_swiglu`'s. It takes no alpha, beta, c or bias.
+void dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
+               const TensorView& out, const GemmEpilogue& epilogue,
+               const std::vector<LaunchArgument>& inputs, const Stream& stream,
+               const GemmOptions& options = {});
 
 }  // namespace lanewise

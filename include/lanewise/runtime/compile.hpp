@@ -37,7 +37,7 @@ struct CompileOptions {
 };
 
 struct CompiledKernel {
-  enum class Origin : std::uint8_t { compiler, memory_cache, disk_cache };
+  enum class Origin : std::uint8_t { compiler, memory_cache, disk_cache, precompiled };
 
   std::string symbol;
   std::string cubin;
@@ -52,6 +52,16 @@ struct CompiledKernel {
 std::string compiler_version(const CompileOptions& options = {});
 
 CompiledKernel compile(const Kernel& kernel, const CompileOptions& options = {});
+
+/// For this process, so far.
+struct CompileStatistics {
+  /// Calls of `compile`, which loading a kernel on a GPU makes.
+  std::int64_t requests = 0;
+  /// Those for which no cache had the cubin.
+  std::int64_t compilations = 0;
+};
+
+CompileStatistics compile_statistics();
 
 std::string to_ptx(const Kernel& kernel, const CompileOptions& options = {});
 

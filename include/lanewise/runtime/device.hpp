@@ -16,6 +16,7 @@ namespace lanewise {
 class Profiler;
 class Stream;
 class Tunings;
+struct PrecompileOptions;
 
 namespace detail {
 
@@ -41,6 +42,8 @@ class Device {
   static Device gpu(int ordinal = 0, const CompileOptions& options = {});
   /// Runs kernels on the CPU. Nothing ever falls back to it on its own.
   static Device simulator(Target target, const SimulatorOptions& options = {});
+  /// Compiles whatever is loaded on it into a folder, and runs nothing; see ahead_of_time.hpp.
+  static Device precompiler(Target target, const PrecompileOptions& options);
   /// Zero if there is no driver.
   static int gpu_count();
 

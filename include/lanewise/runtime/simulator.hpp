@@ -35,6 +35,8 @@ struct SimulatorOptions {
   std::function<void(std::string_view)> print{};
   /// If set, receives each line with bank conflicts or uncoalesced accesses after every launch.
   std::function<void(const MemoryAdvice&)> advise{};
+  /// Takes views of any host memory, and trusts their extents. Otherwise they must be of Buffers.
+  bool host_memory = false;
 };
 
 }  // namespace lanewise

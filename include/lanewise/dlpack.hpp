@@ -1,0 +1,40 @@
+#pragma once
+
+// Needs DLPack's own header, of version 0.6 or later.
+
+#include <lanewise/error.hpp>
+#include <lanewise/runtime/tensor_view.hpp>
+
+#include <dlpack/dlpack.h>
+
+namespace lanewise {
+
+inline DType from_dlpack(DLDataType type) {
+  for (const DType own : {bf16, f16, f32, i32, i64, i8, u8, i16, u16, u32, u64}) {
+    const DLDataTypeCode code = own == bf16              ? kDLBfloat
+                                : is_float(own)          ? kDLFloat
+                                : is_signed_integer(own) ? kDLInt
+                                                         : kDLUInt;
+    if (type.code == code && type.bits == bit_width(own) && type.lanes == 1) return own;
+  }
+  detail::fail(ErrorKind::argument, "its type (DLPack code ", int{type.code}, ", ", int{type.bits},
+               " bits, ", int{type.lanes}, " lanes) is none of f16, bf16, f32 or an integer");
+}
+
+/// A view of the same memory, on whichever device that is.
+inline TensorView from_dlpack(const DLTensor& tensor) {
+  if (tensor.ndim < 0 || tensor.ndim > Dims::max_rank)
+    detail::fail(ErrorKind::argument, "it has ", tensor.ndim, " axes, and the most is ",
+                 Dims::max_rank);
+  if (tensor.ndim > 0 && tensor.shape == nullptr)
+    detail::fail(ErrorKind::argument, "its shape is null");
+  const auto dims = [&](const std::int64_t* values) {
+    return Dims(std::span(values, static_cast<std::size_t>(tensor.ndim)));
+  };
+  const char* data = static_cast<const char*>(tensor.data);
+  if (data != nullptr) data += tensor.byte_offset;
+  if (tensor.strides == nullptr) return {data, from_dlpack(tensor.dtype), dims(tensor.shape)};
+  return {data, from_dlpack(tensor.dtype), dims(tensor.shape), dims(tensor.strides)};
+}
+
+}  // namespace lanewise

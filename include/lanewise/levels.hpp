@@ -1,0 +1,8 @@
+#pragma once
+
+// The block and tensor levels, and the runtime to launch them. Link lanewise::lanewise.
+
+#include <lanewise/dsl/scheduler.hpp>
+#include <lanewise/levels/block_kernel.hpp>
+#include <lanewise/levels/tensor.hpp>
+#include <lanewise/runtime.hpp>

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <lanewise/kernel.hpp>
+#include <lanewise/levels/block.hpp>
+#include <lanewise/runtime/device.hpp>
+
+#include <string>
+#include <utility>
+#include <variant>
+
+namespace lanewise {
+
+struct BlockOptions {
+  /// How many threads hold the tiles: a multiple of 32, up to 1024. By default the library chooses.
+  std::optional<int> threads{};
+};
+
+namespace detail {
+/// The alternatives are in the order of BlockParameter.
+using BlockArgument = std::variant<GlobalTensor, Value, std::int64_t>;
+enum class BlockParameter : std::uint8_t { tensor, scalar, constant };
+struct BlockDefinition;
+
+template <class T>
+constexpr BlockParameter block_parameter() {
+  static_assert(
+      std::is_same_v<T, GlobalTensor> || std::is_same_v<T, Value> || std::is_integral_v<T>,
+      "a block kernel's parameters are GlobalTensor, Value, or an integer or bool that "
+      "is known while tracing");
+  if (std::is_same_v<T, GlobalTensor>) return BlockParameter::tensor;
+  return std::is_same_v<T, Value> ? BlockParameter::scalar : BlockParameter::constant;
+}
+
+template <class T>
+T block_argument(const BlockArgument& argument) {
+  if constexpr (std::is_integral_v<T>) {
+    const std::int64_t given = std::get<std::int64_t>(argument);
+    if (static_cast<std::int64_t>(static_cast<T>(given)) != given || (given < 0 && T(-1) > 0))
+      fail(ErrorKind::argument, "the constant ", given, " does not fit its parameter's type");
+    return static_cast<T>(given);
+  } else {
+    return std::get<T>(argument);
+  }
+}
+}  // namespace detail
+
+/// A kernel written at the block level. Each parameter of the body is one of:
+///
+///   GlobalTensor      from a view of any type, rank, strides and alignment
+///   Value             from a number: f32 or i32
+///   an integer, bool  known while tracing, so it can size a tile
+///
+/// It is traced and compiled for each combination of those properties and constants that it meets,
+/// and kept for each object and its copies. Tracing runs the body several times, and it must do the
+/// same each time.
+class BlockKernel {
+ public:
+  template <class Body>
+  BlockKernel(std::string name, Body body, const BlockOptions& options = {}, CallSite site = {})
+      : definition_(define(std::move(name), std::function(std::move(body)), options, site)) {}
+
+  void launch(const Stream& stream, Grid grid, const std::vector<LaunchArgument>& arguments) const;
+  /// What that launch would run. It takes the same arguments, less the constants. No memory is
+  /// read.
+  [[nodiscard]] Kernel kernel(Target target, const std::vector<LaunchArgument>& arguments) const;
+
+ private:
+  using Definition = std::shared_ptr<const detail::BlockDefinition>;
+  using Arguments = std::vector<detail::BlockArgument>;
+
+  template <class... Parameters>
+  static Definition define(std::string name, std::function<void(Parameters...)> body,
+                           const BlockOptions& options, CallSite site) {
+    const auto unpack = [body = std::move(body)]([[maybe_unused]] const Arguments& given) {
+      [&]<std::size_t... I>(std::index_sequence<I...>) {
+        body(detail::block_argument<std::decay_t<Parameters>>(given[I])...);
+      }(std::index_sequence_for<Parameters...>());
+    };
+    return define(std::move(name), {detail::block_parameter<std::decay_t<Parameters>>()...}, unpack,
+                  options, site);
+  }
+  static Definition define(std::string name, std::vector<detail::BlockParameter> parameters,
+                           std::function<void(const Arguments&)> body, const BlockOptions& options,
+                           CallSite site);
+
+  Definition definition_;
+};
+
+}  // namespace lanewise

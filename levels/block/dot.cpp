@@ -1,0 +1,69 @@
+#include "block/values.hpp"
+
+namespace lanewise {
+namespace levels {
+namespace {
+
+SharedTensor in_shared_memory(const BlockState& factor, Storage::Use use) {
+  Pass& pass = Pass::current();
+  return factor.shared ? *factor.shared : pass.storage().share(pass.own_tile(factor), use);
+}
+
+void multiply_in_tensor_memory(BlockState& result, const SharedTensor& a, const SharedTensor& b,
+                               const BlockState* c) {
+  Pass& pass = Pass::current();
+  const StepPlan& plan = pass.plan().of[result.step];
+  const Product& product = *plan.product;
+  const TmemTensor sums = pass.storage().sums(result.step);
+  if (c != nullptr && !plan.in_place) product.write(sums, pass.tile_of(*c, product.layout()));
+  pass.storage().run_products([&] { product.start(sums, a, b, c != nullptr); });
+  if (!plan.in_place) result.tile.emplace(product.read(sums));
+}
+
+}  // namespace
+
+void multiply(BlockState& result, const BlockState& a, const BlockState& b, const BlockState* c) {
+  Pass& pass = Pass::current();
+  const Product& product = *pass.plan().of[result.step].product;
+  const SharedTensor b_rows = in_shared_memory(b, Storage::Use::second_factor).transposed();
+  if (product.cores() == TensorCores::tcgen05) {
+    multiply_in_tensor_memory(result, in_shared_memory(a, Storage::Use::first_factor), b_rows, c);
+    return;
+  }
+  const Product::Factor a_rows =
+      a.shared ? Product::Factor(*a.shared) : pass.tile_of(a, product.a_layout(a.shape[1]));
+  const std::optional<Tile> sums =
+      c != nullptr ? std::optional(pass.tile_of(*c, pass.layout_of(result))) : std::nullopt;
+  result.tile.emplace(product.multiply(sums, a_rows, b_rows));
+}
+
+}  // namespace levels
+
+Block dot(const Block& a, const Block& b, CallSite site) {
+  using levels::Kind;
+  levels::Pass& pass = levels::Pass::current(site);
+  const Shape& left = a.shape();
+  const Shape& right = b.shape();
+  if (left.size() != 2 || right.size() != 2 || left[1] != right[0] || left[0] % 16 != 0 ||
+      left[1] % 16 != 0 || right[1] % 8 != 0) {
+    detail::trace_error("dot takes [M,K] and [K,N], with M and K multiples of 16 and N of 8; not ",
+                        detail::shape_text(left), " and ", detail::shape_text(right));
+  }
+  if (a.dtype() != b.dtype() || !is_half(a.dtype())) {
+    detail::trace_error("dot takes both f16 or both bf16, not ", a.dtype(), " and ", b.dtype(),
+                        "; convert with .to()");
+  }
+  const levels::State first = state_of(a, site);
+  const levels::State second = state_of(b, site);
+  const levels::Step step{
+      Kind::dot, {left[0], right[1]}, f32, {pass.step_of(*first), pass.step_of(*second)}};
+  return Block(pass.take(step, [&](detail::BlockState& result) {
+    if (pass.plan().steps[result.step].kind == Kind::moved_dot) {
+      result.factors = {first, second};
+    } else {
+      levels::multiply(result, *first, *second, nullptr);
+    }
+  }));
+}
+
+}  // namespace lanewise

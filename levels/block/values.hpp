@@ -1,0 +1,36 @@
+#pragma once
+
+#include "block/fetching_code.hpp"
+#include "block/pass.hpp"
+#include "scalar_functions.hpp"
+
+namespace lanewise::levels {
+
+/// The operands of an element-by-element step, brought to one rank.
+class Operands {
+ public:
+  explicit Operands(const std::vector<BlockOperand>& operands);
+
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] const std::vector<int>& steps() const { return steps_; }
+  [[nodiscard]] bool are_patterns() const { return are_patterns_; }
+  /// Just before the step is taken.
+  [[nodiscard]] DType result_type(const ScalarFunction& function) const;
+  [[nodiscard]] Tile apply(const ScalarFunction& function, const TileLayout& layout) const;
+
+ private:
+  std::vector<std::variant<State, Operand>> operands_;
+  std::vector<int> steps_;
+  Shape shape_;
+  bool are_patterns_ = true;
+};
+
+State with_rank(State state, std::size_t rank);
+/// With the shape's rank, once it is checked to broadcast to it. `what` names that in an error.
+State broadcast_to(const BlockOperand& value, const Shape& shape, DType scalar_type,
+                   const char* what);
+
+/// Gives a dot step its contents: a b, plus c unless that is null.
+void multiply(BlockState& result, const BlockState& a, const BlockState& b, const BlockState* c);
+
+}  // namespace lanewise::levels

@@ -1,0 +1,83 @@
+#pragma once
+
+// Python's tensors as DLTensors, for the length of one call.
+
+#include <dlpack/dlpack.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include <cstdint>
+#include <utility>
+
+namespace lanewise::python {
+
+namespace nb = nanobind;
+
+/// DLPack 1.2's table of C functions, which older headers lack. It is far quicker than __dlpack__.
+struct ExchangeApi {
+  std::uint32_t major;
+  std::uint32_t minor;
+  void* previous;
+  std::array<void*, 3> for_managed_tensors;
+  int (*borrow)(void* object, DLTensor* tensor);
+  int (*current_stream)(DLDeviceType type, std::int32_t device, void** stream);
+};
+
+/// Null if the object's type has none.
+inline const ExchangeApi* exchange_api_of(nb::handle object) {
+  // The type is kept alive, so that no other can take its address.
+  static nb::handle last_type;
+  static const ExchangeApi* last_api = nullptr;
+  if (object.type().is(last_type)) return last_api;
+  const nb::object capsule = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api =
+      static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (api->major != 1 || api->borrow == nullptr) return nullptr;
+  std::exchange(last_type, object.type().inc_ref()).dec_ref();
+  return last_api = api;
+}
+
+class Borrowed {
+ public:
+  enum class Use : std::uint8_t { optional, read, written };
+
+  Borrowed(const char* name, nb::handle object, Use use = Use::read) {
+    if (use == Use::optional && object.is_none()) return;
+    api_ = exchange_api_of(object);
+    if (api_ == nullptr) {
+      import(name, object, use);
+    } else if (api_->borrow(object.ptr(), &tensor_) != 0) {
+      nb::raise_python_error();
+    }
+    is_given_ = true;
+  }
+
+  [[nodiscard]] const DLTensor* get() const { return is_given_ ? &tensor_ : nullptr; }
+  [[nodiscard]] const ExchangeApi* api() const { return api_; }
+
+ private:
+  void import(const char* name, nb::handle object, Use use) {
+    if (nb::ndarray<> writable; nb::try_cast(object, writable, false)) {
+      array_ = nb::ndarray<nb::ro>(writable);
+    } else if (use == Use::written || !nb::try_cast(object, array_, false)) {
+      nb::raise_type_error("'%s' must be a %stensor that supports DLPack, not %s", name,
+                           use == Use::written ? "writable " : "", nb::inst_name(object).c_str());
+    }
+    tensor_ = {.data = const_cast<void*>(array_.data()),
+               .device = {static_cast<DLDeviceType>(array_.device_type()), array_.device_id()},
+               .ndim = static_cast<int>(array_.ndim()),
+               .dtype = {array_.dtype().code, array_.dtype().bits, array_.dtype().lanes},
+               .shape = const_cast<std::int64_t*>(array_.shape_ptr()),
+               .strides = const_cast<std::int64_t*>(array_.stride_ptr()),
+               .byte_offset = 0};
+  }
+
+  DLTensor tensor_{};
+  bool is_given_ = false;
+  const ExchangeApi* api_ = nullptr;
+  nb::ndarray<nb::ro> array_;
+};
+
+}  // namespace lanewise::python

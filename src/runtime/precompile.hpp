@@ -1,0 +1,13 @@
+#pragma once
+
+#include <lanewise/runtime/compile.hpp>
+
+#include <filesystem>
+
+namespace lanewise::detail {
+
+/// Adds the kernel to a folder for LANEWISE_PRECOMPILED_DIR, or throws.
+void precompile(const Kernel& kernel, const CompileOptions& options,
+                const std::filesystem::path& folder);
+
+}  // namespace lanewise::detail
