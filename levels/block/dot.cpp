@@ -15,7 +15,14 @@ void multiply_in_tensor_memory(BlockState& result, const SharedTensor& a, const 
   const StepPlan& plan = pass.plan().of[result.step];
   const Product& product = *plan.product;
   const TmemTensor sums = pass.storage().sums(result.step);
-  if (c != nullptr && !plan.in_place) product.write(sums, pass.tile_of(*c, product.layout()));
+  if (c != nullptr && !plan.in_place) {
+    const Tile addend = pass.tile_of(*c, product.layout());
+    // Other warps may still be reading an earlier product from these columns.
+    tmem::fence_before_sync();
+    role::sync();
+    tmem::fence_after_sync();
+    product.write(sums, addend);
+  }
   pass.storage().run_products([&] { product.start(sums, a, b, c != nullptr); });
   if (!plan.in_place) result.tile.emplace(product.read(sums));
 }

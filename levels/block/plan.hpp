@@ -27,6 +27,8 @@ struct StepPlan {
   std::optional<std::size_t> ring{};
   std::vector<std::size_t> releases_before{};
   std::vector<std::size_t> releases_after{};
+  /// A load or store whose layout would scatter its accesses goes through shared memory.
+  bool coalesces = false;
   /// An earlier access by another thread could conflict.
   bool syncs = false;
   /// For a tcgen05 dot, or a variable that stays in tensor memory.

@@ -32,6 +32,10 @@ Product::Product(const Shape& shape, int warps, TensorCores best) : shape_(shape
 void Product::divide(int warps) {
   warps_m_ = std::gcd<std::int64_t>(warps, std::max<std::int64_t>(shape_[0] / rows(), 1));
   warps_n_ = std::gcd(warps / warps_m_, shape_[1] / 8);
+  // Each warp's columns must be whole panels of B's shared layout, or lie within one.
+  const std::int64_t panel = std::gcd(shape_[1], 64);
+  while (shape_[1] / warps_n_ % panel != 0 && panel % (shape_[1] / warps_n_) != 0)
+    warps_n_ /= warps_n_ % 2 == 0 ? 2 : warps_n_;
   copies_ = warps / warps_m_ / warps_n_;
 }
 

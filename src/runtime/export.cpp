@@ -139,7 +139,7 @@ class Launcher {
           "is written by TMA, so its rows must be multiples of 16 bytes");
     }
     body_ += fmt::format(
-        "  _Alignas(64) CUtensorMap map{0};\n  memset(&map{0}, 0, sizeof map{0});\n", index);
+        "  _Alignas(128) CUtensorMap map{0};\n  memset(&map{0}, 0, sizeof map{0});\n", index);
     require_unless_empty(
         i,
         fmt::format(

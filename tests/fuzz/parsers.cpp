@@ -91,7 +91,7 @@ std::vector<std::string> parser_samples() {
       "0Sw<3,3,3> o (8,(2,4)):(64,(1,2))",
       "0zipped_divide((8,6):(6,1), <2:1, 3:2>)",
       "0slice(blocked_product((2,2):(1,2), (3,4):(4,1)), (_,2))",
-      "0raked_product(complement(4:2, 24), left_inverse(coalesce((2,3):(3,1))))",
+      "0raked_product(complement(4:1, 8), left_inverse(coalesce((2,4):(1,2))))",
       "0logical_product(flatten((2,(2,2)):(1,(2,4))), right_inverse(logical_divide(24:1, 4:2)))",
       "14x2",
       "2sm_90a",

@@ -113,7 +113,7 @@ TEST(Export, EveryLibraryKernelGivesCThatCompiles) {
 #include "softmax_step1.h"
 #include "softmax_step2.h"
 int main(void) { return 0; })",
-                                " -Wl,--unresolved-symbols=ignore-all");
+                                " -ffunction-sections -Wl,--gc-sections");
   EXPECT_EQ(outcome.status, 0) << outcome.output;
 }
 
