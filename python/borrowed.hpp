@@ -2,12 +2,15 @@
 
 // Python's tensors as DLTensors, for the length of one call.
 
+#include <lanewise/error.hpp>
+
 #include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <utility>
 
 namespace lanewise::python {
@@ -49,7 +52,10 @@ class Borrowed {
     if (api_ == nullptr) {
       import(name, object, use);
     } else if (api_->borrow(object.ptr(), &tensor_) != 0) {
-      nb::raise_python_error();
+      const std::string reason = nb::str(nb::python_error().value()).c_str();
+      throw Error(ErrorKind::argument,
+                  '\'' + std::string(name) +
+                      "' has no memory that can be used: " + reason.substr(0, reason.find('\n')));
     }
     is_given_ = true;
   }

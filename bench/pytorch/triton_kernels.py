@@ -26,30 +26,34 @@ def _softmax_held(
 
 @triton.jit
 def _softmax_twice(x: tl.tensor, y: tl.tensor, width: tl.constexpr, block: tl.constexpr) -> None:
+    # The body is aligned, so that a ragged row moves in vectors too. The edges go one at a time.
     start = tl.program_id(0).to(tl.int64) * width
-    # From an aligned address, so that the loads of a ragged row can be vectors too.
-    base = tl.multiple_of(start // 16 * 16, 16)
-    skipped = (start - base).to(tl.int32)
-    peak, total = -1e30, 0.0
-    for first in range(0, width + 15 * (width % 16 != 0), block):
-        at = first + tl.arange(0, block)
-        inside = (at >= skipped) & (at < skipped + width)
-        if first > 0 and first + block <= width:
-            values = tl.load(x + base + at, eviction_policy="evict_last").to(tl.float32)
-        else:
-            values = tl.load(x + base + at, inside, -float("inf")).to(tl.float32)
+    body = tl.cdiv(start, 16) * 16
+    length = (start + width - body).to(tl.int32) // 16 * 16
+    edges = start + tl.arange(0, 32)
+    edges = tl.where(edges < body, edges, edges + length)
+    ends = tl.load(x + edges, edges < start + width, -1e30).to(tl.float32)
+    peak = tl.max(ends, 0)
+    total = tl.sum(tl.exp(ends - peak), 0)
+    for step in range(tl.cdiv(width, block)):
+        at = step * block + tl.arange(0, block)
+        values = tl.load(
+            x + body + at, at < length, -float("inf"), eviction_policy="evict_last"
+        ).to(tl.float32)
         higher = tl.maximum(peak, tl.max(values, 0))
         total = total * tl.exp(peak - higher) + tl.sum(tl.exp(values - higher), 0)
         peak = higher
-    for first in range(0, width + 15 * (width % 16 != 0), block):
-        at = first + tl.arange(0, block)
-        inside = (at >= skipped) & (at < skipped + width)
-        if first > 0 and first + block <= width:
-            values = tl.load(x + base + at, eviction_policy="evict_first").to(tl.float32)
-            tl.store(y + base + at, tl.exp(values - peak) * (1 / total))
-        else:
-            values = tl.load(x + base + at, inside).to(tl.float32)
-            tl.store(y + base + at, tl.exp(values - peak) * (1 / total), inside)
+    tl.store(y + edges, tl.exp(ends - peak) / total, edges < start + width)
+    # Backwards, since the end is likeliest to be cached still.
+    for step in range(tl.cdiv(width, block)):
+        at = (tl.cdiv(width, block) - 1 - step) * block + tl.arange(0, block)
+        values = tl.load(x + body + at, at < length, eviction_policy="evict_first").to(tl.float32)
+        tl.store(
+            y + body + at,
+            tl.exp(values - peak) * (1 / total),
+            at < length,
+            eviction_policy="evict_first",
+        )
 
 
 def softmax(height: int, width: int) -> Settings:

@@ -308,7 +308,9 @@ void AttentionCall::run(const Stream& stream) const {
   const auto blocks_for = [&](std::int64_t shares) {
     return ceil_div(shares, ceil_div(shares, room));
   };
-  if (!config_.decodes()) {
+  if (!config_.decodes() && config_.cores == TensorCores::mma_sync) {
+    function.launch(stream, prefill_tiles(), arguments);
+  } else if (!config_.decodes()) {
     const bool paired = config_.limits_right && !config_.limits_left && prefill_tiles() > room;
     arguments.emplace_back(paired ? 1 : 0);
     const std::int64_t shares = ceil_div(prefill_tiles(), paired ? 2 : 1);

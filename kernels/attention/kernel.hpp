@@ -71,7 +71,7 @@ Kernel prefill_kernel(const AttentionConfig& config);
 Kernel tensor_memory_attention_kernel(const AttentionConfig& config);
 /// If it splits the keys, then f32 parts [splits,B,H,S,D] and their totals [splits,B,H,S,2].
 Kernel decode_kernel(const AttentionConfig& config);
-/// Like whichever of those its tuning says.
+/// Decodes likewise, or else takes nothing more, and a block for each tile.
 Kernel portable_attention_kernel(const AttentionConfig& config);
 
 inline Kernel attention_kernel(const AttentionConfig& config) {

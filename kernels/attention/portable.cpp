@@ -109,7 +109,7 @@ class PortableAttention {
     } else {
       // A loop, or the assembler starts more loads than there are registers beside the sums.
       for (const Value half : range(2))
-        add(own.tile({rows_, 128}, {0, half}), k_.tile({keys_, 128}, {0, half}));
+        add(own.tile({rows_, depth_ / 2}, {0, half}), k_.tile({keys_, depth_ / 2}, {0, half}));
     }
     return products;
   }
@@ -142,16 +142,14 @@ Kernel portable_attention_kernel(const AttentionConfig& config) {
                              [&](const RowTile& tile) { kernel.attend(tile); });
       return;
     }
-    const QueryScheduler schedule(problem.sequences, tuning.tile_queries,
-                                  args.scalar("paired", i32));
-    for (const Value i : range(schedule.count())) {
-      const QueryWork work = problem.work_of(schedule[i]);
-      const QueryTile& tile = work.tile;
-      kernel.attend({tile.sequence, tile.head / problem.heads_per_group(), tile.head,
-                     constant(i32, 1), tile.first_query, tile.first_query,
-                     tile.first_query + (tuning.tile_queries - 1), constant(i32, 0),
-                     work.keys.first, work.keys.first + work.steps});
-    }
+    // A loop over tiles would have the compilers keep every address in a register between them.
+    const QueryWork work = problem.work_of(
+        QueryScheduler(problem.sequences, tuning.tile_queries, 0)[constant(i32, 0)]);
+    const QueryTile& tile = work.tile;
+    kernel.attend({tile.sequence, tile.head / problem.heads_per_group(), tile.head,
+                   constant(i32, 1), tile.first_query, tile.first_query,
+                   tile.first_query + (tuning.tile_queries - 1), constant(i32, 0), work.keys.first,
+                   work.keys.first + work.steps});
   });
 }
 

@@ -86,24 +86,26 @@ class TensorMemoryAttention {
     for_each_tile([&](const QueryWork& work) {
       when(warp::elect(), [&] {
         const SharedTensor queries = query_stages_[queries_.wait()];
-        const auto start_scores = [&](int half, const SharedTensor& keys) {
+        const auto start_scores = [&](const Value& half, const SharedTensor& keys) {
           tcgen05::mma(scores_in(memory, half), queries.tile({tmem_rows, config_.depth}, {half, 0}),
                        keys, {.accumulate = false});
           tcgen05::commit(scores_full_[half]);
         };
-        const auto start_sums = [&](int half, const SharedTensor& values, const Value& adds) {
+        const auto start_sums = [&](const Value& half, const SharedTensor& values,
+                                    const Value& adds) {
           tmem::take_over(weights_full_[half], round);
           tcgen05::mma(sums_in(memory, half), weights_in(memory, half), values.transposed(),
                        {.accumulate = adds});
           tcgen05::commit(sums_full_[half]);
         };
+        // Unrolled, the halves' descriptors would not fit in the uniform registers.
         const SharedTensor first_keys = keys_.wait();
-        for (int half = 0; half < halves; ++half) start_scores(half, first_keys);
+        for (const Value half : range(halves)) start_scores(half, first_keys);
         keys_.release();
         for (const Value step : range(1, work.steps)) {
           const SharedTensor values = values_.wait();
           const SharedTensor keys = keys_.wait();
-          for (int half = 0; half < halves; ++half) {
+          for (const Value half : range(halves)) {
             start_sums(half, values, step > 1);
             start_scores(half, keys);
           }
@@ -113,7 +115,7 @@ class TensorMemoryAttention {
         }
         queries_.release();
         const SharedTensor last_values = values_.wait();
-        for (int half = 0; half < halves; ++half) start_sums(half, last_values, work.steps > 1);
+        for (const Value half : range(halves)) start_sums(half, last_values, work.steps > 1);
         values_.release();
         round += 1;
       });

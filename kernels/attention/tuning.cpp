@@ -44,7 +44,7 @@ constexpr auto candidates = std::to_array<Candidate>({
     {128, {256, 64}, 0.8, Extras::modifiers, TensorCores::tcgen05},
     {64, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
     {96, {128, 48}, 1, Extras::modifiers, TensorCores::mma_sync},
-    {128, {128, 48}, 1, Extras::modifiers, TensorCores::mma_sync},
+    {128, {128, 32}, 1, Extras::modifiers, TensorCores::mma_sync},
     {192, {128, 64}, 1, Extras::modifiers, TensorCores::mma_sync},
     {256, {128, 32}, 1, Extras::modifiers, TensorCores::mma_sync},
 });

@@ -57,7 +57,8 @@ Tile refilled(const GlobalTensor& from, const Tile& tile, const Value& fill) {
 
 TileLayout layout_to_copy(const BlockState& state, const Access& access) {
   const Pass& pass = Pass::current();
-  return pass.plan().of[state.step].coalesces ? coalesced_for(state.shape, pass.threads(), access) : pass.layout_of(state);
+  return pass.plan().of[state.step].coalesces ? coalesced_for(state.shape, pass.threads(), access)
+                                              : pass.layout_of(state);
 }
 
 /// Each warp passes its bands through a buffer of its own, to write them in whole vectors.

@@ -265,8 +265,10 @@ bool Plan::grow(std::int64_t spare_bytes) {
   stores_bands = affords(band_bytes);
   for (int i = 0; i < steps.count(); ++i) {
     const Step& step = steps[i];
-    if ((step.kind == Kind::store || (step.kind == Kind::load && !of[i].ring)) && !suits(*layouts[i], *step.access))
-      of[i].coalesces = affords(detail::element_count(step.shape) * byte_width(step.type) + padding);
+    if ((step.kind == Kind::store || (step.kind == Kind::load && !of[i].ring)) &&
+        !suits(*layouts[i], *step.access))
+      of[i].coalesces =
+          affords(detail::element_count(step.shape) * byte_width(step.type) + padding);
   }
   for (int stages = 3; stages <= 16; ++stages) deepen(true, stages);
   deepen(false, 2);

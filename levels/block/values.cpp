@@ -57,7 +57,8 @@ Block elementwise(const ScalarFunction& function, const std::vector<BlockOperand
       const bool leads = !first->factors.empty();
       const auto& factors = (leads ? first : second)->factors;
       multiply(result, *factors[0], *factors[1], (leads ? second : first).get());
-    } else if (given.size() == 1 && byte_width(step.type) < byte_width(state_of(given[0])->type) && state_of(given[0])->tile) {
+    } else if (given.size() == 1 && byte_width(step.type) < byte_width(state_of(given[0])->type) &&
+               state_of(given[0])->tile) {
       // If elements must change thread, they are smaller afterwards.
       const Tile narrow = operands.apply(function, state_of(given[0])->tile->layout());
       result.tile.emplace(pass.converted(narrow, pass.layout_of(result)));

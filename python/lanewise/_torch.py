@@ -33,6 +33,8 @@ def needs_dispatcher(*tensors: object) -> bool:
         if isinstance(t, Tensor):
             if forward_ad._current_level >= 0 and forward_ad.unpack_dual(t).tangent is not None:
                 raise Error(_NO_GRADIENT)
+            if watched and t.requires_grad and _in_transform():
+                raise Error(_NO_GRADIENT)
             if (
                 watched
                 or type(t) not in _PLAIN
@@ -102,9 +104,15 @@ def _define(
 ) -> None:
     """`run` takes the results, the parameters, and then the context."""
 
+    def outputs_for(*arguments: Any) -> Any:
+        # An op cannot see tangents, and PyTorch would make its own zero.
+        if forward_ad._current_level >= 0:
+            raise Error(_NO_GRADIENT)
+        return allocate(*arguments[:-2])
+
     def implementation(*arguments: Any) -> Any:
         *own, tuning, portable = arguments
-        outputs = allocate(*own)
+        outputs = outputs_for(*arguments)
         run(outputs, *own, (tuning, None, portable, simulated.get(), None))
         return outputs
 
@@ -112,7 +120,7 @@ def _define(
     op = torch.library.custom_op(
         f"lanewise::{name}", implementation, mutates_args=(), schema=schema
     )
-    op.register_fake(lambda *arguments: allocate(*arguments[:-2]))
+    op.register_fake(outputs_for)
     op.register_autograd(_backward, setup_context=_save_shapes)
 
 

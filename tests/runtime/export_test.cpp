@@ -19,9 +19,11 @@ Outcome run_c(const fs::path& folder, const std::string& main, const std::string
   EXPECT_TRUE(detail::write_file(folder / "main.c", main));
   std::string paths;
   for (const fs::path& root : detail::toolkit_roots())
-    paths += detail::text(" -isystem ", root.string(), "/include", " -L", root.string(), "/lib64/stubs");
-  return shell(detail::text("cd ", folder.string(), " && cc -std=c11 -pedantic -Wall -Wextra -Werror *.c",
-                            paths, libraries, " && ./a.out"));
+    paths +=
+        detail::text(" -isystem ", root.string(), "/include", " -L", root.string(), "/lib64/stubs");
+  return shell(detail::text("cd ", folder.string(),
+                            " && cc -std=c11 -pedantic -Wall -Wextra -Werror *.c", paths, libraries,
+                            " && ./a.out"));
 }
 
 /// Its names would end a comment or a string, were they not tamed.
@@ -101,7 +103,8 @@ TEST(Export, EveryLibraryKernelGivesCThatCompiles) {
   const detail::TemporaryFolder folder;
   for (const std::string op :
        {"softmax --width 3000000", "gemm", "gemm_swiglu --target sm_100a", "attention --causal"}) {
-    const Outcome outcome = shell(detail::text("$LANEWISE export ", op, " -o ", folder.path().string()));
+    const Outcome outcome =
+        shell(detail::text("$LANEWISE export ", op, " -o ", folder.path().string()));
     ASSERT_EQ(outcome.status, 0) << outcome.output;
   }
   EXPECT_TRUE(contains(*detail::read_file(folder.path() / "gemm.h"),
@@ -121,10 +124,10 @@ TEST_P(Exported, AProgramInCRunsThemWithOnlyTheDriver) {
   const detail::TemporaryFolder folder;
   const Route route = GetParam() == Backend::llvm ? Route::llvm : Route::nvrtc;
   export_kernel(scaling(), folder.path(), "scale", {.compile = {.route = route}});
-  ASSERT_EQ(
-      shell(detail::text("$LANEWISE export gemm --route ", to_string(route), " -o ", folder.path().string()))
-          .status,
-      0);
+  ASSERT_EQ(shell(detail::text("$LANEWISE export gemm --route ", to_string(route), " -o ",
+                               folder.path().string()))
+                .status,
+            0);
   const Outcome outcome = run_c(folder.path(), R"(
 #include "gemm.h"
 #include "scale.h"
