@@ -46,7 +46,7 @@ class Borrowed {
  public:
   enum class Use : std::uint8_t { optional, read, written };
 
-  Borrowed(const char* name, nb::handle object, Use use = Use::read) {
+  Borrowed(const char* name, nb::handle object, Use use = Use::read) : object_(object) {
     if (use == Use::optional && object.is_none()) return;
     api_ = exchange_api_of(object);
     if (api_ == nullptr) {
@@ -61,6 +61,7 @@ class Borrowed {
   }
 
   [[nodiscard]] const DLTensor* get() const { return is_given_ ? &tensor_ : nullptr; }
+  [[nodiscard]] nb::handle object() const { return object_; }
   [[nodiscard]] const ExchangeApi* api() const { return api_; }
 
  private:
@@ -80,6 +81,7 @@ class Borrowed {
                .byte_offset = 0};
   }
 
+  nb::handle object_;
   DLTensor tensor_{};
   bool is_given_ = false;
   const ExchangeApi* api_ = nullptr;

@@ -1,166 +1,117 @@
-// lanewise._core: the C API, for any Python tensor. Outputs are the caller's.
+// lanewise._core. Each op returns its output, which it makes if `out` is None. Unless it is
+// `dispatched` already, it returns None and does nothing if PyTorch's dispatcher must see the call.
 
-#include "borrowed.hpp"
-
-#include <lanewise/c_api.h>
-#include <lanewise/dlpack.hpp>
-#include <lanewise/runtime/device.hpp>
+#include "call.hpp"
 
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-
-#include <bit>
 
 namespace lanewise::python {
 namespace {
 
 using Use = Borrowed::Use;
-using Text = std::optional<std::string>;
-/// The tuning, the workspace, whether to be portable, the target to simulate, and the stream.
-using Context = std::tuple<Text, nb::handle, bool, Text, std::optional<std::uintptr_t>>;
-
-[[noreturn]] void raise(const char* type, const std::string& message) {
-  const nb::object text =
-      nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
-  PyErr_SetObject(nb::module_::import_("lanewise._errors").attr(type).ptr(), text.ptr());
-  nb::raise_python_error();
-}
-
-void check(lanewise_status status) {
-  if (status != LANEWISE_OK)
-    raise(status == LANEWISE_ERROR_ARGUMENT ? "ArgumentError" : "Error", lanewise_last_error());
-}
 
 template <class T>
 const T* pointer_to(const std::optional<T>& value) {
   return value ? &*value : nullptr;
 }
 
-void use_as_workspace(nb::handle memory, const DLTensor& out, lanewise_context& context) {
-  const Borrowed borrowed("workspace", memory, Use::written);
-  const TensorView view = from_dlpack(*borrowed.get());
-  const DLDevice device = borrowed.get()->device;
-  if (view.rank() != 1 || (view.size() > 1 && view.stride(0) != 1) ||
-      device.device_type != out.device.device_type || device.device_id != out.device.device_id)
-    raise("ArgumentError", "the workspace must have one contiguous axis, on the output's device");
-  // An empty tensor has no address, but must still count as too little.
-  context.workspace = view.size() > 0 ? view.data() : out.data;
-  context.workspace_bytes = static_cast<std::size_t>(view.size() * byte_width(view.dtype()));
+const char* text_or_null(nb::handle text) {
+  if (!text.is_none() && !nb::isinstance<nb::str>(text))
+    nb::raise_type_error("'tuning' must be a str, not %s", nb::inst_name(text).c_str());
+  return text.is_none() ? nullptr : nb::cast<const char*>(text);
 }
 
-/// Calls `op` on the stream that the tensors' library is using.
-template <std::size_t Count, class Op>
-void run(const Context& given, const std::array<Borrowed, Count>& tensors, nb::handle out,
-         const Op& op) {
-  const auto& [tuning, workspace, portable, simulate, stream] = given;
-  lanewise_context context = LANEWISE_CONTEXT_DEFAULTS;
-  context.tuning = tuning ? tuning->c_str() : nullptr;
-  context.simulate = simulate ? simulate->c_str() : nullptr;
-  context.portable = portable;
-  context.stream = std::bit_cast<void*>(stream.value_or(0));
-
-  const DLTensor& output = *tensors[0].get();
-  const ExchangeApi* api = tensors[0].api();
-  for (const Borrowed& tensor : tensors)
-    api = tensor.get() == nullptr || tensor.api() == api ? api : nullptr;
-  const bool on_gpu = !simulate && (output.device.device_type == kDLCUDA ||
-                                    output.device.device_type == kDLCUDAManaged);
-  if (on_gpu && api != nullptr &&
-      api->current_stream(kDLCUDA, output.device.device_id, &context.stream) != 0)
-    nb::raise_python_error();
-
-  nb::object memory = nb::borrow(workspace);
-  if (memory.is_none() && api != nullptr) {
-    // PyTorch's allocator keeps its blocks, and its graphs know about them.
-    std::size_t bytes = 0;
-    context.workspace_needed = &bytes;
-    check(op(&context));
-    context.workspace_needed = nullptr;
-    if (bytes > 0 && nb::hasattr(out, "new_empty"))
-      memory = out.attr("new_empty")(bytes / (output.dtype.bits / 8U) + 1);
-  }
-  if (!memory.is_none()) use_as_workspace(memory, output, context);
-
-  // Where no one stream is known to order the tensors' other uses, only waiting is safe.
-  const bool waits = on_gpu && api == nullptr && !stream;
-  lanewise_status status = LANEWISE_OK;
-  {
-    const nb::gil_scoped_release unlocked;
-    if (waits) Device::gpu(output.device.device_id).synchronize();
-    status = op(&context);
-    if (waits) Device::gpu(output.device.device_id).synchronize();
-  }
-  check(status);
-}
-
-void softmax(nb::handle out, nb::handle x, float scale, bool log, const Context& context) {
-  const std::array<Borrowed, 2> t{{{"out", out, Use::written}, {"x", x}}};
+nb::object softmax(nb::handle out, nb::handle x, float scale, bool log, nb::handle tuning,
+                   bool portable, nb::handle workspace, bool dispatched) {
+  if (!dispatched && Torch::needs_dispatcher({x, out})) return nb::none();
+  const std::array<Borrowed, 1> t{{{"x", x}}};
   const lanewise_softmax_options options{sizeof options, scale, log};
-  run(context, t, out,
-      [&](const auto* on) { return lanewise_softmax(t[1].get(), t[0].get(), &options, on); });
+  return Call(text_or_null(tuning), workspace, portable, t)
+      .run(
+          out, [&] { return empty(t[0], shape_of(t[0])); },
+          [&](const auto* y, const auto* on) {
+            return lanewise_softmax(t[0].get(), y, &options, on);
+          });
 }
 
-void gemm(nb::handle out, nb::handle a, nb::handle b, nb::handle c, float alpha, float beta,
-          nb::handle bias, const Context& context) {
-  const std::array<Borrowed, 5> t{{{"out", out, Use::written},
-                                   {"a", a},
-                                   {"b", b},
-                                   {"c", c, Use::optional},
-                                   {"bias", bias, Use::optional}}};
-  const lanewise_gemm_options options{sizeof options, alpha, beta, t[3].get(), t[4].get()};
-  run(context, t, out, [&](const auto* on) {
-    return lanewise_gemm(t[1].get(), t[2].get(), t[0].get(), &options, on);
-  });
-}
-
-void gemm_swiglu(nb::handle out, nb::handle x, nb::handle w_gate, nb::handle w_up,
-                 const std::string& activation, const Context& context) {
+nb::object gemm(nb::handle out, nb::handle a, nb::handle b, nb::handle c, float alpha, float beta,
+                nb::handle bias, nb::handle out_dtype, nb::handle tuning, bool portable,
+                nb::handle workspace, bool dispatched) {
+  if (!dispatched && Torch::needs_dispatcher({a, b, c, bias, out})) return nb::none();
   const std::array<Borrowed, 4> t{
-      {{"out", out, Use::written}, {"x", x}, {"w_gate", w_gate}, {"w_up", w_up}}};
-  const lanewise_gemm_swiglu_options options{sizeof options, activation.c_str()};
-  run(context, t, out, [&](const auto* on) {
-    return lanewise_gemm_swiglu(t[1].get(), t[2].get(), t[3].get(), t[0].get(), &options, on);
-  });
+      {{"a", a}, {"b", b}, {"c", c, Use::optional}, {"bias", bias, Use::optional}}};
+  const lanewise_gemm_options options{sizeof options, alpha, beta, t[2].get(), t[3].get()};
+  return Call(text_or_null(tuning), workspace, portable, t)
+      .run(
+          out, [&] { return empty(t[0], product_shape({&t[0], &t[1]}, -1), out_dtype); },
+          [&](const auto* y, const auto* on) {
+            return lanewise_gemm(t[0].get(), t[1].get(), y, &options, on);
+          });
 }
 
-void attention(nb::handle out, nb::handle lse, nb::handle q, nb::handle k, nb::handle v,
-               bool causal, std::optional<float> scale, nb::handle kv_lengths,
-               std::optional<std::int64_t> window_left, std::optional<std::int64_t> window_right,
-               bool top_left, nb::handle query_offsets, nb::handle key_offsets,
-               nb::handle page_table, std::optional<float> soft_cap, nb::handle alibi_slopes,
-               const Context& context) {
-  const std::array<Borrowed, 10> t{{{"out", out, Use::written},
-                                    {"q", q},
-                                    {"k", k},
-                                    {"v", v},
-                                    {"lse", lse, lse.is_none() ? Use::optional : Use::written},
-                                    {"query_offsets", query_offsets, Use::optional},
-                                    {"key_offsets", key_offsets, Use::optional},
-                                    {"kv_lengths", kv_lengths, Use::optional},
-                                    {"page_table", page_table, Use::optional},
-                                    {"alibi_slopes", alibi_slopes, Use::optional}}};
+nb::object gemm_swiglu(nb::handle out, nb::handle x, nb::handle w_gate, nb::handle w_up,
+                       const nb::str& activation, nb::handle out_dtype, nb::handle tuning,
+                       bool portable, nb::handle workspace, bool dispatched) {
+  if (!dispatched && Torch::needs_dispatcher({x, w_gate, w_up, out})) return nb::none();
+  const std::array<Borrowed, 3> t{{{"x", x}, {"w_gate", w_gate}, {"w_up", w_up}}};
+  const lanewise_gemm_swiglu_options options{sizeof options, nb::cast<const char*>(activation)};
+  return Call(text_or_null(tuning), workspace, portable, t)
+      .run(
+          out, [&] { return empty(t[0], product_shape({&t[0], &t[1], &t[2]}, -2), out_dtype); },
+          [&](const auto* y, const auto* on) {
+            return lanewise_gemm_swiglu(t[0].get(), t[1].get(), t[2].get(), y, &options, on);
+          });
+}
+
+nb::object attention(nb::handle out, nb::handle lse, nb::handle q, nb::handle k, nb::handle v,
+                     bool causal, std::optional<float> scale, nb::handle kv_lengths,
+                     std::optional<std::int64_t> window_left,
+                     std::optional<std::int64_t> window_right, bool top_left,
+                     nb::handle query_offsets, nb::handle key_offsets, nb::handle page_table,
+                     std::optional<float> soft_cap, nb::handle alibi_slopes, nb::handle tuning,
+                     bool portable, nb::handle workspace, bool dispatched) {
+  if (!dispatched && Torch::needs_dispatcher({q, k, v, kv_lengths, query_offsets, key_offsets,
+                                              page_table, alibi_slopes, lse, out}))
+    return nb::none();
+  const std::array<Borrowed, 9> t{{{"q", q},
+                                   {"k", k},
+                                   {"v", v},
+                                   {"lse", lse, lse.is_none() ? Use::optional : Use::written},
+                                   {"query_offsets", query_offsets, Use::optional},
+                                   {"key_offsets", key_offsets, Use::optional},
+                                   {"kv_lengths", kv_lengths, Use::optional},
+                                   {"page_table", page_table, Use::optional},
+                                   {"alibi_slopes", alibi_slopes, Use::optional}}};
   const lanewise_attention_options options{.size = sizeof options,
                                            .causal = causal,
                                            .top_left = top_left,
                                            .scale = pointer_to(scale),
                                            .window_left = pointer_to(window_left),
                                            .window_right = pointer_to(window_right),
-                                           .lse = t[4].get(),
-                                           .query_offsets = t[5].get(),
-                                           .key_offsets = t[6].get(),
-                                           .kv_lengths = t[7].get(),
-                                           .page_table = t[8].get(),
+                                           .lse = t[3].get(),
+                                           .query_offsets = t[4].get(),
+                                           .key_offsets = t[5].get(),
+                                           .kv_lengths = t[6].get(),
+                                           .page_table = t[7].get(),
                                            .soft_cap = pointer_to(soft_cap),
-                                           .alibi_slopes = t[9].get()};
-  run(context, t, out, [&](const auto* on) {
-    return lanewise_attention(t[1].get(), t[2].get(), t[3].get(), t[0].get(), &options, on);
-  });
+                                           .alibi_slopes = t[8].get()};
+  const DLTensor& queries = *t[0].get();
+  const bool heads_inside =
+      queries.ndim == 4 && queries.strides != nullptr && queries.strides[1] < queries.strides[2];
+  const nb::object result =
+      Call(text_or_null(tuning), workspace, portable, t)
+          .run(
+              out, [&] { return empty(t[0], shape_of(t[0]), nb::none(), heads_inside); },
+              [&](const auto* y, const auto* on) {
+                return lanewise_attention(t[0].get(), t[1].get(), t[2].get(), y, &options, on);
+              });
+  Call::mark_written(lse);
+  return result;
 }
 
 /// With None allowed for every parameter, so that a missing tensor gets its own message.
 template <class... Parameters>
-void define(nb::module_& module, const char* name, void (*function)(Parameters...)) {
+void define(nb::module_& module, const char* name, nb::object (*function)(Parameters...)) {
   module.def(name, function, (static_cast<void>(sizeof(Parameters)), nb::arg().none())...);
 }
 
@@ -179,10 +130,13 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace lanewise::python;
   nb::register_exception_translator(translate);
+  Call::simulated = PyContextVar_New("simulated", Py_None);
+  module.attr("simulated") = Call::simulated;
   define(module, "softmax", softmax);
   define(module, "gemm", gemm);
   define(module, "gemm_swiglu", gemm_swiglu);
   define(module, "attention", attention);
-  module.def("check_target", [](const std::string& name) { (void)lanewise::parse_target(name); });
+  module.def("use_torch", Torch::use);
+  module.def("check_target", [](const char* name) { (void)lanewise::parse_target(name); });
   module.def("version", lanewise_version);
 }

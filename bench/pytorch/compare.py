@@ -152,8 +152,8 @@ def main() -> None:
         for case in cases.values():
             results.append(measure(case))
             torch.cuda.empty_cache()
-    if arguments.out:
-        arguments.out.write_text(json.dumps({"context": context, "benchmarks": results}, indent=1))
+            if arguments.out:
+                arguments.out.write_text(json.dumps({"context": context, "benchmarks": results}))
 
 
 if __name__ == "__main__":

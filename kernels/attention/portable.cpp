@@ -85,7 +85,8 @@ class PortableAttention {
       return tensor[page][tile.key_head][key % tensor.extent(2)];
     };
     const std::int64_t rows_at_once = block::threads() / std::gcd(depth_ / 8, block::threads());
-    if (problem_.sequences.has_ragged_keys() || keys_ % rows_at_once != 0) {
+    // The widest sums leave no registers for the addresses of an unrolled copy.
+    if (depth_ == 256 || problem_.sequences.has_ragged_keys() || keys_ % rows_at_once != 0) {
       copy_rows(to, line);
     } else {
       cp_async::copy(to, tensor[keys.batch][tile.key_head].window(to.shape(), {step * keys_, 0}),

@@ -211,7 +211,10 @@ class TensorMemoryAttention {
 
   void store_weights(const TmemTensor& to, OnlineSoftmax& softmax, const Tile& scores) const {
     // The special-function units would take as long as the tensor cores; sm_103a has twice as many.
-    const std::int64_t by_polynomial = config_.target == Target::sm_100a ? 12 : 0;
+    // Polynomials need registers, and so does a window.
+    const std::int64_t by_polynomial = config_.target != Target::sm_100a ? 0
+                                       : config_.limits_left             ? 8
+                                                                         : 12;
     const std::int64_t by_hardware = 64 - by_polynomial;
     for (std::int64_t first = 0; first < tile_keys_; first += 64) {
       std::vector<Value> weights = softmax.weigh(scores.slice(1, first, by_hardware)).values();

@@ -1,15 +1,17 @@
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from lanewise import _core
-from lanewise._arrays import empty, product_shape, shape_of, stream_of
 from lanewise._errors import ArgumentError
-from lanewise._simulate import simulated
 
 if TYPE_CHECKING or find_spec("torch") is not None:
+    from torch.compiler import is_dynamo_compiling
+
     from lanewise import _torch
 else:
-    from lanewise import _no_torch as _torch
+
+    def is_dynamo_compiling() -> bool:
+        return False
 
 
 class Tensor(Protocol):
@@ -22,8 +24,6 @@ T = TypeVar("T", bound=Tensor)
 
 
 def _output_type(op: str, out: Any, out_dtype: Any) -> Any:
-    if out is None:
-        return out_dtype
     if out_dtype is not None and out_dtype != out.dtype:
         raise ArgumentError(f"{op}: out_dtype is {out_dtype} but 'out' is {out.dtype}")
     return getattr(out, "dtype", None)
@@ -40,16 +40,11 @@ def softmax(
     portable: bool = False,
 ) -> T:
     """softmax(scale * x) along the last axis, or its logarithm. `out` may be `x`."""
-    if _torch.needs_dispatcher(x, out):
-        return cast(T, _torch.dispatched("softmax", out, x, scale, log, tuning, portable))
-    if out is not None:
-        _torch.mark_written(out)
-    elif (out := _torch.like(x)) is None:
-        out = empty(x, shape_of("x", x))
-    _core.softmax(
-        out, x, scale, log, (tuning, workspace, portable, simulated.get(), stream_of(out, x))
+    given = (x, scale, log, tuning, portable)
+    result: T | None = (
+        None if is_dynamo_compiling() else _core.softmax(out, *given, workspace, False)
     )
-    return out
+    return _torch.dispatched("softmax", out, *given) if result is None else result
 
 
 def gemm(
@@ -70,19 +65,11 @@ def gemm(
 
     For weights stored [N,K], pass `w.T`. The result has the type of `a`, or float32 if asked.
     """
-    out_dtype = _output_type("gemm", out, out_dtype)
-    if _torch.needs_dispatcher(a, b, c, bias, out):
-        return cast(
-            T,
-            _torch.dispatched("gemm", out, a, b, c, alpha, beta, bias, out_dtype, tuning, portable),
-        )
-    if out is None:
-        out = empty(a, product_shape("gemm", "ab", (a, b), -1), out_dtype)
-    else:
-        _torch.mark_written(out)
-    context = (tuning, workspace, portable, simulated.get(), stream_of(out, a, b, c, bias))
-    _core.gemm(out, a, b, c, alpha, beta, bias, context)
-    return out
+    if out is not None:
+        out_dtype = _output_type("gemm", out, out_dtype)
+    given = (a, b, c, alpha, beta, bias, out_dtype, tuning, portable)
+    result: T | None = None if is_dynamo_compiling() else _core.gemm(out, *given, workspace, False)
+    return _torch.dispatched("gemm", out, *given) if result is None else result
 
 
 def gemm_swiglu(
@@ -98,19 +85,13 @@ def gemm_swiglu(
     portable: bool = False,
 ) -> T:
     """activation(x @ w_gate.T) * (x @ w_up.T), for x [M,K] and weights [N,K], in one kernel."""
-    op, matrices = "gemm_swiglu", (x, w_gate, w_up)
-    out_dtype = _output_type(op, out, out_dtype)
-    if _torch.needs_dispatcher(*matrices, out):
-        return cast(
-            T, _torch.dispatched(op, out, *matrices, activation, out_dtype, tuning, portable)
-        )
-    if out is None:
-        out = empty(x, product_shape(op, ("x", "w_gate", "w_up"), matrices, -2), out_dtype)
-    else:
-        _torch.mark_written(out)
-    context = (tuning, workspace, portable, simulated.get(), stream_of(out, *matrices))
-    _core.gemm_swiglu(out, *matrices, activation, context)
-    return out
+    if out is not None:
+        out_dtype = _output_type("gemm_swiglu", out, out_dtype)
+    given = (x, w_gate, w_up, activation, out_dtype, tuning, portable)
+    result: T | None = (
+        None if is_dynamo_compiling() else _core.gemm_swiglu(out, *given, workspace, False)
+    )
+    return _torch.dispatched("gemm_swiglu", out, *given) if result is None else result
 
 
 def attention(
@@ -140,8 +121,6 @@ def attention(
     A causal mask aligns bottom-right unless `top_left`. Lengths, offsets and pages are int32.
     `lse`, float32 [B,H,Sq], receives each query's log-sum-exp.
     """
-    tables = (query_offsets, key_offsets, page_table)
-    tensors = (q, k, v, kv_lengths, *tables, alibi_slopes, lse)
     given = (
         q,
         k,
@@ -152,22 +131,15 @@ def attention(
         window_left,
         window_right,
         top_left,
-        *tables,
+        query_offsets,
+        key_offsets,
+        page_table,
         soft_cap,
         alibi_slopes,
+        tuning,
+        portable,
     )
-    if _torch.needs_dispatcher(*tensors, out):
-        result, sums = _torch.dispatched(
-            "attention", None, *given, lse is not None, tuning, portable
-        )
-        _torch.deliver("attention", "lse", sums, lse)
-        return cast(T, _torch.deliver("attention", "out", result, cast(Any, out)))
-    if out is not None:
-        _torch.mark_written(out)
-    elif (out := _torch.like_queries(q)) is None:
-        out = empty(q, shape_of("q", q))
-    _torch.mark_written(lse)
-    _core.attention(
-        out, lse, *given, (tuning, workspace, portable, simulated.get(), stream_of(out, *tensors))
+    result: T | None = (
+        None if is_dynamo_compiling() else _core.attention(out, lse, *given, workspace, False)
     )
-    return out
+    return _torch.dispatched_attention(out, lse, *given) if result is None else result

@@ -37,12 +37,12 @@ def test_outputs_are_written_under_compile(normal):
 def test_the_ops_keep_pytorchs_rules(normal):
     x, q, ops = normal(8, 16), normal(1, 8, 2, 64).transpose(1, 2), torch.ops.lanewise
     for op, arguments in [
-        (ops.softmax, (x.T, 1.0, False)),
-        (ops.gemm, (x, x.T, None, 1.0, 0.0, None, torch.float32)),
-        (ops.gemm_swiglu, (x, x, x, "silu", None)),
-        (ops.attention, (q, q, q, True, *[None] * 4, False, *[None] * 5, True)),
+        (ops.softmax, (x.T, 1.0, False, None, False)),
+        (ops.gemm, (x, x.T, None, 1.0, 0.0, None, torch.float32, None, False)),
+        (ops.gemm_swiglu, (x, x, x, "silu", None, None, False)),
+        (ops.attention, (q, q, q, True, *[None] * 4, False, *[None] * 6, False, True)),
     ]:
-        report = torch.library.opcheck(op, (*arguments, None, False))
+        report = torch.library.opcheck(op, arguments)
         assert set(report.values()) == {"SUCCESS"}
 
 

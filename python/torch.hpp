@@ -1,0 +1,90 @@
+#pragma once
+
+// What an eager call asks of PyTorch. Asked from Python, it would cost half as much as the launch.
+
+#include <dlpack/dlpack.h>
+#include <nanobind/nanobind.h>
+
+namespace lanewise::python {
+
+namespace nb = nanobind;
+
+class Torch {
+ public:
+  /// Never destroyed, since Python may end first.
+  static void use(nb::handle torch) { loaded = new Torch(torch); }
+
+  /// Null unless the object is one of PyTorch's tensors.
+  static const Torch* owner_of(nb::handle object) {
+    const bool owns =
+        loaded != nullptr && !object.is_none() &&
+        PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(loaded->tensor_.ptr())) !=
+            0;
+    return owns ? loaded : nullptr;
+  }
+
+  /// Whether autograd, a tracer, a mode or a subclass has to see a call on these.
+  static bool needs_dispatcher(std::initializer_list<nb::handle> tensors) {
+    bool any = false;
+    for (const nb::handle tensor : tensors) {
+      if (owner_of(tensor) == nullptr) continue;
+      if (!loaded->is_plain(tensor)) return true;
+      any = true;
+    }
+    return any && loaded->is_watching();
+  }
+
+  [[nodiscard]] nb::object empty(nb::handle like, DLDevice device, nb::handle shape,
+                                 nb::handle strides, nb::handle dtype) const {
+    const nb::object type = dtype.is_none() ? like.attr(dtype_) : nb::borrow(dtype);
+    // The allocator of torch.compile's own code, which checks nothing.
+    if (dtype.is_none() && device.device_type == kDLCUDA &&
+        nb::cast<int>(current_device_()) == device.device_id)
+      return empty_on_current_device_(shape, strides, type);
+    return like.attr("new_empty_strided")(shape, strides, nb::arg("dtype") = type);
+  }
+
+  /// So that autograd notices if it had saved the old values.
+  void mark_written(nb::handle tensor) const { increment_version_(nb::make_tuple(tensor)); }
+
+ private:
+  explicit Torch(nb::handle torch) : torch_(nb::borrow(torch)) {}
+
+  static bool holds(const nb::object& answer) { return PyObject_IsTrue(answer.ptr()) != 0; }
+
+  [[nodiscard]] bool is_plain(nb::handle tensor) const {
+    return (tensor.type().is(tensor_) || tensor.type().is(parameter_)) &&
+           !(holds(tensor.attr(requires_grad_)) && holds(is_grad_enabled_())) &&
+           !holds(is_neg_(tensor));
+  }
+
+  [[nodiscard]] bool is_watching() const {
+    return holds(dispatch_modes_()) || holds(in_transform_()) || holds(is_tracing_()) ||
+           nb::cast<int>(forward_ad_.attr(current_level_)) >= 0;
+  }
+
+  static nb::object name(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+
+  static inline const Torch* loaded = nullptr;
+
+  nb::object torch_;
+  nb::object core_ = torch_.attr("_C");
+  nb::object tensor_ = torch_.attr("Tensor");
+  nb::object parameter_ = torch_.attr("nn").attr("Parameter");
+  nb::object is_neg_ = tensor_.attr("is_neg");
+  nb::object is_grad_enabled_ = torch_.attr("is_grad_enabled");
+  nb::object forward_ad_ = torch_.attr("autograd").attr("forward_ad");
+  nb::object dispatch_modes_ = core_.attr("_len_torch_dispatch_stack");
+  nb::object in_transform_ = core_.attr("_are_functorch_transforms_active");
+  nb::object is_tracing_ = core_.attr("_is_tracing");
+  nb::object increment_version_ = core_.attr("_increment_version");
+  // A build for the CPU lacks these two, and never needs them.
+  nb::object current_device_ = nb::getattr(core_, "_cuda_getDevice", nb::none());
+  nb::object empty_on_current_device_ =
+      nb::getattr(core_.attr("_dynamo").attr("guards"), "_empty_strided_cuda", nb::none());
+  nb::object requires_grad_ = name("requires_grad");
+  nb::object dtype_ = name("dtype");
+  nb::object current_level_ = name("_current_level");
+};
+
+}  // namespace lanewise::python
