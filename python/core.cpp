@@ -109,10 +109,19 @@ nb::object attention(nb::handle out, nb::handle lse, nb::handle q, nb::handle k,
   return result;
 }
 
-/// With None allowed for every parameter, so that a missing tensor gets its own message.
 template <class... Parameters>
-void define(nb::module_& module, const char* name, nb::object (*function)(Parameters...)) {
-  module.def(name, function, (static_cast<void>(sizeof(Parameters)), nb::arg().none())...);
+void define(nb::module_& module, const char* name, nb::object (*op)(Parameters...)) {
+  const auto call = [op](Parameters... arguments) -> nb::object {
+    try {
+      return op(arguments...);
+    } catch (const std::exception&) {
+      const bool dispatched = std::get<sizeof...(Parameters) - 1>(std::tie(arguments...));
+      if (dispatched || !Torch::is_transforming()) throw;
+      return nb::none();
+    }
+  };
+  // None is allowed for every parameter, so that a missing tensor gets its own message.
+  module.def(name, call, (static_cast<void>(sizeof(Parameters)), nb::arg().none())...);
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

@@ -53,8 +53,7 @@ inline nb::object empty(const Borrowed& like, const Dims& shape, nb::handle dtyp
     step *= std::max<std::int64_t>(shape[axis], 1);
   }
   if (const Torch* torch = Torch::owner_of(like.object()))
-    return torch->empty(like.object(), like.get()->device, as_tuple(shape), as_tuple(strides),
-                        dtype);
+    return torch->empty(like.object(), *like.get(), as_tuple(shape), as_tuple(strides), dtype);
   return nb::module_::import_("lanewise._arrays")
       .attr("empty")(like.object(), as_tuple(shape), dtype);
 }

@@ -34,14 +34,20 @@ class Torch {
     return any && loaded->is_watching();
   }
 
-  [[nodiscard]] nb::object empty(nb::handle like, DLDevice device, nb::handle shape,
+  /// Whether torch.func is at work. Its tensors have no memory, so only a call that fails need ask.
+  static bool is_transforming() { return loaded != nullptr && holds(loaded->in_transform_); }
+
+  [[nodiscard]] nb::object empty(nb::handle like, const DLTensor& described, nb::handle shape,
                                  nb::handle strides, nb::handle dtype) const {
-    const nb::object type = dtype.is_none() ? like.attr(dtype_) : nb::borrow(dtype);
+    const DLDataType type = described.dtype;
+    const bool is_half = type.bits == 16 && (type.code == kDLBfloat || type.code == kDLFloat);
+    if (!dtype.is_none() || !is_current(described.device))
+      return like.attr("new_empty_strided")(shape, strides, nb::arg("dtype") = dtype);
     // The allocator of torch.compile's own code, which checks nothing.
-    if (dtype.is_none() && device.device_type == kDLCUDA &&
-        nb::cast<int>(current_device_()) == device.device_id)
-      return empty_on_current_device_(shape, strides, type);
-    return like.attr("new_empty_strided")(shape, strides, nb::arg("dtype") = type);
+    return empty_on_current_device_(shape, strides,
+                                    !is_half                ? nb::object(like.attr(dtype_))
+                                    : type.code == kDLFloat ? f16_
+                                                            : bf16_);
   }
 
   /// So that autograd notices if it had saved the old values.
@@ -50,16 +56,28 @@ class Torch {
  private:
   explicit Torch(nb::handle torch) : torch_(nb::borrow(torch)) {}
 
-  static bool holds(const nb::object& answer) { return PyObject_IsTrue(answer.ptr()) != 0; }
+  /// Takes over a new reference from Python's own API, which is quicker than nanobind's calls.
+  static bool is_true(PyObject* answer) {
+    if (answer == nullptr) nb::raise_python_error();
+    return PyObject_IsTrue(nb::steal(answer).ptr()) != 0;
+  }
+  static bool holds(nb::handle question) { return is_true(PyObject_CallNoArgs(question.ptr())); }
+
+  [[nodiscard]] bool is_current(DLDevice device) const {
+    if (device.device_type != kDLCUDA) return false;
+    if (gpu_count_ == 0) gpu_count_ = nb::cast<int>(core_.attr("_cuda_getDeviceCount")());
+    return gpu_count_ == 1 || nb::cast<int>(current_device_()) == device.device_id;
+  }
 
   [[nodiscard]] bool is_plain(nb::handle tensor) const {
     return (tensor.type().is(tensor_) || tensor.type().is(parameter_)) &&
-           !(holds(tensor.attr(requires_grad_)) && holds(is_grad_enabled_())) &&
-           !holds(is_neg_(tensor));
+           !(is_true(PyObject_GetAttr(tensor.ptr(), requires_grad_.ptr())) &&
+             holds(is_grad_enabled_)) &&
+           !is_true(PyObject_CallOneArg(is_neg_.ptr(), tensor.ptr()));
   }
 
   [[nodiscard]] bool is_watching() const {
-    return holds(dispatch_modes_()) || holds(in_transform_()) || holds(is_tracing_()) ||
+    return holds(dispatch_modes_) || holds(is_tracing_) ||
            nb::cast<int>(forward_ad_.attr(current_level_)) >= 0;
   }
 
@@ -67,7 +85,10 @@ class Torch {
 
   static inline const Torch* loaded = nullptr;
 
+  mutable int gpu_count_ = 0;
   nb::object torch_;
+  nb::object f16_ = torch_.attr("float16");
+  nb::object bf16_ = torch_.attr("bfloat16");
   nb::object core_ = torch_.attr("_C");
   nb::object tensor_ = torch_.attr("Tensor");
   nb::object parameter_ = torch_.attr("nn").attr("Parameter");

@@ -46,6 +46,8 @@ constexpr auto tunings = std::to_array<SoftmaxTuning>({
     {512, 128, 16, true},
 });
 
+}  // namespace
+
 bool is_allowed(const SoftmaxTuning& tuning, Target target, DType dtype) {
   // Only data-centre GPUs have clusters of more than 8 blocks.
   const int most_blocks = target == Target::sm_80 ? 1 : target == Target::sm_120 ? 8 : 16;
@@ -58,8 +60,6 @@ bool is_allowed(const SoftmaxTuning& tuning, Target target, DType dtype) {
          tuning.cluster >= 1 && tuning.cluster <= most_blocks &&
          (!tuning.shared || tuning.threads * tuning.values * byte_width(dtype) <= room);
 }
-
-}  // namespace
 
 std::vector<SoftmaxTuning> default_tunings(Target target, DType dtype) {
   std::vector<SoftmaxTuning> allowed(tunings.begin(), tunings.end());

@@ -26,6 +26,7 @@ SoftmaxTuning choose_tuning(Target target, DType dtype, std::int64_t width, bool
 std::vector<SoftmaxTuning> candidate_tunings(Target target, DType dtype, std::int64_t width,
                                              bool vectors);
 
+bool is_allowed(const SoftmaxTuning& tuning, Target target, DType dtype);
 void check_tuning(const Checks& checks, const SoftmaxTuning& tuning, Target target, DType dtype);
 SoftmaxTuning read_softmax_tuning(WinnerReader reader);
 

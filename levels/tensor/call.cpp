@@ -234,12 +234,24 @@ class RowCall {
   /// A row that several passes read must wait on the chip, so the bytes for each element decide.
   [[nodiscard]] RowTuning tuning_to_reduce(const Passes& passes) const {
     int bytes = 0;
+    int inputs = 0;
     bool has_vectors = true;
     for (std::size_t i = 0; i < graph_.input_count; ++i) {
       const RowOperand& operand = config_.operands[i];
       if (!operand.is_wide || !operand.varies_by_row || passes.reads[i] == 0) continue;
       bytes += std::max(2, byte_width(operand.type));
       has_vectors = has_vectors && operand.has_vectors;
+      ++inputs;
+    }
+    // Past this, several inputs in registers would leave room for too few blocks.
+    if (inputs > 1 && has_vectors && width() > 32768) {
+      const int values = bytes <= 4 ? 64 : chunk_values;
+      for (const int threads : {128, 256, 512}) {
+        const auto cluster = static_cast<int>(
+            std::min<std::int64_t>(ceil_div(width(), std::int64_t{threads} * values), 17));
+        if (kernels::is_allowed({threads, values * bytes / 2, cluster, true}, config_.target, bf16))
+          return {threads, values, cluster, true};
+      }
     }
     const std::int64_t weight = std::max<std::int64_t>(ceil_div(bytes, 4), 1);
     RowTuning tuning = kernels::choose_tuning(config_.target, bytes <= 2 ? bf16 : f32,

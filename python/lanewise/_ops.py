@@ -40,11 +40,12 @@ def softmax(
     portable: bool = False,
 ) -> T:
     """softmax(scale * x) along the last axis, or its logarithm. `out` may be `x`."""
-    given = (x, scale, log, tuning, portable)
-    result: T | None = (
-        None if is_dynamo_compiling() else _core.softmax(out, *given, workspace, False)
-    )
-    return _torch.dispatched("softmax", out, *given) if result is None else result
+    result: T | None = None
+    if not is_dynamo_compiling():
+        result = _core.softmax(out, x, scale, log, tuning, portable, workspace, False)
+    if result is None:
+        return _torch.dispatched("softmax", out, x, scale, log, tuning, portable)
+    return result
 
 
 def gemm(
@@ -67,9 +68,16 @@ def gemm(
     """
     if out is not None:
         out_dtype = _output_type("gemm", out, out_dtype)
-    given = (a, b, c, alpha, beta, bias, out_dtype, tuning, portable)
-    result: T | None = None if is_dynamo_compiling() else _core.gemm(out, *given, workspace, False)
-    return _torch.dispatched("gemm", out, *given) if result is None else result
+    result: T | None = None
+    if not is_dynamo_compiling():
+        result = _core.gemm(
+            out, a, b, c, alpha, beta, bias, out_dtype, tuning, portable, workspace, False
+        )
+    if result is None:
+        return _torch.dispatched(
+            "gemm", out, a, b, c, alpha, beta, bias, out_dtype, tuning, portable
+        )
+    return result
 
 
 def gemm_swiglu(
@@ -87,11 +95,16 @@ def gemm_swiglu(
     """activation(x @ w_gate.T) * (x @ w_up.T), for x [M,K] and weights [N,K], in one kernel."""
     if out is not None:
         out_dtype = _output_type("gemm_swiglu", out, out_dtype)
-    given = (x, w_gate, w_up, activation, out_dtype, tuning, portable)
-    result: T | None = (
-        None if is_dynamo_compiling() else _core.gemm_swiglu(out, *given, workspace, False)
-    )
-    return _torch.dispatched("gemm_swiglu", out, *given) if result is None else result
+    result: T | None = None
+    if not is_dynamo_compiling():
+        result = _core.gemm_swiglu(
+            out, x, w_gate, w_up, activation, out_dtype, tuning, portable, workspace, False
+        )
+    if result is None:
+        return _torch.dispatched(
+            "gemm_swiglu", out, x, w_gate, w_up, activation, out_dtype, tuning, portable
+        )
+    return result
 
 
 def attention(
