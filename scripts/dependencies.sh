@@ -110,7 +110,8 @@ need_vendor_libraries() {
 
 # Sets `clang` to the suffix of its programs.
 need_clang() {
-  clang=$(apt_offers clang-22 && echo -22 || true)
+  clang=
+  if apt_offers clang-22; then clang=-22; fi
   need_packages "clang$clang" "libclang-rt$clang-dev" git
 }
 

@@ -36,7 +36,7 @@ def attention(
     return lanewise.attention(q, k, v, causal=True, scale=scaling).transpose(1, 2), None
 
 
-def linear(layer: nn.Linear, x: Tensor) -> Tensor:
+def linear(layer: Any, x: Tensor) -> Tensor:
     return lanewise.gemm(x, layer.weight.T, bias=layer.bias)
 
 
@@ -53,8 +53,8 @@ def use_lanewise(model: Any) -> None:
     AttentionMaskInterface.register("lanewise", flash_attention_mask)
     model.set_attn_implementation("lanewise")
     for layer in model.modules():
-        if isinstance(layer, LlamaMLP | nn.Linear):
-            layer.forward = partial(linear if isinstance(layer, nn.Linear) else mlp, layer)
+        if forward := {nn.Linear: linear, LlamaMLP: mlp}.get(type(layer)):
+            layer.forward = partial(forward, layer)
 
 
 def logits(model: Any, tokens: Tensor, steps: int) -> dict[str, Tensor]:
