@@ -106,4 +106,22 @@ Tile for_each_element(const ScalarFunction& function, const std::vector<TileOper
   return detail::elementwise(pointers, function);
 }
 
+DType type_to_sum(DType type) { return is_float(type) ? f32 : bit_width(type) < 32 ? i32 : type; }
+
+Combine combine_of(Reduction reduction) {
+  return reduction == Reduction::sum   ? combine::sum
+         : reduction == Reduction::max ? combine::max
+                                       : combine::min;
+}
+
+Value identity_of(Reduction reduction, DType type) {
+  if (reduction == Reduction::sum) return constant(type, 0);
+  const bool is_max = reduction == Reduction::max;
+  if (is_float(type)) return constant(type, is_max ? -infinity : infinity);
+  if (type == boolean) return constant(type, !is_max);
+  const Value least =
+      is_signed_integer(type) ? constant(type, 1) << (bit_width(type) - 1) : constant(type, 0);
+  return is_max ? least : ~least;
+}
+
 }  // namespace lanewise::levels

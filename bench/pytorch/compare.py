@@ -20,6 +20,7 @@ import torch._inductor.config
 import triton
 from cases import Case, Function, scorecard
 from torch import Tensor
+from torch.nn import functional
 
 L2_BYTES = 50 << 20
 ROUND_SECONDS = 0.02
@@ -121,7 +122,15 @@ def measure(case: Case) -> dict[str, object]:
 def host_microseconds() -> dict[str, float]:
     """Of a warm call that allocates its output, on so little data that the GPU keeps up."""
     x = torch.randn(4, 256, dtype=torch.bfloat16, device="cuda")
-    calls = {"lanewise": lambda: lanewise.softmax(x), "eager": lambda: torch.softmax(x, -1)}
+    w, q = torch.randn_like(x.new_empty(256, 256)), x.view(1, 4, 4, 64)
+    calls = {
+        "lanewise.softmax": lambda: lanewise.softmax(x),
+        "torch.softmax": lambda: torch.softmax(x, -1),
+        "lanewise.gemm": lambda: lanewise.gemm(x, w),
+        "torch.mm": lambda: torch.mm(x, w),
+        "lanewise.attention": lambda: lanewise.attention(q, q, q),
+        "scaled_dot_product_attention": lambda: functional.scaled_dot_product_attention(q, q, q),
+    }
     rounds = [
         {name: timeit.timeit(call, number=2000) / 2e-3 for name, call in calls.items()}
         for _ in range(15)

@@ -151,14 +151,8 @@ GateAndUp GateAndUp::halves(const TensorView& weights) {
 }
 
 GateAndUp GateAndUp::interleaved(const TensorView& weights) {
-  const std::int64_t rows = kernels::rows_of_each(weights);
-  const auto every_other = [&](std::int64_t first) {
-    const TensorView start = weights.slice(-2, std::min(first, rows), rows);
-    Dims strides = start.strides();
-    strides[start.rank() - 2] *= 2;
-    return TensorView(start.data(), start.dtype(), start.shape(), strides);
-  };
-  return {.gate = every_other(0), .up = every_other(1)};
+  kernels::rows_of_each(weights);
+  return {.gate = weights.every(-2, 2), .up = weights.every(-2, 2, 1)};
 }
 
 std::vector<GemmTuning> catalog::gemm_tunings(Target target) {

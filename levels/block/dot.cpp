@@ -1,3 +1,4 @@
+#include "block/padding.hpp"
 #include "block/values.hpp"
 
 namespace lanewise {
@@ -51,11 +52,16 @@ Block dot(const Block& a, const Block& b, CallSite site) {
   levels::Pass& pass = levels::Pass::current(site);
   const Shape& left = a.shape();
   const Shape& right = b.shape();
-  if (left.size() != 2 || right.size() != 2 || left[1] != right[0] || left[0] % 16 != 0 ||
-      left[1] % 16 != 0 || right[1] % 8 != 0) {
-    detail::trace_error("dot takes [M,K] and [K,N], with M and K multiples of 16 and N of 8; not ",
-                        detail::shape_text(left), " and ", detail::shape_text(right));
-  }
+  const auto require = [&](bool holds, const char* rule) {
+    if (!holds)
+      detail::trace_error("dot of ", detail::shape_text(left), " and ", detail::shape_text(right),
+                          ": ", rule);
+  };
+  require(left.size() == 2 && right.size() == 2 && left[1] == right[0],
+          "it takes [M,K] and [K,N]; for [N,K], use .transposed()");
+  require(left[0] % 16 == 0 && left[1] % 16 == 0 && right[1] % 8 == 0,
+          "M and K must be multiples of 16, and N of 8");
+  for (const Shape& factor : {left, right}) levels::require_unpadded(factor, "be multiplied");
   if (a.dtype() != b.dtype() || !is_half(a.dtype())) {
     detail::trace_error("dot takes both f16 or both bf16, not ", a.dtype(), " and ", b.dtype(),
                         "; convert with .to()");

@@ -2,6 +2,7 @@
 
 #include "block/fetching_code.hpp"
 #include "block/pass.hpp"
+#include "block/repeated_writes.hpp"
 #include "common/staging.hpp"
 
 #include <lanewise/levels/block_kernel.hpp>
@@ -77,7 +78,8 @@ struct Call {
       if ((view != nullptr) != (parameter == BlockParameter::tensor) ||
           (is_real && parameter == BlockParameter::constant)) {
         constexpr std::array kinds{"a tensor", "a number", "an integer"};
-        checks.refuse("argument {} must be {}", i, kinds.at(static_cast<std::size_t>(parameter)));
+        checks.refuse("argument {}, counting from 0, must be {}", i,
+                      kinds.at(static_cast<std::size_t>(parameter)));
       }
       if (parameter == BlockParameter::constant) {
         const auto* is_signed = std::get_if<std::int64_t>(&content);
@@ -137,7 +139,7 @@ class Tracing {
     auto facts = variant_.facts.begin();
     auto constant = variant_.constants.begin();
     for (const BlockParameter parameter : definition_.parameters) {
-      const std::string name = std::to_string(declared.size());
+      const std::string name = detail::text("parameter ", declared.size());
       if (parameter == BlockParameter::constant) {
         declared.emplace_back(*constant++);
       } else if (parameter == BlockParameter::scalar) {
@@ -156,8 +158,9 @@ class Tracing {
 
   void survey(int threads) {
     const auto body = [&](Arguments& args) {
-      const Pass pass(variant_.facts, threads);
+      Pass pass(variant_.facts, threads);
       definition_.body(declare(args));
+      refuse_repeated_writes(pass.items);
       steps_ = pass.steps();
       // Only the fetches that would be wanted have to be possible.
       const Plan hoped(steps_, variant_.facts, variant_.target, threads, true);
@@ -182,7 +185,7 @@ class Tracing {
       Storage storage(plan);
       const auto run = [&](Pass::Mode mode) {
         const int whole = std::exchange(detail::at().block_threads, plan.threads);
-        const Pass pass(variant_.facts, mode, plan, storage);
+        Pass pass(variant_.facts, mode, plan, storage);
         definition_.body(arguments);
         pass.finish();
         detail::at().block_threads = whole;

@@ -1,5 +1,7 @@
 #include "block/layouts.hpp"
 
+#include "block/padding.hpp"
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -118,7 +120,8 @@ TileLayout narrowed(TileLayout layout, const Shape& shape) {
   return layout;
 }
 
-TileLayout coalesced_for(const Shape& shape, int threads, const std::optional<Access>& access) {
+TileLayout coalesced_for(const Shape& given, int threads, const std::optional<Access>& access) {
+  const Shape shape = padded(given);
   const int last = static_cast<int>(shape.size()) - 1;
   const int first = access && access->contiguous_axis >= 0 ? access->contiguous_axis : last;
   std::int64_t vector =

@@ -13,7 +13,7 @@ TileLayout without_axis(const TileLayout& layout, int axis);
 TileLayout narrowed(TileLayout layout, const Shape& shape);
 
 /// Neighbouring threads hold neighbouring vectors of the access, or else of the last axis.
-TileLayout coalesced_for(const Shape& shape, int threads, const std::optional<Access>& access);
+TileLayout coalesced_for(const Shape& given, int threads, const std::optional<Access>& access);
 /// Whether a warp would touch runs of memory, rather than scattered elements.
 bool suits(const TileLayout& layout, const Access& access);
 

@@ -1,6 +1,7 @@
 // Blocks to and from global memory.
 
 #include "block/layouts.hpp"
+#include "block/padding.hpp"
 #include "block/values.hpp"
 
 #include <algorithm>
@@ -30,10 +31,13 @@ Access tiled_access(const GlobalTensor& tensor, const Shape& shape, Mode mode) {
   const Value& origin = view.axes[*found].origin;
   access.contiguous_axis = static_cast<int>(axis);
   access.vector = facts.vector;
-  while (access.vector > 1 && !detail::is_multiple(origin, access.vector)) access.vector /= 2;
+  while (access.vector > 1 &&
+         (!detail::is_multiple(origin, access.vector) || shape[axis] % access.vector != 0))
+    access.vector /= 2;
   const int chunk = 16 / byte_width(facts.type);
-  access.suits_tma = facts.suits_tma && shape.size() == 2 && detail::is_multiple(origin, chunk) &&
-                     shape[axis] % chunk == 0 && shape[1 - axis] % 8 == 0;
+  access.suits_tma = facts.suits_tma && shape.size() == 2 && padded(shape) == shape &&
+                     detail::is_multiple(origin, chunk) && shape[axis] % chunk == 0 &&
+                     shape[1 - axis] % 8 == 0;
   return access;
 }
 
@@ -55,8 +59,9 @@ Tile refilled(const GlobalTensor& from, const Tile& tile, const Value& fill) {
   return {tile.layout(), values};
 }
 
-TileLayout layout_to_copy(const BlockState& state, const Access& access) {
+TileLayout layout_to_copy(const BlockState& state) {
   const Pass& pass = Pass::current();
+  const std::optional<Access>& access = pass.plan().steps[state.step].access;
   return pass.plan().of[state.step].coalesces ? coalesced_for(state.shape, pass.threads(), access)
                                               : pass.layout_of(state);
 }
@@ -100,7 +105,7 @@ Shape stored_shape(const GlobalTensor& to, const BlockOperand& value) {
   }
   const Shape& own = state_of(value)->shape;
   if (std::ssize(own) <= to.rank() && !window.empty()) return window;
-  view_of(to).require_window(coalesced_for(own, 1, {}).squeezed(to.rank()).shape());
+  view_of(to).require_window(squeezed(own, to.rank()));
   return own;
 }
 
@@ -128,11 +133,12 @@ void write_elements(const GlobalTensor& to, const std::vector<BlockOperand>& ope
   pass.take(step, [&](const BlockState& result) {
     const TileLayout& layout = pass.layout_of(result);
     const Value is_original = detail::holds_original(layout);
-    (void)all.apply(
+    (void)all.apply_knowing_padding(
         [&](const std::vector<Operand>& x) {
-          const Coordinate at(x.begin(), x.end() - 2);
+          const Coordinate at(x.begin(), x.end() - 3);
           const Value value = stored_as(x[at.size()], to.dtype());
-          const Value writes = is_original & x.back().value(boolean) & is_inside(to, at);
+          const Value writes =
+              is_original & x[at.size() + 1].value(boolean) & x.back().value() & is_inside(to, at);
           if (access.mode == Mode::add) {
             when(writes, [&] { atomic::add(to.at(at), value); });
           } else {
@@ -182,7 +188,9 @@ Block load(const GlobalTensor& from, const Operand& fill, CallSite site) {
       [&](detail::BlockState& result) {
         const std::optional<std::size_t> ring = pass.plan().of[result.step].ring;
         if (!ring) {
-          const Tile tile = load(from, levels::layout_to_copy(result, access), outside);
+          const Tile tile =
+              load(levels::clipped(from, shape, access.contiguous_axis, access.vector),
+                   levels::layout_to_copy(result), outside);
           result.tile.emplace(pass.converted(tile, pass.layout_of(result)));
           return;
         }
@@ -212,10 +220,12 @@ void store(const GlobalTensor& to, const BlockOperand& value) {
     const Tile tile = pass.tile_of(*state, pass.layout_of(result)).map([&](const Value& element) {
       return levels::stored_as(element, to.dtype());
     });
-    if (pass.plan().stores_bands && pass.plan().of[result.step].product) {
+    if (pass.plan().stores_bands && pass.plan().of[result.step].product &&
+        levels::padded(shape) == shape) {
       levels::store_bands(to, tile, result.step);
     } else {
-      store(to, pass.converted(tile, levels::layout_to_copy(result, *step.access)));
+      store(levels::clipped(to, shape, step.access->contiguous_axis, step.access->vector),
+            pass.converted(tile, levels::layout_to_copy(result)));
     }
   });
 }
@@ -235,10 +245,11 @@ Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordina
                           .inputs = places.steps(),
                           .access = levels::scattered_access(from, Mode::read)};
   return Block(pass.take(step, [&](detail::BlockState& result) {
-    const auto element = [&](const Coordinate& at) {
-      return load(from.at(at), levels::is_inside(from, at), fill);
+    const auto element = [&](const std::vector<Operand>& x) {
+      const Coordinate at(x.begin(), x.end() - 1);
+      return load(from.at(at), levels::is_inside(from, at) & x.back().value(), fill);
     };
-    result.tile.emplace(places.apply(element, pass.layout_of(result)));
+    result.tile.emplace(places.apply_knowing_padding(element, pass.layout_of(result)));
   }));
 }
 

@@ -1,6 +1,7 @@
 #include "block/pass.hpp"
 
 #include "block/layouts.hpp"
+#include "block/padding.hpp"
 
 #include <algorithm>
 
@@ -50,6 +51,7 @@ State Pass::take(Step step, const std::function<void(BlockState&)>& emit) {
   const auto state = std::make_shared<BlockState>(BlockState{next_++, step.shape, step.type,
                                                              step.kind == Kind::pattern, serial_,
                                                              tracer.current_region()});
+  step.shape = padded(step.shape);
   if (mode_ == Mode::survey) {
     if (step.shape.empty() || std::ranges::min(step.shape) < 1) {
       detail::trace_error("a Block needs at least one axis, and positive extents; not ",
@@ -109,7 +111,7 @@ const TileLayout& Pass::layout_of(const BlockState& state) const {
     detail::trace_error("a Block of ", detail::shape_text(layout.shape()), " would give each of ",
                         threads_, " threads ", layout.value_count(), " elements, and the most is ",
                         most_values,
-                        "; use a smaller one, or round its extents up to powers of two");
+                        "; use a smaller one in a loop, or round its extents up to powers of two");
   }
   return layout;
 }

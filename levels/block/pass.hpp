@@ -4,12 +4,14 @@
 #include "block/storage.hpp"
 
 #include <map>
+#include <set>
 
 namespace lanewise {
 
 /// Only in the computing pass does it have contents, of one of the four kinds.
 struct detail::BlockState {
   int step;
+  /// The author's. Those of its step and its tile are padded.
   Shape shape;
   DType type;
   bool is_pattern;
@@ -76,6 +78,8 @@ class Pass {
 
   /// In the survey, the steps that went down to a tile, and its layout.
   std::vector<std::pair<int, TileLayout>> handed_down;
+  /// And what `item` gave.
+  std::set<detail::ir::ValueId> items;
 
  private:
   const std::vector<TensorFacts>& tensors_;

@@ -3,6 +3,7 @@
 #include "block/values.hpp"
 
 #include "block/layouts.hpp"
+#include "block/padding.hpp"
 
 #include <algorithm>
 
@@ -29,13 +30,6 @@ State unsqueezed(const State& state, int axis) {
       result.tile.emplace(in(pass.layout_of(result)));
     }
   });
-}
-
-int checked_axis(int axis, const Shape& shape, int added = 0) {
-  const int rank = static_cast<int>(shape.size()) + added;
-  if (axis < -rank || axis >= rank)
-    detail::trace_error("a Block of ", detail::shape_text(shape), " has no axis ", axis);
-  return axis < 0 ? axis + rank : axis;
 }
 
 /// Only with `may_wait` can the function be called after this returns.
@@ -72,6 +66,7 @@ Tile handed_down(const detail::BlockMethods& block, const std::optional<TileLayo
                  CallSite site) {
   const State state = state_of(block, site);
   Pass& pass = Pass::current();
+  require_unpadded(state->shape, "become a Tile");
   if (named && (named->shape() != state->shape || named->thread_count() != pass.threads())) {
     detail::trace_error("a Block of ", detail::shape_text(state->shape), " over ", pass.threads(),
                         " threads cannot take the layout ", *named,
@@ -137,6 +132,13 @@ State filled(const Shape& shape, const Value& value) {
 
 }  // namespace
 
+int checked_axis(int axis, const Shape& shape, int added) {
+  const int rank = static_cast<int>(shape.size()) + added;
+  if (axis < -rank || axis >= rank)
+    detail::trace_error("a Block of ", detail::shape_text(shape), " has no axis ", axis);
+  return axis < 0 ? axis + rank : axis;
+}
+
 Operands::Operands(const std::vector<BlockOperand>& operands) {
   std::size_t rank = 0;
   for (const BlockOperand& operand : operands) {
@@ -177,13 +179,24 @@ DType Operands::result_type(const ScalarFunction& function) const {
   });
 }
 
-Tile Operands::apply(const ScalarFunction& function, const TileLayout& layout) const {
+std::vector<TileOperand> Operands::tiles_in(const TileLayout& layout) const {
   std::vector<TileOperand> tiles;
   for (const auto& operand : operands_) {
     const State* state = std::get_if<State>(&operand);
     tiles.push_back(state != nullptr ? TileOperand(Pass::current().tile_of(**state, layout))
                                      : TileOperand(std::get<Operand>(operand)));
   }
+  return tiles;
+}
+
+Tile Operands::apply(const ScalarFunction& function, const TileLayout& layout) const {
+  return for_each_element(function, tiles_in(layout));
+}
+
+Tile Operands::apply_knowing_padding(const ScalarFunction& function,
+                                     const TileLayout& layout) const {
+  std::vector<TileOperand> tiles = tiles_in(layout);
+  tiles.emplace_back(is_real(layout, shape_));
   return for_each_element(function, tiles);
 }
 
@@ -241,26 +254,6 @@ Block BlockMethods::map(const std::function<Value(const Value&)>& function, Call
                              {{*this, site}}, false);
 }
 
-Block BlockMethods::sum(int axis, CallSite site) const {
-  return to(is_half(dtype()) ? f32 : dtype(), site).reduce(axis, combine::sum).to(dtype());
-}
-Block BlockMethods::max(int axis, CallSite site) const { return reduce(axis, combine::max, site); }
-Block BlockMethods::min(int axis, CallSite site) const { return reduce(axis, combine::min, site); }
-
-Block BlockMethods::reduce(int axis, const Combine& combine, CallSite site) const {
-  const State state = state_of(*this, site);
-  Pass& pass = Pass::current();
-  levels::Step step{Kind::reduce,
-                    state->shape,
-                    state->type,
-                    {pass.step_of(*state)},
-                    levels::checked_axis(axis, state->shape)};
-  step.shape[static_cast<std::size_t>(step.axis)] = 1;
-  return Block(pass.take(step, [&](BlockState& result) {
-    result.tile.emplace(lanewise::reduce(pass.own_tile(*state), step.axis, combine));
-  }));
-}
-
 Block BlockMethods::transposed(CallSite site) const {
   const State state = state_of(*this, site);
   if (shape().size() != 2)
@@ -290,7 +283,9 @@ Value BlockMethods::item(CallSite site) const {
   at(site);
   if (element_count(shape()) != 1)
     trace_error("item() needs a Block of one element, not of ", shape_text(shape()));
-  return tile(site).values()[0];
+  const Value only = tile(site).values()[0];
+  Pass::current().items.insert(Access::id(only));
+  return only;
 }
 
 Tile BlockMethods::tile(CallSite site) const { return levels::handed_down(*this, {}, site); }
@@ -308,6 +303,7 @@ Block::Block(const Tile& tile, CallSite site) {
     detail::trace_error("a Block is spread over all ", pass.threads(), " threads, unlike ",
                         tile.layout(), "; use block::threads(), or set BlockOptions::threads");
   }
+  levels::require_unpadded(tile.shape(), "come from a Tile");
   value_ = pass.take(levels::handed_up(tile),
                      [&](detail::BlockState& result) { result.tile.emplace(tile); });
 }
@@ -332,8 +328,9 @@ BlockVar::BlockVar(const Block& initial, CallSite site) {
 BlockVar& BlockVar::operator=(const BlockOperand& value) & {
   const State state = levels::broadcast_to(value, shape(), dtype(), "a BlockVar");
   if (state->type != dtype()) {
-    detail::trace_error("this BlockVar holds ", dtype(), " but got ", state->type,
-                        "; types never convert on their own, so use .to(", dtype(), ")");
+    detail::trace_error(
+        "this BlockVar holds ", dtype(), " but got ", state->type,
+        "; it keeps the type of its first value, so change that, or convert with .to()");
   }
   Pass& pass = Pass::current();
   const detail::BlockState& declared = *variable_->declared;

@@ -18,13 +18,21 @@ class Operands {
   [[nodiscard]] DType result_type(const ScalarFunction& function) const;
   [[nodiscard]] Tile apply(const ScalarFunction& function, const TileLayout& layout) const;
 
+  /// The function also gets, last, whether the element is not padding.
+  [[nodiscard]] Tile apply_knowing_padding(const ScalarFunction& function,
+                                           const TileLayout& layout) const;
+
  private:
+  [[nodiscard]] std::vector<TileOperand> tiles_in(const TileLayout& layout) const;
+
   std::vector<std::variant<State, Operand>> operands_;
   std::vector<int> steps_;
   Shape shape_;
   bool are_patterns_ = true;
 };
 
+/// Counts a negative one from the end, of the shape with `added` more axes.
+int checked_axis(int axis, const Shape& shape, int added = 0);
 State with_rank(State state, std::size_t rank);
 /// With the shape's rank, once it is checked to broadcast to it. `what` names that in an error.
 State broadcast_to(const BlockOperand& value, const Shape& shape, DType scalar_type,

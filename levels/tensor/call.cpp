@@ -14,11 +14,22 @@ namespace {
 
 using kernels::Checks;
 
-void check_counts(const Graph& graph, std::size_t inputs, std::size_t outputs) {
-  if (inputs != graph.input_count || outputs != graph.outputs.size()) {
+void check_inputs(const Graph& graph, const std::vector<LaunchArgument>& inputs,
+                  std::size_t outputs) {
+  const auto check_exact = [&]<class T>(const T& number) {
+    if constexpr (std::is_integral_v<T>) {
+      if (static_cast<long double>(static_cast<float>(number)) != static_cast<long double>(number))
+        Checks(graph.name)
+            .refuse(
+                "numbers arrive as f32, which cannot hold {}; pass it in a tensor of one integer",
+                number);
+    }
+  };
+  for (const LaunchArgument& input : inputs) std::visit(check_exact, input.content());
+  if (inputs.size() != graph.input_count || outputs != graph.outputs.size()) {
     Checks(graph.name)
         .refuse("it takes {} input(s) and {} output(s), but got {} and {}", graph.input_count,
-                graph.outputs.size(), inputs, outputs);
+                graph.outputs.size(), inputs.size(), outputs);
   }
 }
 
@@ -88,8 +99,10 @@ class RowCall {
           shape.assign(given->shape().begin(), given->shape().end());
         const std::optional<Shape> all = broadcast_shape(shape_, shape);
         if (!all) {
-          checks_.refuse("'{}' has shape {}, which does not broadcast with the {} of the others",
-                         name(node->input), detail::shape_text(shape), detail::shape_text(shape_));
+          checks_.refuse(
+              "'{}' has shape {}, which does not broadcast with the {} of the others; for one "
+              "value in each row, pass view.unsqueeze(-1)",
+              name(node->input), detail::shape_text(shape), detail::shape_text(shape_));
         }
         shape_ = *all;
       }
@@ -300,7 +313,7 @@ class RowCall {
 void Fused::operator()(const std::vector<LaunchArgument>& inputs,
                        const std::vector<TensorView>& outputs, const Stream& stream,
                        const FusedOptions& options) const {
-  levels::check_counts(definition_->graph, inputs.size(), outputs.size());
+  levels::check_inputs(definition_->graph, inputs, outputs.size());
   if (definition_->matmul) {
     definition_->matmul->run(definition_->graph.name, inputs, outputs[0], stream);
   } else {
@@ -310,7 +323,7 @@ void Fused::operator()(const std::vector<LaunchArgument>& inputs,
 
 Kernel Fused::kernel(Target target, const std::vector<LaunchArgument>& inputs,
                      const std::vector<TensorView>& outputs, const FusedOptions& options) const {
-  levels::check_counts(definition_->graph, inputs.size(), outputs.size());
+  levels::check_inputs(definition_->graph, inputs, outputs.size());
   if (definition_->matmul)
     kernels::Checks(definition_->graph.name)
         .refuse("it runs as the library's GEMM; see catalog::gemm");

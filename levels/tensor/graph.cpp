@@ -69,7 +69,10 @@ Tensor Tensor::map(std::function<Value(const Value&)> function, CallSite site) c
 }
 
 Tensor Tensor::sum(int axis, CallSite site) const {
-  return reduction(NodeKind::sum, *this, axis, site);
+  const auto widened = [](const Value& value) {
+    return value.to(levels::type_to_sum(value.dtype()));
+  };
+  return reduction(NodeKind::sum, map(widened, site), axis, site);
 }
 Tensor Tensor::max(int axis, CallSite site) const {
   return reduction(NodeKind::max, *this, axis, site);

@@ -10,16 +10,10 @@ namespace {
 
 using Of = Row::Piece::Of;
 
-Combine combine_of(NodeKind kind) {
-  return kind == NodeKind::sum ? combine::sum : kind == NodeKind::max ? combine::max : combine::min;
-}
-
-Value identity_of(NodeKind kind, DType type) {
-  if (kind == NodeKind::sum) return constant(type, 0);
-  if (is_float(type)) return constant(type, kind == NodeKind::max ? -infinity : infinity);
-  const Value least =
-      is_signed_integer(type) ? constant(type, 1) << (bit_width(type) - 1) : constant(type, 0);
-  return kind == NodeKind::max ? least : ~least;
+Reduction reduction_of(const Graph::Node& node) {
+  return node->kind == NodeKind::sum   ? Reduction::sum
+         : node->kind == NodeKind::max ? Reduction::max
+                                       : Reduction::min;
 }
 
 /// A piece of the row, and the nodes that have been evaluated on it.
@@ -149,14 +143,14 @@ class RowWalk {
     if (values.dtype() == boolean)
       detail::trace_error("booleans cannot be reduced; convert with .to()");
     const Tile exists = row_.exists(on.piece);
-    const Combine combine = combine_of(node->kind);
+    const Combine combine = combine_of(reduction_of(node));
     const auto vector = static_cast<std::size_t>(on.piece.in_body() ? config_.vector : 1);
     std::vector<Value> parts;
     for (std::size_t first = 0; first < values.values().size(); first += vector) {
       parts.push_back(
           where(exists.values()[first],
                 detail::combined(std::span(values.values()).subspan(first, vector), combine),
-                identity_of(node->kind, values.dtype())));
+                identity_of(reduction_of(node), values.dtype())));
     }
     return detail::combined(parts, combine);
   }
@@ -174,18 +168,19 @@ class RowWalk {
       // Only the type of this is used.
       Evaluation sample{{Of::body, one_each_, constant(i32, 0)}};
       if (parts.empty())
-        parts.push_back(identity_of(node->kind, evaluate(node.operands[0], sample).dtype()));
-      totals.emplace(i, detail::combined(parts, combine_of(node->kind)));
+        parts.push_back(
+            identity_of(reduction_of(node), evaluate(node.operands[0], sample).dtype()));
+      totals.emplace(i, detail::combined(parts, combine_of(reduction_of(node))));
     }
     if (loops_) {
       for (const Row::Piece piece : looped_pieces()) {
         Evaluation on{piece};
         for (auto& [i, total] : totals)
-          total = combine_of(graph_.nodes[i]->kind)(total, partial(i, on));
+          total = combine_of(reduction_of(graph_.nodes[i]))(total, partial(i, on));
       }
     }
     for (const auto& [i, total] : totals)
-      of_row_[i].emplace(joined(total, combine_of(graph_.nodes[i]->kind)));
+      of_row_[i].emplace(joined(total, combine_of(reduction_of(graph_.nodes[i]))));
   }
 
   /// Across the row's threads, in every block of the cluster.

@@ -80,6 +80,28 @@ TensorView TensorView::slice(int axis, std::int64_t start, std::int64_t count) c
   return {static_cast<std::byte*>(data_) + skipped * byte_width(dtype_), dtype_, shape, strides_};
 }
 
+TensorView TensorView::every(int axis, std::int64_t step, std::int64_t start) const {
+  if (step < 1) detail::fail(ErrorKind::argument, "a step must be positive, not ", step);
+  const std::int64_t first = std::min(start, extent(axis));
+  const TensorView rest = slice(axis, first, first < 0 ? 0 : extent(axis) - first);
+  Dims shape = rest.shape_;
+  Dims strides = rest.strides_;
+  std::int64_t& count = shape[checked(axis)];
+  count = count == 0 ? 0 : (count - 1) / step + 1;
+  if (count > 1) strides[checked(axis)] *= step;
+  return {rest.data_, dtype_, shape, strides};
+}
+
+TensorView TensorView::unsqueeze(int axis) const {
+  if (axis < -rank() - 1 || axis > rank()) refuse_axis(axis);
+  const auto with = [&](const Dims& dims, std::int64_t added) {
+    std::vector<std::int64_t> numbers(dims.begin(), dims.end());
+    numbers.insert(numbers.begin() + (axis < 0 ? axis + rank() + 1 : axis), added);
+    return Dims(numbers);
+  };
+  return {data_, dtype_, with(shape_, 1), with(strides_, 0)};
+}
+
 TensorView::AddressRange TensorView::addresses() const {
   const auto first = std::bit_cast<std::uintptr_t>(data_);
   if (size_ == 0) return {.begin = first, .end = first};

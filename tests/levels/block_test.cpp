@@ -13,8 +13,13 @@ INSTANTIATE_TEST_SUITE_P(On, BlockLevel, DeviceTest::backends(), DeviceTest::nam
 
 TEST_P(BlockLevel, SoftmaxMasksItsEdge) {
   const BlockKernel kernel("softmax", examples::block_softmax);
-  for (const auto& [width, tile] :
-       {std::pair{1, 1}, {5, 8}, {781, 1024}, {768, 768}, {16384, 16384}}) {
+  for (const auto& [width, tile] : {std::pair{1, 1},
+                                    {5, 8},
+                                    {781, 1024},
+                                    {768, 768},
+                                    {1001, 1001},
+                                    {5000, 5000},
+                                    {16384, 16384}}) {
     const Numbers x = normal(3 * std::int64_t{width}, bf16, 1, 3);
     const GuardedTensor y(device(), bf16, {3, width});
     kernel.launch(stream(), 3, {GuardedTensor(device(), bf16, {3, width}, {}, x), y, tile});
@@ -29,8 +34,8 @@ TEST_P(BlockLevel, RandomExpressionsOnRandomViews) {
     const auto pick = [&]<class T>(std::initializer_list<T> from) {
       return std::data(from)[random() % from.size()];
     };
-    const std::int64_t rows = pick({1, 3, 8, 16, 24, 64});
-    const std::int64_t columns = seed % 2 == 0 ? rows : pick({1, 5, 32, 128});
+    const std::int64_t rows = pick({1, 3, 8, 9, 16, 24, 33, 64});
+    const std::int64_t columns = seed % 2 == 0 ? rows : pick({1, 5, 32, 50, 128, 300});
     std::vector<Matrix> expected{{rows, columns, normal(rows * columns, f16, seed)},
                                  {1, columns, normal(columns, f16, seed + 1)},
                                  {rows, 1, normal(rows, f16, seed + 2)}};
@@ -55,6 +60,42 @@ TEST_P(BlockLevel, RandomExpressionsOnRandomViews) {
         .launch(stream(), 1, {inputs[0], inputs[1], inputs[2], out});
     EXPECT_TRUE(close(out.read(), result_of(expected).values, f32, 2000)) << "seed " << seed;
   }
+}
+
+TEST_P(BlockLevel, AwkwardExtentsTouchOnlyTheirOwnElements) {
+  const BlockKernel kernel(
+      "centre", [](const GlobalTensor& x, const GlobalTensor& counts, int width) {
+        const GlobalTensor own = x.window({9, width}, {0, block::index() * width});
+        const Block values = load(own);
+        store(own, values - values.mean(1) + values.min(0).min(1) -
+                       gather(own, {0, arange(width)}).max(0));
+        atomic::add(counts.tile({1}, {0}), (values > 0).sum(0).sum(1));
+        atomic::add(counts, {arange(width) * 0 + 1}, 1);
+      });
+  for (const int width : {50, 300, 1001}) {
+    const auto column = [&](std::int64_t i) { return static_cast<double>(i % width); };
+    const GuardedTensor x(device(), f32, {10, 2L * width}, {},
+                          sequence(20L * width, [&](auto i) { return column(i) + 1; }));
+    const DeviceTensor counts(device(), i32, {2}, {0, 0});
+    kernel.launch(stream(), 2, {x, counts, width});
+    EXPECT_TRUE(close(
+        x.read(),
+        sequence(20L * width,
+                 [&](auto i) { return column(i) + (i < 18L * width ? -1.5 * (width - 1) : 1); }),
+        f32, 8));
+    EXPECT_EQ(counts.read(), (Numbers{18.0 * width, 2.0 * width}));
+  }
+}
+
+TEST_P(BlockLevel, NarrowTypesAreSummedWide) {
+  const BlockKernel kernel("sum", [](const GlobalTensor& out) {
+    store(out.tile({1}, {0}), full({4096}, constant(f16, 20)).sum(0));
+    const Value bytes = full({64}, constant(i8, 100)).sum(0).item();
+    when(thread::index() == 0, [&] { store(out(1), bytes.to(f32)); });
+  });
+  const GuardedTensor out(device(), f32, {2});
+  kernel.launch(stream(), 1, {out});
+  EXPECT_EQ(out.read(), (Numbers{81920, 6400}));
 }
 
 TEST_P(BlockLevel, TransposesAcrossEdges) {
@@ -161,6 +202,16 @@ TEST(BlockLevelRefusals, NameTheLineAndTheRemedy) {
     Block sum = zeros({4});
     for (const Value i : range(4)) sum = sum + i.to(f32);
   }));
+  EXPECT_TRUE(is_refused("x.tile({1}, {i})",
+                         [](auto x) { atomic::add(x(0, 0), zeros({64}).sum(0).item()); }));
+  EXPECT_TRUE(is_refused("every thread", [](auto x) {
+    for (const Value i : range(x.extent(0))) store(x(i, block::index()), 1);
+  }));
+  EXPECT_TRUE(is_refused("held as [320]", [](auto) { (void)arange(300).tile(); }));
+  EXPECT_TRUE(is_refused("function of your own",
+                         [](auto) { (void)arange(300).reduce(0, std::multiplies()); }));
+  EXPECT_TRUE(
+      is_refused(".transposed()", [](auto) { dot(zeros({16, 64}, f16), zeros({32, 64}, f16)); }));
   int runs = 0;
   EXPECT_TRUE(is_refused("same each time", [&](auto) { arange(++runs); }));
   EXPECT_TRUE(fails(ErrorKind::trace, {"BlockKernel"},
@@ -175,7 +226,7 @@ TEST(BlockLevelRefusals, BadLaunchesNameTheArgument) {
     return [=] { kernel.launch(device.stream(), 1, arguments); };
   };
   EXPECT_TRUE(fails(ErrorKind::argument, {"3 arguments"}, launch({x, x})));
-  EXPECT_TRUE(fails(ErrorKind::argument, {"argument 1", "a tensor"}, launch({x, 1, 4})));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"argument 1,", "a tensor"}, launch({x, 1, 4})));
   EXPECT_TRUE(fails(ErrorKind::argument, {"argument 2", "an integer"}, launch({x, x, 4.0})));
   EXPECT_TRUE(fails(ErrorKind::argument, {"does not fit"}, launch({x, x, 1LL << 40})));
 }

@@ -142,6 +142,35 @@ TEST_P(TensorLevel, IntegersAndPositionsGiveAnArgmaxAndAPick) {
   }
 }
 
+TEST_P(TensorLevel, NarrowIntegersAreSummedWideAndNumbersAreExact) {
+  const Fused fused("count", [](const Tensor& x, const Tensor& limit) {
+    return std::vector{x.sum(), (x.to(f32) > limit).sum()};
+  });
+  const DeviceTensor x(device(), i8, {1, 64}, Numbers(64, 100));
+  const GuardedTensor sum(device(), i32, {1}), count(device(), i32, {1});
+  fused({x, 99}, {sum, count}, stream());
+  EXPECT_EQ(sum.read(), Numbers{6400});
+  EXPECT_EQ(count.read(), Numbers{64});
+  EXPECT_TRUE(fails(ErrorKind::argument, {"cannot hold 123456789"},
+                    [&] { fused({x, 123456789}, {sum, count}, stream()); }));
+}
+
+TEST_P(TensorLevel, RotatesInterleavedPairsInPlace) {
+  const Fused rotate(
+      "rotary", [](const Tensor& a, const Tensor& b, const Tensor& cosine, const Tensor& sine) {
+        return std::vector{a * cosine - b * sine, b * cosine + a * sine};
+      });
+  const DeviceTensor q(device(), bf16, {2, 4}, counting(8));
+  const DeviceTensor cosines(device(), f32, {2}, {1, 0}), sines(device(), f32, {2}, {0, 1});
+  const TensorView even = q.every(-1, 2), odd = q.every(-1, 2, 1);
+  rotate({even, odd, cosines.unsqueeze(-1), sines.unsqueeze(1)}, {even, odd}, stream());
+  EXPECT_EQ(q.read(), (Numbers{0, 1, 2, 3, -5, 4, -7, 6}));
+  EXPECT_EQ(q.every(1, 3).shape(), (Dims{2, 2}));
+  EXPECT_EQ(q.every(1, 2, 9).shape(), (Dims{2, 0}));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"step"}, [&] { (void)q.every(1, 0); }));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"no axis 3"}, [&] { (void)q.unsqueeze(3); }));
+}
+
 TEST_P(TensorLevel, EmptyRowsSumToZero) {
   const Fused total("total", [](const Tensor& x) { return x.sum(); });
   const GuardedTensor out(device(), f32, {3});

@@ -154,7 +154,7 @@ class Operand {
     const detail::ir::ValueId id = detail::checked_id(handle_);
     if (type != dtype()) {
       detail::trace_error("expected ", type, " but got ", dtype(),
-                          "; types never convert on their own, so use .to(", type, ")");
+                          "; types never convert on their own, so make them agree with .to()");
     }
     if (kind_ == Kind::value) return Value(handle_);
     return detail::Access::wrap(

@@ -33,8 +33,9 @@ class BlockMethods : public Arithmetic<Block, BlockOperand> {
                           CallSite site = {}) const;
 
   /// Each leaves `axis` with extent 1; a negative one counts from the end. They take in every
-  /// element, so fill those past a tensor's edge to suit. 16-bit floats are summed in f32.
+  /// element, so fill those past a tensor's edge to suit. A sum has at least 32 bits.
   [[nodiscard]] Block sum(int axis, CallSite site = {}) const;
+  [[nodiscard]] Block mean(int axis, CallSite site = {}) const;
   [[nodiscard]] Block max(int axis, CallSite site = {}) const;
   [[nodiscard]] Block min(int axis, CallSite site = {}) const;
   [[nodiscard]] Block reduce(int axis, const Combine& combine, CallSite site = {}) const;
@@ -147,7 +148,7 @@ void store(const GlobalTensor& to, const BlockOperand& value, const BlockOperand
 
 /// The elements at these integer coordinates, which broadcast; `fill` outside the tensor.
 Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordinates,
-             const Operand& fill, CallSite site = {});
+             const Operand& fill = 0, CallSite site = {});
 /// Stores at these coordinates, which must all differ.
 void scatter(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
              const BlockOperand& value);

@@ -60,8 +60,8 @@ class BlockKernel {
       : definition_(define(std::move(name), std::function(std::move(body)), options, site)) {}
 
   void launch(const Stream& stream, Grid grid, const std::vector<LaunchArgument>& arguments) const;
-  /// What that launch would run. It takes the same arguments, less the constants. No memory is
-  /// read.
+  /// What a launch with these arguments would run; no memory is read. The result is launched with
+  /// them too, less the constants.
   [[nodiscard]] Kernel kernel(Target target, const std::vector<LaunchArgument>& arguments) const;
 
  private:

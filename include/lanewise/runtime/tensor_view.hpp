@@ -58,6 +58,10 @@ class TensorView {
 
   [[nodiscard]] TensorView transposed(int first = -2, int second = -1) const;
   [[nodiscard]] TensorView slice(int axis, std::int64_t start, std::int64_t count) const;
+  /// Every `step`th position along the axis, from `start`.
+  [[nodiscard]] TensorView every(int axis, std::int64_t step, std::int64_t start = 0) const;
+  /// With a new axis of extent 1 at this position.
+  [[nodiscard]] TensorView unsqueeze(int axis) const;
 
   struct AddressRange {
     std::uintptr_t begin;
