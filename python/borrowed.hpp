@@ -82,7 +82,7 @@ class Borrowed {
   }
 
   nb::handle object_;
-  DLTensor tensor_{};
+  DLTensor tensor_{};  // NOLINT(bugprone-invalid-enum-default-initialization): unread until set.
   bool is_given_ = false;
   const ExchangeApi* api_ = nullptr;
   nb::ndarray<nb::ro> array_;

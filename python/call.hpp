@@ -12,7 +12,7 @@
 
 namespace lanewise::python {
 
-[[noreturn]] inline void raise(bool is_argument, std::string_view message) {
+[[noreturn]] inline void raise(bool is_argument, const std::string& message) {
   const nb::object text =
       nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
   PyErr_SetObject(

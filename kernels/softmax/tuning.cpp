@@ -58,7 +58,8 @@ bool is_allowed(const SoftmaxTuning& tuning, Target target, DType dtype) {
          tuning.threads <= 1024 && std::has_single_bit(static_cast<unsigned>(tuning.threads)) &&
          tuning.values >= step && tuning.values <= 16 * step && tuning.values % step == 0 &&
          tuning.cluster >= 1 && tuning.cluster <= most_blocks &&
-         (!tuning.shared || tuning.threads * tuning.values * byte_width(dtype) <= room);
+         (!tuning.shared ||
+          std::int64_t{tuning.threads} * tuning.values * byte_width(dtype) <= room);
 }
 
 std::vector<SoftmaxTuning> default_tunings(Target target, DType dtype) {

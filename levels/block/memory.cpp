@@ -52,6 +52,7 @@ Tile refilled(const GlobalTensor& from, const Tile& tile, const Value& fill) {
   const Tile rows = Tile::coordinates(tile.layout(), 0);
   const Tile columns = Tile::coordinates(tile.layout(), 1);
   std::vector<Value> values;
+  values.reserve(tile.values().size());
   for (std::size_t i = 0; i < tile.values().size(); ++i) {
     values.push_back(
         where(is_inside(from, {rows.values()[i], columns.values()[i]}), tile.values()[i], fill));

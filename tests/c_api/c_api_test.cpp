@@ -31,7 +31,7 @@ class Described {
   ~Described() = default;
   operator const DLTensor*() const { return &tensor; }
 
-  DLTensor tensor{};
+  DLTensor tensor;
 
  private:
   std::vector<std::int64_t> shape_;

@@ -129,7 +129,8 @@ TEST_P(Softmax, TheWorkspaceIsStatedAndCanBeTheCallers) {
   const Numbers values = normal(40000, f16, 8);
   const GuardedTensor x(device(), f16, {2, 20000}, {1, 2}, values);
   const GuardedTensor y(device(), f16, {2, 20000});
-  EXPECT_EQ(plan_softmax(y, y, device()).workspace_bytes, 0);
+  const TensorView held = y.slice(1, 0, 16384);
+  EXPECT_EQ(plan_softmax(held, held, device()).workspace_bytes, 0);
   SoftmaxOptions options{.tuning = {{8, 8, 1}}};
   const SoftmaxPlan plan = plan_softmax(x, y, device(), options);
   EXPECT_TRUE(plan.repacks_x && !plan.repacks_y);

@@ -188,32 +188,33 @@ testing::AssertionResult is_refused(const std::string& reason,
 }
 
 TEST(BlockLevelRefusals, NameTheLineAndTheRemedy) {
-  EXPECT_TRUE(is_refused("tile() or window()", [](auto x) { load(x); }));
-  EXPECT_TRUE(is_refused("do not broadcast", [](auto) { arange(3) + arange(4); }));
-  EXPECT_TRUE(is_refused(".to(", [](auto) { arange(4) + zeros({4}); }));
-  EXPECT_TRUE(is_refused("no axis 1", [](auto) { (void)arange(4).sum(1); }));
+  EXPECT_TRUE(is_refused("tile() or window()", [](const auto& x) { load(x); }));
+  EXPECT_TRUE(is_refused("do not broadcast", [](const auto&) { arange(3) + arange(4); }));
+  EXPECT_TRUE(is_refused(".to(", [](const auto&) { arange(4) + zeros({4}); }));
+  EXPECT_TRUE(is_refused("no axis 1", [](const auto&) { (void)arange(4).sum(1); }));
+  EXPECT_TRUE(is_refused("multiples of 16",
+                         [](const auto&) { dot(zeros({8, 16}, f16), zeros({16, 8}, f16)); }));
+  EXPECT_TRUE(is_refused("both f16", [](const auto&) { dot(zeros({16, 16}), zeros({16, 8})); }));
   EXPECT_TRUE(
-      is_refused("multiples of 16", [](auto) { dot(zeros({8, 16}, f16), zeros({16, 8}, f16)); }));
-  EXPECT_TRUE(is_refused("both f16", [](auto) { dot(zeros({16, 16}), zeros({16, 8})); }));
+      is_refused("cannot store i32", [](const auto& x) { store(x[0].tile({4}, {0}), arange(4)); }));
   EXPECT_TRUE(
-      is_refused("cannot store i32", [](auto x) { store(x[0].tile({4}, {0}), arange(4)); }));
-  EXPECT_TRUE(is_refused("smaller", [](auto x) { store(x, load(x.tile({2048, 1024}, {0, 0}))); }));
-  EXPECT_TRUE(is_refused("BlockVar", [](auto) {
+      is_refused("smaller", [](const auto& x) { store(x, load(x.tile({2048, 1024}, {0, 0}))); }));
+  EXPECT_TRUE(is_refused("BlockVar", [](const auto&) {
     Block sum = zeros({4});
     for (const Value i : range(4)) sum = sum + i.to(f32);
   }));
   EXPECT_TRUE(is_refused("x.tile({1}, {i})",
-                         [](auto x) { atomic::add(x(0, 0), zeros({64}).sum(0).item()); }));
-  EXPECT_TRUE(is_refused("every thread", [](auto x) {
+                         [](const auto& x) { atomic::add(x(0, 0), zeros({64}).sum(0).item()); }));
+  EXPECT_TRUE(is_refused("every thread", [](const auto& x) {
     for (const Value i : range(x.extent(0))) store(x(i, block::index()), 1);
   }));
-  EXPECT_TRUE(is_refused("held as [320]", [](auto) { (void)arange(300).tile(); }));
+  EXPECT_TRUE(is_refused("held as [320]", [](const auto&) { (void)arange(300).tile(); }));
   EXPECT_TRUE(is_refused("function of your own",
-                         [](auto) { (void)arange(300).reduce(0, std::multiplies()); }));
-  EXPECT_TRUE(
-      is_refused(".transposed()", [](auto) { dot(zeros({16, 64}, f16), zeros({32, 64}, f16)); }));
+                         [](const auto&) { (void)arange(300).reduce(0, std::multiplies()); }));
+  EXPECT_TRUE(is_refused(".transposed()",
+                         [](const auto&) { dot(zeros({16, 64}, f16), zeros({32, 64}, f16)); }));
   int runs = 0;
-  EXPECT_TRUE(is_refused("same each time", [&](auto) { arange(++runs); }));
+  EXPECT_TRUE(is_refused("same each time", [&](const auto&) { arange(++runs); }));
   EXPECT_TRUE(fails(ErrorKind::trace, {"BlockKernel"},
                     [] { trace("bad", {}, [](Arguments&) { arange(4); }); }));
 }

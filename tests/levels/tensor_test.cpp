@@ -119,7 +119,8 @@ TEST_P(TensorLevel, BroadcastsAcrossManyAxesAndTakesNumbers) {
   const GuardedTensor out(device(), f32, {2, 2, 3, 5});
   affine({x, y, 0.5}, {out}, stream());
   EXPECT_EQ(out.read(), sequence(60, [](auto i) {
-              return 0.5 + static_cast<double>((i / 30 * 3 + i / 5 % 3) * (i / 15 % 2 * 5 + i % 5));
+              const auto product = (i / 30 * 3 + i / 5 % 3) * (i / 15 % 2 * 5 + i % 5);
+              return 0.5 + static_cast<double>(product);
             }));
 }
 
@@ -212,12 +213,15 @@ testing::AssertionResult is_refused(
 }
 
 TEST(TensorLevelRefusals, SayWhyItCannotBeOneKernel) {
-  EXPECT_TRUE(is_refused("only the last", [](auto a, auto) { return a.sum(0); }));
-  EXPECT_TRUE(is_refused("cannot reduce", [](auto a, auto b) { return matmul(a, b).sum(); }));
-  EXPECT_TRUE(is_refused("not computed tensors", [](auto a, auto b) { return matmul(a * 2, b); }));
+  EXPECT_TRUE(is_refused("only the last", [](const auto& a, const auto&) { return a.sum(0); }));
   EXPECT_TRUE(
-      is_refused("same first operand", [](auto a, auto b) { return matmul(a, b) + matmul(b, a); }));
-  EXPECT_TRUE(is_refused("transposed view", [](auto a, auto b) { return a.transposed() + b; }));
+      is_refused("cannot reduce", [](const auto& a, const auto& b) { return matmul(a, b).sum(); }));
+  EXPECT_TRUE(is_refused("not computed tensors",
+                         [](const auto& a, const auto& b) { return matmul(a * 2, b); }));
+  EXPECT_TRUE(is_refused("same first operand",
+                         [](const auto& a, const auto& b) { return matmul(a, b) + matmul(b, a); }));
+  EXPECT_TRUE(is_refused("transposed view",
+                         [](const auto& a, const auto& b) { return a.transposed() + b; }));
   EXPECT_TRUE(is_refused("1000 operations", [](Tensor a, auto) {
     for (int i = 0; i < 1100; ++i) a = a + 1;
     return a;

@@ -87,7 +87,7 @@ TEST(Export, OnlyAnEarlierExportIsReplaced) {
   export_kernel(scaling(), folder.path(), "again");
   export_kernel(scaling(), folder.path(), "again");
   for (const std::string ending : {"h", "c", "cubin"}) {
-    const fs::path mine = folder.path() / (ending + '.' + ending);
+    const fs::path mine = folder.path() / detail::text(ending, '.', ending);
     ASSERT_TRUE(detail::write_file(mine, "mine"));
     EXPECT_TRUE(fails(ErrorKind::argument, {mine, "not from an export"},
                       [&] { export_kernel(scaling(), folder.path(), ending); }));

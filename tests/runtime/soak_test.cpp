@@ -210,9 +210,14 @@ TEST_P(Soak, EightThreadsMakeMixedCallsOfChangingShapes) {
   EXPECT_LE(warm.free_device_bytes - end.free_device_bytes, 2 * late << 20);
 }
 
-Kernel counted_kernel(std::atomic<int>* const& traces) {
+struct Counted {
+  std::atomic<int>* traces;
+  bool operator==(const Counted&) const = default;
+};
+
+Kernel counted_kernel(const Counted& config) {
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  if (++*traces == 1) throw Error(ErrorKind::trace, "the first one fails");
+  if (++*config.traces == 1) throw Error(ErrorKind::trace, "the first one fails");
   return checker(Target::sm_90a);
 }
 
@@ -223,7 +228,8 @@ TEST(Loading, ThreadsThatWantOneKernelWaitForItsOneTrace) {
     std::vector<std::jthread> threads(8);
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
-        failures += fails(ErrorKind::trace, {}, [&] { (void)device.load(counted_kernel, &traces); })
+        failures += fails(ErrorKind::trace, {},
+                          [&] { (void)device.load(counted_kernel, Counted{&traces}); })
                         ? 1
                         : 0;
       });

@@ -63,7 +63,7 @@ struct Operands {
   MBarrier done{"done", 1};
 };
 
-const tcgen05::MmaOptions overwrite{.accumulate = false};
+tcgen05::MmaOptions overwrite() { return {.accumulate = false}; }
 
 TEST(TensorMemoryChecks, Leak) {
   expect_found({"leak", "release()"}, {}, [](auto&, bool fixed) {
@@ -163,7 +163,7 @@ TEST(TensorMemoryChecks, SumsAreReadOnlyAfterACommitThatCoversThem) {
     const Operands on;
     const TmemTensor sums = on.sums();
     when(role::elect(), [&] {
-      tcgen05::mma(sums, on.a, on.b, overwrite);
+      tcgen05::mma(sums, on.a, on.b, overwrite());
       if (!fixed) tcgen05::commit(on.done);
       tcgen05::mma(sums, on.a, on.b);
       if (fixed) tcgen05::commit(on.done);
@@ -192,10 +192,10 @@ TEST(TensorMemoryChecks, OneProductsSumsAreNotAnothersOperandAtOnce) {
     const MBarrier between("between", 1);
     block::sync();
     on.multiply([&] {
-      tcgen05::mma(first, on.a, on.b, overwrite);
+      tcgen05::mma(first, on.a, on.b, overwrite());
       tcgen05::commit(between);
       if (fixed) tmem::take_over(between, 0);
-      tcgen05::mma(second, first.as(f16).columns(0, 16), on.b, overwrite);
+      tcgen05::mma(second, first.as(f16).columns(0, 16), on.b, overwrite());
     });
     on.memory.release();
   });
@@ -209,7 +209,7 @@ TEST(TensorMemoryChecks, APairsOperandIsOverwrittenInFlight) {
       store(on.b(0, 0), 2, (cluster::rank() == 1) & (thread::index() == 0));
     };
     when((cluster::rank() == 0) & role::elect(), [&] {
-      tcgen05::mma(sums, on.a, on.b, overwrite);
+      tcgen05::mma(sums, on.a, on.b, overwrite());
       tcgen05::commit(on.done);
     });
     cluster::sync();
@@ -228,7 +228,7 @@ TEST(TensorMemoryChecks, ProductsComeFromOneThreadOfTheFirstBlock) {
                    const TmemTensor sums = on.sums();
                    const Value lanes = thread::index() < (fixed || pair ? 1 : 2);
                    when(lanes & (cluster::rank() == (fixed || !pair ? 0 : 1)), [&] {
-                     tcgen05::mma(sums, on.a, on.b, overwrite);
+                     tcgen05::mma(sums, on.a, on.b, overwrite());
                      tcgen05::commit(on.done);
                    });
                    tmem::take_over(on.done, 0);
@@ -255,7 +255,7 @@ TEST(TensorMemoryChecks, WrongDescriptors) {
       const Operands on;
       const TmemTensor sums = on.sums();
       on.multiply([&] {
-        tcgen05::mma(sums, on.a, on.b, overwrite);
+        tcgen05::mma(sums, on.a, on.b, overwrite());
         detail::Tracer& tracer = detail::at();
         detail::ir::ValueId& word = tracer.last_op().operands[flip.operand];
         word = tracer.constant(u32, tracer.module.values[word].bits ^ (fixed ? 0 : flip.bits));
@@ -269,7 +269,7 @@ TEST(TensorMemoryChecks, AMisalignedColumn) {
   expect_found({"multiple of 4 columns"}, {}, [](auto&, bool fixed) {
     const Operands on;
     const TmemTensor sums = on.memory.tensor().columns(fixed ? 8 : 2, 32);
-    on.multiply([&] { tcgen05::mma(sums, on.a, on.b, overwrite); });
+    on.multiply([&] { tcgen05::mma(sums, on.a, on.b, overwrite()); });
     on.memory.release();
   });
 }

@@ -72,8 +72,8 @@ void add_random_results(std::vector<T>& values, std::uint64_t seed, int count,
                         bool any_axis = false, bool square = false) {
   std::mt19937_64 random(seed);
   const auto next = [&]() -> T {
-    const T a = values[values.size() - 1 - random() % 2];
-    const T b = values[random() % values.size()];
+    const T& a = values[values.size() - 1 - random() % 2];
+    const T& b = values[random() % values.size()];
     const int axis = any_axis && random() % 2 == 0 ? 0 : -1;
     // clang-format off
     switch (random() % 13) {

@@ -25,7 +25,7 @@ using ScalarFunction = std::function<Value(const std::vector<Operand>&)>;
 
 /// Gives the classes derived from it operators and functions, which take `Any` and give `Result`.
 template <class Result, class Any>
-class Arithmetic {
+class Arithmetic {  // NOLINT(bugprone-crtp-constructor-accessibility): Result need not derive.
   static Result of(Elementwise function, const std::vector<Any>& operands) {
     return apply_elementwise(function, operands);
   }

@@ -95,10 +95,10 @@ std::vector<Check> kernel_checks(Target target) {
     checks.push_back(
         {"softmax " + to_string(dtype), [=](Trial& trial) { check_softmax(trial, dtype); }});
   std::vector families{Target::sm_80};
-  const TensorView matrix(nullptr, bf16, {256, 256});
+  const Device planner = Device::simulator(target);
+  const DeviceTensor in(planner, bf16, {256, 256}), out(planner, f32, {256, 256});
   // LANEWISE_PORTABLE leaves only that family.
-  if (plan_gemm(matrix, matrix, {nullptr, f32, matrix.shape()}, Device::simulator(target))
-          .tuning.schedule != GemmSchedule::portable)
+  if (plan_gemm(in, in, out, planner).tuning.schedule != GemmSchedule::portable)
     families.insert(families.begin(), target);
   for (const Target family : families) {
     const std::string kind = family == Target::sm_80 ? "portable " : "";

@@ -80,7 +80,7 @@ void check_arithmetic(Trial& trial) {
 
 void check_exchanges(Trial& trial) {
   const auto expected = [](std::int64_t i) {
-    return static_cast<double>((i ^ 5) + 11 + 8128 + (i / 32 * 32 + 3));
+    return static_cast<double>((i ^ 5) + 11 + 8128 + (i - i % 32 + 3));
   };
   run_case(trial, {"shuffles, votes, barriers and atomics",
                    {},

@@ -124,7 +124,7 @@ TensorUsePtr begin_tensor_use(const Step& step, bool asynchronous) {
 }
 
 TensorUsePtr begin_product(const Step& step, std::uint64_t sums) {
-  const TensorUsePtr use = begin_tensor_use(step, true);
+  TensorUsePtr use = begin_tensor_use(step, true);
   if (!use) return nullptr;
   use->sums = sums;
   use->event->collective = true;
