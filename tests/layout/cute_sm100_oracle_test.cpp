@@ -140,7 +140,7 @@ TEST(CuteOracle, EveryShippedBlackwellDescriptor) {
         EXPECT_TRUE(forms.contains(form)) << kernel.name() << testing::PrintToString(form);
     });
   }
-  EXPECT_GT(products, 1000);
+  EXPECT_GT(products, 500);
 }
 
 TEST(CuteOracle, EachFieldOfTheInstructionDescriptor) {

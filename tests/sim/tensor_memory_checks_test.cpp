@@ -149,9 +149,10 @@ TEST(TensorMemoryChecks, AProductThatFollowsOtherWarpsNeedsItsFence) {
     tmem::wait_stores();
     tmem::fence_before_sync();
     block::sync();
+    const TmemTensor sums = operands.sums();
     operands.multiply([&] {
       if (fixed) tmem::fence_after_sync();
-      tcgen05::mma(operands.sums(), operands.a, operands.b);
+      tcgen05::mma(sums, operands.a, operands.b);
     });
     read(operands.sums().own_rows(), x);
     operands.memory.release();

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <cstdlib>
 
 namespace lanewise::selftest {
 namespace {
@@ -95,10 +96,9 @@ std::vector<Check> kernel_checks(Target target) {
     checks.push_back(
         {"softmax " + to_string(dtype), [=](Trial& trial) { check_softmax(trial, dtype); }});
   std::vector families{Target::sm_80};
-  const Device planner = Device::simulator(target);
-  const DeviceTensor in(planner, bf16, {256, 256}), out(planner, f32, {256, 256});
-  // LANEWISE_PORTABLE leaves only that family.
-  if (plan_gemm(in, in, out, planner).tuning.schedule != GemmSchedule::portable)
+  const char* portable = std::getenv("LANEWISE_PORTABLE");
+  if (target != Target::sm_80 && target != Target::sm_120 &&
+      (portable == nullptr || std::string_view(portable) != "1"))
     families.insert(families.begin(), target);
   for (const Target family : families) {
     const std::string kind = family == Target::sm_80 ? "portable " : "";
