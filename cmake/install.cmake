@@ -10,6 +10,10 @@ install(TARGETS lanewise EXPORT lanewise RUNTIME_DEPENDENCY_SET carried)
 install(RUNTIME_DEPENDENCY_SET carried DESTINATION ${CMAKE_INSTALL_LIBDIR}/lanewise
         PRE_INCLUDE_REGEXES "^libfmt" PRE_EXCLUDE_REGEXES ".*")
 install(DIRECTORY include/lanewise TYPE INCLUDE)
+# For users with no DLPack header. It is searched last, so that their own comes first.
+set(carried_headers ${CMAKE_INSTALL_INCLUDEDIR}/lanewise/carried)
+install(FILES ${LANEWISE_DLPACK_INCLUDE}/dlpack/dlpack.h DESTINATION ${carried_headers}/dlpack)
+target_compile_options(lanewise INTERFACE $<INSTALL_INTERFACE:-idirafter$<INSTALL_PREFIX>/${carried_headers}>)
 install(FILES LICENSE TYPE DOC)
 if(TARGET lanewise_cli)
   set_target_properties(lanewise_cli PROPERTIES INSTALL_RPATH
