@@ -222,7 +222,7 @@ TEST(TensorLevelRefusals, SayWhyItCannotBeOneKernel) {
                          [](const auto& a, const auto& b) { return matmul(a, b) + matmul(b, a); }));
   EXPECT_TRUE(is_refused("transposed view",
                          [](const auto& a, const auto& b) { return a.transposed() + b; }));
-  EXPECT_TRUE(is_refused("1000 operations", [](Tensor a, auto) {
+  EXPECT_TRUE(is_refused("1000 operations", [](Tensor a, const auto&) {
     for (int i = 0; i < 1100; ++i) a = a + 1;
     return a;
   }));
