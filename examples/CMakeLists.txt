@@ -10,6 +10,8 @@ foreach(source IN ITEMS demo.cpp first_kernel.cpp from_c.c planted_faults.cpp ${
                          ENVIRONMENT LANEWISE_CACHE_DIR=${PROJECT_BINARY_DIR}/jit-cache)
   endif()
 endforeach()
+# So that it gets the library's link flags, such as a sanitizer's.
+set_target_properties(lanewise_from_c PROPERTIES LINKER_LANGUAGE CXX)
 
 find_path(LANEWISE_NCCL_INCLUDE nccl.h HINTS ${LANEWISE_CUDA_HOME}/include ${LANEWISE_DEPS_DIR}/nvidia/nccl/include)
 find_library(LANEWISE_NCCL libnccl.so.2 HINTS ${LANEWISE_CUDA_HOME} ${LANEWISE_DEPS_DIR}/nvidia/nccl
