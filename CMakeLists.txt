@@ -1,11 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
 # LLVM's package configuration probes with the C compiler.
-project(lanewise VERSION 0.1.0 LANGUAGES C CXX)
+project(lanewise VERSION 0.2.0 LANGUAGES C CXX)
 
 option(LANEWISE_BUILD_TOOLS "Build the lanewise tool and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LANEWISE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(LANEWISE_BUILD_BENCH "Build the benchmarks, which need cuBLAS and cuDNN" OFF)
 option(LANEWISE_BUILD_PYTHON "Build the Python module, which needs nanobind" OFF)
+option(LANEWISE_UNITY "Compile each part as one file, which is several times quicker" ON)
 option(LANEWISE_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -28,10 +29,9 @@ target_include_directories(lanewise_dsl INTERFACE $<BUILD_INTERFACE:${PROJECT_SO
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -ffp-contract=off
                     $<$<BOOL:${LANEWISE_WERROR}>:-Werror>)
 
-add_subdirectory(kernels)
-add_subdirectory(levels)
-add_subdirectory(c_api)
+include(cmake/parts.cmake)
 add_subdirectory(src)
+add_subdirectory(kernels)
 if(LANEWISE_BUILD_TESTS)
   enable_testing()
 endif()

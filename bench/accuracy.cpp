@@ -16,16 +16,16 @@ namespace {
 
 using Numbers = std::vector<double>;
 
-constexpr std::int64_t length = 2048;
+constexpr std::int64_t sequence_length = 2048;
 constexpr std::int64_t sampled_every = 31;
 
 /// One head's result for every sampled query, end to end.
 Numbers exact_rows(const Numbers& q, const Numbers& k, const Numbers& v, std::int64_t depth,
                    bool causal) {
   Numbers rows;
-  for (std::int64_t query = 0; query < length; query += sampled_every) {
+  for (std::int64_t query = 0; query < sequence_length; query += sampled_every) {
     Numbers weights;
-    for (std::int64_t key = 0; key < (causal ? query + 1 : length); ++key) {
+    for (std::int64_t key = 0; key < (causal ? query + 1 : sequence_length); ++key) {
       const double* own = q.data() + query * depth;
       weights.push_back(std::inner_product(own, own + depth, k.data() + key * depth, 0.0) /
                         std::sqrt(depth));
@@ -55,10 +55,12 @@ double error_of(const Numbers& all_rows, const Numbers& exact, std::size_t depth
 
 }  // namespace
 
-void compare_accuracy(const Stream& stream) {
+bool compare_accuracy(const Stream& stream) {
+  constexpr double most_ratio = 1.2;
+  bool passed = true;
   for (const std::int64_t depth : {64, 128, 256}) {
     const auto random = [&](std::uint32_t seed) {
-      return random_normal(stream, bf16, {1, length, 1, depth}, seed);
+      return random_normal(stream, bf16, {1, sequence_length, 1, depth}, seed);
     };
     const DeviceTensor q = random(1);
     const DeviceTensor k = random(2);
@@ -79,9 +81,12 @@ void compare_accuracy(const Stream& stream) {
         const double ours = error_of(out.read(), exact, static_cast<std::size_t>(depth));
         fmt::print("d{:<4}{:<7} scores' deviation {:<3} error {:.2e}, cudnn {:.2e}, ratio {:.2f}\n",
                    depth, causal ? "causal" : "full", deviation, ours, theirs, ours / theirs);
+        passed = passed && ours <= most_ratio * theirs;
       }
     }
   }
+  if (!passed) fmt::print("an error is more than {} times cuDNN's\n", most_ratio);
+  return passed;
 }
 
 }  // namespace lanewise::bench

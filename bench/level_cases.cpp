@@ -1,4 +1,5 @@
 #include "case_parts.hpp"
+#include "hopper_gemm.hpp"
 #include "short_kernels.hpp"
 
 #include <cmath>
@@ -72,6 +73,11 @@ void block_gemm(const Views& t, const Stream& stream) {
   gemm.launch(stream, stream.device().multiprocessors(), {t[0], t[1].transposed(), t[2]});
 }
 
+void kit_gemm(const Views& t, const Stream& stream) {
+  static const Function gemm = stream.device().load(examples::hopper_gemm());
+  gemm.launch(stream, gemm.resident_blocks(), {t[0], t[1], t[2]});
+}
+
 void block_attention(const Views& t, const Stream& stream) {
   static const BlockKernel attention("attention", examples::block_attention);
   const auto by_head = [&](std::size_t i) { return t[i].transposed(1, 2); };
@@ -95,8 +101,10 @@ std::vector<Case> level_cases() {
     cases.push_back(beside("tensor", swiglu_case(shape), tensor_swiglu));
   for (const std::int64_t width : {1024, 2048, 4096, 5120, 8192, 16384})
     cases.push_back(beside("block", softmax_case(bf16, rows_for(width), width), block_softmax));
-  for (const Triple& shape : {Triple{4096, 4096, 4096}, {8192, 8192, 8192}, {4000, 5000, 3000}})
+  for (const Triple& shape : {Triple{4096, 4096, 4096}, {8192, 8192, 8192}, {4000, 5000, 3000}}) {
     cases.push_back(beside("block", gemm_case(shape), block_gemm));
+    cases.push_back(beside("kit", gemm_case(shape), kit_gemm));
+  }
   for (const std::int64_t length : {1024, 4096, 16384})
     cases.push_back(beside("block", attention_case(128, true, length), block_attention));
   return cases;

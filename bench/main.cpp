@@ -77,10 +77,7 @@ int main(int argc, char** argv) {
     benchmark::Initialize(&argc, argv);
     using namespace lanewise::bench;
     const std::string_view mode = argc == 2 ? argv[1] : "";
-    if (mode == "--accuracy") {
-      compare_accuracy(open_gpu().create_stream());
-      return 0;
-    }
+    if (mode == "--accuracy") return compare_accuracy(open_gpu().create_stream()) ? 0 : 1;
     if (mode == "--further") return run_cases(further_cases()) ? 0 : 1;
     if (mode == "--levels") return run_cases(level_cases()) ? 0 : 1;
     return !benchmark::ReportUnrecognizedArguments(argc, argv) && run_cases(scorecard()) ? 0 : 1;

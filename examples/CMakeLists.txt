@@ -6,8 +6,6 @@ foreach(source IN ITEMS demo.cpp first_kernel.cpp from_c.c planted_faults.cpp ${
   target_compile_options(lanewise_${example} PRIVATE -O0)
   if(LANEWISE_BUILD_TESTS)
     add_test(NAME Example.${example} COMMAND lanewise_${example})
-    set_tests_properties(Example.${example} PROPERTIES
-                         ENVIRONMENT LANEWISE_CACHE_DIR=${PROJECT_BINARY_DIR}/jit-cache)
   endif()
 endforeach()
 # So that it gets the library's link flags, such as a sanitizer's.

@@ -1,13 +1,14 @@
-# Built apart from src/, so that kernels can see only the public headers.
-add_library(lanewise_kernels OBJECT
-  attention/call.cpp attention/decode.cpp attention/dispatch.cpp attention/modifiers.cpp
-  attention/portable.cpp attention/prefill.cpp attention/problem.cpp attention/tensor_memory.cpp
-  attention/tuning.cpp
-  common/catalog.cpp common/checks.cpp common/staging.cpp common/tensor_cores.cpp
-  gemm/call.cpp gemm/cost.cpp gemm/dispatch.cpp gemm/epilogue.cpp gemm/persistent.cpp
-  gemm/portable.cpp gemm/split.cpp gemm/tensor_memory.cpp gemm/tuning.cpp
-  softmax/dispatch.cpp softmax/kernel.cpp softmax/tuning.cpp)
-set_target_properties(lanewise_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_options(lanewise_kernels PRIVATE -fno-semantic-interposition)
-target_include_directories(lanewise_kernels PRIVATE .)
-target_link_libraries(lanewise_kernels PRIVATE lanewise::dsl fmt::fmt)
+# A file's name says whether it is host code or kernel code; see docs/architecture.md.
+lanewise_glob(kernel_code *.cpp)
+lanewise_glob(host_code op.cpp call.cpp tuning.cpp cost.cpp)
+lanewise_glob(example_code examples.cpp)
+list(REMOVE_ITEM kernel_code ${host_code} ${example_code})
+
+lanewise_add_part(lanewise_kernels ${kernel_code})
+lanewise_add_part(lanewise_calls ${host_code})
+lanewise_add_part(lanewise_op_examples ${example_code})
+foreach(part IN ITEMS lanewise_kernels lanewise_calls lanewise_op_examples)
+  target_include_directories(${part} PRIVATE .)
+endforeach()
+lanewise_optimise_lightly(lanewise_kernels)
+lanewise_optimise_lightly(lanewise_op_examples)

@@ -44,10 +44,9 @@ inline const ExchangeApi* exchange_api_of(nb::handle object) {
 
 class Borrowed {
  public:
-  enum class Use : std::uint8_t { optional, read, written };
+  enum class Use : std::uint8_t { read, written };
 
-  Borrowed(const char* name, nb::handle object, Use use = Use::read) : object_(object) {
-    if (use == Use::optional && object.is_none()) return;
+  Borrowed(std::string_view name, nb::handle object, Use use) : object_(object) {
     api_ = exchange_api_of(object);
     if (api_ == nullptr) {
       import(name, object, use);
@@ -57,19 +56,18 @@ class Borrowed {
                   '\'' + std::string(name) +
                       "' has no memory that can be used: " + reason.substr(0, reason.find('\n')));
     }
-    is_given_ = true;
   }
 
-  [[nodiscard]] const DLTensor* get() const { return is_given_ ? &tensor_ : nullptr; }
+  [[nodiscard]] const DLTensor* get() const { return &tensor_; }
   [[nodiscard]] nb::handle object() const { return object_; }
   [[nodiscard]] const ExchangeApi* api() const { return api_; }
 
  private:
-  void import(const char* name, nb::handle object, Use use) {
+  void import(std::string_view name, nb::handle object, Use use) {
     if (nb::ndarray<> writable; nb::try_cast(object, writable, false)) {
       array_ = nb::ndarray<nb::ro>(writable);
     } else if (use == Use::written || !nb::try_cast(object, array_, false)) {
-      nb::raise_type_error("'%s' must be a %stensor that supports DLPack, not %s", name,
+      nb::raise_type_error("'%s' must be a %stensor that supports DLPack, not %s", std::string(name).c_str(),
                            use == Use::written ? "writable " : "", nb::inst_name(object).c_str());
     }
     tensor_ = {.data = const_cast<void*>(array_.data()),
@@ -83,7 +81,6 @@ class Borrowed {
 
   nb::handle object_;
   DLTensor tensor_{};  // NOLINT(bugprone-invalid-enum-default-initialization): unread until set.
-  bool is_given_ = false;
   const ExchangeApi* api_ = nullptr;
   nb::ndarray<nb::ro> array_;
 };

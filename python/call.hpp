@@ -1,24 +1,30 @@
 #pragma once
 
-// Running one op of the C API on Python's tensors: the stream, the workspace and the errors.
+// One call of a library op on Python's objects: its arguments, new outputs, stream and workspace.
 
+#include "api/foreign_call.hpp"
 #include "outputs.hpp"
 
-#include <lanewise/c_api.h>
 #include <lanewise/dlpack.hpp>
 #include <lanewise/runtime/device.hpp>
+
+#include <nanobind/stl/string.h>
 
 #include <bit>
 
 namespace lanewise::python {
 
-[[noreturn]] inline void raise(bool is_argument, const std::string& message) {
-  const nb::object text =
-      nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
-  PyErr_SetObject(
-      nb::module_::import_("lanewise._errors").attr(is_argument ? "ArgumentError" : "Error").ptr(),
-      text.ptr());
-  nb::raise_python_error();
+/// As NumPy and PyTorch call it.
+inline std::string python_name(DType type) {
+  const std::string name = to_string(type);
+  if (!is_integer(type)) return name.substr(0, name.find('f')) + "float" + name.substr(name.find('f') + 1);
+  return (is_signed_integer(type) ? "int" : "uint") + name.substr(1);
+}
+
+/// An op's only required output is `out`, whatever C++ calls it.
+inline std::string_view keyword_of(const api::Op& op, std::size_t parameter) {
+  const api::Parameter& own = op.parameters[parameter];
+  return own.is_result() && std::ranges::count_if(op.parameters, &api::Parameter::is_result) == 1 ? "out" : own.name;
 }
 
 class Call {
@@ -26,109 +32,168 @@ class Call {
   /// The ContextVar that `simulate` sets.
   static inline nb::handle simulated;
 
-  /// Only the inputs that are given count.
-  Call(const char* tuning, nb::handle workspace, bool portable, std::span<const Borrowed> inputs)
-      : workspace_(workspace), inputs_(inputs) {
-    context_.tuning = tuning;
-    context_.portable = portable;
-    PyObject* target = nullptr;
-    if (PyContextVar_Get(simulated.ptr(), nullptr, &target) != 0) nb::raise_python_error();
-    target_ = nb::steal(target);
-    if (!target_.is_none()) context_.simulate = nb::cast<const char*>(target_);
-  }
-
-  /// Calls `op(out, context)`, with `out` made by `make` if it is None, and returns that.
-  template <class Make, class Op>
-  nb::object run(nb::handle given, const Make& make, const Op& op) {
-    const nb::object result = given.is_none() ? make() : nb::borrow(given);
-    const Borrowed out("out", result, Borrowed::Use::written);
-    const bool knows_stream = choose_stream(out);
-    const auto launch = [&] {
-      const nb::gil_scoped_release unlocked;
-      // Where no one stream is known to order the tensors' other uses, only waiting is safe.
-      if (!knows_stream) Device::gpu(out.get()->device.device_id).synchronize();
-      const lanewise_status status = op(out.get(), &context_);
-      if (!knows_stream) Device::gpu(out.get()->device.device_id).synchronize();
-      return status;
-    };
-    if (!workspace_.is_none()) use_as_workspace(workspace_, out);
-    if (!workspace_.is_none() || Torch::owner_of(result) == nullptr) {
-      check(launch());
-    } else {
-      // Workspace comes from PyTorch, whose allocator keeps its blocks and knows its graphs.
-      // Asking how much takes time, so an op that last needed none is first tried with none.
-      static bool last_needed_some = false;
-      context_.workspace = no_memory();
-      const lanewise_status tried = last_needed_some ? LANEWISE_ERROR_ARGUMENT : launch();
-      if (tried != LANEWISE_ERROR_ARGUMENT) {
-        check(tried);
-      } else {
-        std::size_t bytes = 0;
-        context_.workspace_needed = &bytes;
-        check(op(out.get(), &context_));
-        context_.workspace_needed = nullptr;
-        last_needed_some = bytes > 0;
-        const auto elements = static_cast<std::int64_t>(bytes * 8 / out.get()->dtype.bits + 1);
-        const nb::object memory = bytes > 0 ? empty(out, {elements}) : nb::none();
-        if (bytes > 0) use_as_workspace(memory, out);
-        check(launch());
-      }
+  /// `given` has an object for each of the op's parameters. It makes the required outputs that are
+  /// None.
+  Call(const api::Op& op, std::span<PyObject* const> given)
+      : op_(&op), given_(given), call_(op, target_.is_none() ? nullptr : nb::cast<const char*>(target_)) {
+    for (std::size_t i = 0; i < given.size(); ++i) read(i);
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (is_result(i)) add_result(i);
     }
-    mark_written(given);
-    return result;
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (tensors_.at(i)) call_.set_tensor(i, tensors_.at(i)->get());
+    }
   }
 
-  static void mark_written(nb::handle tensor) {
-    if (const Torch* torch = Torch::owner_of(tensor)) torch->mark_written(tensor);
+  /// Returns the required output, or a tuple of them.
+  nb::object run(nb::handle workspace) {
+    std::optional<Workspace> memory;
+    if (!workspace.is_none()) memory = as_workspace(workspace);
+    // PyTorch's allocator keeps its blocks, and knows its graphs.
+    nb::object allocated;
+    api::AllocateWorkspace allocate;
+    if (Torch::owner_of(first_result().object()) != nullptr) {
+      allocate = [this, &allocated](std::size_t bytes) {
+        const nb::gil_scoped_acquire locked;
+        const auto elements = static_cast<std::int64_t>(bytes * 8 / first_result().get()->dtype.bits + 1);
+        return as_workspace(allocated = empty(first_result(), {elements}));
+      };
+    }
+    const std::optional<void*> stream = their_stream();
+    {
+      const nb::gil_scoped_release unlocked;
+      const Device device = call_.device();
+      // Where no one stream is known to order the tensors' other uses, only waiting is safe.
+      if (!stream) device.synchronize();
+      op_->run(call_.arguments, device.wrap_stream(stream.value_or(nullptr)), memory, allocate);
+      if (!stream) device.synchronize();
+    }
+    return finish();
   }
 
  private:
-  static void check(lanewise_status status) {
-    if (status != LANEWISE_OK) raise(status == LANEWISE_ERROR_ARGUMENT, lanewise_last_error());
+  static nb::object simulated_target() {
+    PyObject* target = nullptr;
+    if (PyContextVar_Get(simulated.ptr(), nullptr, &target) != 0) nb::raise_python_error();
+    return nb::steal(target);
   }
 
-  /// For a workspace of no bytes, since null would mean the stream's pool.
-  static void* no_memory() { return std::bit_cast<void*>(std::uintptr_t{256}); }
+  [[nodiscard]] bool is_result(std::size_t i) const {
+    return op_->parameters[i].is_result();
+  }
+  [[nodiscard]] const Borrowed& first_result() const { return *tensors_.at(first_result_); }
 
-  /// Returns whether it is the one that the tensors' library is using, or none is needed.
-  bool choose_stream(const Borrowed& out) {
-    const DLDevice device = out.get()->device;
-    if (context_.simulate != nullptr ||
-        (device.device_type != kDLCUDA && device.device_type != kDLCUDAManaged))
-      return true;
-    const auto is_alike = [&](const Borrowed& input) {
-      return input.get() == nullptr ||
-             (out.api() != nullptr ? input.api() == out.api()
-                                   : input.object().type().is(out.object().type()));
+  template <class T>
+  void read_as(std::size_t i, const char* what) {
+    T value{};
+    if (!nb::try_cast(nb::handle(given_[i]), value)) {
+      nb::raise_type_error("'%s' must be %s, not %s", std::string(op_->parameters[i].name).c_str(),
+                           what, nb::inst_name(given_[i]).c_str());
+    }
+    call_.arguments[i] = std::move(value);
+  }
+
+  void read(std::size_t i) {
+    const api::Parameter& row = op_->parameters[i];
+    if (is_result(i) && results_++ == 0) first_result_ = i;
+    const bool may_be_none = std::holds_alternative<std::monostate>(row.fallback) &&
+                             (!row.is_required || is_result(i));
+    if (given_[i] == Py_None && may_be_none) return;
+    switch (row.kind) {
+      case api::ParameterKind::input:
+        tensors_.at(i).emplace(row.name, given_[i], Borrowed::Use::read);
+        break;
+      case api::ParameterKind::output:
+        tensors_.at(i).emplace(keyword_of(*op_, i), given_[i], Borrowed::Use::written);
+        break;
+      case api::ParameterKind::flag:
+        return read_as<bool>(i, "a bool");
+      case api::ParameterKind::integer:
+        return read_as<std::int64_t>(i, "an int");
+      case api::ParameterKind::number:
+        return read_as<double>(i, "a number");
+      case api::ParameterKind::text:
+        return read_as<std::string>(i, "a str");
+      case api::ParameterKind::output_type:
+        output_type_ = given_[i];
+        break;
+    }
+  }
+
+  void add_result(std::size_t i) {
+    if (tensors_.at(i)) return;
+    const api::Parameter& row = op_->parameters[i];
+    const Borrowed& like = *tensors_.at(op_->model_of(i));
+    const Dims shape = op_->shape_of(i, [this](std::size_t input) {
+      const DLTensor& tensor = *tensors_.at(input)->get();
+      return std::span<const std::int64_t>(tensor.shape, static_cast<std::size_t>(tensor.ndim));
+    });
+    const DLTensor& model = *like.get();
+    const bool heads_inside = row.keeps_head_order && model.ndim == 4 && model.strides != nullptr &&
+                              model.strides[1] < model.strides[2];
+    const nb::object dtype =
+        row.dtype ? nb::module_::import_("lanewise._arrays").attr("dtype_named")(like.object(), python_name(*row.dtype))
+                  : nb::borrow(output_type_);
+    made_.at(i) = empty(like, shape, dtype, heads_inside);
+    tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written);
+  }
+
+  /// The one that the tensors' library is using, if that is known or none is needed.
+  [[nodiscard]] std::optional<void*> their_stream() const {
+    if (!target_.is_none()) return nullptr;
+    const Borrowed& out = first_result();
+    const auto is_alike = [&](const std::optional<Borrowed>& other) {
+      return !other || (out.api() != nullptr ? other->api() == out.api()
+                                             : other->object().type().is(out.object().type()));
     };
-    if (!std::ranges::all_of(inputs_, is_alike)) return false;
+    if (!std::ranges::all_of(tensors_, is_alike)) return std::nullopt;
     if (out.api() != nullptr) {
-      if (out.api()->current_stream(kDLCUDA, device.device_id, &context_.stream) != 0)
+      void* stream = nullptr;
+      if (out.api()->current_stream(kDLCUDA, out.get()->device.device_id, &stream) != 0)
         nb::raise_python_error();
-      return true;
+      return stream;
     }
     const nb::object stream =
         nb::module_::import_("lanewise._arrays").attr("stream_of")(out.object());
-    if (!stream.is_none()) context_.stream = std::bit_cast<void*>(nb::cast<std::uintptr_t>(stream));
-    return !stream.is_none();
+    if (stream.is_none()) return std::nullopt;
+    return std::bit_cast<void*>(nb::cast<std::uintptr_t>(stream));
   }
 
-  void use_as_workspace(nb::handle memory, const Borrowed& out) {
+  [[nodiscard]] Workspace as_workspace(nb::handle memory) const {
     const Borrowed borrowed("workspace", memory, Borrowed::Use::written);
     const TensorView view = from_dlpack(*borrowed.get());
     const DLDevice device = borrowed.get()->device;
+    const DLDevice wanted = first_result().get()->device;
     if (view.rank() != 1 || (view.size() > 1 && view.stride(0) != 1) ||
-        device.device_type != out.get()->device.device_type ||
-        device.device_id != out.get()->device.device_id)
-      raise(true, "the workspace must have one contiguous axis, on the output's device");
-    context_.workspace = view.size() > 0 ? view.data() : no_memory();
-    context_.workspace_bytes = static_cast<std::size_t>(view.size() * byte_width(view.dtype()));
+        device.device_type != wanted.device_type || device.device_id != wanted.device_id) {
+      throw Error(ErrorKind::argument,
+                  "the workspace must have one contiguous axis, on the output's device");
+    }
+    return {view.data(), static_cast<std::size_t>(bytes_of(view.dtype(), view.size()))};
   }
 
-  lanewise_context context_ = LANEWISE_CONTEXT_DEFAULTS;
-  nb::handle workspace_;
-  std::span<const Borrowed> inputs_;
-  nb::object target_;
+  [[nodiscard]] nb::object finish() const {
+    for (std::size_t i = 0; i < given_.size(); ++i) {
+      if (op_->parameters[i].kind != api::ParameterKind::output) continue;
+      if (const Torch* torch = Torch::owner_of(given_[i])) torch->mark_written(given_[i]);
+    }
+    if (results_ == 1) return nb::borrow(first_result().object());
+    nb::list all;
+    for (std::size_t i = 0; i < given_.size(); ++i) {
+      if (is_result(i)) all.append(tensors_.at(i)->object());
+    }
+    return nb::tuple(all);
+  }
+
+  const api::Op* op_;
+  std::span<PyObject* const> given_;
+  nb::object target_ = simulated_target();
+  api::ForeignCall call_;
+  nb::handle output_type_ = Py_None;
+  std::array<nb::object, api::OpArguments::most_parameters> made_;
+  std::array<std::optional<Borrowed>, api::OpArguments::most_parameters> tensors_;
+  std::size_t first_result_ = 0;
+  std::size_t results_ = 0;
 };
 
 }  // namespace lanewise::python

@@ -8,32 +8,8 @@
 #include <lanewise/runtime/tensor_view.hpp>
 
 #include <algorithm>
-#include <optional>
 
 namespace lanewise::python {
-
-/// Of no axes if it has too many; the call then refuses the tensor itself.
-inline Dims shape_of(const Borrowed& tensor) {
-  const DLTensor& given = *tensor.get();
-  return Dims(std::span(given.shape,
-                        given.ndim <= Dims::max_rank ? static_cast<std::size_t>(given.ndim) : 0));
-}
-
-/// [M,N], after the batch axis if any matrix has one. N is the second's extent along `n_axis`.
-inline Dims product_shape(std::initializer_list<const Borrowed*> matrices, int n_axis) {
-  std::optional<std::int64_t> batches;
-  for (const Borrowed* matrix : matrices) {
-    const DLTensor& given = *matrix->get();
-    if (given.ndim != 2 && given.ndim != 3) return {0, 0};
-    if (given.ndim == 3 && batches.value_or(1) == 1) batches = given.shape[0];
-  }
-  const auto extent = [&](int which, int axis) {
-    const DLTensor& given = *matrices.begin()[which]->get();
-    return given.shape[given.ndim + axis];
-  };
-  return batches ? Dims{*batches, extent(0, -2), extent(1, n_axis)}
-                 : Dims{extent(0, -2), extent(1, n_axis)};
-}
 
 inline nb::object as_tuple(const Dims& numbers) {
   const nb::object tuple = nb::steal(PyTuple_New(numbers.size()));

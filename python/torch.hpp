@@ -23,8 +23,8 @@ class Torch {
     return owns ? loaded : nullptr;
   }
 
-  /// Whether autograd, a tracer, a mode or a subclass has to see a call on these.
-  static bool needs_dispatcher(std::initializer_list<nb::handle> tensors) {
+  /// Whether autograd, a tracer, a mode or a subclass has to see a call on these arguments.
+  static bool needs_dispatcher(const auto& tensors) {
     bool any = false;
     for (const nb::handle tensor : tensors) {
       if (owner_of(tensor) == nullptr) continue;

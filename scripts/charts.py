@@ -9,10 +9,10 @@ from results import HEADLINES, PEERS, Case
 
 # A title, the case and its peer, and the library's kernel.
 COMPARED = [
-    ("Softmax", "softmax", "bf16/32768x4096", "copy", "softmax/kernel.cpp"),
-    ("GEMM", "gemm", "4096x4096x4096", "cublas", "gemm/persistent.cpp"),
-    ("GEMM+SwiGLU", "gemm_swiglu", "8192x8192x2048", "cublas", "gemm/persistent.cpp"),
-    ("Causal attention", "attention", "d128/causal/s4096", "cudnn", "attention/prefill.cpp"),
+    ("Softmax", "softmax", "bf16/32768x4096", "copy", "softmax/all_targets.cpp"),
+    ("GEMM", "gemm", "4096x4096x4096", "cublas", "gemm/sm90.cpp"),
+    ("GEMM+SwiGLU", "gemm_swiglu", "8192x8192x2048", "cublas", "gemm/sm90.cpp"),
+    ("Causal attention", "attention", "d128/causal/s4096", "cudnn", "attention/sm90.cpp"),
 ]
 COLOURS = {"tensor": "#2f855a", "block": "#dd6b20", "hierarchy": "#2b6cb0"}
 
@@ -92,6 +92,17 @@ def code_lines(source: str) -> int:
     return len(re.findall(r"^ *(?!//|#)\S", source, re.MULTILINE))
 
 
+def kernel_lines(root: Path, main_file: str) -> int:
+    """Of a library kernel's file, and of the private headers and their sources that it needs."""
+    files = [root / "kernels" / main_file]
+    for file in files:
+        for name in re.findall(r'^#include "(.*)"', file.read_text("utf-8"), re.MULTILINE):
+            header = root / "kernels" / name
+            both = (header, header.with_suffix(".cpp"))
+            files += [each for each in both if each.exists() and each not in files]
+    return sum(code_lines(file.read_text("utf-8")) for file in files)
+
+
 def body_lines(root: Path, family: str) -> int:
     """Of the short kernel that a family of cases runs."""
     source = (root / "examples/short_kernels.hpp").read_text("utf-8")
@@ -146,8 +157,8 @@ def lines_and_speed(cases: list[Case], root: Path) -> Picture:
             level, _, op = case.family.partition("_")
             if level in COLOURS and (op, case.name) == (family, name):
                 points[level] = (body_lines(root, case.family), case.ratio(peer))
-                whole_file = code_lines((root / "kernels" / library_kernel).read_text("utf-8"))
-                points["hierarchy"] = (whole_file, case.peers["library"] / case.peers[peer])
+                with_helpers = kernel_lines(root, library_kernel)
+                points["hierarchy"] = (with_helpers, case.peers["library"] / case.peers[peer])
         for level, (lines, ratio) in points.items():
             x, colour = start + width * math.log10(lines) / 3, COLOURS[level]
             picture.add("circle", cx=x, cy=y(ratio), r=4, fill=colour)

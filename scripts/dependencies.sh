@@ -115,12 +115,16 @@ need_clang() {
   need_packages "clang$clang" "libclang-rt$clang-dev" git
 }
 
-need_python() {
-  local packages=(torch==2.11.0 transformers~=5.27.0 numpy nanobind scikit-build-core pytest mypy~=2.5.0)
-  [[ $(cat "$deps/venv/holds" 2>/dev/null) == "${packages[*]}" ]] && return
+need_python_packages() {
   python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
   [[ -e $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
     need_packages python3-dev
+}
+
+need_python() {
+  local packages=(torch==2.11.0 transformers~=5.27.0 numpy nanobind scikit-build-core pytest mypy~=2.5.0)
+  [[ $(cat "$deps/venv/holds" 2>/dev/null) == "${packages[*]}" ]] && return
+  need_python_packages
   echo "dev: installing into .deps/venv, from PyPI (about 5 GB): ${packages[*]}"
   python3 -m venv "$deps/venv"
   "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${packages[@]}"

@@ -12,8 +12,8 @@ import charts
 from results import HEADLINES, PEERS, Case, read_cases
 
 RANDOM = [
-    ("random_log", "Even in the logarithm", "cublas"),
-    ("random_even", "Even in the extent", "cublas"),
+    ("random_log", "Log-uniform extents", "cublas"),
+    ("random_even", "Uniform extents", "cublas"),
 ]
 LEVELS = [
     ("tensor_softmax", "Softmax, tensor level", "copy"),

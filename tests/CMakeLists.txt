@@ -3,33 +3,62 @@ find_path(LANEWISE_CUTLASS_INCLUDE cute/layout.hpp REQUIRED
           HINTS ${LANEWISE_DEPS_DIR}/cutlass_library/source/include)
 include(GoogleTest)
 
-# The float64 references need optimising. The tests only trace, and build far sooner without.
+add_library(lanewise_test_paths INTERFACE)
+target_include_directories(lanewise_test_paths INTERFACE
+  . ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/examples ${PROJECT_SOURCE_DIR}/kernels)
+target_include_directories(lanewise_test_paths SYSTEM INTERFACE
+  ${LANEWISE_CUTLASS_INCLUDE} ${LANEWISE_CUDA_HOME}/include/cccl ${LANEWISE_XXHASH_INCLUDE})
+target_link_libraries(lanewise_test_paths INTERFACE
+  lanewise::lanewise lanewise_cuda_headers lanewise_dlpack fmt::fmt nlohmann_json::nlohmann_json
+  Threads::Threads ${CMAKE_DL_LIBS})
+
+# They mostly trace, and build far sooner without optimising.
+function(lanewise_add_test_program name)
+  add_executable(${name} ${ARGN})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE lanewise_test_paths)
+  lanewise_compile_as_one(${name})
+endfunction()
+
 add_library(lanewise_test_support OBJECT support/attention_batch.cpp support/numerics.cpp)
-target_link_libraries(lanewise_test_support PUBLIC lanewise::lanewise GTest::gtest)
-target_include_directories(lanewise_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(lanewise_test_support PUBLIC lanewise_test_paths GTest::gtest)
+lanewise_compile_as_one(lanewise_test_support)
+lanewise_optimise_lightly(lanewise_test_support)
 
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
-add_executable(lanewise_tests ${test_sources} support/device_test.cpp fuzz/parsers.cpp)
-target_compile_options(lanewise_tests PRIVATE -O0)
-target_include_directories(lanewise_tests PRIVATE
-  ${PROJECT_SOURCE_DIR}/examples ${PROJECT_SOURCE_DIR}/kernels)
-target_include_directories(lanewise_tests SYSTEM PRIVATE
-  ${LANEWISE_CUTLASS_INCLUDE} ${LANEWISE_CUDA_HOME}/include/cccl)
-target_link_libraries(lanewise_tests PRIVATE
-  lanewise_test_support lanewise_layout_expression lanewise_selftest_support
-  lanewise_cuda_headers lanewise_dlpack GTest::gtest_main
-  nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
-set_property(SOURCE cli/layout_svg_test.cpp PROPERTY
-  COMPILE_DEFINITIONS LANEWISE_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
+# The library hides these parts, so the tests of their insides have their own copies.
+lanewise_add_test_program(lanewise_tests $<TARGET_OBJECTS:lanewise_system>
+  $<TARGET_OBJECTS:lanewise_lower> $<TARGET_OBJECTS:lanewise_sim> $<TARGET_OBJECTS:lanewise_reference>)
+target_link_libraries(lanewise_tests PRIVATE lanewise_test_support lanewise_cli_parts GTest::gtest_main)
+target_compile_definitions(lanewise_tests PRIVATE LANEWISE_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
 add_dependencies(lanewise_tests lanewise_cli)
-gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
-  PROPERTIES TIMEOUT 900 ENVIRONMENT LANEWISE_CACHE_DIR=${PROJECT_BINARY_DIR}/jit-cache)
 
-add_executable(lanewise_mutate mutation/main.cpp mutation/mutants.cpp mutation/subjects.cpp)
-target_compile_options(lanewise_mutate PRIVATE -O0)
-target_include_directories(lanewise_mutate PRIVATE .)
-target_link_libraries(lanewise_mutate PRIVATE lanewise::lanewise fmt::fmt Threads::Threads)
+# A few large files, each of folders that need the same headers.
+set_target_properties(lanewise_tests PROPERTIES UNITY_BUILD_MODE GROUP)
+function(lanewise_add_test_group group)
+  list(TRANSFORM ARGN APPEND /*_test.cpp OUTPUT_VARIABLE patterns)
+  lanewise_glob(sources ${patterns})
+  target_sources(lanewise_tests PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+lanewise_add_test_group(language dsl ir conformance sim lower)
+lanewise_add_test_group(library kernels kit levels api)
+lanewise_add_test_group(host runtime cli fuzz assemble support)
+lanewise_add_test_group(layouts layout)
+target_sources(lanewise_tests PRIVATE fuzz/parsers.cpp)
+lanewise_glob(every_test *_test.cpp)
+get_target_property(grouped lanewise_tests SOURCES)
+list(REMOVE_ITEM every_test ${grouped})
+if(every_test)
+  message(FATAL_ERROR "These are in no test group: ${every_test}")
+endif()
+gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 900)
+
+lanewise_add_test_program(lanewise_mutate mutation/main.cpp mutation/mutants.cpp mutation/subjects.cpp)
 add_test(NAME MutationSample COMMAND lanewise_mutate --sample)
+
+lanewise_add_test_program(lanewise_assemble assemble/main.cpp $<TARGET_OBJECTS:lanewise_system>)
+set_target_properties(lanewise_assemble PROPERTIES EXCLUDE_FROM_ALL ON)
+target_compile_options(lanewise_assemble PRIVATE -O1)
 
 set(compile ${CMAKE_CXX_COMPILER} -std=c++20 -I${PROJECT_SOURCE_DIR}/include)
 add_test(NAME DeviceValueDoesNotConvertToBool
@@ -42,8 +71,3 @@ target_compile_options(lanewise_header_only PRIVATE -O0)
 target_link_libraries(lanewise_header_only PRIVATE lanewise::dsl)
 add_test(NAME TracingLinksNothing COMMAND lanewise_header_only)
 set_tests_properties(TracingLinksNothing PROPERTIES PASS_REGULAR_EXPRESSION "store .* space=global")
-
-add_executable(lanewise_check_sass sass/main.cpp)
-target_compile_options(lanewise_check_sass PRIVATE -O0)
-target_include_directories(lanewise_check_sass PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(lanewise_check_sass PRIVATE lanewise::lanewise fmt::fmt Threads::Threads)

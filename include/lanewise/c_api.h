@@ -9,6 +9,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 /* NOLINTBEGIN(modernize-use-using, performance-enum-size): this is C. */
 
@@ -25,8 +26,9 @@ typedef enum {
 const char* lanewise_last_error(void);
 const char* lanewise_version(void);
 
-/* Start each struct from its DEFAULTS, or pass null for all of them. `size` lets later versions add
- * members. A `tuning` is spelled as in a tuning file. */
+/* Start each struct from its DEFAULTS, or pass null for all of them. Later versions add members, which
+ * keep their defaults for a caller whose `size` ends before them. So a new member must start past
+ * the padding of the struct as it was released. A `tuning` is spelled as in a tuning file. */
 
 typedef struct {
   size_t size;
@@ -121,6 +123,7 @@ lanewise_status lanewise_attention(const DLTensor* q, const DLTensor* k, const D
 
 /* NOLINTEND(modernize-use-using, performance-enum-size) */
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

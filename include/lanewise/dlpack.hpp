@@ -7,18 +7,18 @@
 
 #include <dlpack/dlpack.h>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 inline DType from_dlpack(DLDataType type) {
-  for (const DType own : {bf16, f16, f32, i32, i64, i8, u8, i16, u16, u32, u64}) {
-    const DLDataTypeCode code = own == bf16              ? kDLBfloat
-                                : is_float(own)          ? kDLFloat
-                                : is_signed_integer(own) ? kDLInt
-                                                         : kDLUInt;
-    if (type.code == code && type.bits == bit_width(own) && type.lanes == 1) return own;
+  for (const detail::TypeRow& row : detail::type_table) {
+    if (type.code == row.dlpack_code && type.bits == row.bits && type.lanes == 1) return row.type;
+  }
+  std::string known;
+  for (const detail::TypeRow& row : detail::type_table) {
+    if (is_float(row.type)) known += detail::text(known.empty() ? "" : ", ", row.name);
   }
   detail::fail(ErrorKind::argument, "its type (DLPack code ", int{type.code}, ", ", int{type.bits},
-               " bits, ", int{type.lanes}, " lanes) is none of f16, bf16, f32 or an integer");
+               " bits, ", int{type.lanes}, " lanes) is none of ", known, " or an integer");
 }
 
 /// A view of the same memory, on whichever device that is.
@@ -37,4 +37,4 @@ inline TensorView from_dlpack(const DLTensor& tensor) {
   return {data, from_dlpack(tensor.dtype), dims(tensor.shape), dims(tensor.strides)};
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -11,6 +11,7 @@
 #include <lanewise/dsl/inline_ptx.hpp>
 #include <lanewise/dsl/math.hpp>
 #include <lanewise/dsl/mma.hpp>
+#include <lanewise/dsl/pipeline.hpp>
 #include <lanewise/dsl/pointer.hpp>
 #include <lanewise/dsl/profile.hpp>
 #include <lanewise/dsl/reduce.hpp>
@@ -24,7 +25,6 @@
 #include <lanewise/dsl/sm100/work_stealer.hpp>
 #include <lanewise/dsl/sm90/cluster_gather.hpp>
 #include <lanewise/dsl/sm90/mbarrier.hpp>
-#include <lanewise/dsl/sm90/pipeline.hpp>
 #include <lanewise/dsl/sm90/tile_writer.hpp>
 #include <lanewise/dsl/sm90/tma.hpp>
 #include <lanewise/dsl/sm90/wgmma.hpp>

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 enum class ErrorKind : std::uint8_t {
   argument,  ///< A host call was given something it cannot take. Nothing was launched.
@@ -19,7 +19,7 @@ enum class ErrorKind : std::uint8_t {
 };
 
 /// The one exception type that Lanewise throws.
-class Error : public std::runtime_error {
+class LANEWISE_API Error : public std::runtime_error {
  public:
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
   [[nodiscard]] ErrorKind kind() const { return kind_; }
@@ -36,4 +36,4 @@ template <class... Pieces>
 }
 
 }  // namespace detail
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

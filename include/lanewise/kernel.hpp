@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 class Kernel;
 
@@ -23,15 +23,15 @@ inline const ir::Module& module_of(const Kernel& kernel);
 /// A traced and verified kernel. It is immutable, cheap to copy, and tied to no device.
 class Kernel {
  public:
-  [[nodiscard]] const std::string& name() const { return module_->name; }
-  [[nodiscard]] Target target() const { return module_->target; }
-  [[nodiscard]] int threads() const { return module_->threads; }
-  [[nodiscard]] int cluster() const { return module_->cluster; }
-  [[nodiscard]] std::int64_t shared_bytes() const { return module_->shared_bytes; }
+  [[nodiscard]] const std::string& name() const { return detail::module_of(*this).name; }
+  [[nodiscard]] Target target() const { return detail::module_of(*this).target; }
+  [[nodiscard]] int threads() const { return detail::module_of(*this).threads; }
+  [[nodiscard]] int cluster() const { return detail::module_of(*this).cluster; }
+  [[nodiscard]] std::int64_t shared_bytes() const { return detail::module_of(*this).shared_bytes; }
 
   /// The IR, for reading. Its form may change between versions.
   friend std::string to_string(const Kernel& kernel) {
-    return detail::ir::Printer::run(*kernel.module_);
+    return detail::ir::Printer::run(detail::module_of(kernel));
   }
 
  private:
@@ -45,6 +45,9 @@ class Kernel {
 };
 
 inline Kernel detail::make_kernel(ir::Module module) { return Kernel(std::move(module)); }
-inline const detail::ir::Module& detail::module_of(const Kernel& kernel) { return *kernel.module_; }
+inline const detail::ir::Module& detail::module_of(const Kernel& kernel) {
+  kernel.module_->stamp.check();
+  return *kernel.module_;
+}
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -5,4 +5,5 @@
 #include <lanewise/dsl/scheduler.hpp>
 #include <lanewise/levels/block_kernel.hpp>
 #include <lanewise/levels/tensor.hpp>
+#include <lanewise/ops/softmax.hpp>  // Released programs may rely on it.
 #include <lanewise/runtime.hpp>

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// A GPU instruction set. `sm_80` code also runs on later 8.x GPUs.
 enum class Target : std::uint8_t { sm_80, sm_90a, sm_100a, sm_103a, sm_120 };
@@ -48,4 +48,4 @@ constexpr int max_shared_bytes(Target target) {
   return detail::target_rows[static_cast<std::size_t>(target)].shared_kib_per_block * 1024;
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

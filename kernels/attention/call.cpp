@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <numeric>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 namespace {
 
 constexpr Checks checks("attention");
@@ -108,10 +107,10 @@ void AttentionCall::check_tensors(const TensorView& q, const TensorView& k, cons
   checks.half_type(q.dtype());
   for (const Named& other : {Named{"k", k}, {"v", v}, {"out", out}})
     checks.same_type(other, {"q", q});
-  const std::int64_t depth = q.extent(-1);
-  check_head_dimension(depth);
+  const std::int64_t head_dim = q.extent(-1);
+  check_head_dimension(head_dim);
   Dims key_shape = k.shape();
-  key_shape[k.rank() - 1] = depth;
+  key_shape[k.rank() - 1] = head_dim;
   if (!options_->key_offsets && !options_->page_table) key_shape[0] = shape_.sequences;
   checks.shape({"k", k}, key_shape, options_->key_offsets ? "[rows,Hkv,D]" : "[B,Hkv,Sk,D]");
   checks.shape({"v", v}, key_shape, "the shape of 'k'");
@@ -145,9 +144,9 @@ void AttentionCall::describe_options() {
     checks.refuse("a side of the window is {} but cannot be negative; leave it unset for no limit",
                   std::min(left, right));
   config_.target = device_->target();
-  config_.cores = preferred_cores(config_.target, options.portable);
+  shape_.cores = preferred_cores(config_.target, options.portable);
   config_.dtype = q_.dtype();
-  config_.depth = tuned_depth(q_.extent(3));
+  config_.head_dim = tuned_head_dim(q_.extent(3));
   config_.limits_left = options.window_left.has_value();
   config_.limits_right = options.causal || options.window_right;
   config_.top_left = options.top_left;
@@ -155,7 +154,7 @@ void AttentionCall::describe_options() {
   config_.has_query_offsets = options.query_offsets.has_value();
   config_.has_key_offsets = options.key_offsets.has_value();
   config_.has_key_lengths = options.kv_lengths.has_value();
-  config_.page_rows = options.page_table ? 8 : 0;
+  config_.has_page_table = options.page_table.has_value();
 
   const std::int64_t keys =
       k_.extent(2) *
@@ -205,14 +204,11 @@ void AttentionCall::describe_modifiers() {
 
 void AttentionCall::choose() {
   std::optional<AttentionTuning> tuning = options_->tuning;
-  if (!tuning) tuning = stored_tuning(checks, *device_, *this, read_attention_tuning);
-  if (tuning) check_tuning(checks, *tuning, config_);
-  config_.tuning = tuning_ =
+  if (!tuning) tuning = stored_tuning<AttentionTuning>(checks, *device_, [&] { return name(); });
+  if (tuning) check_tuning(checks, *tuning, config_, shape_.cores);
+  tuning_ =
       tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());
-  config_.tuning.splits = std::min(tuning_.splits, 2);
-  config_.cores = cores_of(tuning_, config_.cores);
-  if (options_->page_table && config_.cores != TensorCores::mma_sync)
-    config_.page_rows = static_cast<int>(std::gcd(k_.extent(2), tuning_.tile_keys));
+  apply_tuning(config_, tuning_, shape_.cores, k_.extent(2));
 }
 
 TensorView AttentionCall::parts(std::int64_t width) const {
@@ -259,11 +255,10 @@ bool AttentionCall::is_empty() const {
   return out_.size() == 0 || (options_->query_offsets && options_->query_offsets->size() == 1);
 }
 
-void AttentionCall::join(const TensorView& partial, const TensorView& totals,
+void AttentionCall::combine_parts(const TensorView& partial, const TensorView& totals,
                          const TensorView& result, const Stream& stream) const {
   const Function function =
-      device_->load(join_kernel, {config_.target, config_.dtype, config_.depth, config_.writes_lse,
-                                  config_.has_query_offsets});
+      device_->load(combine_kernel, {.target = config_.target, .dtype = config_.dtype, .head_dim = config_.head_dim, .writes_lse = config_.writes_lse, .has_query_offsets = config_.has_query_offsets});
   thread_local std::vector<LaunchArgument> arguments;
   arguments.assign({partial, totals, result, options_->modifiers.empty() ? scale_ : 1.0F});
   if (lse_) arguments.emplace_back(*lse_);
@@ -274,8 +269,8 @@ void AttentionCall::join(const TensorView& partial, const TensorView& totals,
 void AttentionCall::run(const Stream& stream) const {
   if (is_empty()) return;
   if (k_.size() == 0 && config_.has_query_offsets) {
-    // Joining no parts gives zeros, and only in the sequences' own rows.
-    join(parts(q_.extent(3)).slice(0, 0, 0), parts(2).slice(0, 0, 0), out_, stream);
+    // Combining no parts gives zeros, and only in the sequences' own rows.
+    combine_parts(parts(q_.extent(3)).slice(0, 0, 0), parts(2).slice(0, 0, 0), out_, stream);
     return;
   }
   if (k_.size() == 0) {
@@ -323,7 +318,7 @@ void AttentionCall::run(const Stream& stream) const {
     arguments.insert(arguments.end(), {partial, totals});
     function.launch(stream, blocks_for(shape_.sequences * shape_.key_heads * tuning_.splits),
                     arguments);
-    join(partial, totals, result, stream);
+    combine_parts(partial, totals, result, stream);
   }
   if (repacks_out) copy(result, out_, stream);
 }
@@ -334,16 +329,14 @@ ProblemName AttentionCall::name() const {
       to_string(config_.dtype), shape_.sequences, shape_.heads, shape_.key_heads, shape_.queries,
       shape_.keys, shape_.visible_keys, q_.extent(3), config_.limits_right ? " causal" : "",
       config_.has_query_offsets || config_.has_key_offsets ? " packed" : "",
-      config_.has_key_lengths ? " lengths" : "", config_.page_rows > 0 ? " paged" : "",
+      config_.has_key_lengths ? " lengths" : "", config_.has_page_table ? " paged" : "",
       options_->modifiers.empty() ? "" : " modified",
-      preferred_cores(config_.target, options_->portable) != best_of(config_.target) ? " portable"
+      shape_.cores != best_tensor_cores(config_.target) ? " portable"
                                                                                      : "");
 }
 
 std::vector<AttentionTuning> AttentionCall::candidates() const {
-  AttentionConfig untuned = config_;
-  untuned.cores = preferred_cores(config_.target, options_->portable);
-  return candidate_tunings(untuned, shape_, device_->multiprocessors());
+  return candidate_tunings(config_, shape_, device_->multiprocessors());
 }
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "attention/kernel.hpp"
+#include "attention/config.hpp"
 #include "attention/tuning.hpp"
-#include "common/staging.hpp"
+#include "support/staging.hpp"
 
 #include <array>
 #include <functional>
 #include <optional>
 #include <vector>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
 /// A call to attention: checked, put in the kernels' terms, and planned.
 class AttentionCall {
@@ -37,7 +37,7 @@ class AttentionCall {
   void for_each_input(const Visit& visit) const;
   [[nodiscard]] bool is_empty() const;
   [[nodiscard]] std::int64_t prefill_tiles() const;
-  void join(const TensorView& partial, const TensorView& totals, const TensorView& result,
+  void combine_parts(const TensorView& partial, const TensorView& totals, const TensorView& result,
             const Stream& stream) const;
   [[nodiscard]] TensorView parts(std::int64_t width) const;
   void append_options(std::vector<LaunchArgument>& arguments) const;
@@ -56,4 +56,4 @@ class AttentionCall {
   AttentionTuning tuning_{};
 };
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -1,12 +1,12 @@
 // The built-in score modifiers, written as a user's would be.
 
-#include "common/checks.hpp"
-
 #include <lanewise/ops/attention_scores.hpp>
+
+#include <fmt/core.h>
 
 #include <cmath>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace {
 
 void check_slopes(const std::vector<LaunchArgument>& inputs, std::int64_t batch,
@@ -14,9 +14,9 @@ void check_slopes(const std::vector<LaunchArgument>& inputs, std::int64_t batch,
   const auto* slopes = inputs.empty() ? nullptr : std::get_if<TensorView>(&inputs[0].content());
   if (slopes == nullptr || slopes->dtype() != f32 ||
       (slopes->shape() != Dims{heads} && slopes->shape() != Dims{batch, heads})) {
-    kernels::Checks("alibi").refuse(
-        "the slopes are {} but must be f32, [H] or [B,H], with B = {} and H = {}",
-        slopes != nullptr ? to_string(*slopes) : "missing", batch, heads);
+    throw Error(ErrorKind::argument, fmt::format(
+        "alibi: the slopes are {} but must be f32, [H] or [B,H], with B = {} and H = {}",
+        slopes != nullptr ? to_string(*slopes) : "missing", batch, heads));
   }
 }
 
@@ -27,8 +27,9 @@ ScoreModifier soft_cap(float cap) {
     // A score that an earlier step has masked stays masked.
     return where(scores == -infinity, scores, at.number(0) * fast::tanh(scores * at.number(1)));
   });
-  if (!std::isnormal(cap) || cap < 0)
-    kernels::Checks("soft_cap").refuse("the cap is {} but must be positive and finite", cap);
+  if (!std::isnormal(cap) || cap < 0) {
+    throw Error(ErrorKind::argument, fmt::format("soft_cap: the cap is {} but must be positive and finite", cap));
+  }
   return modifier.with({cap, 1 / cap});
 }
 
@@ -44,4 +45,4 @@ ScoreModifier alibi(const TensorView& slopes) {
   return modifier.with({slopes});
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

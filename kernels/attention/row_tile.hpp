@@ -1,13 +1,13 @@
 #pragma once
 
-// Tiles whose rows can belong to several heads, and how the decoding kernels deal them out.
+// Tiles whose rows can belong to several heads, and how the decoding kernels schedule them.
 
-#include "attention/problem.hpp"
+#include "attention/arguments.hpp"
 
 #include <functional>
 #include <optional>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
 inline LineOfRow in_vectors(const LineOfRow& line) {
   return [=](const Value& row) { return vectors_from(line(row), 0); };
@@ -56,58 +56,58 @@ struct RowTile {
   Value past_tile;
 };
 
-/// Where a tile's results go: to the output, or to the parts that `join_kernel` takes.
-class RowResults {
+/// Where a tile's results go: to the output, or to the parts that `combine_kernel` takes.
+class RowOutput {
  public:
   /// Declares the parts, if the keys are split.
-  RowResults(const AttentionConfig& config, const Problem& problem, Arguments& args)
-      : problem_(&problem) {
-    if (config.tuning.splits == 1) return;
+  RowOutput(const AttentionConfig& config, const AttentionArguments& arguments, Arguments& args)
+      : arguments_(&arguments) {
+    if (!config.splits_keys) return;
     parts_.emplace(Parts{args.tensor("parts", f32, 5, {.vector = 4}),  //
                          args.tensor("totals", f32, 5)});
   }
 
-  [[nodiscard]] Value splits() const { return parts_ ? parts_->sums.extent(0) : constant(i32, 1); }
+  [[nodiscard]] Value splits() const { return parts_ ? parts_->outputs.extent(0) : constant(i32, 1); }
 
-  void write(const RowTile& tile, const Tile& sums, const OnlineSoftmax::Totals& totals) const {
-    const Tile result = sums * totals.normalizer;
+  void write(const RowTile& tile, const Tile& accumulator, const OnlineSoftmax::Totals& totals) const {
+    const Tile result = accumulator * totals.normalizer;
     if (parts_) {
       const GlobalTensor own_totals = parts_->totals[tile.split];
-      store_rows(in_vectors(tile.line_in(parts_->sums[tile.split])), result);
+      store_rows(in_vectors(tile.line_in(parts_->outputs[tile.split])), result);
       store_rows(tile.line_in(own_totals), totals.peak);
       store_rows(tile.line_in(own_totals.window({1, 1, 1, 1}, {0, 0, 0, 1})), totals.sum);
       return;
     }
-    store_rows(in_vectors(tile.line_in(problem_->out)), result.to(problem_->out.dtype()));
-    if (problem_->lse) {
-      store_rows(tile.line_in(*problem_->lse),
-                 log_sum_exp(totals.peak, totals.sum, problem_->softmax_scale()));
+    store_rows(in_vectors(tile.line_in(arguments_->out)), result.to(arguments_->out.dtype()));
+    if (arguments_->lse) {
+      store_rows(tile.line_in(*arguments_->lse),
+                 log_sum_exp(totals.peak, totals.sum, arguments_->softmax_scale()));
     }
   }
 
  private:
   struct Parts {
-    GlobalTensor sums;
+    GlobalTensor outputs;
     GlobalTensor totals;
   };
 
-  const Problem* problem_;
+  const AttentionArguments* arguments_;
   std::optional<Parts> parts_;
 };
 
-/// This block's tiles of 64 rows, each of all the heads that share their keys.
-inline void for_each_decoding_tile(const Problem& problem, const Value& splits, int tile_keys,
+/// This block's tiles, each of all the heads that share their keys.
+inline void for_each_decoding_tile(const AttentionArguments& arguments, const Value& splits, int tile_keys,
                                    const std::function<void(const RowTile&)>& body) {
-  const Value groups = problem.k.extent(1);
-  const Value heads = problem.heads_per_group();
+  const Value groups = arguments.k.extent(1);
+  const Value heads = arguments.heads_per_group();
   for (const Value item :
-       range(block::index(), problem.sequences.count() * splits * groups, grid::blocks())) {
-    const Sequence sequence = problem.sequences[item / groups / splits];
+       range(block::index(), arguments.sequences.count() * splits * groups, grid::blocks())) {
+    const Sequence sequence = arguments.sequences[item / groups / splits];
     const Value split = item / groups % splits;
-    for (const Value first_row : range(0, sequence.queries.count * heads, 64)) {
+    for (const Value first_row : range(0, sequence.queries.count * heads, decoding_queries)) {
       const Value first = first_row / heads;
-      const Value last = min((first_row + 63) / heads, sequence.queries.count - 1);
-      const KeyTiles seen = problem.window.tiles(sequence, first, last, tile_keys);
+      const Value last = min((first_row + (decoding_queries - 1)) / heads, sequence.queries.count - 1);
+      const KeyTiles seen = arguments.window.tiles(sequence, first, last, tile_keys);
       const Value each = ceil_div(seen.count, splits);
       const Value group = item % groups;
       body({sequence, group, group * heads, heads, first_row, first, last, split,
@@ -116,4 +116,4 @@ inline void for_each_decoding_tile(const Problem& problem, const Value& splits, 
   }
 }
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

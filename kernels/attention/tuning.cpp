@@ -5,16 +5,17 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
-namespace lanewise {
-namespace kernels {
+namespace lanewise::inline LANEWISE_ABI {
+namespace kernels::attention {
 namespace {
 
 /// Options, by the registers that they need.
 enum class Extras : std::uint8_t { none, window, tables, modifiers };
 
 struct Candidate {
-  int depth;
+  int head_dim;
   AttentionTuning tuning;
   /// Its main loop's: for wgmma in TFLOP/s on an H100, and otherwise only relative.
   double rate;
@@ -49,18 +50,15 @@ constexpr auto candidates = std::to_array<Candidate>({
     {256, {128, 32}, 1, Extras::modifiers, TensorCores::mma_sync},
 });
 
-/// Tensor memory has no room for wider sums.
-constexpr int deepest_in_tensor_memory = 128;
-
-bool suits(const Candidate& candidate, const AttentionConfig& config) {
+bool suits(const Candidate& candidate, const AttentionConfig& config, TensorCores preferred) {
   const Extras needed = config.modifiers[0]   ? Extras::modifiers
                         : config.has_tables() ? Extras::tables
                         : config.limits_left  ? Extras::window
                                               : Extras::none;
   const bool falls_back =
-      config.cores == TensorCores::tcgen05 && config.depth > deepest_in_tensor_memory;
-  return candidate.cores == (falls_back ? TensorCores::mma_sync : config.cores) &&
-         candidate.depth == config.depth && needed <= candidate.room;
+      preferred == TensorCores::tcgen05 && config.head_dim > widest_in_tensor_memory;
+  return candidate.cores == (falls_back ? TensorCores::mma_sync : preferred) &&
+         candidate.head_dim == config.head_dim && needed <= candidate.room;
 }
 
 /// In proportion to the busiest multiprocessor's time.
@@ -88,33 +86,45 @@ double estimated_cost(const Candidate& candidate, const AttentionConfig& config,
 bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) {
   // Packed lengths are not known here, and one long sequence would fall to few blocks.
   if (config.has_query_offsets) return shape.queries <= 2;
-  return shape.queries * (shape.heads / shape.key_heads) <= 64 || shape.queries <= 16;
+  return shape.queries * (shape.heads / shape.key_heads) <= decoding_queries || shape.queries <= 16;
 }
 
 AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,
                          int multiprocessors) {
   // The portable kernel has only one tile in flight, so it takes two blocks to keep one of them
   // busy.
-  if (config.cores != TensorCores::wgmma) multiprocessors *= 2;
-  const int tile_keys = config.depth == 64 ? 128 : config.depth < 256 ? 64 : 32;
+  if (shape.cores != TensorCores::wgmma) multiprocessors *= 2;
+  const int tile_keys = config.head_dim == 64 ? 128 : config.head_dim < 256 ? 64 : 32;
   const std::int64_t items = shape.sequences * shape.key_heads;
   const std::int64_t steps = ceil_div(shape.visible_keys, tile_keys);
-  // In steps. About three quarters of the multiprocessors can use all the memory's bandwidth, and
-  // joining costs as much as four more steps.
+  // This share of the multiprocessors can use all the memory's bandwidth.
+  constexpr double saturating_share = 0.75;
+  // Costs are in steps.
+  constexpr double starting = 0.3;
+  constexpr double combining = 4;
+  // More splits must bring the cost below this share of the best.
+  constexpr double worthwhile = 0.97;
   const auto cost = [&](std::int64_t splits) {
     const std::int64_t blocks = items * splits;
     const std::int64_t last = (blocks - 1) % multiprocessors + 1;
     const double rounds = static_cast<double>(blocks - last) / multiprocessors +
-                          std::max(static_cast<double>(last) / multiprocessors, 0.75);
-    return rounds * (static_cast<double>(ceil_div(steps, splits)) + 0.3) + (splits > 1 ? 4 : 0);
+                          std::max(static_cast<double>(last) / multiprocessors, saturating_share);
+    return rounds * (static_cast<double>(ceil_div(steps, splits)) + starting) + (splits > 1 ? combining : 0);
   };
   std::int64_t best = 1;
   for (std::int64_t rounds = 1; rounds <= 4; ++rounds) {
     const std::int64_t splits = std::clamp<std::int64_t>(
         rounds * multiprocessors / items, 1, std::min<std::int64_t>(most_key_splits, steps));
-    if (cost(splits) < 0.97 * cost(best)) best = splits;
+    if (cost(splits) < worthwhile * cost(best)) best = splits;
   }
-  return {.tile_queries = 64, .tile_keys = tile_keys, .splits = static_cast<int>(best)};
+  return {.tile_queries = decoding_queries, .tile_keys = tile_keys, .splits = static_cast<int>(best)};
+}
+
+/// The tuning's own, where only one kernel takes its tiles.
+TensorCores cores_of(const AttentionTuning& tuning, TensorCores preferred) {
+  if (tuning.tile_queries == tensor_memory_queries) return TensorCores::tcgen05;
+  return tuning.tile_queries == three_warpgroup_queries || preferred == TensorCores::wgmma ? TensorCores::wgmma
+                                                                       : TensorCores::mma_sync;
 }
 
 }  // namespace
@@ -125,10 +135,10 @@ void check_head_dimension(std::int64_t head_dimension) {
         .refuse("the head dimension is {} but must be a multiple of 8 up to 256", head_dimension);
 }
 
-int tuned_depth(std::int64_t head_dimension) {
+int tuned_head_dim(std::int64_t head_dimension) {
   return std::ranges::find_if(candidates,
-                              [&](const Candidate& c) { return c.depth >= head_dimension; })
-      ->depth;
+                              [&](const Candidate& c) { return c.head_dim >= head_dimension; })
+      ->head_dim;
 }
 
 AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,
@@ -136,7 +146,7 @@ AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShap
   if (suits_decoding(config, shape)) return decoding(config, shape, multiprocessors);
   std::array<double, candidates.size()> costs{};
   std::ranges::transform(candidates, costs.begin(), [&](const Candidate& candidate) {
-    return suits(candidate, config) ? estimated_cost(candidate, config, shape, multiprocessors)
+    return suits(candidate, config, shape.cores) ? estimated_cost(candidate, config, shape, multiprocessors)
                                     : HUGE_VAL;
   });
   return candidates.at(static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin()))
@@ -150,7 +160,7 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
     if (std::ranges::find(tunings, tuning) == tunings.end()) tunings.push_back(tuning);
   };
   for (const Candidate& candidate : candidates) {
-    if (suits(candidate, config)) add(candidate.tuning);
+    if (suits(candidate, config, shape.cores)) add(candidate.tuning);
   }
   AttentionTuning split = decoding(config, shape, multiprocessors);
   const int chosen = split.splits;
@@ -162,42 +172,36 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
   return tunings;
 }
 
-TensorCores cores_of(const AttentionTuning& tuning, TensorCores preferred) {
-  if (tuning.tile_queries == 256) return TensorCores::tcgen05;
-  return tuning.tile_queries == 192 || preferred == TensorCores::wgmma ? TensorCores::wgmma
-                                                                       : TensorCores::mma_sync;
+void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, TensorCores preferred,
+                  std::int64_t page_keys) {
+  config.cores = cores_of(tuning, preferred);
+  config.tile_queries = tuning.tile_queries;
+  config.tile_keys = tuning.tile_keys;
+  config.splits_keys = tuning.splits > 1;
+  if (config.has_page_table && config.cores != TensorCores::mma_sync)
+    config.page_rows = static_cast<int>(std::gcd(page_keys, tuning.tile_keys));
 }
 
 void check_tuning(const Checks& checks, const AttentionTuning& tuning,
-                  const AttentionConfig& config) {
-  const TensorCores cores = cores_of(tuning, config.cores);
+                  const AttentionConfig& config, TensorCores preferred) {
+  const TensorCores cores = cores_of(tuning, preferred);
   const bool in_tensor_memory = cores == TensorCores::tcgen05;
-  const bool decodes = tuning.tile_queries == 64;
+  const bool decodes = tuning.tile_queries == decoding_queries;
   if (tuning.tile_queries < 64 || tuning.tile_queries > 256 || tuning.tile_queries % 64 != 0 ||
-      (in_tensor_memory && (config.depth > deepest_in_tensor_memory ||
+      (in_tensor_memory && (config.head_dim > widest_in_tensor_memory ||
                             (tuning.tile_keys != 64 && tuning.tile_keys != 128))) ||
       tuning.tile_keys < 16 || tuning.tile_keys > 256 || tuning.tile_keys % 16 != 0 ||
       tuning.splits < 1 || tuning.splits > (decodes ? most_key_splits : 1)) {
     checks.refuse("the tuning '{}' is outside what AttentionTuning allows", to_string(tuning));
   }
-  if (cores != TensorCores::mma_sync && cores != best_of(config.target)) {
+  if (cores != TensorCores::mma_sync && cores != best_tensor_cores(config.target)) {
     checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),
                   in_tensor_memory ? "sm_100a or sm_103a" : "sm_90a", to_string(config.target));
   }
 }
 
-AttentionTuning read_attention_tuning(WinnerReader reader) {
-  const AttentionTuning tuning{.tile_queries = reader.number_after("tile="),
-                               .tile_keys = reader.number_after("x"),
-                               .splits = reader.number_after(" splits=")};
-  reader.finish();
-  return tuning;
-}
+}  // namespace kernels::attention
 
-}  // namespace kernels
+std::string to_string(const AttentionTuning& tuning) { return support::tuning_text(tuning); }
 
-std::string to_string(const AttentionTuning& tuning) {
-  return fmt::format("tile={}x{} splits={}", tuning.tile_queries, tuning.tile_keys, tuning.splits);
-}
-
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

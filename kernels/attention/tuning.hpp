@@ -2,13 +2,19 @@
 
 // Choosing a kernel and its tiles.
 
-#include "attention/kernel.hpp"
-#include "common/stored_tuning.hpp"
+#include "attention/config.hpp"
+#include "support/tensor_cores.hpp"
+#include "support/tuning_text.hpp"
 
 #include <cstdint>
 #include <vector>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::attention {
+
+using namespace support;
+
+/// Tensor memory has no room for a wider accumulator.
+inline constexpr int widest_in_tensor_memory = 128;
 
 /// What the choice depends on, besides the kernel's options.
 struct AttentionShape {
@@ -20,24 +26,36 @@ struct AttentionShape {
   std::int64_t keys;
   /// The most keys that a query sees.
   std::int64_t visible_keys;
+  /// Those that the call prefers. A tuning can choose others.
+  TensorCores cores;
 };
 
 void check_head_dimension(std::int64_t head_dimension);
 /// The least tuned head dimension that holds this one.
-int tuned_depth(std::int64_t head_dimension);
+int tuned_head_dim(std::int64_t head_dimension);
 
-/// `config` is complete but for its tuning and page rows.
+/// `config` lacks only what follows from the tuning.
 AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,
                               int multiprocessors);
 /// Those worth timing, the library's own choice first.
 std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
                                                const AttentionShape& shape, int multiprocessors);
 
-/// The tuning's own, where only one kernel takes its tiles.
-TensorCores cores_of(const AttentionTuning& tuning, TensorCores preferred);
+/// Completes the config, for a cache with pages of this many keys if it has one.
+void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, TensorCores preferred,
+                  std::int64_t page_keys);
 
 void check_tuning(const Checks& checks, const AttentionTuning& tuning,
-                  const AttentionConfig& config);
-AttentionTuning read_attention_tuning(WinnerReader reader);
+                  const AttentionConfig& config, TensorCores preferred);
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::attention
+
+namespace lanewise::inline LANEWISE_ABI::support {
+
+inline void list_fields(TuningFields& fields, AttentionTuning& tuning) {
+  fields.number("tile=", tuning.tile_queries);
+  fields.number("x", tuning.tile_keys);
+  fields.number(" splits=", tuning.splits);
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::support

@@ -1,11 +1,11 @@
 #include "gemm/call.hpp"
 
-#include "common/staging.hpp"
+#include "support/staging.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
 
 std::vector<LaunchArgument>* emptied_arguments() {
@@ -57,24 +57,24 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
   check_rank(checks_, {"a", a}, "[M,K]");
   check_rank(checks_, {"b", b}, "[K,N]");
   check_rank(checks_, {"out", out}, "[M,N]");
-  problem_ = {.batches = batches_of(out), .m = a.extent(-2), .n = b.extent(-1), .k = a.extent(-1)};
-  add_matrix({"a", a}, out, problem_.m, problem_.k, "[M,K]");
-  add_matrix({"b", b}, out, problem_.k, problem_.n, "[K,N]");
+  shape_ = {.batches = batches_of(out), .m = a.extent(-2), .n = b.extent(-1), .k = a.extent(-1)};
+  add_matrix({"a", a}, out, shape_.m, shape_.k, "[M,K]");
+  add_matrix({"b", b}, out, shape_.k, shape_.n, "[K,N]");
   arguments_->back() = tensor(1).transposed();
   if (b2 != nullptr) {
     if (options.alpha != 1 || options.beta != 0 || options.bias)
       checks_.refuse("it takes no alpha, beta or bias; give the epilogue inputs instead");
     check_rank(checks_, {"b2", *b2}, "[K,N]");
-    add_matrix({"b2", *b2}, out, problem_.k, problem_.n, "[K,N]");
+    add_matrix({"b2", *b2}, out, shape_.k, shape_.n, "[K,N]");
     arguments_->back() = tensor(2).transposed();
     config_.dual = true;
-    problem_.weights = 2;
+    shape_.b_count = 2;
   }
   add_output(out);
 
   // As in BLAS, A and B are not read if alpha is 0.
   config_.empty_sum = options.alpha == 0;
-  config_.scales = options.alpha != 1 && options.alpha != 0 && problem_.k > 0;
+  config_.scales = options.alpha != 1 && options.alpha != 0 && shape_.k > 0;
   if (config_.scales) add_input("alpha", options.alpha, out);
   config_.adds_c = options.beta != 0;
   if (config_.adds_c) {
@@ -114,14 +114,14 @@ GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorVi
   if (options.activation > GateActivation::gelu_tanh)
     checks_.refuse("there is no activation number {}", static_cast<int>(options.activation));
   config_.gate = options.activation;
-  problem_ = {.batches = batches_of(out),
+  shape_ = {.batches = batches_of(out),
               .m = x.extent(-2),
               .n = w_gate.extent(-2),
               .k = x.extent(-1),
-              .weights = 2};
-  add_matrix({"x", x}, out, problem_.m, problem_.k, "[M,K]");
-  add_matrix({"w_gate", w_gate}, out, problem_.n, problem_.k, "[N,K]");
-  add_matrix({"w_up", w_up}, out, problem_.n, problem_.k, "[N,K]");
+              .b_count = 2};
+  add_matrix({"x", x}, out, shape_.m, shape_.k, "[M,K]");
+  add_matrix({"w_gate", w_gate}, out, shape_.n, shape_.k, "[N,K]");
+  add_matrix({"w_up", w_up}, out, shape_.n, shape_.k, "[N,K]");
   add_output(out);
   prepare(options.tuning, options.portable);
 }
@@ -133,22 +133,22 @@ void GemmCall::add_matrix(Named matrix, const TensorView& out, std::int64_t rows
     checks_.refuse("'{}' has shape {} but must be {} = [{}, {}]", matrix.name,
                    to_string(view.shape()), axes, rows, columns);
   }
-  if (batches_of(view) != 1 && batches_of(view) != problem_.batches) {
+  if (batches_of(view) != 1 && batches_of(view) != shape_.batches) {
     checks_.refuse("'{}' has {} batches but 'out' has {}", matrix.name, batches_of(view),
-                   problem_.batches);
+                   shape_.batches);
   }
   if (arguments_->empty()) config_.dtype = view.dtype();
   checks_.half_type(config_.dtype);
   if (view.dtype() != config_.dtype)
     checks_.same_type(matrix, {config_.gate ? "x" : "a", tensor(0)});
   checks_.apart({"out", out}, matrix);
-  arguments_->emplace_back(broadcast(view, {problem_.batches, rows, columns}));
+  arguments_->emplace_back(broadcast(view, {shape_.batches, rows, columns}));
 }
 
 void GemmCall::add_output(const TensorView& out) {
-  if (out.extent(-2) != problem_.m || out.extent(-1) != problem_.n) {
+  if (out.extent(-2) != shape_.m || out.extent(-1) != shape_.n) {
     checks_.refuse("'out' has shape {} but must be [M,N] = [{}, {}]", to_string(out.shape()),
-                   problem_.m, problem_.n);
+                   shape_.m, shape_.n);
   }
   if (out.dtype() != config_.dtype && out.dtype() != f32) {
     checks_.refuse("'out' is {} but must be {}, like the inputs, or f32", to_string(out.dtype()),
@@ -156,7 +156,7 @@ void GemmCall::add_output(const TensorView& out) {
   }
   checks_.writable({"out", out});
   config_.out_dtype = out.dtype();
-  arguments_->emplace_back(broadcast(out, {problem_.batches, problem_.m, problem_.n}));
+  arguments_->emplace_back(broadcast(out, {shape_.batches, shape_.m, shape_.n}));
 }
 
 void GemmCall::add_input(std::string_view name, const LaunchArgument& input,
@@ -168,13 +168,13 @@ void GemmCall::add_input(std::string_view name, const LaunchArgument& input,
   }
   if (view->dtype() == boolean) checks_.refuse("'{}' holds booleans; pass them as u8", name);
   checks_.broadcasts({name, *view}, {"out", out});
-  const TensorView spread = broadcast(*view, {problem_.batches, problem_.m, problem_.n});
+  const TensorView spread = broadcast(*view, {shape_.batches, shape_.m, shape_.n});
   checks_.same_or_apart({"out", tensor(output_index())}, {name, spread});
   arguments_->emplace_back(spread);
 }
 
 const TensorView& GemmCall::tensor(std::size_t i) const { return *as_tensor((*arguments_)[i]); }
-std::size_t GemmCall::output_index() const { return config_.weights() == 2 ? 3 : 2; }
+std::size_t GemmCall::output_index() const { return config_.b_count() == 2 ? 3 : 2; }
 
 /// Batches that share their weights and follow one another are one taller product, with fuller
 /// tiles.
@@ -182,26 +182,26 @@ void GemmCall::fold_batches() {
   const auto is_weight = [&](std::size_t i) { return i > 0 && i < output_index(); };
   for (std::size_t i = 0; i < arguments_->size(); ++i) {
     const TensorView* view = as_tensor((*arguments_)[i]);
-    if (view == nullptr || (!is_weight(i) && problem_.m == 1)) continue;
-    if (view->stride(0) != (is_weight(i) ? 0 : problem_.m * view->stride(1))) return;
+    if (view == nullptr || (!is_weight(i) && shape_.m == 1)) continue;
+    if (view->stride(0) != (is_weight(i) ? 0 : shape_.m * view->stride(1))) return;
   }
-  if (problem_.m * problem_.batches > most_extent) return;
+  if (shape_.m * shape_.batches > most_extent) return;
   for (std::size_t i = 0; i < arguments_->size(); ++i) {
     const TensorView* view = as_tensor((*arguments_)[i]);
     if (view == nullptr) continue;
     (*arguments_)[i] =
         is_weight(i) ? view->slice(0, 0, 1)
                      : TensorView(view->data(), view->dtype(),
-                                  {1, problem_.batches * problem_.m, view->extent(2)},
-                                  {0, view->stride(problem_.m == 1 ? 0 : 1), view->stride(2)});
+                                  {1, shape_.batches * shape_.m, view->extent(2)},
+                                  {0, view->stride(shape_.m == 1 ? 0 : 1), view->stride(2)});
   }
-  problem_.m *= std::exchange(problem_.batches, 1);
+  shape_.m *= std::exchange(shape_.batches, 1);
 }
 
 /// A column-major output is the row-major output of the transposed product.
 void GemmCall::transpose() {
   std::swap((*arguments_)[0], (*arguments_)[1]);
-  std::swap(problem_.m, problem_.n);
+  std::swap(shape_.m, shape_.n);
   for (std::size_t i = output_index(); i < arguments_->size(); ++i) {
     if (as_tensor((*arguments_)[i]) != nullptr) (*arguments_)[i] = tensor(i).transposed();
   }
@@ -218,55 +218,58 @@ void GemmCall::describe_inputs() {
         .is_tensor = true,
         .varies_by_row = view->stride(1) != 0,
         .varies_by_column = view->stride(2) != 0,
-        .pairs = problem_.n % 2 == 0 && view->has_aligned_lines(2, 2 * byte_width(view->dtype()))};
+        .pairs = shape_.n % 2 == 0 && view->has_aligned_lines(2, 2 * byte_width(view->dtype()))};
     if (kind.varies_by_column)
-      (kind.varies_by_row ? problem_.bytes_per_element : problem_.bytes_per_column) +=
-          std::max(2, byte_width(kind.dtype));
+      (kind.varies_by_row ? shape_.bytes_per_element : shape_.bytes_per_column) +=
+          held_bytes(kind.dtype);
   }
 }
 
 void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   config_.target = device_->target();
-  problem_.cores = preferred_cores(config_.target, portable);
-  if (std::max({problem_.batches, problem_.m, problem_.n, problem_.k}) > most_extent) {
+  shape_.cores = preferred_cores(config_.target, portable);
+  if (std::max({shape_.batches, shape_.m, shape_.n, shape_.k}) > most_extent) {
     checks_.refuse("M, N, K and the batch are {}, {}, {} and {}, but each must be at most {}",
-                   problem_.m, problem_.n, problem_.k, problem_.batches, most_extent);
+                   shape_.m, shape_.n, shape_.k, shape_.batches, most_extent);
   }
   // A user's epilogue can tell batches from rows.
-  if (problem_.batches > 1 && !config_.user) fold_batches();
+  if (shape_.batches > 1 && !config_.user) fold_batches();
   const TensorView& out = tensor(output_index());
-  if (config_.weights() == 1 && out.stride(1) == 1 && problem_.m > 1 && !tma_can_store(out))
+  if (config_.b_count() == 1 && out.stride(1) == 1 && shape_.m > 1 && !tma_can_store(out))
     transpose();
-  problem_.stores_by_tma = config_.stores_by_tma = tma_can_store(tensor(output_index()));
-  config_.empty_sum = config_.empty_sum || problem_.k == 0;
+  shape_.stores_by_tma = config_.stores_by_tma = tma_can_store(tensor(output_index()));
+  config_.empty_sum = config_.empty_sum || shape_.k == 0;
   describe_inputs();
 
-  problem_.a = access_to(tensor(0));
-  problem_.b = access_to(tensor(1));
-  config_.a_axis = problem_.a.axis;
-  config_.b_axis = problem_.b.axis;
+  shape_.a = access_to(tensor(0));
+  shape_.b = access_to(tensor(1));
+  config_.a_axis = shape_.a.axis;
+  config_.b_axis = shape_.b.axis;
   if (!config_.empty_sum && out.size() > 0) {
-    repacks_ = {problem_.a.alignment == 0, problem_.b.alignment == 0,
-                config_.weights() == 2 && !tma_can_load(tensor(2), 1 + config_.b_axis)};
+    repacks_ = {shape_.a.alignment == 0, shape_.b.alignment == 0,
+                config_.b_count() == 2 && !tma_can_load(tensor(2), 1 + config_.b_axis)};
   }
-  for (MatrixAccess* access : {&problem_.a, &problem_.b}) {
+  for (MatrixAccess* access : {&shape_.a, &shape_.b}) {
     if (access->alignment == 0) access->alignment = 128;
   }
 
   std::optional<GemmTuning> tuning = forced;
-  if (!tuning) tuning = stored_tuning(checks_, *device_, *this, read_gemm_tuning);
-  if (tuning) check_tuning(checks_, *tuning, problem_, config_.target);
-  config_.tuning = tuning ? *tuning : choose_tuning(problem_, device_->multiprocessors());
+  if (!tuning && config_.user)
+    tuning = stored_tuning<GemmTuning>(checks_, *device_, [&] { return name(); });
+  if (!tuning) tuning = stored_tuning<GemmTuning>(checks_, *device_, [&] { return plain_name(); });
+  if (tuning) check_tuning(checks_, *tuning, shape_, config_.target);
+  config_.tuning = tuning ? *tuning : choose_tuning(shape_, device_->multiprocessors());
   if (config_.empty_sum) {
-    config_.tuning = {
-        128, 128,
-        problem_.cores == TensorCores::wgmma ? GemmSchedule::cooperative : GemmSchedule::portable,
-        1};
+    config_.tuning = {.tile_m = 128, .tile_n = 128,
+        .schedule = shape_.cores == TensorCores::wgmma ? GemmSchedule::cooperative : GemmSchedule::portable,
+        .cluster = 1};
   }
+  const auto ends_within_a_vector = [&](std::size_t matrix, int axis) {
+    return bytes_of(config_.dtype, tensor(matrix).extent(1 + axis)) % 16 != 0;
+  };
   config_.ragged = config_.tuning.schedule == GemmSchedule::portable &&
-                   (tensor(0).extent(1 + config_.a_axis) % 8 != 0 ||
-                    tensor(1).extent(1 + config_.b_axis) % 8 != 0);
-  if (block_count(config_.tuning, problem_) > INT32_MAX) {
+                   (ends_within_a_vector(0, config_.a_axis) || ends_within_a_vector(1, config_.b_axis));
+  if (block_count(config_.tuning, shape_) > INT32_MAX) {
     checks_.refuse("an output of {} has more than 2^31 tiles",
                    to_string(tensor(output_index()).shape()));
   }
@@ -311,25 +314,30 @@ void GemmCall::run(const Stream& stream) {
 
   // No more clusters than it takes to finish in the same number of rounds: idle ones save power.
   const std::int64_t cluster = config_.tuning.cluster;
-  const std::int64_t blocks = block_count(config_.tuning, problem_);
-  const std::int64_t rounds = config_.tuning.schedule <= GemmSchedule::ping_pong
+  const std::int64_t blocks = block_count(config_.tuning, shape_);
+  const std::int64_t rounds = row_of(config_.tuning.schedule).is_persistent
                                   ? ceil_div(blocks, function.resident_blocks())
                                   : 1;
   function.launch(stream, ceil_div(blocks / cluster, rounds) * cluster, *arguments_);
 }
 
 ProblemName GemmCall::name() const {
+  if (!config_.user) return plain_name();
+  return ProblemName("{} epilogue={}", plain_name().text(), config_.user->name());
+}
+
+ProblemName GemmCall::plain_name() const {
   return ProblemName("{} {}>{} batches={} m={} n={} k={} contiguous={}{} extra={},{}{}",
-                     config_.weights() == 2 ? "gemm_swiglu" : "gemm", to_string(config_.dtype),
-                     to_string(config_.out_dtype), problem_.batches, problem_.m, problem_.n,
-                     config_.empty_sum ? 0 : problem_.k, problem_.a.axis == 1 ? 'k' : 'm',
-                     problem_.b.axis == 1 ? 'k' : 'n', problem_.bytes_per_element,
-                     problem_.bytes_per_column,
-                     problem_.cores != best_of(config_.target) ? " portable" : "");
+                     config_.b_count() == 2 ? "gemm_swiglu" : "gemm", to_string(config_.dtype),
+                     to_string(config_.out_dtype), shape_.batches, shape_.m, shape_.n,
+                     config_.empty_sum ? 0 : shape_.k, shape_.a.axis == 1 ? 'k' : 'm',
+                     shape_.b.axis == 1 ? 'k' : 'n', shape_.bytes_per_element,
+                     shape_.bytes_per_column,
+                     shape_.cores != best_tensor_cores(config_.target) ? " portable" : "");
 }
 
 std::vector<GemmTuning> GemmCall::candidates() const {
-  return candidate_tunings(problem_, device_->multiprocessors());
+  return candidate_tunings(shape_, device_->multiprocessors());
 }
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

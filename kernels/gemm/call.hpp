@@ -1,13 +1,13 @@
 #pragma once
 
-#include "gemm/kernel.hpp"
+#include "gemm/config.hpp"
 #include "gemm/tuning.hpp"
 
 #include <optional>
 #include <span>
 #include <vector>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 
 /// A call to any of the GEMM ops: checked, put in the kernels' terms, and planned.
 class GemmCall {
@@ -21,9 +21,11 @@ class GemmCall {
            const TensorView& out, const Device& device, const GatedOptions& options);
 
   [[nodiscard]] GemmPlan plan() const;
+  [[nodiscard]] Kernel kernel() const { return gemm_kernel(config_); }
   /// At most once, and before this thread makes another call.
   void run(const Stream& stream);
 
+  /// What its winner is stored under.
   [[nodiscard]] ProblemName name() const;
   [[nodiscard]] std::vector<GemmTuning> candidates() const;
 
@@ -36,6 +38,9 @@ class GemmCall {
   [[nodiscard]] const TensorView& tensor(std::size_t i) const;
   [[nodiscard]] std::size_t output_index() const;
 
+  /// The same without a user's epilogue, whose winner serves until the epilogue has its own.
+  [[nodiscard]] ProblemName plain_name() const;
+
   void fold_batches();
   void transpose();
   void describe_inputs();
@@ -47,9 +52,9 @@ class GemmCall {
   /// As the kernels take them. The storage is the thread's, so that a warm call allocates nothing.
   std::vector<LaunchArgument>* arguments_;
   GemmConfig config_{};
-  GemmProblem problem_{};
+  GemmShape shape_{};
   /// For A and each B.
   std::array<bool, 3> repacks_{};
 };
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -2,7 +2,7 @@
 
 #include "gemm/tuning.hpp"
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 
 /// A tuning that the library may choose.
 struct Candidate {
@@ -12,7 +12,7 @@ struct Candidate {
 };
 
 /// Roughly; for Hopper's kernels, on an H100. Only the order that it puts candidates in matters.
-double estimated_microseconds(const Candidate& candidate, const GemmProblem& problem,
+double estimated_microseconds(const Candidate& candidate, const GemmShape& shape,
                               int multiprocessors);
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -1,10 +1,12 @@
 #include "gemm/epilogue.hpp"
 
-#include "common/normal_integral.hpp"
+#include <lanewise/kit/normal_integral.hpp>
+
+#include <fmt/core.h>
 
 #include <numbers>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
 
 using std::numbers::log2e;
@@ -14,7 +16,7 @@ Tile falling_sigmoid(const Tile& x) { return fast::rcp(1 + fast::exp2(x)); }
 
 Tile activated(GateActivation activation, const Tile& x) {
   if (activation == GateActivation::silu) return x * falling_sigmoid(x * -log2e);
-  if (activation == GateActivation::gelu) return x * normal_integral(x);
+  if (activation == GateActivation::gelu) return x * kit::normal_integral(x);
   // (1 + tanh(u)) / 2 is the sigmoid of 2u.
   constexpr double slope = -2 * log2e * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return x * falling_sigmoid(x * fma(x * x, 0.044715 * slope, slope));
@@ -74,8 +76,7 @@ Epilogue::Loaded Epilogue::load_ahead(const Place& place, const TileLayout& layo
   for (const bool matrices : {true, false}) {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const InputKind& kind = config_->inputs.at(i);
-      const int needed =
-          layout_of(i, layout).value_count() * std::max(2, byte_width(kind.dtype)) / 4;
+      const int needed = layout_of(i, layout).value_count() * held_bytes(kind.dtype) / 4;
       const bool is_matrix = kind.varies_by_row && kind.varies_by_column;
       if (!kind.is_tensor || is_matrix != matrices || needed > registers) continue;
       registers -= needed;
@@ -123,11 +124,11 @@ Tile Epilogue::apply_users(const Tile& product, const std::optional<Tile>& secon
                                                           .batch = place.batch,
                                                           .second_product = second});
   if (result.layout() != layout) {
-    Checks("gemm").refuse(
-        "epilogue '{}' must work element by element, but returns a tile of {} for one of {}",
-        config_->user->name(), to_string(result.layout()), to_string(layout));
+    throw Error(ErrorKind::argument, fmt::format(
+        "gemm: epilogue '{}' must work element by element, but returns a tile of {} for one of {}",
+        config_->user->name(), to_string(result.layout()), to_string(layout)));
   }
   return result;
 }
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

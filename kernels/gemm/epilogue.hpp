@@ -1,29 +1,17 @@
 #pragma once
 
-#include "gemm/kernel.hpp"
+#include "gemm/config.hpp"
 
-#include <lanewise/dsl.hpp>
+#include <lanewise/kit/gemm.hpp>
 
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 
-/// Where a tile of the output starts.
-struct Place {
-  Value batch;
-  Value row;
-  Value column;
-
-  [[nodiscard]] Place moved(std::int64_t rows, std::int64_t columns) const {
-    return {batch, row + rows, column + columns};
-  }
-  [[nodiscard]] GlobalTensor in(const GlobalTensor& tensor, const Shape& shape) const {
-    return tensor[batch].window(shape, {row, column});
-  }
-};
+using kit::Place;
 
 std::string kernel_name(const GemmConfig& config);
 
@@ -54,4 +42,4 @@ class Epilogue {
   std::vector<std::variant<Value, GlobalTensor>> inputs_;
 };
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

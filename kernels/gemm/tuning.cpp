@@ -11,14 +11,11 @@
 #include <map>
 #include <numeric>
 
-namespace lanewise {
-namespace kernels {
+namespace lanewise::inline LANEWISE_ABI {
+namespace kernels::gemm {
 namespace {
 
 using enum GemmSchedule;
-
-constexpr std::array schedule_names{"cooperative", "ping_pong", "split_k", "tensor_memory",
-                                    "portable"};
 
 constexpr auto candidates = std::to_array<Candidate>({
     {{128, 256, cooperative, 2, 0}, 0.969},
@@ -71,58 +68,59 @@ bool is_power_of_two_within(int number, int least, int most) {
 }
 
 /// Where N is contiguous, what each TMA load fills must be whole panels of shared memory.
-bool fills_panels(const GemmTuning& tuning, const GemmProblem& problem) {
-  const int panel = problem.b.axis == 0 ? std::max(16, std::gcd(own_b_rows(tuning), 64)) : 16;
+bool fills_panels(const GemmTuning& tuning, const GemmShape& shape) {
+  const int panel = shape.b.axis == 0 ? std::max(16, std::gcd(own_b_rows(tuning), 64)) : 16;
   return tuning.tile_n > 0 &&
-         tuning.tile_n % (panel * (is_pair(tuning) ? 2 : problem.weights)) == 0;
+         tuning.tile_n % (panel * (is_pair(tuning) ? 2 : shape.b_count)) == 0;
 }
 
-bool is_allowed(const GemmTuning& tuning, const GemmProblem& problem) {
+bool is_allowed(const GemmTuning& tuning, const GemmShape& shape) {
+  if (static_cast<std::size_t>(tuning.schedule) >= schedule_rows.size()) return false;
   if (tuning.schedule == portable) {
     return is_power_of_two_within(tuning.tile_m, 16, 128) &&
            is_power_of_two_within(tuning.tile_n, 64, 256) && tuning.cluster == 1 &&
            tuning.cluster_axis == 0;
   }
   if (tuning.schedule == tensor_memory) {
-    return tuning.tile_m == 128 && tuning.tile_n <= 256 && fills_panels(tuning, problem) &&
+    return tuning.tile_m == 128 && tuning.tile_n <= 256 && fills_panels(tuning, shape) &&
            is_power_of_two_within(tuning.cluster, 1, 2) && tuning.cluster_axis == 0;
   }
   const bool splits = tuning.schedule == split_k;
   const int rows = tuning.schedule == cooperative ? tuning.tile_m / 2 : tuning.tile_m;
   const int widest = rows == 64 ? 256 : splits ? 128 : 192;
-  return tuning.schedule <= split_k && (rows == 64 || rows == 128) && tuning.tile_m % 64 == 0 &&
-         tuning.tile_n <= widest && fills_panels(tuning, problem) &&
+  return (rows == 64 || rows == 128) && tuning.tile_m % 64 == 0 &&
+         tuning.tile_n <= widest && fills_panels(tuning, shape) &&
          tuning.cluster >= (splits ? 2 : 1) && tuning.cluster <= (splits ? 8 : 2) &&
-         (!splits || tuning.tile_n / problem.weights % (8 * tuning.cluster) == 0) &&
+         (!splits || tuning.tile_n / shape.b_count % (8 * tuning.cluster) == 0) &&
          (tuning.cluster_axis == 0 || (tuning.cluster_axis == 1 && !splits));
 }
 
 /// Leaves out the large tiles where they would spill.
-bool suits(const GemmTuning& tuning, const GemmProblem& problem) {
-  if (cores_of(tuning.schedule) != problem.cores) return false;
-  if (problem.cores != TensorCores::wgmma) return is_allowed(tuning, problem);
-  const bool has_both_inputs = problem.bytes_per_element > 0 && problem.bytes_per_column > 0;
-  const bool is_light = problem.stores_by_tma && holds_matrices(tuning, problem) &&
+bool suits(const GemmTuning& tuning, const GemmShape& shape) {
+  if (row_of(tuning.schedule).cores != shape.cores) return false;
+  if (shape.cores != TensorCores::wgmma) return is_allowed(tuning, shape);
+  const bool has_both_inputs = shape.bytes_per_element > 0 && shape.bytes_per_column > 0;
+  const bool is_light = shape.stores_by_tma && holds_matrices(tuning, shape) &&
                         (!has_both_inputs || tuning.tile_n <= 192);
-  return is_allowed(tuning, problem) && (is_light || sum_registers(tuning) <= 96);
+  return is_allowed(tuning, shape) && (is_light || accumulator_registers(tuning) <= 96);
 }
 
 }  // namespace
 
-std::int64_t block_count(const GemmTuning& tuning, const GemmProblem& problem) {
+std::int64_t block_count(const GemmTuning& tuning, const GemmShape& shape) {
   const auto tiles = [&](int axis, std::int64_t extent, std::int64_t tile) {
     const bool spread = tuning.schedule != split_k && tuning.cluster_axis == axis;
     return ceil_div(extent, spread ? tile * tuning.cluster : tile);
   };
-  return problem.batches * tiles(0, problem.m, tuning.tile_m) *
-         tiles(1, problem.n, tuning.tile_n / problem.weights) * tuning.cluster;
+  return shape.batches * tiles(0, shape.m, tuning.tile_m) *
+         tiles(1, shape.n, tuning.tile_n / shape.b_count) * tuning.cluster;
 }
 
-std::vector<GemmTuning> candidate_tunings(const GemmProblem& problem, int multiprocessors) {
+std::vector<GemmTuning> candidate_tunings(const GemmShape& shape, int multiprocessors) {
   std::multimap<double, GemmTuning> by_cost;
   for (const Candidate& candidate : candidates) {
-    if (suits(candidate.tuning, problem))
-      by_cost.emplace(estimated_microseconds(candidate, problem, multiprocessors),
+    if (suits(candidate.tuning, shape))
+      by_cost.emplace(estimated_microseconds(candidate, shape, multiprocessors),
                       candidate.tuning);
   }
   std::vector<GemmTuning> tunings;
@@ -131,65 +129,45 @@ std::vector<GemmTuning> candidate_tunings(const GemmProblem& problem, int multip
   return tunings;
 }
 
-GemmTuning choose_tuning(const GemmProblem& problem, int multiprocessors) {
+GemmTuning choose_tuning(const GemmShape& shape, int multiprocessors) {
   // Weighing every candidate takes as long as a launch, so each thread remembers some answers.
   struct Answer {
-    GemmProblem problem;
+    GemmShape shape;
     int multiprocessors;
     GemmTuning tuning;
   };
   thread_local std::array<Answer, 251> answers{};
-  const auto mixed = static_cast<std::size_t>(problem.m * 31 + problem.n * 17 + problem.k);
+  const auto mixed = static_cast<std::size_t>(shape.m * 31 + shape.n * 17 + shape.k);
   Answer& answer = answers.at(mixed % answers.size());
-  if (answer.problem == problem && answer.multiprocessors == multiprocessors) return answer.tuning;
+  if (answer.shape == shape && answer.multiprocessors == multiprocessors) return answer.tuning;
   const auto cost = [&](const Candidate& candidate) {
-    return suits(candidate.tuning, problem)
-               ? estimated_microseconds(candidate, problem, multiprocessors)
+    return suits(candidate.tuning, shape)
+               ? estimated_microseconds(candidate, shape, multiprocessors)
                : HUGE_VAL;
   };
   std::array<double, candidates.size()> costs{};
   std::ranges::transform(candidates, costs.begin(), cost);
   const auto best = static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin());
-  answer = {problem, multiprocessors, candidates.at(best).tuning};
+  answer = {shape, multiprocessors, candidates.at(best).tuning};
   return answer.tuning;
 }
 
-void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmProblem& problem,
+void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmShape& shape,
                   Target target) {
-  if (!is_allowed(tuning, problem)) {
+  if (!is_allowed(tuning, shape)) {
     checks.refuse(
         "the tuning '{}' is outside what GemmTuning allows{}", to_string(tuning),
-        problem.weights > 1 && problem.b.axis == 0 ? " for weights contiguous along N" : "");
+        shape.b_count > 1 && shape.b.axis == 0 ? " for weights contiguous along N" : "");
   }
-  if (tuning.schedule != portable && cores_of(tuning.schedule) != best_of(target)) {
+  if (tuning.schedule != portable && row_of(tuning.schedule).cores != best_tensor_cores(target)) {
     checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),
                   tuning.schedule == tensor_memory ? "sm_100a or sm_103a" : "sm_90a",
                   to_string(target));
   }
 }
 
-GemmTuning read_gemm_tuning(WinnerReader reader) {
-  GemmTuning tuning{};
-  const auto* named =
-      std::ranges::find_if(schedule_names, [&](const char* name) { return reader.takes(name); });
-  if (named == schedule_names.end()) reader.refuse();
-  tuning.schedule = static_cast<GemmSchedule>(named - schedule_names.begin());
-  tuning.tile_m = reader.number_after(" tile=");
-  tuning.tile_n = reader.number_after("x");
-  tuning.cluster = reader.number_after(" cluster=");
-  tuning.cluster_axis = reader.number_after(" axis=");
-  reader.finish();
-  return tuning;
-}
+}  // namespace kernels::gemm
 
-}  // namespace kernels
+std::string to_string(const GemmTuning& tuning) { return support::tuning_text(tuning); }
 
-std::string to_string(const GemmTuning& tuning) {
-  const auto schedule = static_cast<std::size_t>(tuning.schedule);
-  return fmt::format(
-      "{} tile={}x{} cluster={} axis={}",
-      schedule < kernels::schedule_names.size() ? kernels::schedule_names.at(schedule) : "?",
-      tuning.tile_m, tuning.tile_n, tuning.cluster, tuning.cluster_axis);
-}
-
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -2,22 +2,43 @@
 
 // Choosing tiles and a schedule.
 
-#include "common/stored_tuning.hpp"
-#include "common/tensor_cores.hpp"
+#include "gemm/tiles.hpp"
+#include "support/tensor_cores.hpp"
+#include "support/tuning_text.hpp"
 
+#include <lanewise/kit/gemm/budget.hpp>
 #include <lanewise/ops/gemm.hpp>
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 
-/// Tiles are walked in bands of this many rows, so that a round of them is roughly square.
-inline constexpr int band_rows = 2048;
+using namespace support;
+using kit::tile_registers;
 
-/// What a multiplying thread has for its sums, a finished tile, and the epilogue's inputs.
-inline constexpr int tile_registers = 192;
+struct ScheduleRow {
+  TensorCores cores;
+  /// Its blocks each take several tiles, in a grid no larger than the device holds.
+  bool is_persistent;
+};
+
+/// Both in GemmSchedule's order.
+inline constexpr std::array<std::string_view, 5> schedule_names{
+    "cooperative", "ping_pong", "split_k", "tensor_memory", "portable"};
+inline constexpr std::array<ScheduleRow, schedule_names.size()> schedule_rows{{
+    {.cores = TensorCores::wgmma, .is_persistent = true},
+    {.cores = TensorCores::wgmma, .is_persistent = true},
+    {.cores = TensorCores::wgmma, .is_persistent = false},
+    {.cores = TensorCores::tcgen05, .is_persistent = false},
+    {.cores = TensorCores::mma_sync, .is_persistent = false},
+}};
+
+constexpr const ScheduleRow& row_of(GemmSchedule schedule) {
+  return schedule_rows.at(static_cast<std::size_t>(schedule));
+}
 
 /// How A [M,K] or each B [N,K] lies in memory.
 struct MatrixAccess {
@@ -30,12 +51,13 @@ struct MatrixAccess {
 };
 
 /// What the choice depends on.
-struct GemmProblem {
+struct GemmShape {
   std::int64_t batches;
   std::int64_t m;
   std::int64_t n;
   std::int64_t k;
-  int weights = 1;
+  /// The matrices that B stands for: two for a gated product.
+  int b_count = 1;
   MatrixAccess a{};
   MatrixAccess b{};
   /// What the epilogue reads for each element of the output, and besides that for each column.
@@ -44,41 +66,38 @@ struct GemmProblem {
   bool stores_by_tma = true;
   TensorCores cores = TensorCores::wgmma;
 
-  bool operator==(const GemmProblem&) const = default;
+  bool operator==(const GemmShape&) const = default;
 };
 
-constexpr TensorCores cores_of(GemmSchedule schedule) {
-  if (schedule == GemmSchedule::portable) return TensorCores::mma_sync;
-  return schedule == GemmSchedule::tensor_memory ? TensorCores::tcgen05 : TensorCores::wgmma;
-}
-
-inline bool is_pair(const GemmTuning& tuning) {
-  return tuning.schedule == GemmSchedule::tensor_memory && tuning.cluster == 2;
-}
-
-/// What one block holds of the Bs' tile.
-inline int own_b_rows(const GemmTuning& tuning) {
-  return tuning.tile_n / (is_pair(tuning) ? 2 : 1);
-}
-
-inline int sum_registers(const GemmTuning& tuning) {
+inline int accumulator_registers(const GemmTuning& tuning) {
   return tuning.tile_m * tuning.tile_n / (tuning.schedule == GemmSchedule::ping_pong ? 128 : 256);
 }
 
-/// Whether the epilogue's matrices fit beside the sums.
-inline bool holds_matrices(const GemmTuning& tuning, const GemmProblem& problem) {
-  return sum_registers(tuning) * (4 + problem.bytes_per_element) / 4 <= tile_registers;
+/// Whether the epilogue's matrices fit beside the accumulators.
+inline bool holds_matrices(const GemmTuning& tuning, const GemmShape& shape) {
+  return accumulator_registers(tuning) * (4 + shape.bytes_per_element) / 4 <= tile_registers;
 }
 
 /// The blocks that it takes to give each tile its own, or with `split_k` its own cluster.
-std::int64_t block_count(const GemmTuning& tuning, const GemmProblem& problem);
+std::int64_t block_count(const GemmTuning& tuning, const GemmShape& shape);
 
-GemmTuning choose_tuning(const GemmProblem& problem, int multiprocessors);
+GemmTuning choose_tuning(const GemmShape& shape, int multiprocessors);
 /// All that `choose_tuning` weighs for this problem, from the likely fastest.
-std::vector<GemmTuning> candidate_tunings(const GemmProblem& problem, int multiprocessors);
+std::vector<GemmTuning> candidate_tunings(const GemmShape& shape, int multiprocessors);
 
-void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmProblem& problem,
+void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmShape& shape,
                   Target target);
-GemmTuning read_gemm_tuning(WinnerReader reader);
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm
+
+namespace lanewise::inline LANEWISE_ABI::support {
+
+inline void list_fields(TuningFields& fields, GemmTuning& tuning) {
+  fields.choice(kernels::gemm::schedule_names, tuning.schedule);
+  fields.number(" tile=", tuning.tile_m);
+  fields.number("x", tuning.tile_n);
+  fields.number(" cluster=", tuning.cluster);
+  fields.number(" axis=", tuning.cluster_axis);
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::support

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "softmax/kernel.hpp"
+#include "softmax/config.hpp"
 
-#include <lanewise/dsl.hpp>
+#include <lanewise/kit/rows.hpp>
 
-#include <algorithm>
 #include <optional>
 
-namespace lanewise::kernels {
+namespace lanewise::inline LANEWISE_ABI::kernels::softmax {
 
 /// One row of x and y, as a body that is copied in tiles and, if it is ragged, two edges of which
 /// each thread takes at most one element. What it reads is scaled, in f32, and -infinity past the
@@ -21,19 +20,12 @@ class Row {
     if (config.scaled) scale_ = scale;
     if (config.access == RowAccess::elements) vector_ = 1;
     if (config.access != RowAccess::ragged) return;
-    // Where there are threads enough for the longer edge, the body starts on a cache line.
-    const int threads = config.tuning.threads;
-    const int element = byte_width(config.dtype);
-    const int alignment = std::min(128, threads / 2 * element);
-    const Value width = x.extent(1);
-    const Value head = min(((0 - y_(0).address().to(u32)) % alignment / element).to(i32), width);
-    const Value count = (width - head) & -vector_;
-    const Value own = thread::index() & (threads - 1);
-    const Value place = where(own < head, own, own + count);
-    edge_.emplace(x_(place), y_(place),
-                  takes_edges & (own < width - count) & (index < x.extent(0)));
-    x_ = assume_vectors(x_, head, count);
-    y_ = assume_vectors(y_, head, count);
+    const kit::RaggedRow ragged(y_, x.extent(1), vector_, config.tuning.threads);
+    const Value own = thread::index() & (config.tuning.threads - 1);
+    const Value place = ragged.edge(own);
+    edge_.emplace(x_(place), y_(place), takes_edges & ragged.has_edge(own) & (index < x.extent(0)));
+    x_ = assume_vectors(x_, ragged.head, ragged.body);
+    y_ = assume_vectors(y_, ragged.head, ragged.body);
   }
 
   [[nodiscard]] Value length() const { return x_.extent(0); }
@@ -88,4 +80,4 @@ class Row {
   std::optional<Edge> edge_;
 };
 
-}  // namespace lanewise::kernels
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::softmax

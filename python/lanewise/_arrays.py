@@ -16,6 +16,13 @@ def stream_of(tensor: Any) -> int | None:
     )
 
 
+def dtype_named(like: Any, name: str) -> Any:
+    if _is_cupy(like):
+        return name
+    has_namespace = hasattr(like, "__array_namespace__")
+    return getattr(like.__array_namespace__() if has_namespace else sys.modules["torch"], name)
+
+
 def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     dtype = like.dtype if dtype is None else dtype
     if _is_cupy(like):

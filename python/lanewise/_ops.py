@@ -1,26 +1,33 @@
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+"""A function for each of the library's ops. __init__.pyi has their types."""
 
-from lanewise import _core
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
 from lanewise._errors import ArgumentError
+from lanewise._registry import OPS, Op
 
 if TYPE_CHECKING or find_spec("torch") is not None:
     from torch.compiler import is_dynamo_compiling
 
-    from lanewise import _torch
+    from lanewise._torch import dispatched  # noqa: F401
 else:
 
     def is_dynamo_compiling() -> bool:
         return False
 
 
-class Tensor(Protocol):
-    """Anything that supports DLPack."""
-
-    def __dlpack_device__(self) -> Any: ...
-
-
-T = TypeVar("T", bound=Tensor)
+# Written out as dataclasses writes its methods: a wrapper that took *args and **kwargs would slow
+# every call, and share one entry among all the ops in torch.compile's cache.
+_SOURCE = """
+def {name}({signature}):
+    {check_type}
+    if not is_dynamo_compiling():
+        result = _call_{name}(False, workspace, {values})
+        if result is not None:
+            return result
+    return dispatched("{name}", {{{by_name}}})
+"""
 
 
 def _output_type(op: str, out: Any, out_dtype: Any) -> Any:
@@ -29,130 +36,26 @@ def _output_type(op: str, out: Any, out_dtype: Any) -> Any:
     return getattr(out, "dtype", None)
 
 
-def softmax(
-    x: T,
-    *,
-    scale: float = 1.0,
-    log: bool = False,
-    out: T | None = None,
-    tuning: str | None = None,
-    workspace: Tensor | None = None,
-    portable: bool = False,
-) -> T:
-    """softmax(scale * x) along the last axis, or its logarithm. `out` may be `x`."""
-    result: T | None = None
-    if not is_dynamo_compiling():
-        result = _core.softmax(out, x, scale, log, tuning, portable, workspace, False)
-    if result is None:
-        return _torch.dispatched("softmax", out, x, scale, log, tuning, portable)
-    return result
-
-
-def gemm(
-    a: T,
-    b: Tensor,
-    c: Tensor | None = None,
-    alpha: float = 1,
-    beta: float = 0,
-    bias: Tensor | None = None,
-    *,
-    out: T | None = None,
-    out_dtype: Any = None,
-    tuning: str | None = None,
-    workspace: Tensor | None = None,
-    portable: bool = False,
-) -> T:
-    """alpha * a @ b + beta * c + bias, for a [M,K] and b [K,N], each perhaps with a batch axis.
-
-    For weights stored [N,K], pass `w.T`. The result has the type of `a`, or float32 if asked.
-    """
-    if out is not None:
-        out_dtype = _output_type("gemm", out, out_dtype)
-    result: T | None = None
-    if not is_dynamo_compiling():
-        result = _core.gemm(
-            out, a, b, c, alpha, beta, bias, out_dtype, tuning, portable, workspace, False
-        )
-    if result is None:
-        return _torch.dispatched(
-            "gemm", out, a, b, c, alpha, beta, bias, out_dtype, tuning, portable
-        )
-    return result
-
-
-def gemm_swiglu(
-    x: T,
-    w_gate: Tensor,
-    w_up: Tensor,
-    *,
-    activation: Literal["silu", "gelu", "gelu_tanh"] = "silu",
-    out: T | None = None,
-    out_dtype: Any = None,
-    tuning: str | None = None,
-    workspace: Tensor | None = None,
-    portable: bool = False,
-) -> T:
-    """activation(x @ w_gate.T) * (x @ w_up.T), for x [M,K] and weights [N,K], in one kernel."""
-    if out is not None:
-        out_dtype = _output_type("gemm_swiglu", out, out_dtype)
-    result: T | None = None
-    if not is_dynamo_compiling():
-        result = _core.gemm_swiglu(
-            out, x, w_gate, w_up, activation, out_dtype, tuning, portable, workspace, False
-        )
-    if result is None:
-        return _torch.dispatched(
-            "gemm_swiglu", out, x, w_gate, w_up, activation, out_dtype, tuning, portable
-        )
-    return result
-
-
-def attention(
-    q: T,
-    k: Tensor,
-    v: Tensor,
-    causal: bool = False,
-    scale: float | None = None,
-    kv_lengths: Tensor | None = None,
-    *,
-    window_left: int | None = None,
-    window_right: int | None = None,
-    top_left: bool = False,
-    query_offsets: Tensor | None = None,
-    key_offsets: Tensor | None = None,
-    page_table: Tensor | None = None,
-    soft_cap: float | None = None,
-    alibi_slopes: Tensor | None = None,
-    out: T | None = None,
-    lse: Any = None,
-    tuning: str | None = None,
-    workspace: Tensor | None = None,
-    portable: bool = False,
-) -> T:
-    """softmax(scale * q @ k.mT) @ v, for q [B,H,Sq,D] and k and v [B,Hkv,Sk,D], in any strides.
-
-    A causal mask aligns bottom-right unless `top_left`. Lengths, offsets and pages are int32.
-    `lse`, float32 [B,H,Sq], receives each query's log-sum-exp.
-    """
-    given = (
-        q,
-        k,
-        v,
-        causal,
-        scale,
-        kv_lengths,
-        window_left,
-        window_right,
-        top_left,
-        query_offsets,
-        key_offsets,
-        page_table,
-        soft_cap,
-        alibi_slopes,
-        tuning,
-        portable,
+def _function_of(op: Op) -> Callable[..., Any]:
+    names = [row.name for row in op.parameters]
+    declared = [
+        row.name if row.is_required and row.kind == "input" else f"{row.name}={row.default!r}"
+        for row in op.parameters
+    ]
+    declared.insert(op.positional, "*")
+    check_type = f"if out is not None: out_dtype = _output_type('{op.name}', out, out_dtype)"
+    source = _SOURCE.format(
+        name=op.name,
+        signature=", ".join([*declared, "workspace=None"]),
+        check_type=check_type if {"out", "out_dtype"} <= set(names) else "",
+        values=", ".join(names),
+        by_name=", ".join(f"'{name}': {name}" for name in names),
     )
-    result: T | None = (
-        None if is_dynamo_compiling() else _core.attention(out, lse, *given, workspace, False)
-    )
-    return _torch.dispatched_attention(out, lse, *given) if result is None else result
+    globals()[f"_call_{op.name}"] = op.call
+    exec(compile(source, f"<lanewise.{op.name}>", "exec"), globals())
+    function: Callable[..., Any] = globals()[op.name]
+    function.__doc__ = op.summary
+    return function
+
+
+FUNCTIONS = {name: _function_of(op) for name, op in OPS.items()}

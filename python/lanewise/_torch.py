@@ -3,8 +3,8 @@
 The dispatcher costs more than a launch, so a plain eager call goes around it.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,21 +12,44 @@ from torch.autograd import forward_ad
 
 from lanewise import _core
 from lanewise._errors import ArgumentError, Error
-
-T = TypeVar("T")
+from lanewise._registry import OPS, Op, Parameter
 
 _NO_GRADIENT = "Lanewise has forward passes only, so it cannot give a gradient"
 
 _core.use_torch(torch)
 
 
-def _call(op: str, *arguments: object) -> Any:
-    # There PyTorch would refuse it too, but not say why.
-    if torch._C._are_functorch_transforms_active() and any(
-        isinstance(t, Tensor) and t.requires_grad for t in arguments
-    ):
-        raise Error(_NO_GRADIENT)
-    return getattr(torch.ops.lanewise, op)(*arguments)
+_SCHEMA_TYPES = {
+    "input": "Tensor",
+    "flag": "bool",
+    "integer": "int",
+    "number": "float",
+    "text": "str",
+    "output_type": "ScalarType",
+}
+
+
+def _arguments_of(op: Op) -> list[Parameter]:
+    """Those of its schema. There an optional output is a flag, and is empty unless that is set."""
+    return [row for row in op.parameters if row.kind != "output" or not row.is_required]
+
+
+def _outputs_of(op: Op) -> list[Parameter]:
+    return [row for row in op.parameters if row.kind == "output"]
+
+
+def _schema_of(op: Op) -> str:
+    def declared(row: Parameter) -> str:
+        if row.kind == "output":
+            return f"bool with_{row.name}=False"
+        if row.is_required:
+            return f"Tensor {row.name}"
+        maybe = "?" if row.default is None else ""
+        return f"{_SCHEMA_TYPES[row.kind]}{maybe} {row.name}={row.default!r}"
+
+    results = ", ".join("Tensor" for _ in _outputs_of(op))
+    results = f"({results})" if "," in results else results
+    return f"({', '.join(map(declared, _arguments_of(op)))}) -> {results}"
 
 
 def _deliver(op: str, name: str, result: Tensor, out: Any) -> Tensor:
@@ -39,35 +62,52 @@ def _deliver(op: str, name: str, result: Tensor, out: Any) -> Tensor:
     return cast(Tensor, out.copy_(result))
 
 
-def dispatched(op: str, out: T | None, *arguments: object) -> T:
-    return cast(T, _deliver(op, "out", _call(op, *arguments), out))
+def dispatched(name: str, given: dict[str, Any]) -> Any:
+    # There PyTorch would refuse it too, but not say why.
+    if torch._C._are_functorch_transforms_active() and any(
+        isinstance(t, Tensor) and t.requires_grad for t in given.values()
+    ):
+        raise Error(_NO_GRADIENT)
+    op = OPS[name]
+    arguments = [
+        given[row.name] is not None if row.kind == "output" else given[row.name]
+        for row in _arguments_of(op)
+    ]
+    made = getattr(torch.ops.lanewise, name)(*arguments)
+    results = []
+    for row, tensor in zip(_outputs_of(op), [made] if isinstance(made, Tensor) else made):
+        delivered = _deliver(name, row.name, tensor, given[row.name])
+        if row.is_required:
+            results.append(delivered)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
-def dispatched_attention(out: T | None, lse: object, *arguments: object) -> T:
-    result, sums = _call("attention", *arguments, lse is not None)
-    _deliver("attention", "lse", sums, lse)
-    return cast(T, _deliver("attention", "out", result, out))
+def _is_one(extent: int | torch.SymInt) -> bool:
+    if isinstance(extent, int):
+        return extent == 1
+    # Slow to import, and loaded already if there are symbols.
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(extent == 1)
 
 
-def _product(
-    op: str, matrices: dict[str, Tensor], n_axis: int, dtype: torch.dtype | None
-) -> Tensor:
-    """An empty [M,N], after the batch axis if any matrix has one."""
-    for name, matrix in matrices.items():
-        if matrix.dim() not in (2, 3):
-            raise ArgumentError(f"{op}: '{name}' must have 2 axes, or 3, not {matrix.dim()}")
-    first, second, *_ = matrices.values()
-    batches = [matrix.shape[0] for matrix in matrices.values() if matrix.dim() == 3]
-    batch = ([n for n in batches if n != 1] or batches)[:1]
-    return first.new_empty([*batch, first.shape[-2], second.shape[n_axis]], dtype=dtype)
-
-
-def _attention_outputs(q: Tensor, *others: object) -> tuple[Tensor, Tensor]:
-    """In the order [B,S,H,D] if q is, so that joining the heads is free."""
-    sums = q.new_empty(q.shape[:-1] if others[-1] else 0, dtype=torch.float32)
-    if q.dim() == 4 and q.stride(1) < q.stride(2):
-        return q.new_empty(q.transpose(1, 2).shape).transpose(1, 2), sums
-    return q.new_empty(q.shape), sums
+def _new_output(op: Op, row: Parameter, given: dict[str, Any]) -> Tensor:
+    like: Tensor = given[row.like]
+    dtype = getattr(torch, row.dtype) if row.dtype else given.get("out_dtype")
+    if not row.is_required and not given[row.name]:
+        return like.new_empty(0, dtype=dtype)
+    # Only which extents are 1 matters, so this adds no guard to a symbolic shape.
+    shapes = [
+        [1 if _is_one(extent) else 2 for extent in tensor.shape]
+        if isinstance(tensor := given.get(each.name), Tensor)
+        else []
+        for each in op.parameters
+    ]
+    sources = op.sources_of(op.parameters.index(row), shapes)
+    shape = [given[name].shape[axis] for name, axis in sources]
+    if row.keeps_head_order and like.dim() == 4 and like.stride(1) < like.stride(2):
+        return like.new_empty([shape[i] for i in (0, 2, 1, 3)], dtype=dtype).transpose(1, 2)
+    return like.new_empty(shape, dtype=dtype)
 
 
 # An op, so that a compiled graph fails only if its backward pass is run.
@@ -84,65 +124,44 @@ def _save_shapes(ctx: Any, inputs: Sequence[object], output: object) -> None:
 
 
 def _backward(ctx: Any, gradient: Tensor, *others: Tensor) -> tuple[Tensor | None, ...]:
+    # Trailing arguments that have their defaults get no gradient, not even None.
     return tuple(
         _no_gradient(gradient, *kind) if needed else None
-        for kind, needed in zip(ctx.kinds, ctx.needs_input_grad, strict=True)
+        for kind, needed in zip(ctx.kinds, ctx.needs_input_grad, strict=False)
     )
 
 
-def _define(
-    name: str, schema: str, allocate: Callable[..., Any], run: Callable[..., object]
-) -> None:
-    """`run` takes the outputs, and then the op's arguments."""
-
-    def outputs_for(*arguments: Any) -> Any:
+def _define(op: Op) -> None:
+    def by_name(arguments: Sequence[Any]) -> dict[str, Any]:
         # An op cannot see tangents, and PyTorch would make its own zero.
         if forward_ad._current_level >= 0:
             raise Error(_NO_GRADIENT)
-        return allocate(*arguments)
+        rows = _arguments_of(op)
+        return {row.name: row.default for row in rows} | {
+            row.name: value for row, value in zip(rows, arguments, strict=False)
+        }
+
+    def returned(outputs: list[Tensor]) -> Any:
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def fake(*arguments: Any) -> Any:
+        given = by_name(arguments)
+        return returned([_new_output(op, row, given) for row in _outputs_of(op)])
 
     def implementation(*arguments: Any) -> Any:
-        outputs = outputs_for(*arguments)
-        run(outputs, *arguments)
-        return outputs
+        given = by_name(arguments)
+        outputs = [_new_output(op, row, given) for row in _outputs_of(op)]
+        for row, output in zip(_outputs_of(op), outputs, strict=True):
+            given[row.name] = output if row.is_required or given[row.name] else None
+        op.call(True, None, *(given[row.name] for row in op.parameters))
+        return returned(outputs)
 
-    op = torch.library.custom_op(
-        f"lanewise::{name}", implementation, mutates_args=(), schema=schema
+    custom = torch.library.custom_op(
+        f"lanewise::{op.name}", implementation, mutates_args=(), schema=_schema_of(op)
     )
-    op.register_fake(outputs_for)
-    op.register_autograd(_backward, setup_context=_save_shapes)
+    custom.register_fake(fake)
+    custom.register_autograd(_backward, setup_context=_save_shapes)
 
 
-_define(
-    "softmax",
-    "(Tensor x, float scale, bool log, str? tuning, bool portable) -> Tensor",
-    lambda x, *_: x.new_empty(x.shape),
-    lambda *given: _core.softmax(*given, None, True),
-)
-_define(
-    "gemm",
-    "(Tensor a, Tensor b, Tensor? c, float alpha, float beta, Tensor? bias, ScalarType? out_dtype, "
-    "str? tuning, bool portable) -> Tensor",
-    lambda a, b, *rest: _product("gemm", {"a": a, "b": b}, -1, rest[-3]),
-    lambda *given: _core.gemm(*given, None, True),
-)
-_define(
-    "gemm_swiglu",
-    "(Tensor x, Tensor w_gate, Tensor w_up, str activation, ScalarType? out_dtype, str? tuning, "
-    "bool portable) -> Tensor",
-    lambda x, gate, up, *rest: _product(
-        "gemm_swiglu", {"x": x, "w_gate": gate, "w_up": up}, -2, rest[-3]
-    ),
-    lambda *given: _core.gemm_swiglu(*given, None, True),
-)
-_define(
-    "attention",
-    "(Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? kv_lengths, "
-    "int? window_left, int? window_right, bool top_left, Tensor? query_offsets, "
-    "Tensor? key_offsets, Tensor? page_table, float? soft_cap, Tensor? alibi_slopes, "
-    "str? tuning, bool portable, bool with_lse) -> (Tensor, Tensor)",
-    _attention_outputs,
-    lambda outputs, *given: _core.attention(
-        outputs[0], outputs[1] if given[-1] else None, *given[:-1], None, True
-    ),
-)
+for _op in OPS.values():
+    _define(_op)

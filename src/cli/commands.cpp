@@ -1,40 +1,31 @@
 #include "commands.hpp"
 
+#include "assembly_fault.hpp"
 #include "layout_expression.hpp"
 #include "layout_picture.hpp"
+#include "parallel.hpp"
+#include "placed_call.hpp"
 
-#include <lanewise/ops.hpp>
+#include <lanewise/runtime.hpp>
 
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
 #include <system_error>
-#include <thread>
 #include <vector>
 
 namespace lanewise::cli {
 namespace {
 
-Kernel requested_kernel(const EmitRequest& request) {
-  const Target target = parse_target(request.target);
-  const DType dtype = requested_type(request);
-  if (request.op == "softmax") return catalog::softmax(target, dtype, request.width);
-  if (request.op == "gemm") return catalog::gemm(target, dtype, request.m, request.n, request.k);
-  if (request.op == "gemm_swiglu")
-    return catalog::gemm_swiglu(target, dtype, request.m, request.n, request.k);
-  return catalog::attention(target, dtype, request.head_dimension, {.causal = request.causal});
-}
-
-std::string in_form(const Kernel& kernel, const EmitRequest& request) {
-  if (request.form == "ir") return to_string(kernel);
-  if (request.form == "cuda") return to_cuda(kernel);
-  if (request.form == "ptx") return to_ptx(kernel, options_for(request.route));
-  const CompiledKernel compiled = compile(kernel, options_for(request.route));
+std::string in_form(const Kernel& kernel, const std::string& form, const std::string& route) {
+  if (form == "ir") return to_string(kernel);
+  if (form == "cuda") return to_cuda(kernel);
+  if (form == "ptx") return to_ptx(kernel, options_for(route));
+  const CompiledKernel compiled = compile(kernel, options_for(route));
   fmt::print(stderr, "{}: {} registers, {} bytes of spills, {} bytes of shared memory\n",
              compiled.symbol, compiled.registers, compiled.spill_bytes, compiled.shared_bytes);
   return compiled.cubin;
@@ -65,24 +56,36 @@ CompileOptions options_for(const std::string& route) {
   return {.route = route == "llvm" ? Route::llvm : Route::nvrtc};
 }
 
-DType requested_type(const EmitRequest& request) {
-  return request.dtype == "f32" ? f32 : request.dtype == "f16" ? f16 : bf16;
+api::OpArguments requested_call(const CallRequest& request) {
+  const api::Op& op = api::library_op(request.op);
+  api::OpArguments arguments = op.example(parse_dtype(request.dtype), request.sizes);
+  for (const auto& [name, value] : request.options) {
+    if (op.find(name)) {
+      arguments[name] = value;
+    } else {
+      fmt::print(stderr, "lanewise: {} has no option '{}', so it is ignored\n", op.name, name);
+    }
+  }
+  return arguments;
 }
 
-void emit(const EmitRequest& request) {
-  if (request.output.empty() && request.form == "cubin" && isatty(STDOUT_FILENO) != 0) {
+void emit(const CallRequest& call, const CompilerRequest& compiler, const std::string& form, const std::string& path) {
+  if (path.empty() && form == "cubin" && isatty(STDOUT_FILENO) != 0) {
     throw Error(ErrorKind::argument, "a cubin is binary; name a file with -o");
   }
+  const Device device = Device::precompiler(parse_target(compiler.target), {});
+  const PlacedCall placed(requested_call(call), device);
   // The file is opened only once there is something to put in it.
-  const std::string content = in_form(requested_kernel(request), request);
-  if (request.output.empty()) {
+  const std::string content =
+      in_form(placed.arguments.op().kernel(placed.arguments, device), form, compiler.route);
+  if (path.empty()) {
     if (std::fwrite(content.data(), 1, content.size(), stdout) != content.size() ||
         std::fflush(stdout) != 0) {
       cannot_write("the output");
     }
     return;
   }
-  write_output(request.output, content);
+  write_output(path, content);
 }
 
 void show_layout(const LayoutRequest& request) {
@@ -100,34 +103,22 @@ void show_layout(const LayoutRequest& request) {
   }
 }
 
-bool assemble_library(const std::string& target, const std::string& route) {
-  const auto variants = catalog::variants(parse_target(target));
-  std::atomic<std::size_t> next = 0;
+bool assemble_library(const CompilerRequest& compiler) {
+  const std::vector<api::Variant> variants = api::library_variants(parse_target(compiler.target));
   std::atomic<int> failures = 0;
-  const auto work = [&] {
-    for (std::size_t i = next++; i < variants.size(); i = next++) {
-      try {
-        const Kernel kernel = variants[i]();
-        const CompiledKernel compiled = compile(kernel, options_for(route));
-        const int spills = compiled.spill_bytes;
-        if (!compiled.advisories.empty())
-          throw Error(ErrorKind::compile,
-                      fmt::format("kernel '{}': {}", kernel.name(), compiled.advisories[0]));
-        if (spills > 0)
-          throw Error(ErrorKind::compile,
-                      fmt::format("kernel '{}' spills {} bytes", kernel.name(), spills));
-      } catch (const Error& error) {
-        fmt::print(stderr, "variant {}: {}\n", i, error.what());
-        ++failures;
-      }
+  run_in_parallel(variants.size(), [&](std::size_t i) {
+    try {
+      const Kernel kernel = variants[i].trace();
+      const std::string fault = assembly_fault(compile(kernel, options_for(compiler.route)));
+      if (!fault.empty())
+        throw Error(ErrorKind::compile, fmt::format("kernel '{}': {}", kernel.name(), fault));
+    } catch (const Error& error) {
+      fmt::print(stderr, "variant {}: {}\n", i, error.what());
+      ++failures;
     }
-  };
-  {
-    std::vector<std::jthread> workers(std::max(1U, std::thread::hardware_concurrency()));
-    for (std::jthread& worker : workers) worker = std::jthread(work);
-  }
+  });
   fmt::print("{} of {} variants for {} assembled with no spills or advisories\n",
-             std::ssize(variants) - failures, variants.size(), target);
+             std::ssize(variants) - failures, variants.size(), compiler.target);
   return failures == 0;
 }
 

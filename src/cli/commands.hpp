@@ -1,36 +1,35 @@
 #pragma once
 
-#include <lanewise/dtype.hpp>
+#include "api/registry.hpp"
+
 #include <lanewise/runtime/compile.hpp>
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 namespace lanewise::cli {
 
-struct EmitRequest {
-  std::string op{};
-  std::string target = "sm_90a";
-  std::string form = "ptx";
-  std::string route{};
+/// A library call, on row-major tensors and weights [N,K].
+struct CallRequest {
+  std::string op;
   std::string dtype = "bf16";
-  std::int64_t width = 4096;
-  std::int64_t m = 4096;
-  std::int64_t n = 4096;
-  std::int64_t k = 4096;
-  std::int64_t head_dimension = 128;
-  bool causal = false;
-  std::string output{};
+  api::Sizes sizes;
+  std::map<std::string_view, api::Given> options;
+};
+
+struct CompilerRequest {
+  std::string target = "sm_90a";
+  std::string route;
 };
 
 struct PrecompileRequest {
-  std::vector<std::string> ops{"softmax", "gemm", "gemm_swiglu", "attention"};
-  std::string target = "sm_90a";
-  std::string route;
+  /// All of them, if it is empty.
+  std::vector<std::string> ops;
   std::vector<std::string> dtypes{"bf16"};
-  std::vector<std::int64_t> head_dimensions{128};
-  std::string folder;
+  /// Of those that kernels are specialised for.
+  std::map<std::string_view, std::vector<std::int64_t>> sizes;
 };
 
 struct LayoutRequest {
@@ -41,18 +40,21 @@ struct LayoutRequest {
   std::string tile;       ///< If not empty, the picture shows threads.
 };
 
-DType requested_type(const EmitRequest& request);
+api::OpArguments requested_call(const CallRequest& request);
 CompileOptions options_for(const std::string& route);
 
-void emit(const EmitRequest& request);
-/// Tunes the request's op on `device`, which is "gpu" or "simulator", and adds the winner to its
-/// output file. Softmax has `m` rows.
-void tune(const EmitRequest& request, const std::string& device);
-/// Exports each kernel that the request's call launches, into its output folder.
-void export_call(const EmitRequest& request, const std::string& given_name);
-void precompile(const PrecompileRequest& request);
+/// To standard output, if `path` is empty.
+void emit(const CallRequest& call, const CompilerRequest& compiler, const std::string& form,
+          const std::string& path);
+/// Tunes the call on `device`, which is "gpu" or "simulator", and adds the winner to the file.
+void tune(const CallRequest& call, const std::string& device, const std::string& path);
+/// Exports each kernel that the call launches.
+void export_call(const CallRequest& call, const CompilerRequest& compiler,
+                 const std::string& given_name, const std::string& folder);
+void precompile(const PrecompileRequest& request, const CompilerRequest& compiler,
+                const std::string& folder);
 void show_layout(const LayoutRequest& request);
 /// Returns whether every variant assembled with no spills and no advisories.
-bool assemble_library(const std::string& target, const std::string& route);
+bool assemble_library(const CompilerRequest& compiler);
 
 }  // namespace lanewise::cli

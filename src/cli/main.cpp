@@ -1,4 +1,5 @@
 #include "commands.hpp"
+#include "op_options.hpp"
 #include "selftest/report.hpp"
 
 #include <CLI/CLI.hpp>
@@ -23,73 +24,47 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", LANEWISE_VERSION);
   app.require_subcommand(1);
 
-  lanewise::cli::EmitRequest request;
+  lanewise::cli::CompilerRequest compiler;
   const auto add_compiler_options = [&](CLI::App* command) {
     command->option_defaults()->always_capture_default();
-    command->add_option("--target", request.target, "GPU instruction set");
-    command->add_option("--route", request.route, "Compiler; LLVM if this build has it")
+    command->add_option("--target", compiler.target, "GPU instruction set");
+    command->add_option("--route", compiler.route, "Compiler; LLVM if this build has it")
         ->check(CLI::IsMember({"llvm", "nvrtc"}));
   };
-
-  const auto add_problem_options = [&](CLI::App* command) {
-    const CLI::Range extent(std::int64_t{1}, std::int64_t{INT32_MAX});
-    command->add_option("--dtype", request.dtype, "Element type")
-        ->check(CLI::IsMember({"bf16", "f16", "f32"}));
-    command->add_option("--width", request.width, "softmax: length of a row")->check(extent);
-    command->add_option("-m,--m", request.m, "Rows of the output")->check(extent);
-    command->add_option("-n,--n", request.n, "gemm: columns of the output")->check(extent);
-    command->add_option("-k,--k", request.k, "gemm: length of the sums")->check(extent);
-  };
-
-  const CLI::IsMember is_op({"softmax", "gemm", "gemm_swiglu", "attention"});
   const auto not_empty = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
-  const auto add_kernel_options = [&](CLI::App* command) {
-    command->add_option("op", request.op, "The kernel")->required()->check(is_op);
-    add_compiler_options(command);
-    add_problem_options(command);
-    command->add_option("--head-dim", request.head_dimension, "attention: head dimension");
-    command->add_flag("--causal", request.causal, "attention: mask later keys");
-  };
+  lanewise::cli::CallRequest call;
+  std::string output;
 
+  std::string form = "ptx";
   CLI::App* emit = app.add_subcommand("emit", "Print a library kernel at one stage of compilation");
-  add_kernel_options(emit);
-  emit->add_option("--form", request.form, "What to print")
+  add_compiler_options(emit);
+  add_call_options(*emit, call);
+  emit->add_option("--form", form, "What to print")
       ->check(CLI::IsMember({"ir", "ptx", "cuda", "cubin"}));
-  emit->add_option("-o,--output", request.output, "File to write, instead of standard output");
+  emit->add_option("-o,--output", output, "File to write, instead of standard output");
 
   std::string name;
   CLI::App* exported =
       app.add_subcommand("export", "Write a library call's kernels as cubins with C launchers");
-  add_kernel_options(exported);
+  add_compiler_options(exported);
+  add_call_options(*exported, call);
   exported->add_option("--name", name, "Of the files and the C functions; by default the op's");
-  exported->add_option("-o,--output", request.output, "The folder")->required()->check(not_empty);
+  exported->add_option("-o,--output", output, "The folder")->required()->check(not_empty);
 
   lanewise::cli::PrecompileRequest shipped;
   CLI::App* precompile = app.add_subcommand(
       "precompile", "Fill a folder for LANEWISE_PRECOMPILED_DIR, for calls of any size");
   add_compiler_options(precompile);
-  precompile->add_option("ops", shipped.ops, "The calls")->check(is_op);
-  precompile->add_option("--dtype", shipped.dtypes, "Element types, between commas")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::IsMember({"bf16", "f16", "f32"}));
-  precompile
-      ->add_option("--head-dim", shipped.head_dimensions,
-                   "attention: head dimensions, between commas")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  precompile->add_option("-o,--output", shipped.folder, "The folder")->required()->check(not_empty);
+  add_precompile_options(*precompile, shipped);
+  precompile->add_option("-o,--output", output, "The folder")->required()->check(not_empty);
 
   std::string device = "gpu";
   CLI::App* tune = app.add_subcommand(
       "tune", "Time a library call's tunings, and add the fastest to a tuning file");
   tune->option_defaults()->always_capture_default();
-  tune->add_option("op", request.op, "The call, on row-major tensors and weights [N,K]")
-      ->required()
-      ->check(CLI::IsMember({"softmax", "gemm", "gemm_swiglu"}));
-  add_problem_options(tune);
+  add_call_options(*tune, call);
   tune->add_option("--device", device, "Where to run")->check(CLI::IsMember({"gpu", "simulator"}));
-  tune->add_option("-o,--output", request.output, "The tuning file")->required();
+  tune->add_option("-o,--output", output, "The tuning file")->required();
 
   lanewise::cli::LayoutRequest shown;
   CLI::App* layout = app.add_subcommand("layout", "Evaluate a layout expression");
@@ -141,16 +116,12 @@ int run(int argc, char** argv) {
     return app.exit(error);
   }
   if (*selftest) return lanewise::selftest::run(trial) ? 0 : 1;
-  if (*emit) lanewise::cli::emit(request);
-  if (*exported) lanewise::cli::export_call(request, name);
-  if (*precompile) {
-    shipped.target = request.target;
-    shipped.route = request.route;
-    lanewise::cli::precompile(shipped);
-  }
-  if (*tune) lanewise::cli::tune(request, device);
+  if (*emit) lanewise::cli::emit(call, compiler, form, output);
+  if (*exported) lanewise::cli::export_call(call, compiler, name, output);
+  if (*precompile) lanewise::cli::precompile(shipped, compiler, output);
+  if (*tune) lanewise::cli::tune(call, device, output);
   if (*layout) lanewise::cli::show_layout(shown);
-  return !*assemble || lanewise::cli::assemble_library(request.target, request.route) ? 0 : 1;
+  return !*assemble || lanewise::cli::assemble_library(compiler) ? 0 : 1;
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include <string>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 /// The kernel's name in a cubin. Whatever the user called it, this is an identifier.
 inline std::string symbol_name(const ir::Module& module) {
@@ -22,4 +22,4 @@ std::string emit_cuda(const ir::Module& module, bool line_info);
 /// Textual LLVM IR for the NVPTX target, not yet optimised.
 std::string emit_llvm(const ir::Module& module, bool line_info);
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -9,10 +9,10 @@
 #include <set>
 #include <vector>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
-/// Half types are plain 16-bit integers: only inline PTX looks inside them.
+/// Narrow floats are plain integers: only inline PTX looks inside them.
 std::string llvm_type(DType type) { return type == f32 ? "float" : text('i', bit_width(type)); }
 
 std::string llvm_string(std::string_view raw) {
@@ -375,4 +375,4 @@ std::string emit_llvm(const ir::Module& module, bool line_info) {
   return LlvmEmitter(module, line_info).run();
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

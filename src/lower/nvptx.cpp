@@ -28,7 +28,7 @@ asm(".section .rodata\n"
 extern "C" [[gnu::visibility("hidden")]] const char lanewise_libdevice_begin;
 extern "C" [[gnu::visibility("hidden")]] const char lanewise_libdevice_end;
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
 constexpr const char* ptx_version = "+ptx88";
@@ -134,4 +134,4 @@ std::string llvm_identity() {
               ' ', pipeline);
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -6,7 +6,7 @@
 
 #include <string>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 /// Optimises textual LLVM IR and returns its PTX.
 std::string llvm_to_ptx(const std::string& source, Target target);
@@ -15,4 +15,4 @@ std::string llvm_to_ptx(const std::string& source, Target target);
 std::string llvm_identity();
 std::string llvm_version();
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

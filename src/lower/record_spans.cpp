@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
 using ir::Opcode;
@@ -142,4 +142,4 @@ std::vector<std::string> record_spans(ir::Module& module, int blocks, int capaci
   return SpanRecording(module, blocks, capacity).run();
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

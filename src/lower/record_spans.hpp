@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 /// Each recorded warp has a row of these. The first holds only how many spans it began, in `name`.
 struct SpanRecord {
@@ -23,4 +23,4 @@ struct SpanRecord {
 /// of the first `blocks` blocks. Returns the spans' names.
 std::vector<std::string> record_spans(ir::Module& module, int blocks, int capacity);
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -8,7 +8,7 @@
 #include <cctype>
 #include <span>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
 std::string braced(std::span<const std::string> names) { return "{" + joined(names, ", ") + "}"; }
@@ -137,4 +137,4 @@ bool is_placeholder(const std::string& text, std::size_t at) {
   return text[at] == '%' && std::isdigit(static_cast<unsigned char>(text[at + 1])) != 0;
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 using ir::Opcode;
 
@@ -99,4 +99,4 @@ std::string vector_suffix(std::size_t count);
 /// Whether text[at] begins a %N.
 bool is_placeholder(const std::string& text, std::size_t at);
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

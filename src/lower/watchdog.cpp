@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
 using ir::Opcode;
@@ -193,4 +193,4 @@ std::string describe_timeouts(const ir::Module& module, std::span<const WaitSite
                        : text("kernel '", module.name, "' waited longer than its limit", lines);
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 /// What a wait that ran out of time leaves in host memory, before the kernel traps.
 struct WaitRecord {
@@ -31,4 +31,4 @@ std::vector<WaitSite> add_watchdog(ir::Module& module, int limit_ms);
 std::string describe_timeouts(const ir::Module& module, std::span<const WaitSite> sites,
                               std::span<const WaitRecord> records);
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -12,7 +12,7 @@
 #include <cmath>
 #include <cstring>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace {
 
 using detail::fail;
@@ -115,9 +115,9 @@ std::string disagreement(const Bytes& actual, const Bytes& expected, DType type,
     count += std::isfinite(value) ? 1 : 0;
   }
   const double typical = std::sqrt(squares / std::max(count, 1.0));
-  const double allowed = tolerance.value_or(type == f32 ? 1e-4 : type == f16 ? 0x1p-9 : 0x1p-6);
-  // Below its normal range, f16 moves in steps of 2^-24.
-  const double least = type == f16 && !tolerance ? 0x1p-24 : 0;
+  const double allowed = tolerance.value_or(is_narrow_float(type) ? 4 * unit_roundoff(type) : 1e-4);
+  // Below its normal range, a type moves in steps of its smallest number.
+  const double least = tolerance ? 0 : detail::ir::as_float(type, 1);
   for (std::size_t at = 0; at < expected.size(); at += width) {
     const double got = number(actual, at);
     const double wanted = number(expected, at);
@@ -231,4 +231,4 @@ TuningResult autotune(const Device& device, const std::string& problem,
   return result;
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

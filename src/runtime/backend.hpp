@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 /// A launch's arguments as the kernel's parameters.
 struct BoundArguments {
@@ -75,7 +75,5 @@ std::shared_ptr<Backend> open_gpu(int ordinal);
 std::shared_ptr<Backend> open_simulator(Target target, const SimulatorOptions& options);
 std::shared_ptr<Backend> open_precompiler(Target target, const PrecompileOptions& options);
 
-/// The target for a compute capability; throws for one that Lanewise does not support.
-Target target_for_gpu(const std::string& name, int major, int minor);
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstring>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace {
 
 using detail::ir::Bits;
@@ -97,4 +97,4 @@ std::vector<double> DeviceTensor::read() const {
   return values;
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

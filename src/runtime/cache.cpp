@@ -14,7 +14,7 @@
 #include <tuple>
 #include <vector>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 namespace fs = std::filesystem;
@@ -132,4 +132,4 @@ void DiskCache::evict() const {
   }
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

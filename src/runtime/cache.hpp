@@ -14,7 +14,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 /// 128 bits, in hexadecimal.
 std::string content_hash(std::string_view content);
@@ -61,4 +61,4 @@ class DiskCache {
   std::optional<std::uintmax_t> capacity_;
 };
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -12,7 +12,7 @@
 #include <charconv>
 #include <sstream>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 namespace {
 
@@ -183,4 +183,4 @@ std::string to_cuda(const Kernel& kernel) {
   return detail::lower::emit_cuda(detail::module_of(kernel), false);
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -11,12 +11,12 @@
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
+#include <unordered_map>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 struct detail::DeviceState {
   struct Entry {
-    void (*identity)();
     std::shared_ptr<const void> config;
     Function function;
   };
@@ -29,10 +29,10 @@ struct detail::DeviceState {
   }
 
   [[nodiscard]] const Function* find(const Recipe& recipe) const {
-    for (const Entry& entry : functions) {
-      if (entry.identity == recipe.identity && recipe.equal(entry.config.get(), recipe.config)) {
-        return &entry.function;
-      }
+    const auto entries = functions.find(recipe.identity);
+    if (entries == functions.end()) return nullptr;
+    for (const Entry& entry : entries->second) {
+      if (recipe.equal(entry.config.get(), recipe.config)) return &entry.function;
     }
     return nullptr;
   }
@@ -48,7 +48,8 @@ struct detail::DeviceState {
   std::shared_ptr<Backend> backend;
   CompileOptions options;
   std::shared_mutex mutex;
-  std::vector<Entry> functions;
+  /// By tracing function, so that a call looks only among its own op's kernels.
+  std::unordered_map<void (*)(), std::vector<Entry>> functions;
   std::map<const Recipe*, std::thread::id> loading;
   std::condition_variable_any load_ended;
 };
@@ -127,7 +128,7 @@ Function Device::load_once(const detail::Recipe& recipe) const {
   lock.unlock();
   Function function = load(recipe.trace(recipe));
   lock.lock();
-  state_->functions.push_back({recipe.identity, recipe.copy(recipe.config), function});
+  state_->functions[recipe.identity].push_back({recipe.copy(recipe.config), function});
   return function;
 }
 
@@ -135,4 +136,4 @@ const std::shared_ptr<detail::Backend>& backend_of(const Device& device) {
   return device.state_->backend;
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 constexpr std::string_view without_gpu =
@@ -84,4 +84,15 @@ void Driver::check(CUresult result, std::string_view doing) const {
            : "");
 }
 
-}  // namespace lanewise::detail
+Target target_for_gpu(const std::string& name, int major, int minor) {
+  if (major == 8) return Target::sm_80;
+  if (major == 9 && minor == 0) return Target::sm_90a;
+  if (major == 10 && minor == 0) return Target::sm_100a;
+  if (major == 10 && minor == 3) return Target::sm_103a;
+  if (major == 12) return Target::sm_120;
+  fail(ErrorKind::device, name, " has compute capability ", major, '.', minor,
+       ", but Lanewise supports 8.x, 9.0, 10.0, 10.3 and 12.x; choose another GPU, or use "
+       "Device::simulator");
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::detail

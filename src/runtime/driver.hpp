@@ -4,11 +4,13 @@
 
 #include "runtime/shared_library.hpp"
 
+#include <lanewise/target.hpp>
+
 #include <cuda.h>
 
 #include <string_view>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 struct Driver {
   /// Null if there is no usable driver.
@@ -86,4 +88,7 @@ struct Driver {
   decltype(cuLaunchKernelEx)* launch = library.find<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
 };
 
-}  // namespace lanewise::detail
+/// The target for a compute capability; throws for one that Lanewise does not support.
+Target target_for_gpu(const std::string& name, int major, int minor);
+
+}  // namespace lanewise::inline LANEWISE_ABI::detail

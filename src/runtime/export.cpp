@@ -10,7 +10,7 @@
 
 #include <map>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 namespace {
 
@@ -251,4 +251,4 @@ void export_kernel(const Kernel& kernel, const std::string& folder, const std::s
   replace_file(stem.string() + ".cubin", compiled.cubin);
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

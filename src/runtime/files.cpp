@@ -10,7 +10,7 @@
 #include <random>
 #include <sstream>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 std::optional<std::string> read_file(const std::filesystem::path& path) {
   const std::ifstream file(path, std::ios::binary);
@@ -80,4 +80,4 @@ TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

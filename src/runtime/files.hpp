@@ -1,11 +1,13 @@
 #pragma once
 
+#include <lanewise/version.hpp>
+
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 std::optional<std::string> read_file(const std::filesystem::path& path);
 [[nodiscard]] bool write_file(const std::filesystem::path& path, std::string_view content);
@@ -34,4 +36,4 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

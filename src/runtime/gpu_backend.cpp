@@ -10,7 +10,7 @@
 #include <array>
 #include <bit>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 /// Makes a context current for a scope, whatever the calling thread had before.
@@ -283,17 +283,6 @@ class Gpu final : public Backend {
 
 }  // namespace
 
-Target target_for_gpu(const std::string& name, int major, int minor) {
-  if (major == 8) return Target::sm_80;
-  if (major == 9 && minor == 0) return Target::sm_90a;
-  if (major == 10 && minor == 0) return Target::sm_100a;
-  if (major == 10 && minor == 3) return Target::sm_103a;
-  if (major == 12) return Target::sm_120;
-  fail(ErrorKind::device, name, " has compute capability ", major, '.', minor,
-       ", but Lanewise supports 8.x, 9.0, 10.0, 10.3 and 12.x; choose another GPU, or use "
-       "Device::simulator");
-}
-
 std::shared_ptr<Backend> open_gpu(int ordinal) { return std::make_shared<Gpu>(ordinal); }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -6,7 +6,7 @@
 #include <memory>
 #include <thread>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 /// The driver's functions that nothing else needs.
@@ -78,4 +78,4 @@ double time_as_graph(const Driver& driver, CUstream stream, const std::function<
   return milliseconds[milliseconds.size() / 2] * 1e-3;
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

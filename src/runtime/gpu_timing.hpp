@@ -4,10 +4,10 @@
 
 #include <functional>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 /// Captures what `queue` puts on the stream, and gives the median seconds of a few replays. Needs a
 /// current context.
 double time_as_graph(const Driver& driver, CUstream stream, const std::function<void()>& queue);
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

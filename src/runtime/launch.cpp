@@ -9,7 +9,7 @@
 #include <cmath>
 #include <limits>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 namespace {
 
@@ -230,4 +230,4 @@ void Function::launch(const Stream& stream, Grid grid,
 const Kernel& Function::kernel() const { return loaded_->kernel; }
 std::int64_t Function::resident_blocks() const { return loaded_->resident_blocks; }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 inline constexpr std::string_view export_mark = "/* Exported by Lanewise, format ";
 
@@ -171,4 +171,4 @@ CUresult @name@_launch(@signature@) {
 }
 )";
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -8,7 +8,7 @@
 #include <array>
 #include <memory>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 // NVRTC's own cache would return a cubin without the assembler's log.
@@ -113,4 +113,4 @@ std::string nvrtc_version() {
   return "NVRTC " + identity.substr(first, identity.find('\n', first) - first);
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -4,10 +4,10 @@
 
 #include <filesystem>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 /// Adds the kernel to a folder for LANEWISE_PRECOMPILED_DIR, or throws.
 void precompile(const Kernel& kernel, const CompileOptions& options,
                 const std::filesystem::path& folder);
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -10,7 +10,7 @@
 #include <atomic>
 #include <bit>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 class IdleKernel final : public LoadedKernel {
@@ -80,4 +80,4 @@ std::shared_ptr<Backend> open_precompiler(Target target, const PrecompileOptions
   return std::make_shared<Precompiler>(target, options);
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

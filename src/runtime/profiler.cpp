@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 Profiler::Profiler(const Stream& stream, const ProfilerOptions& options) : stream_(stream) {
   stream_.recorder_ = nullptr;
@@ -57,4 +57,4 @@ void Profiler::save(const std::string& path) const {
   detail::replace_file(path, trace.dump(-1, ' ', false, json::error_handler_t::replace) + '\n');
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

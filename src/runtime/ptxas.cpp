@@ -11,7 +11,7 @@
 #include <cerrno>
 #include <fstream>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 struct Finished {
@@ -118,4 +118,4 @@ std::string ptxas_identity() {
   return identity;
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

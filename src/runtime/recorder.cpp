@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 using lower::SpanRecord;
@@ -117,4 +117,4 @@ Recorder::Recorded Recorder::read() {
   return all;
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

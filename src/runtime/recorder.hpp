@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 /// Launches recording copies of kernels for a Profiler, and keeps what they record.
 class Recorder {
@@ -49,4 +49,4 @@ class Recorder {
   std::vector<Launch> launches_;
 };
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

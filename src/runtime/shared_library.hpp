@@ -6,7 +6,7 @@
 
 #include <string>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 /// A library opened at run time, and never closed.
 class SharedLibrary {
@@ -30,4 +30,4 @@ class SharedLibrary {
   void* handle_;
 };
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -13,7 +13,7 @@
 #include <mutex>
 #include <new>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 class SimulatedKernel final : public LoadedKernel {
@@ -119,4 +119,4 @@ std::shared_ptr<Backend> open_simulator(Target target, const SimulatorOptions& o
   return std::make_shared<Simulator>(target, options);
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

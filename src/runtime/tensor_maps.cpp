@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap& encoded) {
@@ -75,4 +75,4 @@ void encode_tensor_map(const Driver& driver, const sim::BoundTensorMap& tensor,
   encoded = slot.encoded;
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

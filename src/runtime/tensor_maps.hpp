@@ -3,11 +3,11 @@
 #include "runtime/driver.hpp"
 #include "sim/launch.hpp"
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 /// The descriptor that TMA reads. Each thread remembers its recent ones, since encoding one takes
 /// a tenth as long as a launch.
 void encode_tensor_map(const Driver& driver, const sim::BoundTensorMap& tensor,
                        CUtensorMap& encoded);
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

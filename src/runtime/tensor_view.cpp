@@ -5,7 +5,7 @@
 #include <bit>
 #include <utility>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace {
 
 /// Far beyond any memory, and small enough that sums of spans cannot overflow.
@@ -131,4 +131,4 @@ std::string to_string(const TensorView& view) {
   return detail::text(view.dtype_, view.shape_, " with strides ", view.strides_);
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

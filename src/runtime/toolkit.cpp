@@ -4,7 +4,7 @@
 
 #include <dlfcn.h>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 std::vector<std::filesystem::path> toolkit_roots() {
   if (const auto chosen = environment("LANEWISE_CUDA_HOME")) return {*chosen};
@@ -23,4 +23,4 @@ std::vector<std::filesystem::path> toolkit_roots() {
   return roots;
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 struct Assembled {
   std::string cubin;
@@ -31,4 +31,4 @@ std::string nvrtc_ptx(const std::string& source, Target target);
 std::string nvrtc_identity();
 std::string nvrtc_version();
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

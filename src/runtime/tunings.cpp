@@ -13,7 +13,7 @@
 
 #include <mutex>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace {
 
 using detail::fail;
@@ -145,4 +145,4 @@ void Tunings::save(const std::string& path) const {
   detail::replace_file(path, file.dump(2) + '\n');
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

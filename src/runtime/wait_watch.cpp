@@ -5,7 +5,7 @@
 #include <mutex>
 #include <new>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 namespace {
 
 struct Watches {
@@ -49,4 +49,4 @@ std::string WaitWatch::timeouts() {
   return all;
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

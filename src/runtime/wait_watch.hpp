@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 /// A kernel with a time limit on its waits, and the host memory that it reports into. The memory
 /// is the host's own, so it can still be read once a trap has ruined the GPU's context.
@@ -31,4 +31,4 @@ class WaitWatch {
   CUdeviceptr device_address_ = 0;
 };
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

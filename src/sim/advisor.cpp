@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <set>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail::sim {
 namespace {
 
@@ -96,4 +96,4 @@ std::string to_string(const MemoryAdvice& advice) {
                       " requests, where ", advice.ideal_transactions, " would do");
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -9,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 class Step;
 
@@ -34,4 +34,4 @@ class Advisor {
   std::map<std::tuple<std::string_view, int, bool, std::string_view>, MemoryAdvice> lines_;
 };
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

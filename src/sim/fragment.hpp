@@ -8,7 +8,15 @@
 #include <array>
 #include <cstddef>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
+
+/// The simulator knows each instruction by itself, not from the table that the language uses.
+inline DType operand_type(const Step& step) {
+  const auto type = step.op().attribute<DType>(0);
+  if (type != f16 && type != bf16)
+    step.fault(step.first_lane(), text("the simulator has no model of a product of ", type));
+  return type;
+}
 
 /// 16 deep along K.
 using MatrixRow = std::array<float, 16>;
@@ -42,4 +50,4 @@ inline Bits accumulated(Bits before, const MatrixRow* a, const MatrixRow* b, std
                         ir::as_float(f32, before) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 class Program;
 
@@ -44,4 +44,4 @@ struct Launch {
 /// Runs the kernel to its end, or throws.
 void run(const Program& program, const Launch& launch);
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

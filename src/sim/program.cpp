@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 using ir::Opcode;
 
@@ -86,4 +86,4 @@ void Program::assign_slots() {
   }
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 inline constexpr unsigned warp_size = 32;
 using Lanes = std::array<ir::Bits, warp_size>;
@@ -45,4 +45,4 @@ class Program {
   Slot register_count_ = 0;
 };
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

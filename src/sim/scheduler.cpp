@@ -9,7 +9,7 @@
 #include <list>
 #include <random>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 class Scheduler {
@@ -237,4 +237,4 @@ class Scheduler {
 
 void run(const Program& program, const Launch& launch) { Scheduler(program, launch).run(); }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

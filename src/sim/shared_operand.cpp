@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 SharedOperand::SharedOperand(Bits descriptor, const Part& part)
     : part_(part),
@@ -52,4 +52,4 @@ std::vector<MatrixRow> SharedOperand::read(const Step& step) const {
   return matrix;
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 /// An operand of wgmma or tcgen05 in shared memory, decoded from its descriptor's bits.
 class SharedOperand {
@@ -36,4 +36,4 @@ class SharedOperand {
   Bits row_bytes_;
 };
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

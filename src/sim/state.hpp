@@ -19,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 using ir::Bits;
 using Work = std::function<void()>;
@@ -189,4 +189,4 @@ struct Machine {
   std::mt19937_64 random{launch->options->seed};
 };
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

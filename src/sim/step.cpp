@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 constexpr Bits offset_mask = (Bits{1} << rank_shift) - 1;
@@ -138,4 +138,4 @@ const HandlerTable& handlers() {
   return table;
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

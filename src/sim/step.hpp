@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <string>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 using ir::Bits;
 using ir::Opcode;
@@ -153,4 +153,4 @@ void simulate_tcgen05(HandlerTable& table);
 void simulate_launch_control(HandlerTable& table);
 void simulate_user(HandlerTable& table);
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -49,13 +49,32 @@ TEST(Tool, TuneShowsProgressAndAddsToTheFile) {
                        {"[1/", " us\n", "rows=2 width=16 vectors", "rows=2 width=24 vectors"}));
 }
 
+TEST(Tool, TunesAttentionWithItsOwnSizesAndOptions) {
+  const Outcome outcome = shell(R"x(cd "$(mktemp -d)" && trap 'rm -r "$PWD"' EXIT
+    "$LANEWISE" tune attention --batch 2 --heads 2 --kv-heads 1 -m 3 --keys 40 --head-dim 64 \
+      --causal --window-left 9 --device simulator -o t.json && cat t.json)x");
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
+  EXPECT_TRUE(contains(outcome.output,
+                       {"sequences=2 heads=2/1 queries=3 keys=40 visible=10 depth=64 causal"}));
+}
+
+TEST(Tool, AnOpsOptionsAreTheTools) {
+  EXPECT_TRUE(contains(shell("$LANEWISE emit gemm_swiglu --activation gelu --form ir").output,
+                       {"kernel \"gemm_geglu\""}));
+  EXPECT_TRUE(contains(shell("$LANEWISE emit gemm_swiglu --activation relu").output,
+                       {"the activation is silu, gelu or gelu_tanh, not 'relu'"}));
+  const Outcome foreign = shell("$LANEWISE emit softmax --causal --form ir");
+  EXPECT_EQ(foreign.status, 0);
+  EXPECT_TRUE(contains(foreign.output, {"softmax has no option 'causal'"}));
+}
+
 TEST(Tool, EmitsEveryKernelInEveryForm) {
   for (const std::string op : {"softmax", "gemm", "gemm_swiglu", "attention"}) {
     const std::string command = "\"$LANEWISE\" emit " + op + " --target sm_90a --form ";
     EXPECT_TRUE(shell(command + "ir").output.starts_with("kernel \"" + op + '"'));
     EXPECT_TRUE(contains(shell(command + "ptx").output, {".entry lanewise_" + op}));
     EXPECT_TRUE(contains(shell(command + "cuda").output, {"__global__"}));
-    EXPECT_TRUE(contains(shell(command + "cubin").output, {"\177ELF", "0 bytes of spills"}));
+    EXPECT_TRUE(contains(shell(command + "cubin").output, {"\177ELF", "registers, 0 bytes of spills"}));
   }
 }
 

@@ -2,7 +2,12 @@
 
 // Runs one kernel on the simulator and on the device under test, and compares the bits.
 
+#include "conformance/recorded.hpp"
 #include "support/kernel_test.hpp"
+
+#include <fmt/format.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include <cmath>
 #include <cstring>
@@ -24,8 +29,8 @@ class Agreement : public KernelTest {
     std::vector<Words> actual;
   };
 
-  /// Every tensor's bits afterwards. Without a GPU this compares two seeds of the simulator, and
-  /// checks that both routes compile the kernel.
+  /// Every tensor's bits afterwards. Without a GPU they are from two seeds of the simulator, and
+  /// both routes must compile the kernel, to instructions that the H100 has run.
   [[nodiscard]] Results run_both(const KernelOptions& options, const std::vector<Tensor>& tensors,
                                  const std::function<void(const Tensors&)>& body) const {
     const Device simulator = Device::simulator(Target::sm_90a, {.seed = 1});
@@ -35,16 +40,15 @@ class Agreement : public KernelTest {
                                   }),
             .actual = contents(device(), tensors, [&](const auto& views) {
               run(options, options.cluster, views, body);
+              for (const std::string& name : spelled_instructions(trace_for(views, options, body)))
+                EXPECT_TRUE(is_recorded("ran " + name, !device().is_simulator()));
             })};
   }
 
   /// Bit for bit, except that one NaN is as good as another.
   static testing::AssertionResult same(const Words& simulated, const Words& actual, DType dtype) {
-    const auto is_nan = [&](std::uint64_t bits) {
-      return is_float(dtype) && std::isnan(detail::ir::as_float(dtype, bits));
-    };
     for (std::size_t i = 0; i < simulated.size(); ++i) {
-      if (simulated[i] == actual[i] || (is_nan(simulated[i]) && is_nan(actual[i]))) continue;
+      if (simulated[i] == actual[i] || (is_nan(dtype, simulated[i]) && is_nan(dtype, actual[i]))) continue;
       return testing::AssertionFailure()
              << "element " << i << " is " << detail::ir::scalar_text(dtype, actual[i]) << " (bits "
              << actual[i] << ") but was simulated as "
@@ -53,6 +57,7 @@ class Agreement : public KernelTest {
     return testing::AssertionSuccess();
   }
 
+  /// With each other, and with what the H100 gave.
   [[nodiscard]] testing::AssertionResult agree(
       const KernelOptions& options, const std::vector<Tensor>& tensors,
       const std::function<void(const Tensors&)>& body) const {
@@ -64,10 +69,27 @@ class Agreement : public KernelTest {
         return result << ", in tensor " << i << " of " << to_string(tensors[i].dtype)
                       << to_string(tensors[i].shape);
     }
-    return testing::AssertionSuccess();
+    const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+    const std::string_view name = test.name();
+    return is_recorded(fmt::format("{} {} gave {:016x}", name.substr(0, name.find('/')),
+                                   comparisons_++, hash_of(tensors, results.actual)),
+                       !device().is_simulator());
   }
 
  private:
+  static std::uint64_t hash_of(const std::vector<Tensor>& tensors, std::vector<Words> results) {
+    std::uint64_t hash = 0;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      for (std::uint64_t& bits : results[i]) bits = is_nan(tensors[i].dtype, bits) ? ~0ULL : bits;
+      hash = XXH64(results[i].data(), results[i].size() * sizeof(std::uint64_t), hash);
+    }
+    return hash;
+  }
+
+  static bool is_nan(DType dtype, std::uint64_t bits) {
+    return is_float(dtype) && std::isnan(detail::ir::as_float(dtype, bits));
+  }
+
   static std::vector<Words> contents(
       const Device& on, const std::vector<Tensor>& tensors,
       const std::function<void(const std::vector<TensorView>&)>& launch) {
@@ -92,10 +114,18 @@ class Agreement : public KernelTest {
     }
     return all;
   }
+
+  mutable int comparisons_ = 0;
 };
 
 inline const std::vector<DType>& numeric_types() {
-  static const std::vector types{i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32};
+  static const std::vector types = [] {
+    std::vector<DType> all;
+    for (const detail::TypeRow& row : detail::type_table) {
+      if (row.type != boolean) all.push_back(row.type);
+    }
+    return all;
+  }();
   return types;
 }
 

@@ -4,7 +4,7 @@ namespace lanewise::test {
 namespace {
 
 class HardwareOps : public Agreement {};
-INSTANTIATE_TEST_SUITE_P(On, HardwareOps, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(Conformance, HardwareOps, DeviceTest::backends(), DeviceTest::name);
 
 Words bits_of(DType dtype, const Numbers& values) {
   Words bits;
@@ -120,7 +120,7 @@ class Products : public Agreement {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(On, Products, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(Conformance, Products, DeviceTest::backends(), DeviceTest::name);
 
 TEST_P(Products, ExactOnIntegersInEverySwizzleAndMajor) {
   const auto integers = [](DType type, std::int64_t period) {

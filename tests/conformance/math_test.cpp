@@ -4,7 +4,7 @@ namespace lanewise::test {
 namespace {
 
 class MathOps : public Agreement {};
-INSTANTIATE_TEST_SUITE_P(On, MathOps, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(Conformance, MathOps, DeviceTest::backends(), DeviceTest::name);
 
 constexpr std::int64_t side = 64;
 

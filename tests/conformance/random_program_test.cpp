@@ -3,7 +3,7 @@
 namespace lanewise::test {
 namespace {
 
-constexpr int threads = 64;
+constexpr int program_threads = 64;
 constexpr int slots = 8;
 
 /// Writes a seeded kernel with no undefined behaviour: arithmetic in every type, nested branches
@@ -11,7 +11,7 @@ constexpr int slots = 8;
 class RandomProgram {
  public:
   RandomProgram(std::uint64_t seed, const GlobalTensor& memory)
-      : random_(seed), own_(memory[thread::index()]), shared_("shared", u64, {threads}) {
+      : random_(seed), own_(memory[thread::index()]), shared_("shared", u64, {program_threads}) {
     for (const DType type : numeric_types())
       variables_.emplace_back(from_bits(load(own_(pick(slots))), type));
     pool_.push_back(thread::index());
@@ -80,7 +80,7 @@ class RandomProgram {
   void exchange() {
     store(shared_(thread::index()), to_bits(operand(u64)));
     block::sync();
-    const Value seen = load(shared_(operand(u32) % threads));
+    const Value seen = load(shared_(operand(u32) % program_threads));
     block::sync();
     pool_.push_back(warp::shuffle_xor(seen, 1 + pick(31)));
   }
@@ -131,16 +131,16 @@ class RandomPrograms : public Agreement {
     for (std::uint64_t seed = first_seed; seed < first_seed + (device().is_simulator() ? 2 : 50);
          ++seed) {
       const Tensor memory{
-          u64, {threads, slots}, awkward_bits(u64, std::size_t{threads} * slots, seed)};
-      EXPECT_TRUE(agree({.threads = threads},
-                        {memory, {u64, {std::ssize(numeric_types()), threads}}},
+          u64, {program_threads, slots}, awkward_bits(u64, std::size_t{program_threads} * slots, seed)};
+      EXPECT_TRUE(agree({.threads = program_threads},
+                        {memory, {u64, {std::ssize(numeric_types()), program_threads}}},
                         [&](const Tensors& t) { RandomProgram(seed, t[0]).write(t[1]); }))
           << ", for seed " << seed;
     }
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(On, RandomPrograms, DeviceTest::backends(), DeviceTest::name);
+INSTANTIATE_TEST_SUITE_P(Conformance, RandomPrograms, DeviceTest::backends(), DeviceTest::name);
 
 // In parts, so that they can run side by side.
 TEST_P(RandomPrograms, AgreeFromSeed0) { expect_agreement(0); }

@@ -171,5 +171,10 @@ TEST(Traps, ArgumentsNeverSwapSilently) {
 }
 // clang-format on
 
+TEST(Locations, AUsersFolderMayBeNamedCpp) {
+  EXPECT_TRUE(detail::is_users_file("/home/me/c++/project/kernel.cpp"));
+  EXPECT_FALSE(detail::is_users_file("/usr/include/c++/12/bits/stl_algo.h"));
+}
+
 }  // namespace
 }  // namespace lanewise::test

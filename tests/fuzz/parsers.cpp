@@ -4,7 +4,7 @@
 #include "cli/layout_picture.hpp"
 #include "gemm/tuning.hpp"
 #include "runtime/files.hpp"
-#include "softmax/tuning.hpp"
+#include "support/row_tuning.hpp"
 
 #include <array>
 #include <stdexcept>
@@ -46,11 +46,11 @@ void target(std::string_view text) {
           "a target prints as another");
 }
 
-template <auto Read>
+template <class Tuning>
 void winner(std::string_view text) {
-  const kernels::Checks checks("fuzz");
-  const auto tuning = Read({checks, "", text});
-  require(again([&] { return Read({checks, "", to_string(tuning)}); }) == tuning,
+  const support::Checks checks("fuzz");
+  const auto tuning = support::read_tuning<Tuning>(checks, text);
+  require(again([&] { return support::read_tuning<Tuning>(checks, to_string(tuning)); }) == tuning,
           "a tuning prints as another");
 }
 
@@ -67,9 +67,9 @@ void tuning_file(std::string_view text) {
 constexpr std::array parsers{layout,
                              tile,
                              target,
-                             winner<kernels::read_softmax_tuning>,
-                             winner<kernels::read_gemm_tuning>,
-                             winner<kernels::read_attention_tuning>,
+                             winner<RowTuning>,
+                             winner<GemmTuning>,
+                             winner<AttentionTuning>,
                              tuning_file};
 
 }  // namespace

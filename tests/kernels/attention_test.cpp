@@ -17,7 +17,7 @@ class Attention : public DeviceTest {
   };
 
   static Inputs random_inputs(const AttentionProblem& p, DType dtype) {
-    const std::int64_t per_position = p.batch * p.heads * p.depth;
+    const std::int64_t per_position = p.batch * p.heads * p.head_dim;
     return {normal(per_position * p.queries, dtype, 1, 2), normal(per_position * p.keys, dtype, 2),
             normal(per_position * p.keys, dtype, 3)};
   }
@@ -26,8 +26,8 @@ class Attention : public DeviceTest {
   [[nodiscard]] Numbers attend(const AttentionProblem& p, DType dtype, const Inputs& inputs,
                                const AttentionOptions& options, std::int64_t shift = 0) const {
     const auto placed = [&](std::int64_t length, const Numbers& values, std::int64_t order) {
-      return GuardedTensor(device(), dtype, {p.batch, p.heads, length, p.depth},
-                           {length * p.heads * p.depth, p.depth, p.heads * p.depth, 1}, values,
+      return GuardedTensor(device(), dtype, {p.batch, p.heads, length, p.head_dim},
+                           {length * p.heads * p.head_dim, p.head_dim, p.heads * p.head_dim, 1}, values,
                            order * shift);
     };
     const GuardedTensor out = placed(p.queries, {}, 4);
@@ -40,12 +40,12 @@ class Attention : public DeviceTest {
                                                  const AttentionOptions& options,
                                                  std::int64_t shift = 0) const {
     const Inputs inputs = random_inputs(p, dtype);
-    const double scale = options.scale.value_or(1 / std::sqrt(p.depth));
+    const double scale = options.scale.value_or(1 / std::sqrt(p.head_dim));
     // The weights are rounded as well as the output.
     return close(attend(p, dtype, inputs, options, shift),
                  reference_attention(inputs.q, inputs.k, inputs.v, p, options.causal, scale), dtype,
                  4)
-           << " for " << p.queries << " x " << p.keys << " x " << p.depth
+           << " for " << p.queries << " x " << p.keys << " x " << p.head_dim
            << (options.causal ? " causal" : "");
   }
 };

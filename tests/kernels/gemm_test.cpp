@@ -45,6 +45,7 @@ class Gemm : public DeviceTest {
 
 INSTANTIATE_TEST_SUITE_P(On, Gemm, DeviceTest::every_family(), DeviceTest::name);
 
+/// On Hopper a spread, with some that only a caller can choose.
 std::vector<GemmTuning> tunings(Target target) {
   if (target != Target::sm_90a) return catalog::gemm_swiglu_tunings(target);
   return {{128, 256, cooperative, 2}, {128, 128, cooperative, 1},    {256, 192, cooperative, 2},
@@ -53,7 +54,7 @@ std::vector<GemmTuning> tunings(Target target) {
           {64, 128, split_k, 8},      {128, 128, split_k, 2},        {64, 96, split_k, 3}};
 }
 
-TEST_P(Gemm, EveryTuningWithRaggedEdges) {
+TEST_P(Gemm, TuningsWithRaggedEdges) {
   for (const GemmTuning& tuning : tunings(family())) {
     for (const DType dtype : {bf16, f16}) {
       // Split tiles are slow to simulate, and each cluster has only one.
@@ -66,7 +67,7 @@ TEST_P(Gemm, EveryTuningWithRaggedEdges) {
   }
 }
 
-TEST_P(Gemm, EveryTuningWithEveryTranspose) {
+TEST_P(Gemm, TuningsWithEveryTranspose) {
   for (const GemmTuning& tuning : tunings(family())) {
     for (const int transposes : {1, 2, 3}) {
       const std::int64_t m = tuning.schedule == split_k ? 24 : 136;
@@ -79,6 +80,16 @@ TEST_P(Gemm, EveryTuningWithEveryTranspose) {
     }
     EXPECT_TRUE(
         matches({.m = 136, .n = 72, .k = 72, .a_strides = {1, 136}, .tuning = tuning}, true));
+  }
+}
+
+TEST_P(Gemm, EveryTuningThatIsShippedGoesRoundItsPipeline) {
+  // More steps than any pipeline has stages. In f16, since the self-test has bf16.
+  constexpr std::int64_t k = 13 * 64 + 8;
+  for (const GemmTuning& tuning : catalog::gemm_tunings(family())) {
+    const std::int64_t parts = tuning.schedule == split_k ? tuning.cluster : 1;
+    EXPECT_TRUE(matches({.m = 13, .n = 40, .k = k * parts, .dtype = f16, .tuning = tuning}))
+        << ", " << to_string(tuning);
   }
 }
 

@@ -58,12 +58,16 @@ Descriptors cutlass_descriptors() {
   return all;
 }
 
+const detail::ir::MmaAtom& atom_of(DType type) {
+  return detail::ir::mma_atom(detail::ir::TensorCores::tcgen05, type);
+}
+
 Descriptors our_descriptors(const Shape& shape, int contiguous_axis) {
   const Device device = Device::simulator(Target::sm_100a);
   const DeviceTensor words(device, u32, {shape[1] / 16, 2});
   run_on(device, {.target = Target::sm_100a, .threads = 1}, 1, {words}, [&](const Tensors& t) {
     const detail::MatrixDescriptors pieces(
-        SharedTensor("matrix", SharedLayout::swizzled(f16, shape, contiguous_axis)));
+        SharedTensor("matrix", SharedLayout::swizzled(f16, shape, contiguous_axis)), atom_of(f16));
     for (std::int64_t k = 0; k < shape[1] / 16; ++k) {
       store(t[0](k, 0), pieces.piece(0, shape[0], 16 * k).low);
       store(t[0](k, 1), pieces.piece(0, shape[0], 16 * k).high);
@@ -147,9 +151,9 @@ TEST(CuteOracle, EachFieldOfTheInstructionDescriptor) {
   using cute::UMMA::make_instr_desc;
   using Half = cute::half_t;
   using Brain = cute::bfloat16_t;
-  EXPECT_EQ(detail::instruction_descriptor(f16, 256, 192, true, false),
+  EXPECT_EQ(detail::instruction_descriptor(atom_of(f16), 256, 192, true, false),
             std::uint32_t(make_instr_desc<Half, Half, float, 256, 192, Major::MN, Major::K>()));
-  EXPECT_EQ(detail::instruction_descriptor(bf16, 128, 96, false, true),
+  EXPECT_EQ(detail::instruction_descriptor(atom_of(bf16), 128, 96, false, true),
             std::uint32_t(make_instr_desc<Brain, Brain, float, 128, 96, Major::K, Major::MN>()));
 }
 

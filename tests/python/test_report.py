@@ -14,6 +14,11 @@ def result(name, **peers):
     return {"name": name, "label": "GB/s", "lanewise": 300, **peers, **ratios}
 
 
+def test_the_lessons_hopper_gemm_stays_short():
+    lines = (ROOT / "examples/hopper_gemm.hpp").read_text().splitlines()
+    assert sum(bool(line.strip()) and not line.strip().startswith("//") for line in lines) <= 60
+
+
 def test_tables_and_charts_follow_the_results_and_short_kernels_stay_short(tmp_path):
     for folder in ("docs", "examples", "kernels"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

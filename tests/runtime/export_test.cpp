@@ -108,7 +108,7 @@ TEST(Export, EveryLibraryKernelGivesCThatCompiles) {
     ASSERT_EQ(outcome.status, 0) << outcome.output;
   }
   EXPECT_TRUE(contains(*detail::read_file(folder.path() / "gemm.h"),
-                       {"arg1: the weights [N,K], with shape [1, 4096, 4096]"}));
+                       {"arg1: b, with shape [1, 4096, 4096]"}));
   const Outcome outcome = run_c(folder.path(), R"(
 #include "attention.h"
 #include "gemm.h"

@@ -1,4 +1,4 @@
-#include "runtime/backend.hpp"
+#include "runtime/driver.hpp"
 #include "support/kernel_test.hpp"
 
 #include <thread>

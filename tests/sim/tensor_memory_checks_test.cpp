@@ -4,10 +4,10 @@ namespace lanewise::test {
 namespace {
 
 /// A kernel that has one fault unless it is `fixed`. It gets f32 x[128,32].
-using Body = std::function<void(const GlobalTensor& x, bool fixed)>;
+using TmemBody = std::function<void(const GlobalTensor& x, bool fixed)>;
 
-void expect_found(std::initializer_list<std::string> pieces, KernelOptions options,
-                  const Body& body, CallSite site = {}) {
+void expect_tmem_fault(std::initializer_list<std::string> pieces, KernelOptions options,
+                  const TmemBody& body, CallSite site = {}) {
   options.target = Target::sm_100a;
   for (std::uint64_t seed = 0; seed < 5; ++seed) {
     const Device device = Device::simulator(options.target, {.seed = seed});
@@ -28,14 +28,14 @@ void expect_found(std::initializer_list<std::string> pieces, KernelOptions optio
 }
 
 TileLayout rows() { return tmem::row_layout({32, 32}); }
-Tile ones() { return Tile::full(rows(), f32, 1); }
+Tile tmem_ones() { return Tile::full(rows(), f32, 1); }
 
 void read(const TmemTensor& from, const GlobalTensor& x) {
   store(x.tile({32, 32}, {warp::index() & 3, 0}), tmem::load(from, rows()));
   tmem::wait_loads();
 }
 
-/// Tensor memory, and operands of ones in shared memory.
+/// Tensor memory, and operands of tmem_ones in shared memory.
 struct Operands {
   explicit Operands(bool pair = false) : memory({.columns = 64, .pair = pair}) {
     for (const SharedTensor& matrix : {a, b})
@@ -66,24 +66,24 @@ struct Operands {
 tcgen05::MmaOptions overwrite() { return {.accumulate = false}; }
 
 TEST(TensorMemoryChecks, Leak) {
-  expect_found({"leak", "release()"}, {}, [](auto&, bool fixed) {
+  expect_tmem_fault({"leak", "release()"}, {}, [](auto&, bool fixed) {
     const TensorMemory memory;
     if (fixed) memory.release();
   });
 }
 
 TEST(TensorMemoryChecks, AddressReadTooSoonOrMemoryUsedTooLate) {
-  expect_found({"'tensor memory address'"}, {}, [](auto&, bool fixed) {
+  expect_tmem_fault({"'tensor memory address'"}, {}, [](auto&, bool fixed) {
     const TensorMemory memory({.columns = 32});
     if (fixed) block::sync();
-    tmem::store(memory.tensor().own_rows(), ones());
+    tmem::store(memory.tensor().own_rows(), tmem_ones());
     tmem::wait_stores();
     memory.release();
   });
-  expect_found({"race on tensor memory", "this release", "wait_stores"}, {}, [](auto&, bool fixed) {
+  expect_tmem_fault({"race on tensor memory", "this release", "wait_stores"}, {}, [](auto&, bool fixed) {
     const TensorMemory memory({.columns = 32});
     block::sync();
-    tmem::store(memory.tensor().own_rows(), ones());
+    tmem::store(memory.tensor().own_rows(), tmem_ones());
     if (fixed) tmem::wait_stores();
     memory.release();
   });
@@ -91,14 +91,14 @@ TEST(TensorMemoryChecks, AddressReadTooSoonOrMemoryUsedTooLate) {
 
 TEST(TensorMemoryChecks, RowsOfAnotherWarpAndColumnsOfNoOne) {
   for (const bool by_rows : {true, false}) {
-    expect_found({by_rows ? "can reach only rows" : "out of bounds"}, {}, [&](auto&, bool fixed) {
+    expect_tmem_fault({by_rows ? "can reach only rows" : "out of bounds"}, {}, [&](auto&, bool fixed) {
       const TensorMemory memory({.columns = 32});
       block::sync();
       const Value wrong = fixed ? constant(i32, 0) : block::index() + 1;
       tmem::store(
           memory.tensor().tile({32, 32}, {warp::index() ^ (by_rows ? wrong : constant(i32, 0)),
                                           by_rows ? constant(i32, 0) : wrong}),
-          ones());
+          tmem_ones());
       tmem::wait_stores();
       memory.release();
     });
@@ -107,15 +107,15 @@ TEST(TensorMemoryChecks, RowsOfAnotherWarpAndColumnsOfNoOne) {
 
 TEST(TensorMemoryChecks, AWarpsOwnLoadsAndStoresNeedTheirWaits) {
   for (const std::string wait : {"wait_stores", "wait_loads"}) {
-    expect_found({"race on tensor memory at column 0", wait}, {}, [&](auto& x, bool fixed) {
+    expect_tmem_fault({"race on tensor memory at column 0", wait}, {}, [&](auto& x, bool fixed) {
       const TensorMemory memory({.columns = 32});
       block::sync();
       const TmemTensor own = memory.tensor().own_rows();
-      tmem::store(own, ones());
+      tmem::store(own, tmem_ones());
       if (fixed || wait != "wait_stores") tmem::wait_stores();
       store(x.tile({32, 32}, {warp::index(), 0}), tmem::load(own, rows()));
       if (fixed || wait != "wait_loads") tmem::wait_loads();
-      tmem::store(own, ones());
+      tmem::store(own, tmem_ones());
       tmem::wait_stores();
       memory.release();
     });
@@ -124,13 +124,13 @@ TEST(TensorMemoryChecks, AWarpsOwnLoadsAndStoresNeedTheirWaits) {
 
 TEST(TensorMemoryChecks, BetweenWarpsEachFenceIsNeeded) {
   for (const std::string fence : {"fence_before_sync", "fence_after_sync"}) {
-    expect_found({"missing tensor-memory fence", fence}, {.threads = 256},
+    expect_tmem_fault({"missing tensor-memory fence", fence}, {.threads = 256},
                  [&](auto& x, bool fixed) {
                    const TensorMemory memory({.columns = 32});
                    block::sync();
                    const TmemTensor own = memory.tensor().own_rows();
                    when(warpgroup::index() == 0, [&] {
-                     tmem::store(own, ones());
+                     tmem::store(own, tmem_ones());
                      tmem::wait_stores();
                    });
                    if (fixed || fence != "fence_before_sync") tmem::fence_before_sync();
@@ -143,9 +143,9 @@ TEST(TensorMemoryChecks, BetweenWarpsEachFenceIsNeeded) {
 }
 
 TEST(TensorMemoryChecks, AProductThatFollowsOtherWarpsNeedsItsFence) {
-  expect_found({"missing tensor-memory fence", "fence_after_sync"}, {}, [](auto& x, bool fixed) {
+  expect_tmem_fault({"missing tensor-memory fence", "fence_after_sync"}, {}, [](auto& x, bool fixed) {
     const Operands operands;
-    tmem::store(operands.sums().own_rows(), ones());
+    tmem::store(operands.sums().own_rows(), tmem_ones());
     tmem::wait_stores();
     tmem::fence_before_sync();
     block::sync();
@@ -160,7 +160,7 @@ TEST(TensorMemoryChecks, AProductThatFollowsOtherWarpsNeedsItsFence) {
 }
 
 TEST(TensorMemoryChecks, SumsAreReadOnlyAfterACommitThatCoversThem) {
-  expect_found({"race on tensor memory", "a later tcgen05::commit"}, {}, [](auto& x, bool fixed) {
+  expect_tmem_fault({"race on tensor memory", "a later tcgen05::commit"}, {}, [](auto& x, bool fixed) {
     const Operands on;
     const TmemTensor sums = on.sums();
     when(role::elect(), [&] {
@@ -177,7 +177,7 @@ TEST(TensorMemoryChecks, SumsAreReadOnlyAfterACommitThatCoversThem) {
 }
 
 TEST(TensorMemoryChecks, TheFirstProductMustOverwrite) {
-  expect_found({"uninitialised tensor memory", "must not accumulate"}, {}, [](auto&, bool fixed) {
+  expect_tmem_fault({"uninitialised tensor memory", "must not accumulate"}, {}, [](auto&, bool fixed) {
     const Operands on;
     const TmemTensor sums = on.sums();
     on.multiply([&] { tcgen05::mma(sums, on.a, on.b, {.accumulate = !fixed}); });
@@ -186,7 +186,7 @@ TEST(TensorMemoryChecks, TheFirstProductMustOverwrite) {
 }
 
 TEST(TensorMemoryChecks, OneProductsSumsAreNotAnothersOperandAtOnce) {
-  expect_found({"race on tensor memory", "this read"}, {}, [](auto&, bool fixed) {
+  expect_tmem_fault({"race on tensor memory", "this read"}, {}, [](auto&, bool fixed) {
     const Operands on;
     const TmemTensor first = on.sums(0);
     const TmemTensor second = on.sums(1);
@@ -203,7 +203,7 @@ TEST(TensorMemoryChecks, OneProductsSumsAreNotAnothersOperandAtOnce) {
 }
 
 TEST(TensorMemoryChecks, APairsOperandIsOverwrittenInFlight) {
-  expect_found({"race on shared 'b'"}, {.cluster = 2}, [](auto&, bool fixed) {
+  expect_tmem_fault({"race on shared 'b'"}, {.cluster = 2}, [](auto&, bool fixed) {
     const Operands on(true);
     const TmemTensor sums = on.sums();
     const auto overwrite_b = [&] {
@@ -223,7 +223,7 @@ TEST(TensorMemoryChecks, APairsOperandIsOverwrittenInFlight) {
 
 TEST(TensorMemoryChecks, ProductsComeFromOneThreadOfTheFirstBlock) {
   for (const bool pair : {false, true}) {
-    expect_found({pair ? "from its block 0" : "from one thread"}, {.cluster = pair ? 2 : 1},
+    expect_tmem_fault({pair ? "from its block 0" : "from one thread"}, {.cluster = pair ? 2 : 1},
                  [&](auto&, bool fixed) {
                    const Operands on(pair);
                    const TmemTensor sums = on.sums();
@@ -252,7 +252,7 @@ TEST(TensorMemoryChecks, WrongDescriptors) {
                            {3, 3 << 27, "M must be 128"},
                            {3, 1 << 22, "N must be up to 256"},
                            {3, 1 << 23, "reserved bits"}}) {
-    expect_found({flip.message}, {}, [&](auto&, bool fixed) {
+    expect_tmem_fault({flip.message}, {}, [&](auto&, bool fixed) {
       const Operands on;
       const TmemTensor sums = on.sums();
       on.multiply([&] {
@@ -267,7 +267,7 @@ TEST(TensorMemoryChecks, WrongDescriptors) {
 }
 
 TEST(TensorMemoryChecks, AMisalignedColumn) {
-  expect_found({"multiple of 4 columns"}, {}, [](auto&, bool fixed) {
+  expect_tmem_fault({"multiple of 4 columns"}, {}, [](auto&, bool fixed) {
     const Operands on;
     const TmemTensor sums = on.memory.tensor().columns(fixed ? 8 : 2, 32);
     on.multiply([&] { tcgen05::mma(sums, on.a, on.b, overwrite()); });

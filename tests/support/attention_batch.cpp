@@ -141,8 +141,8 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
             view(tensor(k_place, packs_keys, {key_heads, depth}, dtype, v), packs_keys),
             view(out, packs_queries), device.stream(), options);
 
-  // The weights are rounded as well as the output. Unused rows lower the typical size.
-  testing::AssertionResult result = close(out.read(), expected, dtype, packs_queries ? 12 : 5);
+  // The probabilities are rounded as well as the output.
+  testing::AssertionResult result = close(out.read(), expected, dtype, 5);
   if (result)
     result = close(lse.read(), expected_lse, f32, modify ? 8192 : 256) << " in the log-sum-exp";
   return result << " for depth " << depth

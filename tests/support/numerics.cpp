@@ -42,13 +42,14 @@ Numbers counting(std::int64_t count) {
 testing::AssertionResult close(const Numbers& actual, const Numbers& expected, DType dtype,
                                double roundings) {
   if (actual.size() != expected.size()) return testing::AssertionFailure() << "the sizes differ";
-  const int precision = dtype == bf16 ? 8 : dtype == f16 ? 11 : 24;
-  const double tolerance = std::ldexp(roundings, -precision);
-  // Small f16 results are subnormal, and round to a fixed step.
-  const double step = dtype == f16 ? 0x1p-25 : 0;
+  const DType rounded_as = is_float(dtype) ? dtype : f32;
+  const double tolerance = roundings * unit_roundoff(rounded_as);
+  // Small results are subnormal, and round to a fixed step.
+  const double step = detail::ir::as_float(rounded_as, 1) / 2.0;
   double norm = 0;
   for (const double x : expected) norm += std::isfinite(x) ? x * x : 0;
-  const auto count = static_cast<double>(expected.size());
+  const auto count = static_cast<double>(std::max<std::ptrdiff_t>(
+ std::ranges::count_if(expected, [](double x) { return std::isfinite(x); }), 1));
   const double typical = std::sqrt(norm / count);
   double error = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {

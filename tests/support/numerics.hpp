@@ -19,7 +19,7 @@ Numbers sequence(std::int64_t count, const std::function<double(std::int64_t)>& 
 Numbers counting(std::int64_t count);
 
 /// Within `roundings` rounding errors of `dtype`, both in norm and in each element relative to its
-/// own size plus the typical one. NaN matches only NaN.
+/// own size plus the typical finite one. NaN matches only NaN.
 testing::AssertionResult close(const Numbers& actual, const Numbers& expected, DType dtype,
                                double roundings = 1);
 

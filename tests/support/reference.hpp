@@ -1,14 +1,14 @@
 #pragma once
 
-#include "cli/selftest/reference.hpp"
+#include "reference/reference.hpp"
 #include "support/numerics.hpp"
 
 namespace lanewise::test {
 
-using selftest::AttentionProblem;
-using selftest::reference_attention;
-using selftest::reference_product;
-using selftest::reference_softmax;
-using selftest::reference_swiglu;
+using reference::AttentionProblem;
+using reference::reference_attention;
+using reference::reference_product;
+using reference::reference_softmax;
+using reference::reference_swiglu;
 
 }  // namespace lanewise::test

@@ -3,11 +3,13 @@
 // String assembly for messages. The language headers use this rather than a formatting library so
 // that a kernel file needs nothing linked and compiles quickly.
 
+#include <lanewise/version.hpp>
+
 #include <string>
 #include <string_view>
 #include <type_traits>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 template <class T>
 void append(std::string& out, const T& piece) {
@@ -59,4 +61,4 @@ inline std::string string_literal(std::string_view raw) {
   return out + '"';
 }
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -11,7 +11,7 @@
 #include <optional>
 #include <utility>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 inline void open_loop() {
@@ -148,4 +148,4 @@ inline Loop<> range(const Operand& begin, const Operand& end, const Operand& ste
 
 inline Loop<> range(const Operand& end) { return range(0, end); }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

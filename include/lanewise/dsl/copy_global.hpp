@@ -11,7 +11,7 @@
 #include <span>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 /// This thread's accesses to a global tensor under a tile layout.
@@ -131,4 +131,4 @@ inline void store(const GlobalTensor& to, const Tile& tile, CallSite site = {}) 
   }
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -14,7 +14,7 @@
 #include <span>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 /// This thread's accesses to a shared tensor under a tile layout.
@@ -280,4 +280,4 @@ inline void wait(int pending = 0, CallSite site = {}) {
 }
 
 }  // namespace cp_async
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

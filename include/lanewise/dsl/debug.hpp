@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// Prints a line from every thread that gets here. Each `{}` stands for the next value.
 inline void print(std::string_view format, const std::vector<Operand>& values = {},
@@ -41,4 +41,4 @@ inline void device_assert(const Operand& condition, std::string_view message) {
   detail::emit(detail::Opcode::assertion, {condition.value(boolean)}, {}, {}, std::string(message));
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

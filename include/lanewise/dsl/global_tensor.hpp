@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// One operand per axis.
 using Coordinate = std::vector<Operand>;
@@ -235,4 +235,4 @@ inline GlobalTensor assume_vectors(const GlobalTensor& line, const Operand& firs
                        .visible = {0}});
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

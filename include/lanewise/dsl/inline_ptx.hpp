@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// What the simulator runs, for one thread, in place of inline PTX. Values are bit patterns.
 using PtxModel =
@@ -41,4 +41,4 @@ inline std::vector<Value> inline_ptx(std::string_view ptx, const std::vector<DTy
                       std::string(ptx));
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -12,7 +12,7 @@
 #include <limits>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
@@ -44,7 +44,7 @@ inline Value arithmetic(Opcode opcode, std::initializer_list<Operand> operands) 
     trace_error("integer division by zero");
   }
   const bool compares = row.types.ends_with("boolean");
-  if (!is_half(type)) return pure(opcode, compares ? boolean : type, values);
+  if (!is_narrow_float(type)) return pure(opcode, compares ? boolean : type, values);
   std::vector<Value> widened;
   widened.reserve(values.size());
   for (const Value& value : values) widened.push_back(value.to(f32));
@@ -173,4 +173,4 @@ inline Value assume_multiple(const Operand& x, std::int64_t power_of_two) {
   return value & ~constant(value.dtype(), power_of_two - 1);
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

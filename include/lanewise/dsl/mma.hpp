@@ -3,12 +3,14 @@
 // The warp-level tensor-core product, mma.sync, which every target has.
 
 #include <lanewise/dsl/tile.hpp>
+#include <lanewise/ir/mma_table.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 inline void require_multiples(const char* what, const Shape& shape, std::int64_t rows,
@@ -20,14 +22,22 @@ inline void require_multiples(const char* what, const Shape& shape, std::int64_t
   }
 }
 
-/// Lane 4r + c holds columns 2c and 2c + 1 of rows r and r + 8, in every 16x8 block. `warps` warps
-/// take 16 rows each, in turn.
-inline TileLayout fragment_layout(const char* what, const Shape& shape, std::int64_t warps) {
-  require_multiples(what, shape, 16 * warps, 8);
+/// A warp's tile is made of blocks this tall.
+inline constexpr std::int64_t fragment_rows = 16;
+
+/// Lane 4r + c holds run number c, of `run` columns, of rows r and r + 8, in every block of 16 rows
+/// by 4 runs. `warps` warps take 16 rows each, in turn.
+inline TileLayout fragment_layout(const char* what, const Shape& shape, std::int64_t warps,
+                                  std::int64_t run = 2) {
+  const std::int64_t rows = fragment_rows * warps;
+  require_multiples(what, shape, rows, 4 * run);
   return {shape,
-          {{4, 1, 2}, {8, 0, 1}, {warps, 0, 16}},
-          {{2, 1, 1}, {2, 0, 8}, {shape[1] / 8, 1, 8}, {shape[0] / (16 * warps), 0, 16 * warps}}};
+          {{4, 1, run}, {8, 0, 1}, {warps, 0, fragment_rows}},
+          {{run, 1, 1}, {2, 0, 8}, {shape[1] / (4 * run), 1, 4 * run}, {shape[0] / rows, 0, rows}}};
 }
+
+/// An operand's run is one register.
+inline std::int64_t operand_run(DType type) { return std::max(32 / bit_width(type), 1); }
 
 inline void require_layout(const char* what, const TileLayout& given, const TileLayout& needed) {
   if (given != needed) {
@@ -36,50 +46,66 @@ inline void require_layout(const char* what, const TileLayout& given, const Tile
 }
 
 /// For C [M,N] += A [M,K] times B [N,K] transposed.
-inline void require_product(const Shape& c, const Shape& a, const Shape& b, DType a_type,
-                            DType b_type) {
-  if (a.size() != 2 || b.size() != 2 || c != Shape{a[0], b[0]} || a[1] != b[1] || a[1] % 16 != 0) {
-    trace_error("mma takes C [M,N], A [M,K] and B [N,K] with K a multiple of 16, not ",
+inline const ir::MmaAtom& require_product(ir::TensorCores cores, const Shape& c, const Shape& a,
+                                          const Shape& b, DType a_type, DType b_type) {
+  const ir::MmaAtom* atom = ir::find_mma(cores, a_type);
+  if (a_type != b_type || atom == nullptr) {
+    trace_error("mma takes A and B ", ir::mma_operand_types(cores), ", not ", a_type, " and ",
+                b_type);
+  }
+  if (a.size() != 2 || b.size() != 2 || c != Shape{a[0], b[0]} || a[1] != b[1] ||
+      a[1] % atom->k != 0) {
+    trace_error("mma takes C [M,N], A [M,K] and B [N,K] with K a multiple of ", atom->k, ", not ",
                 shape_text(c), ", ", shape_text(a), " and ", shape_text(b));
   }
-  if (a_type != b_type || !is_half(a_type)) {
-    trace_error("mma takes A and B both f16 or both bf16, not ", a_type, " and ", b_type);
-  }
+  return *atom;
 }
 
 }  // namespace detail
 
 namespace warp {
 
-/// The layout of C [M,N] and of A [M,K], so one product's result can feed the next.
+/// The layout of C [M,N], and of a 16-bit A [M,K], so one product's result can feed the next.
 inline TileLayout mma_layout(const Shape& shape) {
   return detail::fragment_layout("a warp's mma tile", shape, 1);
 }
 
-/// The layout of B [N,K].
-inline TileLayout mma_b_layout(const Shape& shape) {
-  detail::require_multiples("a warp's B tile", shape, 8, 16);
-  return {shape, {{4, 1, 2}, {8, 0, 1}}, {{2, 1, 1}, {shape[1] / 8, 1, 8}, {shape[0] / 8, 0, 8}}};
+/// The layout of A [M,K] with elements of this type.
+inline TileLayout mma_a_layout(const Shape& shape, DType type) {
+  return detail::fragment_layout("a warp's mma tile", shape, 1, detail::operand_run(type));
 }
+
+/// The layout of B [N,K] with elements of this type.
+inline TileLayout mma_b_layout(const Shape& shape, DType type) {
+  const std::int64_t run = detail::operand_run(type);
+  detail::require_multiples("a warp's B tile", shape, 8, 8 * run);
+  return {shape,
+          {{4, 1, run}, {8, 0, 1}},
+          {{run, 1, 1}, {shape[1] / (4 * run), 1, 4 * run}, {shape[0] / 8, 0, 8}}};
+}
+
+/// For 16-bit elements.
+inline TileLayout mma_b_layout(const Shape& shape) { return mma_b_layout(shape, bf16); }
 
 /// C + A times B transposed, accumulated in f32.
 inline Tile mma(const Tile& c, const Tile& a, const Tile& b, CallSite site = {}) {
   detail::at(site);
-  detail::require_product(c.shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
-  if (c.dtype() != f32) detail::trace_error("mma accumulates in f32, not ", c.dtype());
+  const auto& atom = detail::require_product(detail::ir::TensorCores::mma_sync, c.shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
+  if (c.dtype() != atom.accumulator)
+    detail::trace_error("mma accumulates in ", atom.accumulator, ", not ", c.dtype());
   detail::require_layout("mma's C", c.layout(), mma_layout(c.shape()));
-  detail::require_layout("mma's A", a.layout(), mma_layout(a.shape()));
-  detail::require_layout("mma's B", b.layout(), mma_b_layout(b.shape()));
+  detail::require_layout("mma's A", a.layout(), mma_a_layout(a.shape(), a.dtype()));
+  detail::require_layout("mma's B", b.layout(), mma_b_layout(b.shape(), b.dtype()));
 
   const std::vector<Value> a_words = detail::packed(a.values());
   const std::vector<Value> b_words = detail::packed(b.values());
-  const auto depth = static_cast<std::size_t>(a.shape()[1] / 16);
+  const auto k_steps = static_cast<std::size_t>(a.shape()[1] / atom.k);
   const auto across = static_cast<std::size_t>(b.shape()[0] / 8);
   std::vector<Value> sums = c.values();
-  for (std::size_t k = 0; k < depth; ++k) {
+  for (std::size_t k = 0; k < k_steps; ++k) {
     for (std::size_t block = 0; block < sums.size() / 4; ++block) {
-      const Value* from_a = &a_words[4 * (block / across * depth + k)];
-      const Value* from_b = &b_words[2 * (block % across * depth + k)];
+      const Value* from_a = &a_words[4 * (block / across * k_steps + k)];
+      const Value* from_b = &b_words[2 * (block % across * k_steps + k)];
       Value* sum = &sums[4 * block];
       const std::vector<Value> next =
           detail::emit(detail::Opcode::mma_sync,
@@ -93,4 +119,4 @@ inline Tile mma(const Tile& c, const Tile& a, const Tile& b, CallSite site = {})
 }
 
 }  // namespace warp
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

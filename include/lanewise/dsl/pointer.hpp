@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// The address of one element, as a tensor's `operator()` gives it.
 class Pointer {
@@ -59,12 +59,15 @@ inline std::vector<Value> packed(std::span<const Value> elements) {
 
 inline std::vector<Value> unpacked(const std::vector<Value>& words, DType type) {
   if (words[0].dtype() == type) return words;
+  const auto byte = [&](const Value& low) {
+    return is_float(type) ? low.to(u8).bitcast(type) : low.to(type);
+  };
   std::vector<Value> halves;
   for (const Value& word : words) {
     for (const int high : {0, 1}) {
       halves.push_back(
           word.dtype() == u16
-              ? (word >> (8 * high)).to(type)
+              ? byte(word >> (8 * high))
               : pure(Opcode::unpack, bit_width(type) == 16 ? type : u16, {word}, high));
     }
   }
@@ -181,4 +184,4 @@ inline Value compare_exchange(const Pointer& to, const Operand& expected, const 
 }
 
 }  // namespace atomic
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-namespace lanewise::profile {
+namespace lanewise::inline LANEWISE_ABI::profile {
 
 /// Names the time from here to the end of the C++ scope, for a `Profiler`. Each warp's first lane
 /// records it. In an ordinary launch it generates no code.
@@ -29,4 +29,4 @@ class Span {
   detail::Tracer* tracer_;
 };
 
-}  // namespace lanewise::profile
+}  // namespace lanewise::inline LANEWISE_ABI::profile

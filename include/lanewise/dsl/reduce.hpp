@@ -14,7 +14,7 @@
 #include <span>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// An associative and commutative function.
 using Combine = std::function<Value(const Value&, const Value&)>;
@@ -199,4 +199,4 @@ inline Value reduce(const Operand& value, const Combine& combine, const GlobalTe
 }
 
 }  // namespace grid
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 struct Role {
   int warps;
@@ -169,4 +169,4 @@ class Turns {
   NamedBarrier barriers_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -3,7 +3,7 @@
 #include <lanewise/dsl/control.hpp>
 #include <lanewise/dsl/hierarchy.hpp>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 struct TileIndex {
   Value m;
@@ -79,4 +79,4 @@ class TileScheduler {
   int band_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

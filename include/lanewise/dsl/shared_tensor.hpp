@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// How a tensor lies in shared memory: mode i of `layout` is axis i, and `swizzle` acts on bytes.
 struct SharedLayout {
@@ -268,4 +268,4 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
   detail::Rebindable<detail::SharedView> view_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

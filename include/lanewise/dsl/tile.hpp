@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 class TileOperand;
 class TileVar;
@@ -195,10 +195,12 @@ class TileVar {
   friend const std::vector<Var>& registers_of(const TileVar& tile) { return tile.registers_; }
 
  private:
-  /// 16-bit elements stay two to a register, as the tensor cores take them.
+  /// Narrow floats and 16-bit integers stay packed in registers, as the tensor cores take them.
   static std::vector<Value> words(const Tile& tile) {
-    const bool pairs = bit_width(tile.dtype()) == 16 && tile.values().size() % 2 == 0;
-    return pairs ? detail::packed(tile.values()) : tile.values();
+    const int bits = bit_width(tile.dtype());
+    const bool packs = (bits == 16 || is_narrow_float(tile.dtype())) &&
+                       std::ssize(tile.values()) * bits % 32 == 0;
+    return packs ? detail::packed(tile.values()) : tile.values();
   }
 
   TileLayout layout_;
@@ -262,4 +264,4 @@ inline TileVar& TileVar::operator=(const TileOperand& value) & {
   return *this;
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

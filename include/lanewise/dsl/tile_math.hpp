@@ -13,7 +13,7 @@
 #include <functional>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 inline Tile elementwise(const std::vector<const TileOperand*>& operands,
@@ -130,4 +130,4 @@ inline Tile is_before(const TileLayout& layout, int axis, const TileOperand& lim
   return {layout, values};
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -19,7 +19,7 @@
 #include <string>
 #include <utility>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 struct KernelOptions {
   Target target = Target::sm_90a;
@@ -225,4 +225,4 @@ inline Kernel trace(const std::string& name, const KernelOptions& options,
   return detail::make_kernel(std::move(module));
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// A last parameter `CallSite site = {}` picks up the caller's file and line.
 struct CallSite {
@@ -39,10 +39,11 @@ struct Team {
   int barrier = 0;  ///< Its hardware barrier, or -1 until it needs one.
 };
 
-struct Tracer : ir::Builder {
-  static inline std::atomic<std::uint64_t> started = 0;
+LANEWISE_API inline std::atomic<std::uint64_t> traces_started = 0;
 
-  std::uint64_t serial = ++started;
+/// An epilogue's code adds to a trace that the library began, so the tracer is stamped too.
+struct Tracer : ir::Stamp, ir::Builder {
+  std::uint64_t serial = ++traces_started;
   Team team;
   /// The block as its code sees it, which leaves out the warps that fetch for a BlockKernel.
   int block_threads = 0;
@@ -57,7 +58,7 @@ struct Tracer : ir::Builder {
   std::optional<ir::Location> abandoned_loop;
 };
 
-inline thread_local Tracer* active_tracer = nullptr;
+LANEWISE_API inline thread_local Tracer* active_tracer = nullptr;
 
 /// Asked several times for each op, about few files.
 inline bool is_users_file(const char* file) {
@@ -65,8 +66,9 @@ inline bool is_users_file(const char* file) {
   auto& [asked, answer] = answers[reinterpret_cast<std::uintptr_t>(file) % answers.size()];
   if (std::exchange(asked, file) != file)
     answer = std::strstr(file, "lanewise/dsl/") == nullptr &&
+             std::strstr(file, "lanewise/kit/") == nullptr &&
              std::strstr(file, "lanewise/levels/") == nullptr &&
-             std::strstr(file, "/c++/") == nullptr;
+             std::strstr(file, "/include/c++/") == nullptr;
   return answer;
 }
 
@@ -78,6 +80,7 @@ inline Tracer& at(CallSite site = {}) {
     fail(ErrorKind::trace, site.file, ':', site.line,
          ": device code can only be written inside the function given to lanewise::trace");
   }
+  tracer->ir::Stamp::check();
   if (tracer->abandoned_loop) {
     fail(ErrorKind::trace, *tracer->abandoned_loop,
          ": this traced loop was left by break or return, which happen once while tracing and not ",
@@ -155,4 +158,4 @@ inline int allocate_barriers(const std::string& name, int count) {
 }
 
 }  // namespace detail
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 class Operand;
 class Value;
@@ -264,8 +264,8 @@ inline Value& Value::operator=(const Operand& other) & {
 
 inline Value Value::to(DType type, CallSite site) const {
   detail::at(site);
-  // The IR converts half types only to and from f32.
-  if (type != dtype() && ((is_half(dtype()) && type != f32) || (is_half(type) && dtype() != f32))) {
+  // The IR converts narrow floats only to and from f32.
+  if (type != dtype() && ((is_narrow_float(dtype()) && type != f32) || (is_narrow_float(type) && dtype() != f32))) {
     return to(f32).to(type);
   }
   if (type == boolean && dtype() != boolean) {
@@ -303,4 +303,4 @@ inline Var& Var::operator=(const Operand& value) & {
   return *this;
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

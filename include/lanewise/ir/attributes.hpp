@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// Which threads a fence, an atomic or a barrier orders memory for.
 enum class Scope : std::uint8_t { block, cluster, device, system };
@@ -76,4 +76,4 @@ inline std::string attribute_text(std::string_view name, std::int64_t value) {
 }
 
 }  // namespace detail::ir
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

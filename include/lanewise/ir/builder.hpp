@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 using RegionId = std::uint32_t;
 
@@ -292,4 +292,4 @@ class Builder {
   std::unordered_map<Expression, ValueId, ExpressionHash> numbered_;
 };
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

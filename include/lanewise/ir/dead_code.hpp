@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 /// Removes ops whose results nothing needs, variables that are never read, and empty branches.
 /// Loops stay, since one may be a wait.
@@ -58,4 +58,4 @@ class DeadCodeRemoval {
   bool changed_ = false;
 };
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 /// Truncates and saturates. NaN gives 0, or the top bit alone in 64 bits, as the GPU does.
 inline Bits float_to_integer(DType to, float value) {
@@ -137,4 +137,4 @@ inline std::optional<Bits> evaluate(Opcode opcode, DType from, DType to, std::in
   }
 }
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

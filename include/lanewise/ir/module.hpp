@@ -18,7 +18,7 @@
 #include <string_view>
 #include <vector>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 using ValueId = std::uint32_t;
 
@@ -108,7 +108,17 @@ struct NamedRole {
 
 using PtxCallback = std::function<void(std::span<const Bits> operands, std::span<Bits> results)>;
 
+/// A program traces with the headers that it was built with, and the library reads the result with
+/// its own. This comes first in a Module, where any version finds it, and tells whether they agree.
+struct Stamp {
+  Stamp();
+  void check() const;
+
+  std::uint64_t value;
+};
+
 struct Module {
+  Stamp stamp;
   std::string name;
   Target target = Target::sm_90a;
   int threads = 0;
@@ -161,6 +171,34 @@ struct Module {
   }
 };
 
+/// Of the tables and the structs' sizes. A change that neither shows needs a new LANEWISE_ABI.
+inline constexpr std::uint64_t own_stamp = [] {
+  std::uint64_t hash = 0xcbf29ce484222325U;  // FNV-1a
+  const auto add = [&](std::size_t number) { hash = (hash ^ number) * 0x100000001b3U; };
+  const auto add_text = [&](std::string_view letters) {
+    for (const char letter : letters) add(static_cast<unsigned char>(letter));
+    add(0);
+  };
+  for (const OpRow& op : op_table) {
+    for (const std::string_view words : {op.name, op.types, op.attributes}) add_text(words);
+  }
+  for (const TypeRow& type : type_table) add_text(type.name);
+  for (const TargetRow& target : target_rows) add_text(target.name);
+  for (const std::size_t size : {sizeof(Module), sizeof(Op), sizeof(ValueInfo), sizeof(Argument),
+                                 sizeof(TensorMap), sizeof(Parameter), sizeof(SharedAllocation)})
+    add(size);
+  return hash;
+}();
+
+inline Stamp::Stamp() : value(own_stamp) {}
+
+inline void Stamp::check() const {
+  if (value == own_stamp) return;
+  fail(ErrorKind::argument, "this program and the Lanewise library were built from different ",
+       "headers, or with different standard libraries, so they disagree on the kernel IR (stamps ",
+       value, " and ", own_stamp, "); recompile the program");
+}
+
 /// Visits ops in program order, each before those nested in it.
 template <class Visit>
 void for_each_op(const Region& region, const Visit& visit) {
@@ -183,4 +221,4 @@ inline std::string attribute_text(const Op& op, std::size_t index) {
   return attribute_text(take_word(names), op.attribute(index));
 }
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

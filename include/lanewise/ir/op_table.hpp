@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 // clang-format off
 enum class Opcode : std::uint8_t {
@@ -232,8 +232,8 @@ constexpr auto make_op_table() {
     {O::tmem_fence,     "tcgen05.fence",  F::tensor_memory, "->", writes, "after", thread, only_sm_10x},
 
     // D's address, B's descriptor, the instruction descriptor, accumulate, A's descriptor or address
-    {O::tcgen05_shared, "tcgen05.mma.shared", F::tcgen05, "u32 u32 u32 u32 boolean u32 u32 ->", writes, "blocks", thread, only_sm_10x},
-    {O::tcgen05_tmem,   "tcgen05.mma.tmem", F::tcgen05, "u32 u32 u32 u32 boolean u32 ->", writes, "blocks", thread, only_sm_10x},
+    {O::tcgen05_shared, "tcgen05.mma.shared", F::tcgen05, "u32 u32 u32 u32 boolean u32 u32 ->", writes, "blocks type", thread, only_sm_10x},
+    {O::tcgen05_tmem,   "tcgen05.mma.tmem", F::tcgen05, "u32 u32 u32 u32 boolean u32 ->", writes, "blocks type", thread, only_sm_10x},
     // A pair's arrives in both blocks.
     {O::tcgen05_commit, "tcgen05.commit", F::tcgen05, "u32 ->", writes, "blocks", thread, only_sm_10x},
 
@@ -262,4 +262,4 @@ static_assert(
     }(),
     "the table must list the opcodes in order");
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

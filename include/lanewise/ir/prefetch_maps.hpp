@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <utility>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 /// Has the last thread start fetching every tensor map, so that the first copies need not wait.
 inline void prefetch_tensor_maps(Module& module) {
@@ -28,4 +28,4 @@ inline void prefetch_tensor_maps(Module& module) {
        {.opcode = Opcode::branch, .operands = {is_last}, .regions = {std::move(fetches), {}}}});
 }
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

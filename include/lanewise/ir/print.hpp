@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 /// The shortest text that reads back as the same value.
 inline std::string scalar_text(DType type, Bits bits) {
@@ -117,4 +117,4 @@ class Printer {
   int next_number_ = 0;
 };
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

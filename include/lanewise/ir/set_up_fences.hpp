@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 /// Thread 0 sets up each mbarrier at the top level, and then fences. Where several are made with
 /// nothing in between that could use them, the last fence serves for all.
@@ -21,4 +21,4 @@ inline void merge_set_up_fences(Module& module) {
   }
 }
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 /// Drops the addresses, extents and strides that no op reads, since each costs time in every
 /// launch. A scalar stays, so that launches still check it.
@@ -27,4 +27,4 @@ inline void drop_unused_parameters(Module& module) {
   module.parameters = kept;
 }
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

@@ -15,7 +15,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise::detail::ir {
+namespace lanewise::inline LANEWISE_ABI::detail::ir {
 
 /// Matches an op's operands and results against the type rule in its row.
 class TypeRule {
@@ -243,4 +243,4 @@ class Verifier {
   std::vector<const Op*> definitions_;
 };
 
-}  // namespace lanewise::detail::ir
+}  // namespace lanewise::inline LANEWISE_ABI::detail::ir

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 /// With `keep_last`, the result also agrees with the input past its end.
@@ -249,4 +249,4 @@ inline LayoutSlice slice(const Layout& layout, const IntTuple& coordinate) {
   return {.layout = coordinate.is_integer() ? layout : Layout::of_modes(kept), .offset = offset};
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

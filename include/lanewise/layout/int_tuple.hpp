@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// The quotient rounded towards positive infinity, for operands of either sign.
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) {
@@ -85,4 +85,4 @@ inline bool congruent(const IntTuple& a, const IntTuple& b) {
 }
 
 }  // namespace detail
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

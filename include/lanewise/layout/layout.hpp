@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// The extent of each axis of a tile or tensor.
 using Shape = std::vector<std::int64_t>;
@@ -150,4 +150,4 @@ inline IntTuple as_tuple(const Shape& shape) {
 }
 
 }  // namespace detail
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// XORs `bits` bits of an offset, from bit `base + shift` up, into its bits from `base` up.
 /// Shared tensors apply it to byte addresses.
@@ -52,4 +52,4 @@ class Swizzle {
   int shift_ = 3;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// Which thread holds which element of a register tile.
 ///
@@ -221,4 +221,4 @@ class TileLayout {
   Digits values_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -9,7 +9,7 @@
 #include <functional>
 #include <vector>
 
-namespace lanewise::detail {
+namespace lanewise::inline LANEWISE_ABI::detail {
 
 // clang-format off
 enum class Elementwise : std::uint8_t {
@@ -83,4 +83,4 @@ class Arithmetic {  // NOLINT(bugprone-crtp-constructor-accessibility): Result n
   }
 };
 
-}  // namespace lanewise::detail
+}  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -11,7 +11,7 @@
 #include <memory>
 #include <optional>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 class Block;
 class BlockOperand;
@@ -22,7 +22,7 @@ struct BlockState;
 struct BlockVarState;
 
 /// What a Block and a BlockVar can both do.
-class BlockMethods : public Arithmetic<Block, BlockOperand> {
+class LANEWISE_API BlockMethods : public Arithmetic<Block, BlockOperand> {
  public:
   [[nodiscard]] DType dtype() const;
   [[nodiscard]] const Shape& shape() const;
@@ -51,7 +51,7 @@ class BlockMethods : public Arithmetic<Block, BlockOperand> {
   [[nodiscard]] Tile tile(const TileLayout& layout, CallSite site = {}) const;
 
   /// A variable is read, here and now.
-  friend std::shared_ptr<const BlockState> state_of(const BlockMethods& block, CallSite site);
+  friend LANEWISE_API std::shared_ptr<const BlockState> state_of(const BlockMethods& block, CallSite site);
 
  private:
   friend Block;
@@ -64,7 +64,7 @@ class BlockMethods : public Arithmetic<Block, BlockOperand> {
 }  // namespace detail
 
 /// An immutable tile of any rank. Operands broadcast as in NumPy, and must have one type.
-class Block : public detail::BlockMethods {
+class LANEWISE_API Block : public detail::BlockMethods {
  public:
   /// Reads the variable, here and now.
   Block(const BlockVar& variable, CallSite site = {});
@@ -83,7 +83,7 @@ class Block : public detail::BlockMethods {
 };
 
 /// A Block that can change on the device. It keeps its first shape and type.
-class BlockVar : public detail::BlockMethods {
+class LANEWISE_API BlockVar : public detail::BlockMethods {
  public:
   explicit BlockVar(const Block& initial, CallSite site = {});
   BlockVar(const BlockVar&) = delete;
@@ -108,7 +108,7 @@ class BlockOperand {
   // One of the two is empty.
   friend const auto& state_of(const BlockOperand& operand) { return operand.state_; }
   friend const auto& scalar_of(const BlockOperand& operand) { return operand.scalar_; }
-  friend Block apply_elementwise(detail::Elementwise function,
+  friend LANEWISE_API Block apply_elementwise(detail::Elementwise function,
                                  const std::vector<BlockOperand>& operands);
 
  private:
@@ -130,38 +130,38 @@ template <detail::AssignableBlock T> T& operator/=(T& a, const BlockOperand& b) 
 // clang-format on
 
 /// In the value's own type: f32 for 0.0, and i32 for 0.
-Block full(const Shape& shape, const Operand& value);
-Block zeros(const Shape& shape, DType type = f32, CallSite site = {});
+LANEWISE_API Block full(const Shape& shape, const Operand& value);
+LANEWISE_API Block zeros(const Shape& shape, DType type = f32, CallSite site = {});
 /// 0, 1, 2... as i32s, along one axis.
-Block arange(std::int64_t count, CallSite site = {});
+LANEWISE_API Block arange(std::int64_t count, CallSite site = {});
 
 /// a [M,K] times b [K,N], both f16 or both bf16, as f32, on the tensor cores. M and K are
 /// multiples of 16, and N of 8. In `c + dot(a, b)` they do the addition too.
-Block dot(const Block& a, const Block& b, CallSite site = {});
+LANEWISE_API Block dot(const Block& a, const Block& b, CallSite site = {});
 
 /// A view made by `tile` or `window`, with `fill` where it leaves the tensor.
-Block load(const GlobalTensor& from, const Operand& fill = 0, CallSite site = {});
+LANEWISE_API Block load(const GlobalTensor& from, const Operand& fill = 0, CallSite site = {});
 /// Writes the elements that are inside the tensor and whose mask holds. Floats convert to the
 /// tensor's float type.
-void store(const GlobalTensor& to, const BlockOperand& value);
-void store(const GlobalTensor& to, const BlockOperand& value, const BlockOperand& mask);
+LANEWISE_API void store(const GlobalTensor& to, const BlockOperand& value);
+LANEWISE_API void store(const GlobalTensor& to, const BlockOperand& value, const BlockOperand& mask);
 
 /// The elements at these integer coordinates, which broadcast; `fill` outside the tensor.
-Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordinates,
+LANEWISE_API Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordinates,
              const Operand& fill = 0, CallSite site = {});
 /// Stores at these coordinates, which must all differ.
-void scatter(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
+LANEWISE_API void scatter(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
              const BlockOperand& value);
 
 namespace atomic {
 /// As `store` and `scatter`, but adding, to f32 or to integers of 32 or 64 bits.
-void add(const GlobalTensor& to, const BlockOperand& value);
-void add(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
+LANEWISE_API void add(const GlobalTensor& to, const BlockOperand& value);
+LANEWISE_API void add(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
          const BlockOperand& value);
 }  // namespace atomic
 
 /// The same loop, with its loads started up to `stages` passes ahead, as far as shared memory
 /// allows: `for (Value k : pipelined(range(n)))`.
-Loop<> pipelined(const Loop<>& loop, int stages = 4, CallSite site = {});
+LANEWISE_API Loop<> pipelined(const Loop<>& loop, int stages = 4, CallSite site = {});
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

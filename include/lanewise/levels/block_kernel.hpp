@@ -8,7 +8,7 @@
 #include <utility>
 #include <variant>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 struct BlockOptions {
   /// How many threads hold the tiles: a multiple of 32, up to 1024. By default the library chooses.
@@ -53,7 +53,7 @@ T block_argument(const BlockArgument& argument) {
 /// It is traced and compiled for each combination of those properties and constants that it meets,
 /// and kept for each object and its copies. Tracing runs the body several times, and it must do the
 /// same each time.
-class BlockKernel {
+class LANEWISE_API BlockKernel {
  public:
   template <class Body>
   BlockKernel(std::string name, Body body, const BlockOptions& options = {}, CallSite site = {})
@@ -86,4 +86,4 @@ class BlockKernel {
   Definition definition_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

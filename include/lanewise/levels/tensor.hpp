@@ -4,15 +4,15 @@
 
 #include <lanewise/kernel.hpp>
 #include <lanewise/levels/arithmetic.hpp>
-#include <lanewise/ops/softmax.hpp>
 #include <lanewise/runtime/device.hpp>
+#include <lanewise/runtime/row_tuning.hpp>
 
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 class TensorOperand;
 
@@ -23,7 +23,7 @@ struct FusedDefinition;
 
 /// A tensor, or a number, within the function given to Fused. Operands broadcast as in NumPy.
 /// Floats are computed in f32; other types never convert on their own.
-class Tensor : public detail::Arithmetic<Tensor, TensorOperand> {
+class LANEWISE_API Tensor : public detail::Arithmetic<Tensor, TensorOperand> {
  public:
   explicit Tensor(std::shared_ptr<const detail::TensorNode> node) : node_(std::move(node)) {}
 
@@ -50,14 +50,14 @@ class Tensor : public detail::Arithmetic<Tensor, TensorOperand> {
 };
 
 /// What functions take where they take a Tensor or a host number.
-class TensorOperand {
+class LANEWISE_API TensorOperand {
  public:
   TensorOperand(const Tensor& tensor, CallSite site = {}) : node_(node_of(tensor)), site_(site) {}
   template <class T>
     requires std::is_arithmetic_v<T>
   TensorOperand(T number, CallSite site = {}) : node_(of_number({number, site})), site_(site) {}
 
-  friend Tensor apply_elementwise(detail::Elementwise function,
+  friend LANEWISE_API Tensor apply_elementwise(detail::Elementwise function,
                                   const std::vector<TensorOperand>& operands);
 
  private:
@@ -68,10 +68,7 @@ class TensorOperand {
 };
 
 /// a [M,K] times b [K,N], for inputs as `gemm` takes them. What follows becomes its epilogue.
-Tensor matmul(const Tensor& a, const Tensor& b, CallSite site = {});
-
-/// How a row is spread over threads; the library's softmax has the same choice to make.
-using RowTuning = SoftmaxTuning;
+LANEWISE_API Tensor matmul(const Tensor& a, const Tensor& b, CallSite site = {});
 
 struct FusedOptions {
   /// Overrides the library's choice, where there is no matmul.
@@ -81,7 +78,7 @@ struct FusedOptions {
 /// A function from Tensors to a Tensor, or to a std::vector of them. It runs once, in the
 /// constructor, which throws if it cannot be one kernel. Kernels are kept for each object and its
 /// copies, so make one and use it for every call.
-class Fused {
+class LANEWISE_API Fused {
  public:
   template <class Body>
   Fused(std::string name, Body body, CallSite site = {})
@@ -119,4 +116,4 @@ class Fused {
   Definition definition_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 class Tile;
 struct ScoreContext;
@@ -62,9 +62,9 @@ class ScoreModifier {
 };
 
 /// cap * tanh(score / cap), for a positive cap.
-ScoreModifier soft_cap(float cap);
+LANEWISE_API ScoreModifier soft_cap(float cap);
 /// score - slope * the distance from the query's own key, with f32 slopes [H] or [B,H].
-ScoreModifier alibi(const TensorView& slopes);
+LANEWISE_API ScoreModifier alibi(const TensorView& slopes);
 
 struct AttentionTuning {
   /// 64 for the decoding kernel, whose rows are all the heads that share their keys; 128; 192 on
@@ -79,7 +79,7 @@ struct AttentionTuning {
   bool operator==(const AttentionTuning&) const = default;
 };
 
-std::string to_string(const AttentionTuning& tuning);
+LANEWISE_API std::string to_string(const AttentionTuning& tuning);
 
 /// Below, a query's own key is i + Sk - Sq, with the lengths of its own sequence. The tables are
 /// contiguous i32 tensors on the device.
@@ -118,7 +118,7 @@ struct AttentionOptions {
 
 /// out = softmax(scale q k') v, in f16 or bf16, for q and out [B,H,Sq,D] and k and v [B,Hkv,Sk,D]
 /// in any order in memory. Hkv divides H, and D is a multiple of 8 up to 256.
-void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
+LANEWISE_API void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
                const Stream& stream, const AttentionOptions& options = {});
 
 /// What that call would do.
@@ -131,14 +131,14 @@ struct AttentionPlan {
   bool portable;
 };
 
-AttentionPlan plan_attention(const TensorView& q, const TensorView& k, const TensorView& v,
+LANEWISE_API AttentionPlan plan_attention(const TensorView& q, const TensorView& k, const TensorView& v,
                              const TensorView& out, const Device& device,
                              const AttentionOptions& options = {});
 
 /// Finds that call's fastest tuning, which later calls like it then use. Writes to no tensor.
-TuningResult tune_attention(const TensorView& q, const TensorView& k, const TensorView& v,
+LANEWISE_API TuningResult tune_attention(const TensorView& q, const TensorView& k, const TensorView& v,
                             const TensorView& out, const Device& device,
                             const AttentionOptions& options = {},
                             const AutotuneOptions& tuner = {});
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -2,7 +2,7 @@
 
 // For writing a ScoreModifier.
 
-#include <lanewise/dsl/attention/rows.hpp>
+#include <lanewise/kit/rows/indexed.hpp>
 #include <lanewise/dsl/tile_math.hpp>
 #include <lanewise/ops/attention.hpp>
 
@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// What a modifier has besides the scores. Positions are i32s within the sequence, and can lie past
 /// its end; those scores are dropped afterwards.
@@ -43,4 +43,4 @@ struct ScoreContext {
   }
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

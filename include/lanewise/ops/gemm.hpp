@@ -10,7 +10,7 @@
 #include <optional>
 #include <string>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 enum class GemmSchedule : std::uint8_t {
   // sm_90a has the first three.
@@ -35,7 +35,7 @@ struct GemmTuning {
   bool operator==(const GemmTuning&) const = default;
 };
 
-std::string to_string(const GemmTuning& tuning);
+LANEWISE_API std::string to_string(const GemmTuning& tuning);
 
 /// What a call would do.
 struct GemmPlan {
@@ -65,14 +65,14 @@ struct GemmOptions {
 /// out [M,N] = alpha a b + beta c + bias, for a [M,K] and b [K,N] in f16 or bf16, with f32
 /// accumulation. `out` has their type, or f32. For weights stored [N,K], pass `w.transposed()`.
 /// Each may have a leading batch axis; a matrix without one serves every batch.
-void gemm(const TensorView& a, const TensorView& b, const TensorView& out, const Stream& stream,
+LANEWISE_API void gemm(const TensorView& a, const TensorView& b, const TensorView& out, const Stream& stream,
           const GemmOptions& options = {});
 
-GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
+LANEWISE_API GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
                    const Device& device, const GemmOptions& options = {});
 
 /// Finds that call's fastest tuning, which later calls like it then use. Writes to no tensor.
-TuningResult tune_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
+LANEWISE_API TuningResult tune_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
                        const Device& device, const GemmOptions& options = {},
                        const AutotuneOptions& tuner = {});
 
@@ -93,19 +93,19 @@ struct GatedOptions {
 
 /// out [M,N] = activation(x w_gate') * (x w_up'), for x [M,K] and weights [N,K], in one kernel.
 /// Types and batches are as for `gemm`.
-void gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
+LANEWISE_API void gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
                  const TensorView& out, const Stream& stream, const GatedOptions& options = {});
 
-GemmPlan plan_gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
+LANEWISE_API GemmPlan plan_gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
                           const TensorView& out, const Device& device,
                           const GatedOptions& options = {});
 
-TuningResult tune_gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
+LANEWISE_API TuningResult tune_gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
                               const TensorView& out, const Device& device,
                               const GatedOptions& options = {}, const AutotuneOptions& tuner = {});
 
 /// Views of the two weights in one [2N,K] matrix. Nothing is copied.
-struct GateAndUp {
+struct LANEWISE_API GateAndUp {
   /// The gate's rows, then the other's.
   static GateAndUp halves(const TensorView& weights);
   /// The gate's rows are the even ones.
@@ -115,4 +115,4 @@ struct GateAndUp {
   TensorView up;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

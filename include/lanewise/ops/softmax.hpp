@@ -3,27 +3,16 @@
 #include <lanewise/ops/workspace.hpp>
 #include <lanewise/runtime/autotune.hpp>
 #include <lanewise/runtime/device.hpp>
+#include <lanewise/runtime/row_tuning.hpp>
 #include <lanewise/runtime/tensor_view.hpp>
 
 #include <cstddef>
 #include <optional>
 #include <string>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
-/// How a row is spread over threads. If the three numbers multiply to less than the width, two
-/// kernels read it in turn.
-struct SoftmaxTuning {
-  int threads;  ///< For each row, in each block: a power of two up to 1024.
-  int values;   ///< For each thread: a multiple of 8 up to 128; in shared memory, of 32 up to 512.
-  int cluster;  ///< Blocks for each row: 1, or up to 16 with at least 128 threads.
-  /// The row waits in shared memory, not in registers. Needs at least 128 threads.
-  bool shared = false;
-
-  bool operator==(const SoftmaxTuning&) const = default;
-};
-
-std::string to_string(const SoftmaxTuning& tuning);
+using SoftmaxTuning = RowTuning;
 
 struct SoftmaxOptions {
   /// Any finite number; x is multiplied by it first, in f32.
@@ -39,7 +28,7 @@ struct SoftmaxOptions {
 
 /// y = softmax(x) along the last axis, in f32, f16 or bf16. `y` may be `x`.
 /// A row that is all -infinity, or holds +infinity or NaN, becomes all NaN.
-void softmax(const TensorView& x, const TensorView& y, const Stream& stream,
+LANEWISE_API void softmax(const TensorView& x, const TensorView& y, const Stream& stream,
              const SoftmaxOptions& options = {});
 
 /// What that call would do.
@@ -51,11 +40,11 @@ struct SoftmaxPlan {
   std::size_t workspace_bytes;
 };
 
-SoftmaxPlan plan_softmax(const TensorView& x, const TensorView& y, const Device& device,
+LANEWISE_API SoftmaxPlan plan_softmax(const TensorView& x, const TensorView& y, const Device& device,
                          const SoftmaxOptions& options = {});
 
 /// Finds that call's fastest tuning, which later calls like it then use. Writes to neither tensor.
-TuningResult tune_softmax(const TensorView& x, const TensorView& y, const Device& device,
+LANEWISE_API TuningResult tune_softmax(const TensorView& x, const TensorView& y, const Device& device,
                           const SoftmaxOptions& options = {}, const AutotuneOptions& tuner = {});
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

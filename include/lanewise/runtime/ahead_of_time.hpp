@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// For `Device::precompiler`. Make the calls that a server will make, on views of its
 /// DeviceTensors, which take no memory. A process whose LANEWISE_PRECOMPILED_DIR names the folder
@@ -31,7 +31,7 @@ struct ExportOptions {
 
 /// Writes `name`.cubin, and `name`.h and `name`.c, a launcher that holds the cubin and needs only
 /// the CUDA driver. The name is a C identifier. Only files from an earlier export are replaced.
-void export_kernel(const Kernel& kernel, const std::string& folder, const std::string& name,
+LANEWISE_API void export_kernel(const Kernel& kernel, const std::string& folder, const std::string& name,
                    const ExportOptions& options = {});
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// One of the caller's tensors. Candidates get scratch copies, so it is never written.
 struct TuningTensor {
@@ -53,9 +53,9 @@ struct TuningResult {
 
 /// Times the candidates, and records the fastest under `problem` in `device.tunings()`. The first
 /// is the reference: any that disagrees with it, or throws, is dropped. Waits for the device.
-TuningResult autotune(const Device& device, const std::string& problem,
+LANEWISE_API TuningResult autotune(const Device& device, const std::string& problem,
                       const std::vector<TuningTensor>& tensors,
                       const std::vector<TuningCandidate>& candidates,
                       const AutotuneOptions& options = {});
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

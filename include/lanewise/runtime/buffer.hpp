@@ -9,10 +9,10 @@
 #include <span>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// Device memory, uninitialised and aligned to 256 bytes. Copies share it.
-class Buffer {
+class LANEWISE_API Buffer {
  public:
   Buffer(const Device& device, std::size_t bytes);
   /// Allocated and freed in the stream's order, with no waiting; for scratch space.
@@ -34,7 +34,7 @@ class Buffer {
 };
 
 /// A row-major tensor that owns its memory. Views taken from it do not keep that alive.
-class DeviceTensor : private Buffer, public TensorView {
+class LANEWISE_API DeviceTensor : private Buffer, public TensorView {
  public:
   DeviceTensor(const Device& device, DType dtype, const Dims& shape);
   /// Filled with `values`.
@@ -51,4 +51,4 @@ class DeviceTensor : private Buffer, public TensorView {
   [[nodiscard]] std::vector<double> read() const;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

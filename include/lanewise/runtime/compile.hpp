@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 enum class Route : std::uint8_t {
   llvm,   ///< LLVM's NVPTX back end, then ptxas.
@@ -17,8 +17,8 @@ enum class Route : std::uint8_t {
 };
 
 /// Whether this build has the route. NVRTC it always has.
-bool has_route(Route route);
-std::string to_string(Route route);
+LANEWISE_API bool has_route(Route route);
+LANEWISE_API std::string to_string(Route route);
 
 struct CompileOptions {
   /// By default LLVM, if this build has it.
@@ -49,9 +49,9 @@ struct CompiledKernel {
 };
 
 /// The programs that `compile` would use, and their versions, in one line for a bug report.
-std::string compiler_version(const CompileOptions& options = {});
+LANEWISE_API std::string compiler_version(const CompileOptions& options = {});
 
-CompiledKernel compile(const Kernel& kernel, const CompileOptions& options = {});
+LANEWISE_API CompiledKernel compile(const Kernel& kernel, const CompileOptions& options = {});
 
 /// For this process, so far.
 struct CompileStatistics {
@@ -61,11 +61,11 @@ struct CompileStatistics {
   std::int64_t compilations = 0;
 };
 
-CompileStatistics compile_statistics();
+LANEWISE_API CompileStatistics compile_statistics();
 
-std::string to_ptx(const Kernel& kernel, const CompileOptions& options = {});
+LANEWISE_API std::string to_ptx(const Kernel& kernel, const CompileOptions& options = {});
 
 /// CUDA C++ that includes no headers.
-std::string to_cuda(const Kernel& kernel);
+LANEWISE_API std::string to_cuda(const Kernel& kernel);
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -11,7 +11,7 @@
 #include <string>
 #include <utility>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 class Profiler;
 class Stream;
@@ -36,7 +36,7 @@ struct Recipe {
 }  // namespace detail
 
 /// A GPU or a simulator of one. Cheap to copy, and safe to use from many threads.
-class Device {
+class LANEWISE_API Device {
  public:
   /// Opens the driver on first use, and shares the GPU's primary context with the CUDA runtime.
   static Device gpu(int ordinal = 0, const CompileOptions& options = {});
@@ -98,7 +98,7 @@ class Device {
 };
 
 /// A queue of work on a device. On the simulator, work is done by the time its call returns.
-class Stream {
+class LANEWISE_API Stream {
  public:
   [[nodiscard]] const Device& device() const { return device_; }
   /// The `cudaStream_t`.
@@ -118,4 +118,4 @@ class Stream {
   std::shared_ptr<detail::Recorder> recorder_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -12,7 +12,7 @@
 #include <utility>
 #include <variant>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 class Device;
 class Stream;
@@ -47,7 +47,7 @@ class LaunchArgument {
 };
 
 /// A kernel loaded on a device. Cheap to copy, and safe to launch from many threads.
-class Function {
+class LANEWISE_API Function {
  public:
   /// Checks the arguments against what the kernel declared, and queues it on the stream.
   void launch(const Stream& stream, Grid grid, std::span<const LaunchArgument> arguments) const;
@@ -68,4 +68,4 @@ class Function {
   std::shared_ptr<const detail::LoadedKernel> loaded_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 struct ProfilerOptions {
   /// The first this many blocks of each launch are recorded.
@@ -32,7 +32,7 @@ struct ProfiledSpan {
 };
 
 /// Records the spans of every kernel launched on its stream, the library's included.
-class Profiler {
+class LANEWISE_API Profiler {
  public:
   explicit Profiler(const Stream& stream, const ProfilerOptions& options = {});
 
@@ -49,4 +49,4 @@ class Profiler {
   Stream stream_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

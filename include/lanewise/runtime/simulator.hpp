@@ -1,11 +1,13 @@
 #pragma once
 
+#include <lanewise/version.hpp>
+
 #include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// A source line whose accesses, over one launch, cost more than they need to.
 struct MemoryAdvice {
@@ -20,7 +22,7 @@ struct MemoryAdvice {
   std::int64_t ideal_transactions = 0;
 };
 
-std::string to_string(const MemoryAdvice& advice);
+LANEWISE_API std::string to_string(const MemoryAdvice& advice);
 
 struct SimulatorOptions {
   /// Decides how warps interleave and when asynchronous work completes.
@@ -39,4 +41,4 @@ struct SimulatorOptions {
   bool host_memory = false;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

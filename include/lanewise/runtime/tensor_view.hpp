@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// Up to eight extents or strides, held without allocating.
-class Dims {
+class LANEWISE_API Dims {
  public:
   static constexpr int max_rank = 8;
 
@@ -30,7 +30,7 @@ class Dims {
   std::int64_t& operator[](int axis) { return values_.at(static_cast<std::size_t>(axis)); }
 
   bool operator==(const Dims&) const = default;
-  friend std::string to_string(const Dims& dims);
+  friend LANEWISE_API std::string to_string(const Dims& dims);
 
  private:
   std::array<std::int64_t, max_rank> values_{};
@@ -39,7 +39,7 @@ class Dims {
 
 /// A tensor in device memory that someone else owns. Strides count elements. As in DLPack, a view
 /// does not say whether it may be written.
-class TensorView {
+class LANEWISE_API TensorView {
  public:
   /// Row-major.
   TensorView(const void* data, DType dtype, const Dims& shape);
@@ -74,7 +74,7 @@ class TensorView {
   /// power of two. An axis of extent 1 may have any stride.
   [[nodiscard]] bool has_aligned_lines(int axis, int bytes) const;
 
-  friend std::string to_string(const TensorView& view);
+  friend LANEWISE_API std::string to_string(const TensorView& view);
 
  private:
   [[nodiscard]] int checked(int axis) const {
@@ -90,4 +90,4 @@ class TensorView {
   std::int64_t size_ = 1;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <lanewise/version.hpp>
+
 #include <atomic>
 #include <cstddef>
 #include <functional>
@@ -11,11 +13,11 @@
 #include <string_view>
 #include <utility>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// What won each tuned problem on one model of device. The library's calls look here before they
 /// choose for themselves. Safe to use from many threads.
-class Tunings {
+class LANEWISE_API Tunings {
  public:
   explicit Tunings(std::string device_name) : device_name_(std::move(device_name)) {}
 
@@ -41,4 +43,4 @@ class Tunings {
   std::set<std::string, std::less<>> loaded_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -2,8 +2,6 @@
 
 // What `lanewise selftest` runs.
 
-#include "reference.hpp"
-
 #include <lanewise/runtime.hpp>
 
 #include <functional>
@@ -11,6 +9,8 @@
 #include <vector>
 
 namespace lanewise::selftest {
+
+using Numbers = std::vector<double>;
 
 /// Runs cases on one GPU or simulator, and tells standard output how each goes.
 class Trial {
@@ -48,7 +48,7 @@ struct Check {
 
 /// Each family of hardware ops that the target has, in a small kernel.
 std::vector<Check> op_checks(Target target);
-/// Each tuning of each library call.
-std::vector<Check> kernel_checks(Target target);
+/// Each tuning of each library call, on `small` problems for a simulator.
+std::vector<Check> kernel_checks(Target target, bool small);
 
 }  // namespace lanewise::selftest

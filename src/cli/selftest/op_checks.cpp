@@ -1,4 +1,5 @@
 #include "op_check.hpp"
+#include "reference/reference.hpp"
 
 #include <fmt/format.h>
 
@@ -108,7 +109,7 @@ void check_mma_sync(Trial& trial) {
                      1,
                      {a.slice(1, 0, 61), b},
                      {trial.device(), f32, {16, 32}},
-                     reference_product(clipped, b.read(), 16, 32),
+                     reference::reference_product(clipped, b.read(), 16, 32),
                      [&](const Tensors& t) {
                        const SharedTensor left("a", SharedLayout::swizzled(dtype, {16, 64}));
                        const SharedTensor right("b", SharedLayout::swizzled(dtype, {32, 64}));
@@ -175,7 +176,7 @@ void check_clusters(Trial& trial) {
 void check_wgmma(Trial& trial) {
   const DeviceTensor a = integers(trial, bf16, {64, 64}, 41);
   const DeviceTensor b = integers(trial, bf16, {64, 64});
-  Numbers expected = reference_product(a.read(), b.read(), 64, 64);
+  Numbers expected = reference::reference_product(a.read(), b.read(), 64, 64);
   for (double& value : expected) value *= 2;
   for (const int axis : {0, 1}) {
     for (const std::int64_t panel : {8, 16, 32, 64}) {

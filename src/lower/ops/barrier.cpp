@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 void spell_barrier(SpellingTable& table) {
   table[Opcode::barrier_sync] = [](const Registers& r) -> Spelled {
@@ -30,4 +30,4 @@ void spell_barrier(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

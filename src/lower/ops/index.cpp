@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 void spell_index(SpellingTable& table) {
   table[Opcode::parameter] = native;
@@ -23,4 +23,4 @@ void spell_index(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

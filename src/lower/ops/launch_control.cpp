@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 void spell_launch_control(SpellingTable& table) {
   table[Opcode::try_cancel] = [](const Registers& r) -> Spelled {
@@ -22,4 +22,4 @@ void spell_launch_control(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

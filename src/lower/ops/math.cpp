@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
 Spelled instruction(const Registers& r, std::string_view name) {
@@ -41,11 +41,10 @@ Spelled convert(const Registers& r) {
     if (bit_width(to) != 16 || bit_width(from) <= 16) return std::nullopt;
     return instruction(r, fmt::format("cvt.u16.u{}", bit_width(from)));
   }
-  if (from == bf16) {
-    return fmt::format(".reg .b16 zero; mov.b16 zero, 0; mov.b32 {}, {{zero, {}}};", r.out(0),
-                       r.in(0));
+  if (is_narrow_float(from) || is_narrow_float(to)) {
+    const std::string_view ptx = to == f32 ? type_row(from).ptx_to_f32 : type_row(to).ptx_from_f32;
+    return fmt::format(fmt::runtime(ptx), r.out(0), r.in(0));
   }
-  if (from == f16) return instruction(r, "cvt.f32.f16");
   if (is_integer(to) && bit_width(to) < 32) return float_to_narrow(r);
   return instruction(
       r, fmt::format("cvt.{}.{}.{}", is_float(to) ? "rn" : "rzi", ptx_type(to), ptx_type(from)));
@@ -102,4 +101,4 @@ void spell_math(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 void spell_mbarrier(SpellingTable& table) {
   table[Opcode::mbarrier_init] = [](const Registers& r) -> Spelled {
@@ -33,4 +33,4 @@ void spell_mbarrier(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -1,8 +1,10 @@
 #include "lower/spelling.hpp"
 
+#include <lanewise/ir/mma_table.hpp>
+
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
 std::string matrices(const Registers& r, std::size_t count) {
@@ -22,9 +24,9 @@ void spell_mma(SpellingTable& table) {
                        r.ins(1));
   };
   table[Opcode::mma_sync] = [](const Registers& r) -> Spelled {
-    return fmt::format("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {1}, {2}, {3}, {4};",
-                       r.attribute(0), r.outs(), r.ins(0, 4), r.ins(4, 2), r.ins(6));
+    return fmt::format("mma.sync.aligned.m16n8{} {}, {}, {}, {};",
+                       ir::mma_atom(ir::TensorCores::mma_sync, r.op().attribute<DType>(0)).ptx, r.outs(), r.ins(0, 4), r.ins(4, 2), r.ins(6));
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
 Spelled packed(const Registers& r, std::string_view name) {
@@ -24,4 +24,4 @@ void spell_packed_math(SpellingTable& table) {
   table[Opcode::fma_x2] = [](const Registers& r) { return packed(r, "fma"); };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

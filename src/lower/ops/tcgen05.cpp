@@ -1,24 +1,27 @@
 #include "lower/spelling.hpp"
 
+#include <lanewise/ir/mma_table.hpp>
+
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
-std::string product(const Registers& r, const std::string& a) {
+std::string tcgen05_text(const Registers& r, const std::string& a) {
   return fmt::format(
-      ".reg .b64 b; mov.b64 b, {}; tcgen05.mma.cta_group::{}.kind::f16 [{}], {}, b, {}, {};",
-      r.ins(1, 2), r.attribute(0), r.in(0), a, r.in(3), r.in(4));
+      ".reg .b64 b; mov.b64 b, {}; tcgen05.mma.cta_group::{}.{} [{}], {}, b, {}, {};",
+      r.ins(1, 2), r.attribute(0),
+      ir::mma_atom(ir::TensorCores::tcgen05, r.op().attribute<DType>(1)).ptx, r.in(0), a, r.in(3), r.in(4));
 }
 
 }  // namespace
 
 void spell_tcgen05(SpellingTable& table) {
   table[Opcode::tcgen05_shared] = [](const Registers& r) -> Spelled {
-    return fmt::format(".reg .b64 a; mov.b64 a, {}; ", r.ins(5)) + product(r, "a");
+    return fmt::format(".reg .b64 a; mov.b64 a, {}; ", r.ins(5)) + tcgen05_text(r, "a");
   };
   table[Opcode::tcgen05_tmem] = [](const Registers& r) -> Spelled {
-    return product(r, "[" + r.in(5) + "]");
+    return tcgen05_text(r, "[" + r.in(5) + "]");
   };
   table[Opcode::tcgen05_commit] = [](const Registers& r) -> Spelled {
     const std::string commit = fmt::format(
@@ -29,4 +32,4 @@ void spell_tcgen05(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

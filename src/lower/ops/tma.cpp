@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 void spell_tma(SpellingTable& table) {
   table[Opcode::tma_load] = [](const Registers& r) -> Spelled {
@@ -38,4 +38,4 @@ void spell_tma(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

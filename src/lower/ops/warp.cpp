@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 
 void spell_warp(SpellingTable& table) {
   table[Opcode::shuffle] = [](const Registers& r) -> Spelled {
@@ -21,4 +21,4 @@ void spell_warp(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

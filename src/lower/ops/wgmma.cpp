@@ -1,18 +1,20 @@
 #include "lower/spelling.hpp"
 
+#include <lanewise/ir/mma_table.hpp>
+
 #include <fmt/format.h>
 
-namespace lanewise::detail::lower {
+namespace lanewise::inline LANEWISE_ABI::detail::lower {
 namespace {
 
 /// `b` is where B's descriptor starts among the operands; the flag and accumulators follow it.
-std::string product(const Registers& r, const std::string& a, std::size_t b,
+std::string wgmma_text(const Registers& r, const std::string& a, std::size_t b,
                     const std::string& transposes) {
+  const ir::MmaAtom& atom = ir::mma_atom(ir::TensorCores::wgmma, r.op().attribute<DType>(0));
   return fmt::format(
-      ".reg .b64 b; mov.b64 b, {0}; "
-      "wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} {3}, {4}, b, {5}, 1, 1, {6};",
-      r.ins(b, 2), 2 * (r.operand_count() - b - 3), r.attribute(0), r.ins(b + 3), a, r.in(b + 2),
-      transposes);
+      ".reg .b64 b; mov.b64 b, {}; wgmma.mma_async.sync.aligned.m64n{}{} {}, {}, b, {}, 1, 1{};",
+      r.ins(b, 2), 2 * (r.operand_count() - b - 3), atom.ptx, r.ins(b + 3), a, r.in(b + 2),
+      atom.transposes ? ", " + transposes : "");
 }
 
 }  // namespace
@@ -23,10 +25,10 @@ void spell_wgmma(SpellingTable& table) {
   };
   table[Opcode::wgmma_shared] = [](const Registers& r) -> Spelled {
     return fmt::format(".reg .b64 a; mov.b64 a, {}; ", r.ins(0, 2)) +
-           product(r, "a", 2, r.attribute(2) + ", " + r.attribute(1));
+           wgmma_text(r, "a", 2, r.attribute(2) + ", " + r.attribute(1));
   };
   table[Opcode::wgmma_registers] = [](const Registers& r) -> Spelled {
-    return product(r, r.ins(0, 4), 4, r.attribute(1));
+    return wgmma_text(r, r.ins(0, 4), 4, r.attribute(1));
   };
   table[Opcode::wgmma_commit] = [](const Registers&) -> Spelled {
     return "wgmma.commit_group.sync.aligned;";
@@ -36,4 +38,4 @@ void spell_wgmma(SpellingTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::lower
+}  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -2,7 +2,7 @@
 
 #include "sim/check/checks.hpp"
 
-namespace lanewise::detail::sim::check {
+namespace lanewise::inline LANEWISE_ABI::detail::sim::check {
 namespace {
 
 WarpHistory::Register& history_of(const Step& step, Slot slot) {
@@ -49,4 +49,4 @@ void product_completes(const Step& step, std::size_t first_accumulator) {
     --history_of(step, step.instruction().in[i]).products;
 }
 
-}  // namespace lanewise::detail::sim::check
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim::check

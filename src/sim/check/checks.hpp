@@ -5,7 +5,7 @@
 
 #include "sim/step.hpp"
 
-namespace lanewise::detail::sim::check {
+namespace lanewise::inline LANEWISE_ABI::detail::sim::check {
 
 // Accesses: races.cpp
 
@@ -82,4 +82,4 @@ Clock commit_snapshot(const Step& step, unsigned lane, Time products);
 /// "the 'store' at file:line by thread 3 of block 0".
 std::string describe(const Event& event, Mask lanes);
 
-}  // namespace lanewise::detail::sim::check
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim::check

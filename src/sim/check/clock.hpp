@@ -1,12 +1,14 @@
 #pragma once
 
+#include <lanewise/version.hpp>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 using Time = std::uint32_t;
 
@@ -63,4 +65,4 @@ class Clock {
   std::vector<Part> parts_;
 };
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -16,7 +16,7 @@
 #include <unordered_map>
 #include <vector>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 using Mask = std::uint32_t;
 using BlockIndex = std::array<std::int64_t, 3>;
@@ -147,4 +147,4 @@ struct GlobalHistory {
   std::unordered_map<const std::byte*, Releases> releases;
 };
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -2,7 +2,7 @@
 
 #include "sim/check/checks.hpp"
 
-namespace lanewise::detail::sim::check {
+namespace lanewise::inline LANEWISE_ABI::detail::sim::check {
 namespace {
 
 constexpr unsigned warpgroup_warps = 4;
@@ -94,4 +94,4 @@ void collective(const Step& step) {
   }
 }
 
-}  // namespace lanewise::detail::sim::check
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim::check

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace lanewise::detail::sim::check {
+namespace lanewise::inline LANEWISE_ABI::detail::sim::check {
 
 void mbarrier_set_up(const Step& step, unsigned lane, MBarrier& barrier) {
   barrier.history.ordinal = step.block().mbarriers.size() - 1;
@@ -92,4 +92,4 @@ void mbarrier_wait_passes(const Step& step, Mask lanes, MBarrier& barrier) {
   Ordering::acquire(step.warp(), lanes, barrier.history.completed);
 }
 
-}  // namespace lanewise::detail::sim::check
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim::check

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 using Knowledge = WarpHistory::Knowledge;
@@ -118,4 +118,4 @@ bool Ordering::precedes(const Event& event, Mask lanes, const Warp& warp, unsign
   return precedes(event, lanes, clock_of(warp, lane));
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -7,7 +7,7 @@
 
 #include <cstddef>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 struct Warp;
 
@@ -78,4 +78,4 @@ class Ordering {
   std::size_t size_;
 };
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace lanewise::detail::sim::check {
+namespace lanewise::inline LANEWISE_ABI::detail::sim::check {
 namespace {
 
 using Record = Cell::Record;
@@ -202,4 +202,4 @@ std::string describe(const Event& event, Mask lanes) {
               block_name(event.block));
 }
 
-}  // namespace lanewise::detail::sim::check
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim::check

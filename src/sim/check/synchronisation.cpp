@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace lanewise::detail::sim::check {
+namespace lanewise::inline LANEWISE_ABI::detail::sim::check {
 namespace {
 
 /// How many of the nested scopes, from the block outwards, `scope` includes.
@@ -129,4 +129,4 @@ Clock snapshot(const Step& step, unsigned lane) {
   return clock;
 }
 
-}  // namespace lanewise::detail::sim::check
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim::check

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace lanewise::detail::sim::check {
+namespace lanewise::inline LANEWISE_ABI::detail::sim::check {
 namespace {
 
 bool is_product(const Event& event) {
@@ -17,9 +17,9 @@ bool is_asynchronous(const Event& event) {
   return event.op->opcode != Opcode::tmem_allocate && event.op->opcode != Opcode::tmem_free;
 }
 
-class Comparison {
+class CellComparison {
  public:
-  Comparison(const Step& step, const TensorUsePtr& use, AccessMode mode, const TensorArea& area)
+  CellComparison(const Step& step, const TensorUsePtr& use, AccessMode mode, const TensorArea& area)
       : step_(step), ordering_(step.machine().ordering), use_(use), mode_(mode), area_(area) {}
 
   void add_to(TensorCell& cell, Bits column) {
@@ -150,7 +150,7 @@ void tensor_access(const Step& step, const TensorUsePtr& use, AccessMode mode,
   if (!use) return;
   std::vector<TensorCell>& cells = area.block->history.tensor_cells;
   cells.resize(TensorMemory::rows / TensorCell::rows * TensorMemory::most_columns);
-  Comparison comparison(step, use, mode, area);
+  CellComparison comparison(step, use, mode, area);
   for (Bits row = area.row; row < area.row + area.rows; row += TensorCell::rows) {
     for (Bits column = area.column; column < area.column + area.columns; ++column)
       comparison.add_to(cells[row / TensorCell::rows * TensorMemory::most_columns + column],
@@ -194,4 +194,4 @@ Clock commit_snapshot(const Step& step, unsigned lane, Time products) {
   return clock;
 }
 
-}  // namespace lanewise::detail::sim::check
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim::check

@@ -1,7 +1,7 @@
 #include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 std::size_t barrier_number(const Step& step) {
@@ -99,4 +99,4 @@ void simulate_barrier(HandlerTable& table) {
   table[Opcode::allow_next] = [](Step&) {};
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

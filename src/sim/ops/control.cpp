@@ -1,7 +1,7 @@
 #include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 void copy(const Step& step, const Lanes& from, Lanes& to) {
@@ -32,4 +32,4 @@ void simulate_control(HandlerTable& table) {
   table[Opcode::loop] = [](Step& step) { step.jumping = step.lanes(); };
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

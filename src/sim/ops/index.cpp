@@ -1,6 +1,6 @@
 #include "sim/step.hpp"
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 void fill(const Step& step, Bits bits) {
@@ -44,4 +44,4 @@ void simulate_index(HandlerTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 /// The hardware's is opaque. Here the index is hidden too, so that only a query finds it.
@@ -60,4 +60,4 @@ void simulate_launch_control(HandlerTable& table) {
   table[Opcode::query_cancel] = query_cancel;
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 void exact(Step& step) {
@@ -69,4 +69,4 @@ void simulate_math(HandlerTable& table) {
   }
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

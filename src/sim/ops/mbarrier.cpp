@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 void complete_if_ready(const Step& step, unsigned lane, MBarrier& barrier) {
@@ -33,7 +33,7 @@ void init(Step& step) {
   });
 }
 
-void arrive(Step& step) {
+void mbarrier_arrive(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     MBarrier& barrier = step.mbarrier(lane, step.op().attribute<ir::Space>(0), step.in(0)[lane]);
     check::mbarrier_use(step, lane, barrier);
@@ -115,10 +115,10 @@ std::string byte_balance(const MBarrier& barrier) {
 
 void simulate_mbarrier(HandlerTable& table) {
   table[Opcode::mbarrier_init] = init;
-  table[Opcode::mbarrier_arrive] = arrive;
+  table[Opcode::mbarrier_arrive] = mbarrier_arrive;
   table[Opcode::mbarrier_wait] = wait;
   table[Opcode::store_async] = store_async;
   table[Opcode::fence_mbarrier_init] = [](Step& step) { check::mbarrier_fence(step); };
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <span>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 /// Calls `move(lane, i, bytes of element i)` in each lane whose mask is set.
@@ -134,4 +134,4 @@ void simulate_memory(HandlerTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

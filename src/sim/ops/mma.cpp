@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 void require_full_warp(const Step& step) {
@@ -50,8 +50,8 @@ void store_matrix(Step& step) {
 
 void mma_sync(Step& step) {
   require_full_warp(step);
-  const auto a = read_fragment<16>(step, 0, step.op().attribute<DType>(0));
-  const auto b = read_fragment<8>(step, 4, step.op().attribute<DType>(0));
+  const auto a = read_fragment<16>(step, 0, operand_type(step));
+  const auto b = read_fragment<8>(step, 4, operand_type(step));
   for (std::size_t i = 0; i < 4; ++i) {
     step.for_each_lane([&](unsigned lane) {
       step.out(i)[lane] = accumulated(step.in(6 + i)[lane], a.data(), b.data(), i, lane);
@@ -67,4 +67,4 @@ void simulate_mma(HandlerTable& table) {
   table[Opcode::mma_sync] = mma_sync;
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -2,7 +2,7 @@
 
 #include <lanewise/ir/evaluate.hpp>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 template <Opcode Singly>
@@ -25,4 +25,4 @@ void simulate_packed_math(HandlerTable& table) {
   table[Opcode::fma_x2] = packed<Opcode::fma>;
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -6,7 +6,7 @@
 
 #include <bit>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 /// What an instruction descriptor's bits say.
@@ -26,6 +26,7 @@ struct Form {
     require((bits & 0x603fU) == 0x10, "only dense, plain products with f32 sums are simulated");
     require((bits >> 7 & 7U) <= 1 && (bits >> 7 & 7U) == (bits >> 10 & 7U),
             "A and B must be both f16 or both bf16");
+    require(is_half(step.op().attribute<DType>(1)), "only kind::f16 is simulated");
     require((bits >> 24) * 16 == TensorMemory::rows * blocks, "M must be 128 for each block");
     require(columns > 0 && columns <= 256 && columns % (Bits{8} * blocks) == 0,
             "N must be up to 256, and a multiple of 8 for each block");
@@ -198,4 +199,4 @@ void simulate_tcgen05(HandlerTable& table) {
   table[Opcode::tcgen05_commit] = commit;
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

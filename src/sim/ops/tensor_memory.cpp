@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 bool is_pair(const Step& step) { return step.op().attribute(0) == 2; }
@@ -97,7 +97,7 @@ class WarpCopy {
 };
 
 /// The registers are ready for whatever uses them, but the read lasts until its wait.
-void load(Step& step) {
+void tmem_load(Step& step) {
   const WarpCopy copy(step, step.out_count());
   const TensorUsePtr use = check::begin_tensor_use(step, true);
   check::tensor_access(step, use, AccessMode::read, copy.area());
@@ -107,7 +107,7 @@ void load(Step& step) {
       [use, &warp = step.warp()] { check::tensor_use_completes(use, warp); });
 }
 
-void store(Step& step) {
+void tmem_store(Step& step) {
   std::vector<Lanes> registers;
   for (std::size_t i = 1; i < step.in_count(); ++i) registers.push_back(step.in(i));
   const WarpCopy copy(step, registers.size());
@@ -130,12 +130,12 @@ void simulate_tensor_memory(HandlerTable& table) {
     step.block().tensor_memory.relinquished = true;
   };
   table[Opcode::tmem_free] = release;
-  table[Opcode::tmem_load] = load;
-  table[Opcode::tmem_store] = store;
+  table[Opcode::tmem_load] = tmem_load;
+  table[Opcode::tmem_store] = tmem_store;
   table[Opcode::tmem_wait] = [](Step& step) {
     (step.op().attribute<bool>(0) ? step.warp().tensor_stores : step.warp().tensor_loads).drain();
   };
   table[Opcode::tmem_fence] = [](Step& step) { check::tensor_fence(step); };
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 /// One box of a tensor map, between global memory and one block's shared memory.
@@ -102,7 +102,7 @@ class BoxCopy {
   std::vector<std::int64_t> origin_;
 };
 
-void load(Step& step) {
+void tma_load(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     const BoxCopy copy(step, lane, 4);
     const Bits receivers =
@@ -129,7 +129,7 @@ void load(Step& step) {
   });
 }
 
-void store(Step& step) {
+void tma_store(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     const BoxCopy copy(step, lane, 2);
     if (copy.starts_before_tensor())
@@ -150,8 +150,8 @@ void store(Step& step) {
 }  // namespace
 
 void simulate_tma(HandlerTable& table) {
-  table[Opcode::tma_load] = load;
-  table[Opcode::tma_store] = store;
+  table[Opcode::tma_load] = tma_load;
+  table[Opcode::tma_store] = tma_store;
   table[Opcode::tma_prefetch] = [](Step& step) {
     step.for_each_lane([&](unsigned lane) { (void)BoxCopy(step, lane, 1); });
   };
@@ -172,4 +172,4 @@ void simulate_tma(HandlerTable& table) {
   table[Opcode::fence_proxy_async] = [](Step& step) { check::proxy_fence(step); };
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

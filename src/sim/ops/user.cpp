@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 /// The format has only %%, %g, %lld and %llu.
@@ -57,4 +57,4 @@ void simulate_user(HandlerTable& table) {
   table[Opcode::inline_ptx] = inline_ptx;
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -1,7 +1,7 @@
 #include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 unsigned source_lane(ir::ShuffleMode mode, unsigned lane, unsigned operand) {
@@ -42,4 +42,4 @@ void simulate_warp(HandlerTable& table) {
   table[Opcode::warp_sync] = [](Step& step) { check::warp_sync(step); };
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -5,13 +5,13 @@
 
 #include <cstring>
 
-namespace lanewise::detail::sim {
+namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 SharedOperand shared_operand(const Step& step, std::size_t first_word, bool transposed,
                              Bits first_row, Bits rows) {
   return {step.uniform(first_word) | step.uniform(first_word + 1) << 32,
-          {.type = step.op().attribute<DType>(0),
+          {.type = operand_type(step),
            .transposed = transposed,
            .rank = step.block().rank,
            .first_row = first_row,
@@ -54,7 +54,7 @@ void simulate_wgmma(HandlerTable& table) {
     start_product(step, 2, event, [step, a] { return a.read(step); });
   };
   table[Opcode::wgmma_registers] = [](Step& step) {
-    const auto a = read_fragment<16>(step, 0, step.op().attribute<DType>(0));
+    const auto a = read_fragment<16>(step, 0, operand_type(step));
     start_product(step, 4, check::begin(step, true),
                   [a] { return std::vector(a.begin(), a.end()); });
   };
@@ -64,4 +64,4 @@ void simulate_wgmma(HandlerTable& table) {
   };
 }
 
-}  // namespace lanewise::detail::sim
+}  // namespace lanewise::inline LANEWISE_ABI::detail::sim

@@ -10,7 +10,7 @@
 #include <functional>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 /// `singly` is the same operation, which has checked the operands and gives an odd last value.
@@ -68,4 +68,4 @@ inline Tile exp2(const Tile& x, CallSite site = {}) {
 }
 
 }  // namespace f32x2
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -3,9 +3,9 @@
 // Blackwell's asynchronous tensor-core product, which one thread issues. Its instruction
 // descriptor:
 //
-//   bits  4-5   1 for f32 sums           bits 15, 16  whether A, B are contiguous along their rows
-//   bits  7-9   A: 0 f16, 1 bf16         bits 17-22   N / 8
-//   bits 10-12  B, likewise              bits 24-28   M / 16
+//   bits  4-5   the accumulator's type   bits 15, 16  whether A, B are contiguous along their rows
+//   bits  7-9   A's type                 bits 17-22   N / 8
+//   bits 10-12  B's type                 bits 24-28   M / 16
 
 #include <lanewise/dsl/mma.hpp>
 #include <lanewise/dsl/sm100/tensor_memory.hpp>
@@ -16,13 +16,13 @@
 #include <functional>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
-constexpr std::uint32_t instruction_descriptor(DType type, std::int64_t m, std::int64_t n,
+constexpr std::uint32_t instruction_descriptor(const ir::MmaAtom& atom, std::int64_t m, std::int64_t n,
                                                bool a_transposed, bool b_transposed) {
-  const std::int64_t format = type == bf16 ? 1 : 0;
-  return static_cast<std::uint32_t>(1 << 4 | format << 7 | format << 10 |
+  const std::int64_t format = atom.operand_format;
+  return static_cast<std::uint32_t>(atom.accumulator_format << 4 | format << 7 | format << 10 |
                                     (a_transposed ? 1 << 15 : 0) | (b_transposed ? 1 << 16 : 0) |
                                     n / 8 << 17 | m / 16 << 24);
 }
@@ -33,12 +33,14 @@ inline int checked_tcgen05_product(const TmemTensor& c, const Shape& a, DType a_
   const int blocks = tensor_memory_blocks("tcgen05::mma");
   Shape whole_b = b.shape();
   whole_b[0] *= blocks;
-  if (c.dtype() != f32) trace_error("mma accumulates in f32, not ", c.dtype());
   if (blocks == 2 && whole_b[0] != c.shape()[1]) {
     trace_error("in a pair each block has half of B's rows, so for ", c.shape()[1],
                 " columns of sums it cannot have ", b.shape()[0]);
   }
-  require_product(c.shape(), a, whole_b, a_type, b.dtype());
+  const ir::MmaAtom& atom =
+      require_product(ir::TensorCores::tcgen05, c.shape(), a, whole_b, a_type, b.dtype());
+  if (c.dtype() != atom.accumulator)
+    trace_error("mma accumulates in ", atom.accumulator, ", not ", c.dtype());
   if (c.shape()[0] != tmem_rows || c.shape()[1] > 256 || b.shape()[0] % 16 != 0) {
     trace_error("tcgen05::mma takes sums of 128 rows and up to 256 columns, a multiple of ",
                 16 * blocks, "; not ", shape_text(c.shape()));
@@ -46,20 +48,25 @@ inline int checked_tcgen05_product(const TmemTensor& c, const Shape& a, DType a_
   return blocks;
 }
 
+inline const ir::MmaAtom& tcgen05_atom(const SharedTensor& b) {
+  return ir::mma_atom(ir::TensorCores::tcgen05, b.dtype());
+}
+
 /// `a_operands(k)` gives each instruction its A.
 inline void issue_tcgen05(Opcode opcode, int blocks, const TmemTensor& c, const SharedTensor& b,
                           bool a_transposed, const Value& accumulate,
                           const std::function<std::vector<Value>(std::int64_t)>& a_operands) {
-  const MatrixDescriptors b_pieces(b);
+  const ir::MmaAtom& atom = tcgen05_atom(b);
+  const MatrixDescriptors b_pieces(b, atom);
   const Value instruction =
-      constant(u32, instruction_descriptor(b.dtype(), std::int64_t{tmem_rows} * blocks,
+      constant(u32, instruction_descriptor(atom, std::int64_t{tmem_rows} * blocks,
                                            c.shape()[1], a_transposed, b_pieces.transposed()));
-  for (std::int64_t k = 0; k < b.shape()[1]; k += 16) {
+  for (std::int64_t k = 0; k < b.shape()[1]; k += atom.k) {
     const MatrixDescriptors::Words piece = b_pieces.piece(0, b.shape()[0], k);
     std::vector<Value> operands{c.address(), piece.low, piece.high, instruction,
                                 accumulate | (k > 0)};
     for (const Value& word : a_operands(k)) operands.push_back(word);
-    emit(opcode, operands, {blocks});
+    emit(opcode, operands, {blocks, atom.operand});
   }
 }
 
@@ -82,7 +89,7 @@ inline void mma(const TmemTensor& c, const SharedTensor& a, const SharedTensor& 
   const Value accumulate = options.accumulate.value(boolean);
   detail::at(site);
   const int blocks = detail::checked_tcgen05_product(c, a.shape(), a.dtype(), b);
-  const detail::MatrixDescriptors a_pieces(a);
+  const detail::MatrixDescriptors a_pieces(a, detail::tcgen05_atom(b));
   detail::issue_tcgen05(detail::Opcode::tcgen05_shared, blocks, c, b, a_pieces.transposed(),
                         accumulate, [&](std::int64_t k) {
                           const auto piece = a_pieces.piece(0, tmem_rows, k);
@@ -97,7 +104,7 @@ inline void mma(const TmemTensor& c, const TmemTensor& a, const SharedTensor& b,
   detail::at(site);
   const int blocks = detail::checked_tcgen05_product(c, a.shape(), a.dtype(), b);
   detail::issue_tcgen05(detail::Opcode::tcgen05_tmem, blocks, c, b, false, accumulate,
-                        [&](std::int64_t k) { return std::vector{a.columns(k, 16).address()}; });
+                        [&](std::int64_t k) { return std::vector{a.columns(k, detail::tcgen05_atom(b).k).address()}; });
 }
 
 /// Arrives on the barrier once this thread's products so far are done; in a pair, in both blocks.
@@ -109,4 +116,4 @@ inline void commit(const MBarrier& barrier, CallSite site = {}) {
 }
 
 }  // namespace tcgen05
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

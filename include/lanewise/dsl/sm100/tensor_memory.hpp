@@ -12,7 +12,7 @@
 #include <optional>
 #include <string>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 inline constexpr int tmem_rows = 128;
 
@@ -177,4 +177,4 @@ class TensorMemory {
   SharedTensor slot_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

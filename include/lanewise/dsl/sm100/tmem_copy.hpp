@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace tmem {
 
 /// For a warp's tile of 32 rows: lane i holds all of row i.
@@ -131,4 +131,4 @@ inline void take_over(const MBarrier& barrier, const Operand& parity) {
 }
 
 }  // namespace tmem
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// Cluster launch control. Launch a cluster for each piece of work, along axis 0 alone. Those that
 /// are running cancel those that have not started, and do their work as well.
@@ -89,4 +89,4 @@ class WorkStealer {
   MBarrier empty_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

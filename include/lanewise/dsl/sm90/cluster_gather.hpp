@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace lanewise::cluster {
+namespace lanewise::inline LANEWISE_ABI::cluster {
 
 /// Stores a tile of 32-bit elements in another block's shared memory, and counts its bytes on that
 /// block's barrier. The sender need not wait for it.
@@ -89,4 +89,4 @@ class Gather {
   bool used_ = false;
 };
 
-}  // namespace lanewise::cluster
+}  // namespace lanewise::inline LANEWISE_ABI::cluster

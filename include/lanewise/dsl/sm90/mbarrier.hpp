@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 
 /// A barrier in shared memory. A phase completes when it has had all its arrivals and all the
 /// bytes it was told to expect; then the next phase begins.
@@ -110,4 +110,4 @@ class MBarrier {
   std::optional<Value> block_;
 };
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-namespace lanewise::tma {
+namespace lanewise::inline LANEWISE_ABI::tma {
 
 struct WriterOptions {
   /// Columns that go out together; tiles must be multiples of this.
@@ -93,4 +93,4 @@ class Writer {
   Var next_;
 };
 
-}  // namespace lanewise::tma
+}  // namespace lanewise::inline LANEWISE_ABI::tma

@@ -14,7 +14,7 @@
 #include <numeric>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 /// Cuts a copy between a shared and a global tensor into the boxes that TMA can move.
@@ -278,4 +278,4 @@ inline void fence_async_global(CallSite site = {}) {
   detail::emit(detail::Opcode::fence_proxy_async, {}, {detail::ir::Space::global});
 }
 
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

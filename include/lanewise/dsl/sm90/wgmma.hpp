@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-namespace lanewise {
+namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
 inline void append_ids(std::vector<ir::ValueId>& out, std::span<const Var> variables) {
@@ -30,9 +30,17 @@ inline void wgmma_wait(int pending, std::span<const Var> finished) {
 
 namespace warpgroup {
 
-/// The layout of an accumulator [M,N], and of an A [M,K] in registers.
+/// The M of one wgmma.
+inline constexpr std::int64_t mma_rows = 64;
+
+/// The layout of an accumulator [M,N], and of a 16-bit A [M,K] in registers.
 inline TileLayout mma_layout(const Shape& shape) {
   return detail::fragment_layout("a warpgroup's mma tile", shape, 4);
+}
+
+/// The layout of an A [M,K] in registers, with elements of this type.
+inline TileLayout mma_a_layout(const Shape& shape, DType type) {
+  return detail::fragment_layout("a warpgroup's mma tile", shape, 4, detail::operand_run(type));
 }
 
 /// Waits for all but this warpgroup's `pending` newest products.
@@ -75,21 +83,21 @@ class Accumulator : public TileVar {
 namespace detail {
 
 /// Fences, issues and commits one product. `start_op(m, k)` gives each instruction its A.
-inline void issue_wgmma(Accumulator& c, const SharedTensor& b, std::span<const Var> a_registers,
+inline void issue_wgmma(const ir::MmaAtom& atom, Accumulator& c, const SharedTensor& b, std::span<const Var> a_registers,
                         const Value& accumulate,
                         const std::function<ir::Op(std::int64_t, std::int64_t)>& start_op) {
   require_whole_warpgroups("warpgroup::mma");
   const std::span<const Var> sums = registers_of(c);
   const Shape shape = b.shape();
   const auto per_block = static_cast<std::size_t>(shape[0] / 2);
-  const MatrixDescriptors b_pieces(b);
+  const MatrixDescriptors b_pieces(b, atom);
 
   // Descriptors come first, so that nothing but products stands between the fence and the commit.
   std::vector<ir::Op> products;
-  for (std::int64_t k = 0; k < shape[1]; k += 16) {
+  for (std::int64_t k = 0; k < shape[1]; k += atom.k) {
     const MatrixDescriptors::Words piece = b_pieces.piece(0, shape[0], k);
     for (std::size_t block = 0; block < sums.size() / per_block; ++block) {
-      ir::Op op = start_op(64 * static_cast<std::int64_t>(block), k);
+      ir::Op op = start_op(warpgroup::mma_rows * static_cast<std::int64_t>(block), k);
       for (const ir::ValueId id : ids({piece.low, piece.high, accumulate | (k > 0)}))
         op.operands.push_back(id);
       append_ids(op.operands, sums.subspan(block * per_block, per_block));
@@ -119,32 +127,33 @@ inline void mma(Accumulator& c, const SharedTensor& a, const SharedTensor& b,
                 const MmaOptions& options = {}, CallSite site = {}) {
   const Value accumulate = options.accumulate.value(boolean);
   detail::at(site);
-  detail::require_product(c.layout().shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
-  const detail::MatrixDescriptors a_pieces(a);
-  detail::issue_wgmma(c, b, {}, accumulate, [&](std::int64_t m, std::int64_t k) {
-    const detail::MatrixDescriptors::Words piece = a_pieces.piece(m, 64, k);
+  const auto& atom = detail::require_product(detail::ir::TensorCores::wgmma, c.layout().shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
+  const detail::MatrixDescriptors a_pieces(a, atom);
+  detail::issue_wgmma(atom, c, b, {}, accumulate, [&](std::int64_t m, std::int64_t k) {
+    const detail::MatrixDescriptors::Words piece = a_pieces.piece(m, mma_rows, k);
     return detail::ir::Op{.opcode = detail::Opcode::wgmma_shared,
                           .operands = detail::ids({piece.low, piece.high}),
                           .attributes = {a_pieces.transposed()}};
   });
 }
 
-/// The same with A in registers, in `mma_layout`.
+/// The same with A in registers, in `mma_a_layout`.
 inline void mma(Accumulator& c, const Tile& a, const SharedTensor& b,
                 const MmaOptions& options = {}, CallSite site = {}) {
   const Value accumulate = options.accumulate.value(boolean);
   detail::at(site);
-  detail::require_product(c.layout().shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
-  detail::require_layout("mma's A", a.layout(), mma_layout(a.shape()));
+  const auto& atom = detail::require_product(detail::ir::TensorCores::wgmma, c.layout().shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
+  detail::require_layout("mma's A", a.layout(), mma_a_layout(a.shape(), a.dtype()));
   const TileVar pinned(a);
   const std::span<const Var> words = registers_of(pinned);
-  detail::issue_wgmma(c, b, words, accumulate, [&](std::int64_t m, std::int64_t k) {
+  detail::issue_wgmma(atom, c, b, words, accumulate, [&](std::int64_t m, std::int64_t k) {
     detail::ir::Op op{.opcode = detail::Opcode::wgmma_registers};
-    const auto first = static_cast<std::size_t>((m / 64 * a.shape()[1] + k) / 4);
-    detail::append_ids(op.operands, words.subspan(first, 4));
+    constexpr std::size_t registers_of_a = 4;
+    const auto piece = static_cast<std::size_t>((m / warpgroup::mma_rows * a.shape()[1] + k) / atom.k);
+    detail::append_ids(op.operands, words.subspan(piece * registers_of_a, registers_of_a));
     return op;
   });
 }
 
 }  // namespace warpgroup
-}  // namespace lanewise
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -1,5 +1,0 @@
-add_library(lanewise_c_api OBJECT call.cpp ops.cpp)
-set_target_properties(lanewise_c_api PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_definitions(lanewise_c_api PRIVATE LANEWISE_VERSION="${PROJECT_VERSION}")
-target_include_directories(lanewise_c_api PRIVATE ../kernels)
-target_link_libraries(lanewise_c_api PRIVATE lanewise::dsl lanewise_dlpack fmt::fmt)

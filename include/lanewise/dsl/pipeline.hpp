@@ -1,0 +1,189 @@
+#pragma once
+
+#include <lanewise/dsl/shared_tensor.hpp>
+#include <lanewise/dsl/sm100/tcgen05.hpp>
+#include <lanewise/dsl/sm100/tmem_copy.hpp>
+#include <lanewise/dsl/sm90/mbarrier.hpp>
+#include <lanewise/dsl/sm90/tma.hpp>
+
+#include <bit>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace lanewise::inline LANEWISE_ABI {
+
+/// What reads a pipeline's stages.
+enum class Reader : std::uint8_t {
+  warps,  ///< Anything; a release fences, and syncs the warp.
+  wgmma,  ///< Only `warpgroup::mma`, so a release needs neither.
+  /// Only `tcgen05::mma`. Its one thread waits and releases, and a release takes effect once its
+  /// products so far are done. In a pair, block 0 does that for both blocks, and each block's loads
+  /// need `LoadOptions::pair`.
+  tcgen05,
+};
+
+struct PipelineOptions {
+  int stages = 2;
+  /// How many of the block's warps release each stage, unless tcgen05 does.
+  int consumer_warps = 4;
+  /// Loads write into every block of the cluster, so a stage is free only when all have released
+  /// it.
+  bool multicast = false;
+  Reader read_by = Reader::warps;
+};
+
+/// A ring of shared-memory stages that one thread fills by TMA and whole warps consume, in order.
+/// Each thread keeps its own place in the ring, across loops and tiles.
+class Pipeline {
+ public:
+  struct Stage {
+    Value index;    ///< Into the first axis of each buffer.
+    MBarrier full;  ///< For the loads to count their bytes on.
+  };
+
+  /// Make it, and its buffers, before `block::specialize`.
+  Pipeline(const std::string& name, const PipelineOptions& options, CallSite site = {})
+      : stages_(options.stages),
+        peers_(options.multicast ? cluster::blocks(site) : 1),
+        reader_(options.read_by),
+        paired_(reader_ == Reader::tcgen05 && tensor_core_blocks(options, site) == 2),
+        full_(name + " full", 1, stages_, site),
+        empty_(name + " empty", reader_ == Reader::tcgen05 ? 1 : options.consumer_warps * peers_,
+               stages_, site),
+        produced_(0),
+        awaited_(0),
+        released_(0) {}
+
+  /// A buffer with one `layout` for each stage. The producer must fill all of every buffer.
+  SharedTensor buffer(const std::string& name, const SharedLayout& layout, CallSite site = {}) {
+    detail::at(site);
+    if (producing_)
+      detail::trace_error("buffer '", name, "' must be added before the first produce");
+    stage_bytes_ += layout.layout.size() * byte_width(layout.dtype);
+    return {name, layout.repeated(stages_)};
+  }
+
+  /// In one thread: waits for the next stage to be free, then has `fill` start its loads.
+  void produce(const std::function<void(const Stage&)>& fill, CallSite site = {}) {
+    const Stage next = acquire(site);
+    if (paired_) {
+      when(cluster::rank() == 0, [&] { next.full.arrive_expecting(2 * stage_bytes_); });
+    } else {
+      next.full.arrive_expecting(stage_bytes_);
+    }
+    fill(next);
+  }
+
+  /// The first half of `produce`, in one thread or a whole warp. One thread must then arrive on the
+  /// stage's barrier, expecting whatever bytes its loads will count there.
+  Stage acquire(CallSite site = {}) {
+    detail::at(site);
+    producing_ = true;
+    const Value position = advance(produced_);
+    const Value index = stage(position);
+    empty_[index].wait(!phase(position), release_scope());
+    return {.index = index, .full = full_[index]};
+  }
+
+  /// Of all the buffers together.
+  [[nodiscard]] std::int64_t stage_bytes() const { return stage_bytes_; }
+
+  /// In the producing thread, after its last `produce`: waits until every stage is released. No
+  /// peer reaches this block's barriers after that.
+  void drain(CallSite site = {}) {
+    for ([[maybe_unused]] const Value pass : range({stages_, site})) acquire();
+  }
+
+  /// Waits for the next stage to be full, and returns its index. A warp may hold several.
+  Value wait(CallSite site = {}) {
+    detail::at(site);
+    const Value position = advance(awaited_);
+    full_[stage(position)].wait(phase(position), Scope::block);
+    if (reader_ == Reader::tcgen05) tmem::fence_after_sync();
+    return stage(position);
+  }
+
+  /// Gives back the oldest stage that this warp holds. Its reads, wgmma's too, must be complete.
+  void release(CallSite site = {}) { release_if({true, site}); }
+
+  /// The same, if a condition holds that is the same across the warp.
+  void release_if(const Operand& condition) {
+    const Value releases = condition.value(boolean);
+    const auto finish_reads = [] {
+      // Ordinary reads must be over before TMA overwrites the stage.
+      fence_async_shared();
+      warp::sync();
+    };
+    if (reader_ == Reader::warps)
+      detail::known(releases) ? finish_reads() : when(releases, finish_reads);
+    const Value position = released_;
+    released_ = wrapped(position + releases.to(i32));
+    const MBarrier empty = empty_[stage(position)];
+    if (reader_ == Reader::tcgen05) {
+      when(releases, [&] { tcgen05::commit(empty); });
+      return;
+    }
+    const Value lane = thread::lane();
+    when(releases & (lane < peers_),
+         [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(release_scope()); });
+  }
+
+  /// `wait`, then `use` with the stage's index, then `release`.
+  void consume(const std::function<void(const Value&)>& use, CallSite site = {}) {
+    use(wait(site));
+    release(site);
+  }
+
+  /// Passes over stages that other warps consume. Do not wait again until they have waited for
+  /// those: a barrier tells only this phase from the last.
+  void skip(const Operand& stages) {
+    const Value distance = detail::index_rem(stages.value(i32), 2 * stages_);
+    awaited_ = wrapped(awaited_ + distance);
+    released_ = wrapped(released_ + distance);
+  }
+
+ private:
+  static int tensor_core_blocks(const PipelineOptions& options, CallSite site) {
+    detail::at(site);
+    if (options.multicast) detail::trace_error("a pipeline that tcgen05 reads cannot be multicast");
+    return detail::tensor_memory_blocks("a pipeline that tcgen05 reads");
+  }
+
+  /// A finished wgmma leaves nothing to order, and the narrower scope saves a memory barrier.
+  [[nodiscard]] Scope release_scope() const {
+    return peers_ > 1 && reader_ == Reader::warps ? Scope::cluster : Scope::block;
+  }
+
+  // A position counts twice round the ring, since a barrier knows only the parity of its phase.
+  [[nodiscard]] bool is_power_of_two() const {
+    return std::has_single_bit(static_cast<unsigned>(stages_));
+  }
+  [[nodiscard]] Value below(const Value& position, int limit) const {
+    if (is_power_of_two()) return position & (limit - 1);
+    return where(position >= limit, position - limit, position);
+  }
+  [[nodiscard]] Value wrapped(const Value& position) const { return below(position, 2 * stages_); }
+  [[nodiscard]] Value stage(const Value& position) const { return below(position, stages_); }
+  [[nodiscard]] Value phase(const Value& position) const { return position >= stages_; }
+
+  Value advance(Var& cursor) const {
+    const Value position = cursor;
+    cursor = wrapped(position + 1);
+    return position;
+  }
+
+  int stages_;
+  int peers_;
+  Reader reader_;
+  bool paired_;
+  std::int64_t stage_bytes_ = 0;
+  bool producing_ = false;
+  MBarrier full_;
+  MBarrier empty_;
+  Var produced_;
+  Var awaited_;
+  Var released_;
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <lanewise/kit/attention/sequences.hpp>
+#include <lanewise/dsl/copy_shared.hpp>
+#include <lanewise/dsl/pipeline.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace lanewise::inline LANEWISE_ABI {
+
+struct KeyStreamOptions {
+  /// Keys by the head dimension, which is padded with zeros to a multiple of 32.
+  Shape tile;
+  int stages = 2;
+  int consumer_warps = 4;
+  /// With a page table: a multiple of 8 that divides both the tile and a page.
+  std::int64_t page_rows = 0;
+  /// Rows past the sequence's end become zeros. Values need that, since a weight of 0 does not
+  /// hide a NaN.
+  bool clears_unused = false;
+  Reader read_by = Reader::wgmma;
+};
+
+/// Tiles of K or of V on their way through shared memory, from a dense, packed or paged tensor.
+class KeyStream {
+ public:
+  /// Make it before `block::specialize`.
+  KeyStream(const std::string& name, const GlobalTensor& tensor, const Sequences& sequences,
+            const KeyStreamOptions& options)
+      : tensor_(tensor),
+        page_table_(sequences.page_table),
+        options_(options),
+        pipeline_(name, {.stages = options.stages,
+                         .consumer_warps = options.consumer_warps,
+                         .read_by = options.read_by}) {
+    if (options.clears_unused && sequences.has_ragged_keys()) landed_.emplace(name + " landed", 1);
+    stages_.emplace(pipeline_.buffer(name, SharedLayout::swizzled(tensor.dtype(), options.tile)));
+  }
+
+  /// By one whole warp.
+  void fetch(const Sequence& sequence, const Value& head, const Value& tile) {
+    const Value first = tile * options_.tile[0];
+    const Value page = page_table_ ? page_of(sequence, first) : Value();
+    const Pipeline::Stage stage = pipeline_.acquire();
+    const SharedTensor to = (*stages_)[stage.index];
+    const auto start = [&](const MBarrier& barrier) {
+      when(warp::elect(), [&] {
+        barrier.arrive_expecting(pipeline_.stage_bytes());
+        if (page_table_) return;
+        tma::load(to,
+                  tensor_[sequence.keys.batch][head].window(options_.tile,
+                                                            {sequence.keys.first + first, 0}),
+                  barrier);
+      });
+      if (page_table_) load_pages(to, tensor_[page][head], first, barrier);
+    };
+    if (!landed_) {
+      start(stage.full);
+      return;
+    }
+    const Value used = sequence.keys.count - first;
+    when(
+        used >= options_.tile[0], [&] { start(stage.full); },
+        [&] {
+          start(*landed_);
+          clear_from(max(used, 0), to);
+          when(warp::elect(), [&] { stage.full.arrive(); });
+        });
+  }
+
+  /// By the same warp, after its last `fetch`; see `Pipeline::drain`.
+  void drain(CallSite site = {}) { pipeline_.drain(site); }
+
+  SharedTensor wait(CallSite site = {}) { return (*stages_)[pipeline_.wait(site)]; }
+  void release(CallSite site = {}) { pipeline_.release(site); }
+
+ private:
+  /// Each lane copies a part of the tile. A part with no key comes from outside the tensor.
+  [[nodiscard]] Value page_of(const Sequence& sequence, const Value& first) const {
+    const Value key = first + thread::lane() * options_.page_rows;
+    const Value page = detail::index_div(key, tensor_.extent(2));
+    return load((*page_table_)(sequence.index, page), has_part() & (key < sequence.keys.count), -1);
+  }
+
+  [[nodiscard]] Value has_part() const {
+    return thread::lane() < options_.tile[0] / options_.page_rows;
+  }
+
+  void load_pages(const SharedTensor& to, const GlobalTensor& page, const Value& first,
+                  const MBarrier& barrier) const {
+    const Shape part{options_.page_rows, options_.tile[1]};
+    const Value row = detail::index_rem(first + thread::lane() * part[0], tensor_.extent(2));
+    when(has_part(), [&] {
+      tma::load(to.tile(part, {thread::lane(), 0}), page.window(part, {row, 0}), barrier);
+    });
+  }
+
+  void clear_from(const Value& first_row, const SharedTensor& tile) {
+    landed_->wait(cleared_, Scope::block);
+    cleared_ += 1;
+    const Tile zeros = Tile::full(TileLayout::coalesced({options_.tile[1]}, 4, 8), tile.dtype(), 0);
+    for (const Value row : range(first_row + (thread::lane() >> 2), options_.tile[0], 8))
+      store(tile[row], zeros);
+    fence_async_shared();
+    warp::sync();
+  }
+
+  GlobalTensor tensor_;
+  std::optional<GlobalTensor> page_table_;
+  KeyStreamOptions options_;
+  Pipeline pipeline_;
+  /// Counts the bytes of a tile that must be cleared before anyone reads it.
+  std::optional<MBarrier> landed_;
+  std::optional<SharedTensor> stages_;
+  Var cleared_{0};
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -1,0 +1,164 @@
+#pragma once
+
+// How a consumer warpgroup gets its tiles to global memory. Where the registers allow, a finished
+// tile waits in them, rounded, and is stored between the first steps of the next.
+
+#include <lanewise/dsl/copy_global.hpp>
+#include <lanewise/dsl/scheduler.hpp>
+#include <lanewise/dsl/sm90/tile_writer.hpp>
+#include <lanewise/kit/gemm/budget.hpp>
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace lanewise::inline LANEWISE_ABI::kit {
+
+/// Where a tile of the output starts.
+struct Place {
+  Value batch;
+  Value row;
+  Value column;
+
+  [[nodiscard]] Place moved(std::int64_t rows, std::int64_t columns) const {
+    return {batch, row + rows, column + columns};
+  }
+  /// For a matrix, or a batch of them.
+  [[nodiscard]] GlobalTensor in(const GlobalTensor& tensor, const Shape& shape) const {
+    return (tensor.rank() == 2 ? tensor : tensor[batch]).window(shape, {row, column});
+  }
+};
+
+/// From one piece of each product, in f32, to that piece of the output.
+using PieceEpilogue =
+    std::function<Tile(const std::vector<Tile>& products, const Place& place, int piece)>;
+
+struct GemmOutputOptions {
+  /// Otherwise each thread stores its own elements, which takes any strides but is slower.
+  bool by_tma = true;
+};
+
+/// Make it inside the consumers' role, before the loop over tiles.
+class GemmOutput {
+ public:
+  GemmOutput(const GemmBudget& budget, const GlobalTensor& out,
+             const GemmOutputOptions& options = {})
+      : budget_(budget),
+        out_(out),
+        layout_(warpgroup::mma_layout({GemmBudget::piece_rows, budget.piece_columns})),
+        part_(budget.tile.ping_pong ? constant(i32, 0) : role::warpgroup_index()) {
+    if (out.dtype() != budget.tile.out_dtype) {
+      detail::trace_error("the output is ", out.dtype(), " but the budget is for ",
+                          budget.tile.out_dtype);
+    }
+    if (options.by_tma) {
+      writer_.emplace(
+          "out", out.dtype(),
+          tma::WriterOptions{.columns = budget.piece_columns, .buffers = budget.buffers});
+    }
+    for (int i = 0; budget.holds && i < budget.pieces(); ++i)
+      held_.emplace_back(Tile::full(layout_, out.dtype(), 0));
+  }
+
+  [[nodiscard]] const TileLayout& piece_layout() const { return layout_; }
+  /// Of this warpgroup's part of a tile, and of a piece of that.
+  [[nodiscard]] Place place_of(const TileIndex& tile) const {
+    return {tile.batch, tile.m * budget_.tile.m + part_ * budget_.rows, tile.n * budget_.columns};
+  }
+  [[nodiscard]] Place place_of(const Place& part, int piece) const {
+    return part.moved(first_row(piece), first_column(piece));
+  }
+
+  /// Stores one step's share of the tile that is held. Before each `write`, call it for every one
+  /// of the budget's overlapped steps.
+  void store_held(int step) {
+    if (step != next_step_++ || step >= budget_.overlapped_steps) refuse_order();
+    if (budget_.holds) store_held(budget_.first_piece(step), budget_.first_piece(step + 1));
+  }
+
+  /// Applies the epilogue, rounds to the output's type, and stores the result or holds it.
+  void write(const Tile& accumulator, const TileIndex& tile, const PieceEpilogue& epilogue = {},
+             CallSite site = {}) {
+    detail::at(site);
+    if (std::exchange(next_step_, 0) != budget_.overlapped_steps && budget_.holds) refuse_order();
+    detail::require_layout("a GEMM's accumulator", accumulator.layout(),
+                           warpgroup::mma_layout({budget_.rows, budget_.tile.n}));
+    if (!epilogue && budget_.tile.products > 1)
+      detail::trace_error("several products need an epilogue to join them");
+    const Place part = place_of(tile);
+    for (int i = 0; i < budget_.pieces(); ++i) {
+      const Place place = place_of(part, i);
+      const std::vector<Tile> products = products_of(i, accumulator);
+      const Tile result = (epilogue ? epilogue(products, place, i) : products[0]).to(out_.dtype());
+      if (budget_.holds) {
+        held_[static_cast<std::size_t>(i)] = result;
+      } else {
+        store_piece(result, place);
+      }
+    }
+    if (!budget_.holds) return;
+    batch_ = part.batch;
+    row_ = part.row;
+    column_ = part.column;
+  }
+
+  /// After the last tile.
+  void finish() {
+    store_held(0, static_cast<int>(held_.size()));
+    if (writer_) writer_->finish();
+  }
+
+ private:
+  [[noreturn]] void refuse_order() const {
+    detail::trace_error("each write must follow store_held of steps 0 to ",
+                        budget_.overlapped_steps - 1, ", in order, or a held tile would be lost");
+  }
+
+  [[nodiscard]] std::int64_t across() const { return budget_.columns / budget_.piece_columns; }
+  [[nodiscard]] std::int64_t first_row(int piece) const {
+    return piece / across() * GemmBudget::piece_rows;
+  }
+  [[nodiscard]] std::int64_t first_column(int piece) const {
+    return piece % across() * budget_.piece_columns;
+  }
+
+  [[nodiscard]] std::vector<Tile> products_of(int piece, const Tile& accumulator) const {
+    const Tile rows = accumulator.slice(0, first_row(piece), GemmBudget::piece_rows);
+    std::vector<Tile> products;
+    for (std::int64_t at = first_column(piece); at < budget_.tile.n; at += budget_.columns)
+      products.push_back(rows.slice(1, at, budget_.piece_columns));
+    return products;
+  }
+
+  void store_held(int first, int last) {
+    when(batch_ >= 0, [&] {
+      const Place part{batch_, row_, assume_multiple(column_, 16)};
+      for (int i = first; i < last; ++i)
+        store_piece(held_[static_cast<std::size_t>(i)], place_of(part, i));
+    });
+  }
+
+  void store_piece(const Tile& piece, const Place& place) {
+    const GlobalTensor to = place.in(out_, layout_.shape());
+    if (writer_) {
+      writer_->store(to, piece);
+    } else {
+      // Rounded in pairs: with single conversions, ptxas 13.0 serialises the products (C7514).
+      store(to, TileVar(piece).get());
+    }
+  }
+
+  GemmBudget budget_;
+  GlobalTensor out_;
+  TileLayout layout_;
+  Value part_;
+  int next_step_ = 0;
+  std::optional<tma::Writer> writer_;
+  std::vector<TileVar> held_;
+  /// Where the held tile goes; the batch is negative while there is none.
+  Var batch_{-1};
+  Var row_{0};
+  Var column_{0};
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI::kit

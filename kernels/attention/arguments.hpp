@@ -1,0 +1,93 @@
+#pragma once
+
+// The arguments that the attention kernels share, and what they all do with them.
+
+#include "attention/config.hpp"
+
+#include <lanewise/kit/attention.hpp>
+#include <lanewise/ops/attention_scores.hpp>
+
+#include <numbers>
+#include <optional>
+#include <variant>
+#include <vector>
+
+namespace lanewise::inline LANEWISE_ABI::kernels::attention {
+
+/// The rows of a tile of scores.
+struct QueryRows {
+  Sequence sequence;
+  /// Each row's head, and its position in the sequence.
+  Tile heads;
+  Tile queries;
+  /// Bounds on those positions.
+  Value first_query;
+  Value last_query;
+};
+
+/// For scores in this layout, of one head's queries from `first_query` on.
+inline QueryRows rows_of(const QueryTile& tile, const TileLayout& scores,
+                         const Value& first_query) {
+  return {tile.sequence, Tile::full(scores.reduced(1), i32, tile.head),
+          Tile::coordinates(scores.reduced(1), 0) + first_query, first_query,
+          first_query + (scores.shape()[0] - 1)};
+}
+
+/// A tile of queries, and the tiles of keys that its steps take. There is at least one step.
+struct QueryWork {
+  QueryTile tile;
+  KeyTiles keys;
+  Value steps;
+
+  [[nodiscard]] Value key_tile(const Value& step) const {
+    return keys.first + where(tile.backwards, keys.count - 1 - step, step);
+  }
+};
+
+/// A line of q, out or the parts. Folding its row's bounds into its length keeps the compiler from
+/// holding a mask for every column across the main loop.
+inline GlobalTensor vectors_from(const GlobalTensor& line, const Operand& column) {
+  return assume_vectors(line, column, max(line.extent(0) - column, 0));
+}
+
+inline Tile log_sum_exp(const Tile& row_max, const Tile& sum, const Value& scale) {
+  return fma(row_max, scale, fast::log2(sum) * std::numbers::ln2);
+}
+
+class AttentionArguments {
+ public:
+  /// Declares the arguments.
+  AttentionArguments(const AttentionConfig& config, Arguments& args);
+
+  /// What `scores` gives must still be multiplied by this.
+  [[nodiscard]] Value softmax_scale() const;
+  /// The products with the keys from `first_key`, modified and masked.
+  [[nodiscard]] Tile scores(const Tile& products, const QueryRows& rows,
+                            const Value& first_key) const;
+
+  /// A tile that `is_extra`, or that has no queries, takes one step.
+  [[nodiscard]] QueryWork work_of(const QueryTile& tile, const Operand& is_extra = false) const;
+
+  [[nodiscard]] Value heads_per_group() const { return q.extent(1) / k.extent(1); }
+  [[nodiscard]] KeyStream key_stream(int warps) const { return stream("k", k, warps, false); }
+  [[nodiscard]] KeyStream value_stream(int warps) const { return stream("v", v, warps, true); }
+
+  GlobalTensor q;
+  GlobalTensor k;
+  GlobalTensor v;
+  GlobalTensor out;
+  Value scale;
+  KeyWindow window;
+  std::optional<GlobalTensor> lse;
+  Sequences sequences;
+
+ private:
+  [[nodiscard]] KeyStream stream(const char* name, const GlobalTensor& tensor, int warps,
+                                 bool clears) const;
+  [[nodiscard]] Tile modified(Tile scores, const QueryRows& rows, const Value& first_key) const;
+
+  const AttentionConfig* config_;
+  std::vector<std::vector<std::variant<Value, GlobalTensor>>> modifier_inputs_;
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -1,0 +1,168 @@
+#include "attention/examples.hpp"
+
+#include "attention/call.hpp"
+#include "reference/reference.hpp"
+
+#include <lanewise/ops/catalog.hpp>
+
+#include <cmath>
+
+namespace lanewise::inline LANEWISE_ABI {
+namespace kernels::attention {
+namespace {
+
+using namespace api;
+
+constexpr std::array tuned_head_dims{64, 96, 128, 192, 256};
+
+std::vector<AttentionTuning> tunings_for(const AttentionConfig& config, TensorCores cores) {
+  // Few enough queries for the decoding kernel to be among them.
+  const AttentionShape shape{.sequences = 1, .heads = 1, .key_heads = 1, .queries = 128, .keys = 1, .visible_keys = 1, .cores = cores};
+  return candidate_tunings(config, shape, h100_multiprocessors);
+}
+
+void inputs(OpArguments& arguments, DType dtype, const Sizes& sizes) {
+  const auto size_or = [&](const char* name, const char* other) {
+    return sizes.at(sizes.at(name) > 0 ? name : other);
+  };
+  const std::int64_t batch = sizes.at("batch");
+  const std::int64_t head_dim = sizes.at("head-dim");
+  arguments["q"] = unplaced(dtype, {batch, sizes.at("heads"), sizes.at("m"), head_dim});
+  arguments["k"] = arguments["v"] =
+      unplaced(dtype, {batch, size_or("kv-heads", "heads"), size_or("keys", "m"), head_dim});
+}
+
+std::vector<OpArguments> to_precompile(const Op& op, Target target, DType dtype,
+                                       const Sizes& sizes) {
+  const OpArguments plain = op.example(dtype, sizes);
+  const TensorView lengths = unplaced(i32, {plain.tensor("q").extent(0)});
+  std::vector<OpArguments> calls;
+  for (const auto& tuning : texts_of(catalog::attention_tunings(target, sizes.at("head-dim")))) {
+    for (const bool causal : {false, true}) {
+      const OpArguments call = plain.with("tuning", tuning).with("causal", causal);
+      calls.insert(calls.end(), {call, call.with("kv_lengths", lengths)});
+    }
+  }
+  return calls;
+}
+
+std::vector<SampleGroup> samples(const Op& op, Target target, bool small) {
+  std::vector<SampleGroup> groups;
+  for (const Target family : families_on(target)) {
+    for (const int head_dim : tuned_head_dims) {
+      if (has_tensor_memory(family) && head_dim > widest_in_tensor_memory) continue;
+      const Sizes sizes{{"batch", 1},
+                        {"heads", small ? 1 : 80},
+                        {"m", small ? 70 : 300},
+                        {"keys", small ? 140 : 450},
+                        {"head-dim", head_dim}};
+      // Scores spread widely enough for the accumulator to be rescaled.
+      const float scale = 3 / std::sqrt(static_cast<float>(head_dim));
+      const OpArguments call = op.example(bf16, sizes)
+                                   .with("causal", true)
+                                   .with("scale", double{scale})
+                                   .with("portable", family == Target::sm_80);
+      groups.push_back(
+          {name_in_family(family, fmt::format("attention D={}", head_dim)),
+           {{call, texts_of(catalog::attention_tunings(family, head_dim)), 2 * bf16_tolerance}}});
+    }
+  }
+  return groups;
+}
+
+std::vector<Numbers> expected(const OpArguments& call, const ReadTensor& read) {
+  const TensorView& q = call.tensor("q");
+  const TensorView& k = call.tensor("k");
+  return {reference::reference_attention(
+      read(q), read(k), read(call.tensor("v")),
+      {.batch = q.extent(0), .heads = q.extent(1), .queries = q.extent(2), .keys = k.extent(2), .head_dim = q.extent(3)},
+      std::get<bool>(call.at("causal")), std::get<double>(call.at("scale")))};
+}
+
+/// The plain form, and then every option that needs more registers.
+std::vector<AttentionConfig> forms_of(Target target, int head_dim) {
+  const AttentionConfig plain{.dtype = bf16, .head_dim = head_dim, .limits_right = true, .target = target};
+  AttentionConfig windowed = plain;
+  windowed.limits_left = windowed.writes_lse = true;
+
+  AttentionConfig packed = windowed;
+  packed.dtype = f16;
+  packed.has_query_offsets = packed.has_key_offsets = true;
+
+  AttentionConfig paged = windowed;
+  paged.has_query_offsets = paged.has_key_lengths = paged.has_page_table = true;
+  paged.modifiers[0] = {.modifier = soft_cap(1).without_inputs(), .input_count = 2};
+  paged.modifiers[1] = {.modifier = alibi(unplaced(f32, {1})).without_inputs(),
+                        .input_count = 1,
+                        .inputs = {{{.dtype = f32, .rank = 1}}}};
+
+  windowed.dtype = f16;
+  windowed.top_left = true;
+  return {plain, windowed, packed, paged};
+}
+
+/// Those that run on these tensor cores.
+void add_tunings(std::vector<Variant>& variants, const AttentionConfig& form, TensorCores cores) {
+  constexpr int page_keys = 16;
+  for (const AttentionTuning& tuning : tunings_for(form, cores)) {
+    AttentionConfig config = form;
+    apply_tuning(config, tuning, cores, page_keys);
+    // The split form of the decoding kernel has all that the whole one has.
+    if (config.cores == cores && tuning.splits == (config.decodes() && config.writes_lse ? 2 : 1))
+      variants.push_back({.trace = [=] { return attention_kernel(config); }, .uses_tensor_cores = true});
+  }
+}
+
+std::vector<Variant> variants(Target target) {
+  std::vector<Variant> all;
+  for (const int head_dim : tuned_head_dims) {
+    for (const AttentionConfig& form : forms_of(target, head_dim)) {
+      add_tunings(all, form, best_tensor_cores(target));
+      if (best_tensor_cores(target) != TensorCores::mma_sync)
+        add_tunings(all, form, TensorCores::mma_sync);
+    }
+    const CombineConfig combine{.target = target, .dtype = bf16, .head_dim = head_dim, .writes_lse = true, .has_query_offsets = true};
+    all.push_back({[=] { return combine_kernel(combine); }});
+  }
+  return all;
+}
+
+}  // namespace
+
+Examples examples() {
+  return {.types = {bf16, f16},
+          .sizes = {{"batch", 8, "sequences"},
+                    {"heads", 16, "heads of q"},
+                    {"kv-heads", 0, "heads of k and v, by default as many"},
+                    {"m", 4096, "queries in a sequence"},
+                    {"keys", 0, "keys in a sequence, by default as many"},
+                    {.name = "head-dim", .fallback = 128, .meaning = "head dimension", .specialises = true}},
+          .inputs = inputs,
+          .to_precompile = to_precompile,
+          .samples = samples,
+          .reference = expected,
+          .variants = variants};
+}
+
+}  // namespace kernels::attention
+
+std::vector<AttentionTuning> catalog::attention_tunings(Target target,
+                                                        std::int64_t head_dimension) {
+  using namespace kernels::attention;
+  check_head_dimension(head_dimension);
+  return tunings_for({.dtype = bf16, .head_dim = tuned_head_dim(head_dimension), .target = target},
+                     best_tensor_cores(target));
+}
+
+Kernel catalog::attention(Target target, DType dtype, std::int64_t head_dimension,
+                          const AttentionOptions& options) {
+  // Views that are never read, and that lie apart.
+  const Dims shape{8, 16, 4096, head_dimension};
+  const TensorView inputs(nullptr, dtype, shape, {0, 0, 0, 1});
+  const TensorView out(&shape, dtype, shape);
+  const Device device =
+      Device::simulator(target, {.multiprocessors = api::h100_multiprocessors});
+  return kernels::attention::AttentionCall(inputs, inputs, inputs, out, device, options).kernel();
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI

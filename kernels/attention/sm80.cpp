@@ -1,0 +1,166 @@
+// Flash attention for every target, by cp.async and mma.sync. Each warp owns 16 or 32 rows. A
+// step's values load while its keys are multiplied, and the next keys while its values are.
+
+#include "attention/row_tile.hpp"
+
+#include <numeric>
+
+namespace lanewise::inline LANEWISE_ABI::kernels::attention {
+namespace {
+
+/// Twice the rows halve what is read from shared memory for each product, if they fit in registers.
+int rows_per_warp(const AttentionConfig& config) {
+  constexpr int one_fragment = 16;
+  // Of the accumulator and the scores together.
+  constexpr int most_columns_for_two = 176;
+  const bool has_extras = config.limits_left || config.has_tables() || config.modifiers[0];
+  const bool has_room = config.head_dim + config.tile_keys <= most_columns_for_two;
+  return !config.decodes() && !has_extras && has_room ? 2 * one_fragment : one_fragment;
+}
+
+/// The elements that one cp.async copies.
+int vector_of(DType type) { return 16 / byte_width(type); }
+
+/// Starts this thread's share of a copy whose rows lie anywhere.
+void copy_rows(const SharedTensor& to, const LineOfRow& line) {
+  const Shape shape = to.shape();
+  const int vector = vector_of(to.dtype());
+  constexpr int vectors_in_a_cache_line = 8;
+  const std::int64_t across = std::gcd(shape[1] / vector, vectors_in_a_cache_line);
+  for (const Value row : range(thread::index() / across, shape[0], block::threads() / across))
+    cp_async::copy(to[row], line(row), TileLayout::coalesced({shape[1]}, across, vector));
+}
+
+class Sm80Attention {
+ public:
+  Sm80Attention(const AttentionConfig& config, const AttentionArguments& arguments,
+                    const RowOutput& output)
+      : arguments_(arguments),
+        output_(output),
+        rows_(rows_per_warp(config)),
+        keys_(config.tile_keys),
+        head_dim_(config.head_dim),
+        mma_k_(kit::mma_k(TensorCores::mma_sync, config.dtype)),
+        q_("q", SharedLayout::swizzled(config.dtype, {config.tile_queries, head_dim_})),
+        k_("k", SharedLayout::swizzled(config.dtype, {keys_, head_dim_})),
+        v_("v", k_.layout()) {}
+
+  void attend(const RowTile& tile) const {
+    const profile::Span span("tile");
+    const RowTile own = tile.from_row(warp::index() * rows_);
+    const TileLayout layout = warp::mma_layout({rows_, keys_});
+    const QueryRows rows = own.rows(layout);
+    OnlineSoftmax softmax(layout, arguments_.softmax_scale());
+    TileVar accumulator(Tile::full(warp::mma_layout({rows_, head_dim_}), f32, 0));
+    when(tile.first_tile < tile.past_tile, [&] {
+      copy_rows(q_, tile.line_in(arguments_.q));
+      fetch(k_, arguments_.k, tile, tile.first_tile);
+    });
+    for (const Value step : range(tile.first_tile, tile.past_tile)) {
+      await_copies();
+      fetch(v_, arguments_.v, tile, step);
+      const Tile products = multiply_keys(layout);
+      await_copies();
+      when(step + 1 < tile.past_tile, [&] { fetch(k_, arguments_.k, tile, step + 1); });
+      const OnlineSoftmax::Step next = softmax.add(arguments_.scores(products, rows, step * keys_));
+      when(next.rescales, [&] { accumulator *= next.rescale; });
+      const Tile probabilities = next.weights.to(v_.dtype());
+      for (std::int64_t i = 0; i < keys_ / mma_k_; ++i) {
+        accumulator = warp::mma(
+            accumulator, probabilities.slice(1, mma_k_ * i, mma_k_),
+            load(v_.transposed().tile({head_dim_, mma_k_}, {0, i}), warp::mma_b_layout({head_dim_, mma_k_}, v_.dtype())));
+      }
+    }
+    output_.write(own, accumulator, softmax.finish());
+  }
+
+ private:
+  /// The barrier also frees the buffer that was read last.
+  static void await_copies() {
+    cp_async::wait();
+    block::sync();
+  }
+
+  /// Keys past the sequence's end become zeros.
+  void fetch(const SharedTensor& to, const GlobalTensor& tensor, const RowTile& tile,
+             const Value& step) const {
+    const SequenceRows& keys = tile.sequence.keys;
+    const std::optional<GlobalTensor>& pages = arguments_.sequences.page_table;
+    const auto line = [&](const Value& row) {
+      const Value key = step * keys_ + row;
+      const Value exists = key < keys.count;
+      if (!pages) return tensor[keys.batch][tile.key_head][where(exists, keys.first + key, -1)];
+      const Value page = load((*pages)(tile.sequence.index, key / tensor.extent(2)), exists, -1);
+      return tensor[page][tile.key_head][key % tensor.extent(2)];
+    };
+    const std::int64_t rows_at_once = block::threads() / std::gcd(head_dim_ / vector_of(to.dtype()), block::threads());
+    // The widest accumulator leaves no registers for the addresses of an unrolled copy.
+    if (head_dim_ == 256 || arguments_.sequences.has_ragged_keys() || keys_ % rows_at_once != 0) {
+      copy_rows(to, line);
+    } else {
+      cp_async::copy(to, tensor[keys.batch][tile.key_head].window(to.shape(), {step * keys_, 0}),
+                     TileLayout::coalesced(to.shape(), block::threads(), vector_of(to.dtype())));
+    }
+    cp_async::commit();
+  }
+
+  [[nodiscard]] Tile multiply_keys(const TileLayout& layout) const {
+    const SharedTensor own = q_.tile({rows_, head_dim_}, {warp::index(), 0});
+    TileVar products(Tile::full(layout, f32, 0));
+    const auto add = [&](const SharedTensor& queries, const SharedTensor& keys) {
+      for (std::int64_t i = 0; i < keys.shape()[1] / mma_k_; ++i) {
+        const Tile rows = load(queries.tile({rows_, mma_k_}, {0, i}), warp::mma_a_layout({rows_, mma_k_}, q_.dtype()));
+        products = warp::mma(products, rows,
+                             load(keys.tile({keys_, mma_k_}, {0, i}), warp::mma_b_layout({keys_, mma_k_}, k_.dtype())));
+      }
+    };
+    if (head_dim_ < 256) {
+      add(own, k_);
+    } else {
+      // A loop, or the assembler starts more loads than there are registers beside the accumulator.
+      for (const Value half : range(2))
+        add(own.tile({rows_, head_dim_ / 2}, {0, half}), k_.tile({keys_, head_dim_ / 2}, {0, half}));
+    }
+    return products;
+  }
+
+  const AttentionArguments& arguments_;
+  const RowOutput& output_;
+  std::int64_t rows_;
+  std::int64_t keys_;
+  std::int64_t head_dim_;
+  std::int64_t mma_k_;
+  SharedTensor q_;
+  SharedTensor k_;
+  SharedTensor v_;
+};
+
+}  // namespace
+
+Kernel sm80_kernel(const AttentionConfig& config) {
+  const KernelOptions options{
+      .target = config.target,
+      .threads = config.tile_queries / rows_per_warp(config) * warp_threads};
+  return trace(config.decodes() ? "attention_decode" : "attention", options, [&](Arguments& args) {
+    const AttentionArguments arguments(config, args);
+    const RowOutput output(config, arguments, args);
+    const Sm80Attention kernel(config, arguments, output);
+    grid::wait_for_previous();
+    grid::allow_next();
+    if (config.decodes()) {
+      for_each_decoding_tile(arguments, output.splits(), config.tile_keys,
+                             [&](const RowTile& tile) { kernel.attend(tile); });
+      return;
+    }
+    // A loop over tiles would have the compilers keep every address in a register between them.
+    const QueryWork work = arguments.work_of(
+        QueryScheduler(arguments.sequences, config.tile_queries, 0)[constant(i32, 0)]);
+    const QueryTile& tile = work.tile;
+    kernel.attend({tile.sequence, tile.head / arguments.heads_per_group(), tile.head,
+                   constant(i32, 1), tile.first_query, tile.first_query,
+                   tile.first_query + (config.tile_queries - 1), constant(i32, 0), work.keys.first,
+                   work.keys.first + work.steps});
+  });
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "gemm/tiles.hpp"
+
+#include <lanewise/kernel.hpp>
+#include <lanewise/ops/gemm_epilogue.hpp>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
+
+/// What the kernel knows of one input of its epilogue.
+struct InputKind {
+  DType dtype = f32;
+  bool is_tensor = false;
+  bool varies_by_row = false;
+  bool varies_by_column = false;
+  /// Its columns are contiguous, in aligned pairs.
+  bool pairs = false;
+
+  bool operator==(const InputKind&) const = default;
+};
+
+struct GemmConfig {
+  static constexpr int most_user_inputs = 8;
+
+  DType dtype;
+  DType out_dtype;
+  GemmTuning tuning;
+  Target target = Target::sm_90a;
+  /// The contiguous axis of A [M,K] and of each B [N,K].
+  int a_axis = 1;
+  int b_axis = 1;
+  /// For the portable kernel: some extent along those axes is no multiple of 16 bytes.
+  bool ragged = false;
+  /// TMA could; a kernel that does not use it then stores pairs.
+  bool stores_by_tma = true;
+  /// The product is zero, and A and B are not read.
+  bool empty_sum = false;
+  /// The kernel's rows are the caller's columns.
+  bool transposed = false;
+  /// With a gate there are two Bs.
+  std::optional<GateActivation> gate{};
+  /// So there are here, and the user's epilogue joins their products.
+  bool dual = false;
+
+  /// The epilogue's steps, in order. They take the inputs: alpha; beta and C; the bias; the rest.
+  bool scales = false;
+  bool adds_c = false;
+  bool adds_bias = false;
+  std::optional<GemmEpilogue> user{};
+  int input_count = 0;
+  std::array<InputKind, 4 + most_user_inputs> inputs{};
+
+  [[nodiscard]] int b_count() const { return gate || dual ? 2 : 1; }
+  /// Of the output, in one tile.
+  [[nodiscard]] std::int64_t columns() const { return tuning.tile_n / b_count(); }
+  bool operator==(const GemmConfig&) const = default;
+};
+
+// Each takes A [B,M,K], each B [B,N,K], the output [B,M,N], and the epilogue's inputs, where a
+// tensor is [B,M,N].
+
+/// For any grid up to the device's capacity.
+Kernel sm90_kernel(const GemmConfig& config);
+// These take a cluster for each tile.
+Kernel sm90_split_k_kernel(const GemmConfig& config);
+Kernel sm100_kernel(const GemmConfig& config);
+Kernel sm80_kernel(const GemmConfig& config);
+
+inline Kernel gemm_kernel(const GemmConfig& config) {
+  switch (config.tuning.schedule) {
+    case GemmSchedule::split_k:
+      return sm90_split_k_kernel(config);
+    case GemmSchedule::tensor_memory:
+      return sm100_kernel(config);
+    case GemmSchedule::portable:
+      return sm80_kernel(config);
+    case GemmSchedule::cooperative:
+    case GemmSchedule::ping_pong:
+      return sm90_kernel(config);
+  }
+  throw Error(ErrorKind::internal, "gemm: no kernel has the schedule of " + to_string(config.tuning));
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -1,0 +1,149 @@
+// The GEMM for data-centre Blackwell. One thread loads by TMA, one issues the products, and four
+// warps store the results. Tensor memory holds two accumulators, so one is stored while the next
+// is multiplied. Clusters stay resident, and take over the tiles of those that have not started.
+
+#include "gemm/epilogue.hpp"
+#include "gemm/operands.hpp"
+
+#include <numeric>
+
+namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
+namespace {
+
+constexpr int storing_warps = 4;
+
+tma::WriterOptions writer_options(const GemmConfig& config) {
+  return {.columns = std::gcd(config.columns(), 32), .buffers = 2, .rows = warp_threads};
+}
+
+int stages_for(const GemmConfig& config) {
+  const tma::WriterOptions writer = writer_options(config);
+  const std::int64_t writing =
+      tmem_rows * writer.columns * writer.buffers * byte_width(config.out_dtype);
+  return kit::stages_beside(config.target, writing, config.tuning.tile_m + own_b_rows(config.tuning));
+}
+
+class Sm100Gemm {
+ public:
+  Sm100Gemm(const GemmConfig& config, Arguments& args)
+      : config_(config),
+        memory_({.columns = 2 * config.tuning.tile_n, .pair = is_pair(config.tuning)}),
+        full_("sums full", 1, 2),
+        empty_("sums empty", storing_warps * cluster::blocks(), 2),
+        work_("tiles", 1 + storing_warps),
+        operands_(config, args, {.stages = stages_for(config), .read_by = Reader::tcgen05}),
+        out_(declare_output(config, args)),
+        epilogue_(config, args),
+        schedule_(schedule_for(config, out_)) {}
+
+  void produce() {
+    when(warp::elect(), [&] { operands_.prefetch(schedule_.first(), constant(i32, 0)); });
+    grid::wait_for_previous();
+    grid::allow_next();
+    work_.lead([&](const Value& order) {
+      const profile::Span span("load");
+      when(warp::elect(), [&] {
+        const Loop<> steps = range(operands_.k_tiles());
+        const TileIndex tile = schedule_[order];
+        for (const Value k : steps) {
+          operands_.pipeline.produce([&](const Pipeline::Stage& stage) {
+            operands_.for_each_copy(tile, k, stage.index, [&](const auto& to, const auto& from, const auto& how) {
+              tma::load(to, from, stage.full, how);
+            });
+          });
+        }
+      });
+    });
+    when(warp::elect(), [&] { operands_.pipeline.drain(); });
+  }
+
+  void multiply() {
+    const TmemTensor both = memory_.tensor();
+    Var tile_count(0);
+    work_.follow([&](const Value&) {
+      const profile::Span span("multiply");
+      when((cluster::rank() == 0) & warp::elect(), [&] {
+        tmem::take_over(empty_[tile_count & 1], (tile_count >> 1) ^ 1);
+        for (const Value k : range(operands_.k_tiles())) {
+          operands_.pipeline.consume([&](const Value& stage) {
+            tcgen05::mma(accumulator_of(both, tile_count), operands_.a[stage], operands_.b[stage],
+                         {.accumulate = k > 0});
+          });
+        }
+        tcgen05::commit(full_[tile_count & 1]);
+      });
+      tile_count += 1;
+    });
+  }
+
+  void store_results() {
+    const TmemTensor both = memory_.tensor().own_rows();
+    if (config_.stores_by_tma) writer_.emplace("out", out_.dtype(), writer_options(config_));
+    Var tile_count(0);
+    grid::wait_for_previous();
+    work_.follow([&](const Value& order) {
+      const TileIndex tile = schedule_[order];
+      tmem::take_over(full_[tile_count & 1], tile_count >> 1);
+      const profile::Span span("epilogue");
+      store_rows(accumulator_of(both, tile_count),
+                 {tile.batch, tile.m * tmem_rows + role::warp_index() * warp_threads,
+                  tile.n * config_.columns()});
+      const MBarrier empty = empty_[tile_count & 1];
+      tmem::hand_over(is_pair(config_.tuning) ? empty.on_block(0) : empty);
+      tile_count += 1;
+    });
+    if (writer_) writer_->finish();
+  }
+
+  void finish() const { memory_.release(); }
+
+ private:
+  [[nodiscard]] TmemTensor accumulator_of(const TmemTensor& both, const Value& tile_count) const {
+    return both.columns((tile_count & 1) * config_.tuning.tile_n, config_.tuning.tile_n);
+  }
+
+  void store_rows(const TmemTensor& accumulator, const Place& place) {
+    const Shape piece{warp_threads, writer_options(config_).columns};
+    for (const Value column : range(0, constant(i32, config_.columns()), piece[1])) {
+      std::vector<Tile> products;
+      for (std::int64_t first = 0; first < accumulator.shape()[1]; first += config_.columns())
+        products.push_back(
+            tmem::load(accumulator.columns(column + first, piece[1]), warp::mma_layout(piece)));
+      tmem::wait_loads();
+      const Place at{place.batch, place.row, place.column + column};
+      const Tile result = epilogue_.apply(products, at);
+      writer_ ? writer_->store(at.in(out_, piece), result) : store(at.in(out_, piece), result);
+    }
+  }
+
+  const GemmConfig& config_;
+  TensorMemory memory_;
+  MBarrier full_;
+  MBarrier empty_;
+  WorkStealer work_;
+  Operands operands_;
+  GlobalTensor out_;
+  Epilogue epilogue_;
+  TileScheduler schedule_;
+  std::optional<tma::Writer> writer_;
+};
+
+}  // namespace
+
+Kernel sm100_kernel(const GemmConfig& config) {
+  const KernelOptions options{.target = config.target,
+                              .threads = warp_threads * (storing_warps + 2),
+                              .cluster = config.tuning.cluster,
+                              .allow_advisories = true};
+  return trace(kernel_name(config), options, [&](Arguments& args) {
+    Sm100Gemm gemm(config, args);
+    block::specialize(
+        {{.warps = storing_warps, .body = [&] { gemm.store_results(); }, .name = "storer"},
+         {.warps = 1, .body = [&] { gemm.multiply(); }, .name = "multiplier"},
+         {.warps = 1, .body = [&] { gemm.produce(); }, .name = "loader"}},
+        {.sync_cluster_at_end = false});
+    gemm.finish();
+  });
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "api/examples.hpp"
+
+namespace lanewise::inline LANEWISE_ABI::kernels::softmax {
+
+api::Examples examples();
+
+}  // namespace lanewise::inline LANEWISE_ABI::kernels::softmax

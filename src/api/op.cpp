@@ -1,0 +1,137 @@
+#include "api/op.hpp"
+
+#include "support/checks.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace lanewise::inline LANEWISE_ABI::api {
+namespace {
+
+constexpr char any_axes = '*';
+constexpr char batch_axis = '?';
+
+void check_rank(const Op& op, const Parameter& input, std::span<const std::int64_t> shape) {
+  const support::Checks checks(op.name);
+  if (shape.size() > Dims::max_rank)
+    checks.refuse("'{}' has {} axes, and the most is {}", input.name, shape.size(), Dims::max_rank);
+  const bool takes_any = input.axes.starts_with(any_axes);
+  const bool takes_batch = input.axes.starts_with(batch_axis);
+  const std::string_view named = input.axes.substr(takes_any || takes_batch ? 1 : 0);
+  if (shape.size() == named.size() || (takes_any && shape.size() > named.size()) ||
+      (takes_batch && shape.size() == named.size() + 1))
+    return;
+  checks.refuse("'{}' has {} axes but must have {} axes, [{}]{}", input.name, shape.size(),
+                named.size(), fmt::join(named, ","),
+                takes_any     ? ", or more before them"
+                : takes_batch ? ", or a batch axis before them"
+                              : "");
+}
+
+/// Appends the axes that one letter of an output stands for.
+void append_sources(const Op& op, char letter, const ShapeOf& shape_of, OutputAxes& axes) {
+  std::optional<AxisSource> batch;
+  for (std::size_t i = 0; i < op.parameters.size(); ++i) {
+    const Parameter& input = op.parameters[i];
+    const std::size_t place = input.axes.find(letter);
+    if (input.kind != ParameterKind::input || place == std::string_view::npos) continue;
+    const std::span<const std::int64_t> shape = shape_of(i);
+    const std::size_t end = shape.size() - (input.axes.size() - place - 1);
+    if (letter != batch_axis) {
+      for (std::size_t axis = letter == any_axes ? 0 : end - 1; axis < end; ++axis)
+        axes.sources.at(axes.rank++) = {i, axis};
+      return;
+    }
+    if (end == 1 && (!batch || shape_of(batch->parameter)[0] == 1)) batch = {i, 0};
+  }
+  if (batch) axes.sources.at(axes.rank++) = *batch;
+}
+
+std::size_t index_of(const Op& op, std::string_view name) {
+  const std::optional<std::size_t> found = op.find(name);
+  if (!found) support::Checks(op.name).refuse("it has no parameter '{}'", name);
+  return *found;
+}
+
+}  // namespace
+
+Given& OpArguments::operator[](std::string_view name) { return values_.at(index_of(*op_, name)); }
+
+const Given& OpArguments::at(std::string_view name) const {
+  const std::size_t i = index_of(*op_, name);
+  return std::holds_alternative<std::monostate>(values_.at(i)) ? op_->parameters[i].fallback
+                                                               : values_.at(i);
+}
+
+OpArguments OpArguments::with(std::string_view name, Given value) const {
+  OpArguments changed = *this;
+  changed[name] = std::move(value);
+  return changed;
+}
+
+Op::Op(OpDescription description) : OpDescription(std::move(description)) {
+  const auto require = [&](bool holds, std::string_view rule) {
+    if (!holds) throw Error(ErrorKind::internal, fmt::format("the op {}: {}", name, rule));
+  };
+  require(parameters.size() <= OpArguments::most_parameters, "it has too many parameters");
+  require(parameters.at(0).kind == ParameterKind::input, "its first parameter must be an input");
+  std::string letters;
+  for (const Parameter& row : parameters) {
+    require(&parameters[*find(row.name)] == &row, "two parameters have one name");
+    if (row.kind == ParameterKind::input) letters += row.axes;
+  }
+  for (const Parameter& row : parameters) {
+    require(row.axes.find_first_not_of(letters) == std::string_view::npos,
+            "an output has an axis that no input has");
+  }
+}
+
+std::optional<std::size_t> Op::find(std::string_view parameter) const {
+  const auto found = std::ranges::find(parameters, parameter, &Parameter::name);
+  if (found == parameters.end()) return std::nullopt;
+  return found - parameters.begin();
+}
+
+std::size_t Op::model_of(std::size_t output) const {
+  return parameters[output].like.empty() ? 0 : index_of(*this, parameters[output].like);
+}
+
+OutputAxes Op::axes_of(std::size_t output, const ShapeOf& shape_of) const {
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].kind == ParameterKind::input && !parameters[i].axes.empty())
+      check_rank(*this, parameters[i], shape_of(i));
+  }
+  OutputAxes axes;
+  for (const char letter : parameters[output].axes) append_sources(*this, letter, shape_of, axes);
+  return axes;
+}
+
+Dims Op::shape_of(std::size_t output, const ShapeOf& shape_of) const {
+  const OutputAxes axes = axes_of(output, shape_of);
+  std::array<std::int64_t, Dims::max_rank> extents{};
+  for (std::size_t i = 0; i < axes.rank; ++i)
+    extents.at(i) = shape_of(axes.sources.at(i).parameter)[axes.sources.at(i).axis];
+  return {std::span(extents).first(axes.rank)};
+}
+
+void Op::add_output(OpArguments& arguments, std::size_t output) const {
+  const Dims shape = shape_of(output, [&](std::size_t input) {
+    return std::span<const std::int64_t>(std::get<TensorView>(arguments[input]).shape());
+  });
+  const DType own = std::get<TensorView>(arguments[model_of(output)]).dtype();
+  arguments[output] = TensorView(nullptr, parameters[output].dtype.value_or(own), shape);
+}
+
+OpArguments Op::example(DType dtype, Sizes sizes) const {
+  for (const Size& size : examples.sizes) sizes.emplace(size.name, size.fallback);
+  OpArguments arguments(*this);
+  examples.inputs(arguments, dtype, sizes);
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].is_result())
+      add_output(arguments, i);
+  }
+  return arguments;
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::api

@@ -1,0 +1,159 @@
+#pragma once
+
+// A library op with its types erased. Its planning and tuning, the tool's commands, the self-test,
+// and its C, Python and PyTorch entries all follow from this.
+
+#include "api/parameter.hpp"
+
+#include <lanewise/ops/workspace.hpp>
+#include <lanewise/runtime/autotune.hpp>
+
+#include <array>
+#include <functional>
+#include <map>
+#include <span>
+#include <vector>
+
+namespace lanewise::inline LANEWISE_ABI::api {
+
+class Op;
+
+/// The arguments of one call, by name. It allocates nothing.
+class LANEWISE_API OpArguments {
+ public:
+  static constexpr std::size_t most_parameters = 24;
+
+  explicit OpArguments(const Op& op) : op_(&op) {}
+
+  [[nodiscard]] const Op& op() const { return *op_; }
+  Given& operator[](std::size_t parameter) { return values_.at(parameter); }
+  const Given& operator[](std::size_t parameter) const { return values_.at(parameter); }
+  Given& operator[](std::string_view name);
+
+  /// What was given, or else the default.
+  [[nodiscard]] const Given& at(std::string_view name) const;
+  [[nodiscard]] const TensorView& tensor(std::string_view name) const {
+    return std::get<TensorView>(at(name));
+  }
+  [[nodiscard]] OpArguments with(std::string_view name, Given value) const;
+
+ private:
+  const Op* op_;
+  std::array<Given, most_parameters> values_;
+};
+
+/// An extent of an example, which the tool takes as an option.
+struct Size {
+  std::string_view name;
+  std::int64_t fallback;
+  std::string_view meaning;
+  /// Whether kernels are compiled for each value, so that `precompile` takes a list.
+  bool specialises = false;
+};
+using Sizes = std::map<std::string_view, std::int64_t>;
+
+using Numbers = std::vector<double>;
+/// A tensor's elements, in row-major order.
+using ReadTensor = std::function<Numbers(const TensorView&)>;
+
+/// A call for the self-test to check with each of these tunings, or with none.
+struct Sample {
+  OpArguments arguments;
+  std::vector<std::string> tunings;
+  /// Relative to each element's size plus the typical one.
+  double tolerance;
+  std::string note{};
+};
+struct SampleGroup {
+  std::string name;
+  std::vector<Sample> samples;
+};
+
+struct Variant {
+  std::function<Kernel()> trace;
+  bool uses_tensor_cores = false;
+};
+
+/// Calls that need no user. Their tensors are dense, and have no memory yet.
+struct Examples {
+  /// Of the first input.
+  std::vector<DType> types;
+  std::vector<Size> sizes;
+  /// Gives a plain call its inputs.
+  void (*inputs)(OpArguments& arguments, DType dtype, const Sizes& sizes);
+  /// Calls that between them need every kernel that plain calls of any size do.
+  std::vector<OpArguments> (*to_precompile)(const Op& op, Target target, DType dtype,
+                                            const Sizes& sizes);
+  /// They are small for a simulator.
+  std::vector<SampleGroup> (*samples)(const Op& op, Target target, bool small);
+  /// Each output that the call has, in float64.
+  std::vector<Numbers> (*reference)(const OpArguments& arguments, const ReadTensor& read);
+  /// Every tuning that the op can choose, under a spread of types and options.
+  std::vector<Variant> (*variants)(Target target);
+};
+
+struct OpDescription {
+  std::string_view name;
+  /// Python's docstring.
+  std::string_view summary;
+  /// In the order of PyTorch's schema, so a new one goes last.
+  std::vector<Parameter> parameters;
+  /// How many of them Python takes by position.
+  std::size_t positional;
+  /// The C options struct as its DEFAULTS make it.
+  std::vector<std::byte> c_defaults;
+  /// By how many roundings of the first input's type its tunings may differ, if not the tuner's own.
+  std::optional<double> tuning_roundings{};
+  Examples examples;
+};
+
+/// The axis of an input that an axis of an output is as long as.
+struct AxisSource {
+  std::size_t parameter;
+  std::size_t axis;
+};
+struct OutputAxes {
+  std::array<AxisSource, Dims::max_rank> sources{};
+  std::size_t rank = 0;
+};
+using ShapeOf = std::function<std::span<const std::int64_t>(std::size_t parameter)>;
+
+/// Supplies a call's workspace, if it needs some and was given none.
+using AllocateWorkspace = std::function<Workspace(std::size_t bytes)>;
+
+class LANEWISE_API Op : public OpDescription {
+ public:
+  Op(const Op&) = delete;
+  Op& operator=(const Op&) = delete;
+  virtual ~Op() = default;
+
+  [[nodiscard]] std::optional<std::size_t> find(std::string_view parameter) const;
+  /// The input whose type and device a new output has.
+  [[nodiscard]] std::size_t model_of(std::size_t output) const;
+  /// It asks only for ranks, and which extents are 1, so it serves symbolic shapes too.
+  [[nodiscard]] OutputAxes axes_of(std::size_t output, const ShapeOf& shape_of) const;
+  [[nodiscard]] Dims shape_of(std::size_t output, const ShapeOf& shape_of) const;
+
+  /// A plain call with its required outputs. Sizes that are left out have their defaults.
+  [[nodiscard]] OpArguments example(DType dtype, Sizes sizes = {}) const;
+  /// Gives the call this output, with no memory yet.
+  void add_output(OpArguments& arguments, std::size_t output) const;
+
+  [[nodiscard]] virtual std::size_t workspace_bytes(const OpArguments& arguments,
+                                                    const Device& device) const = 0;
+  virtual void run(const OpArguments& arguments, const Stream& stream,
+                   const std::optional<Workspace>& workspace,
+                   const AllocateWorkspace& allocate) const = 0;
+  void run(const OpArguments& arguments, const Stream& stream) const {
+    run(arguments, stream, std::nullopt, {});
+  }
+  /// The one that does most of the call's work.
+  [[nodiscard]] virtual Kernel kernel(const OpArguments& arguments, const Device& device) const = 0;
+  [[nodiscard]] virtual TuningResult tune(const OpArguments& arguments, const Device& device,
+                                          const AutotuneOptions& tuner) const = 0;
+
+ protected:
+  explicit Op(OpDescription description);
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI::api

@@ -1,0 +1,66 @@
+#pragma once
+
+// One row for each of an op's tensors and options. C, Python, PyTorch and the tool all read these.
+
+#include <lanewise/runtime/tensor_view.hpp>
+
+#include <dlpack/dlpack.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+namespace lanewise::inline LANEWISE_ABI::api {
+
+/// An argument. The first alternative means that it was left out.
+using Given = std::variant<std::monostate, TensorView, bool, std::int64_t, double, std::string>;
+/// The same from C, whose tensors have yet to be checked.
+using GivenFromC = std::variant<Given, const DLTensor*>;
+
+enum class ParameterKind : std::uint8_t {
+  input,
+  output,
+  flag,
+  integer,
+  number,
+  text,
+  /// Python's choice of type for a new output. Elsewhere the output's own type says it.
+  output_type,
+};
+
+struct Parameter {
+  std::string_view name;
+  ParameterKind kind;
+  /// A required parameter is a tensor that the C++ call takes by position. Any other is an option.
+  bool is_required = false;
+  Given fallback{};
+
+  /// A letter for each axis, after `*` for any leading axes or `?` for a batch axis that may be
+  /// missing or 1. An output's extents are those of the first input with each letter.
+  std::string_view axes{};
+  /// A new output has this type if it is set, and otherwise that of this input, or of the first.
+  std::optional<DType> dtype{};
+  std::string_view like{};
+  /// A new [B,H,S,D] output is [B,S,H,D] in memory if that input is.
+  bool keeps_head_order = false;
+
+  // These take the op's C++ options struct. An option that only adds to it has no `get`.
+  void (*set)(void* options, const Given& given, std::string_view op) = nullptr;
+  Given (*get)(const void* options) = nullptr;
+
+  // Its member of the op's C options struct, if it has one.
+  std::size_t c_offset = 0;
+  std::size_t c_bytes = 0;
+  GivenFromC (*from_c)(const void* member) = nullptr;
+
+  /// What Python returns.
+  [[nodiscard]] bool is_result() const { return kind == ParameterKind::output && is_required; }
+  [[nodiscard]] bool is_tensor() const {
+    return kind == ParameterKind::input || kind == ParameterKind::output;
+  }
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI::api

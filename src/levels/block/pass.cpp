@@ -1,0 +1,138 @@
+#include "levels/block/pass.hpp"
+
+#include "levels/block/layouts.hpp"
+#include "levels/block/padding.hpp"
+
+#include <algorithm>
+
+namespace lanewise::inline LANEWISE_ABI::levels {
+namespace {
+
+thread_local Pass* active = nullptr;
+std::atomic<std::uint64_t> started = 0;
+
+[[noreturn]] void refuse_changed_body() {
+  detail::trace_error("a block kernel's body runs several times while tracing, and must do the ",
+                      "same each time; it may not change what it captures");
+}
+
+}  // namespace
+
+Pass::Pass(const std::vector<TensorFacts>& tensors, int threads)
+    : tensors_(tensors),
+      mode_(Mode::survey),
+      threads_(threads),
+      serial_(++started),
+      tracer_(&detail::at()),
+      outer_(std::exchange(active, this)) {}
+
+Pass::Pass(const std::vector<TensorFacts>& tensors, Mode mode, const Plan& plan, Storage& storage)
+    : Pass(tensors, plan.threads) {
+  mode_ = mode;
+  plan_ = &plan;
+  storage_ = &storage;
+}
+
+Pass::~Pass() { active = outer_; }
+
+Pass& Pass::current(CallSite site) {
+  const detail::Tracer& tracer = detail::at(site);
+  if (active == nullptr || active->tracer_ != &tracer) {
+    detail::trace_error("a Block can only be used in the body of a BlockKernel; in a kernel made ",
+                        "by trace(), use a Tile and name its layout");
+  }
+  if (tracer.team.threads != active->threads_)
+    detail::trace_error("a Block needs the whole block, so it cannot be used inside a role");
+  return *active;
+}
+
+State Pass::take(Step step, const std::function<void(BlockState&)>& emit) {
+  const detail::Tracer& tracer = detail::at();
+  const auto state = std::make_shared<BlockState>(BlockState{next_++, step.shape, step.type,
+                                                             step.kind == Kind::pattern, serial_,
+                                                             tracer.current_region()});
+  step.shape = padded(step.shape);
+  if (mode_ == Mode::survey) {
+    if (step.shape.empty() || std::ranges::min(step.shape) < 1) {
+      detail::trace_error("a Block needs at least one axis, and positive extents; not ",
+                          detail::shape_text(step.shape));
+    }
+    step.region = state->region;
+    step.in_loop = tracer.open_loops > 0;
+    for (const auto& [region, stages] : pipelined_)
+      step.stages = tracer.is_open(region) ? stages : step.stages;
+    steps_.push_back(std::move(step));
+    return state;
+  }
+  if (state->step >= plan_->steps.count()) refuse_changed_body();
+  const Step& surveyed = plan_->steps[state->step];
+  const bool is_moved = surveyed.kind == Kind::dot || surveyed.kind == Kind::moved_dot;
+  if (surveyed.shape != step.shape || (!is_moved && surveyed.kind != step.kind))
+    refuse_changed_body();
+  if (mode_ == Mode::fetch) return state;
+  const StepPlan& plan = plan_->of[state->step];
+  for (const std::size_t ring : plan.releases_before) storage_->release(ring);
+  if (plan.syncs) role::sync();
+  emit(*state);
+  for (const std::size_t ring : plan.releases_after) storage_->release(ring);
+  return state;
+}
+
+int Pass::step_of(const BlockState& state) const {
+  if (state.pass != serial_)
+    detail::trace_error("this Block was made in another run of a kernel's body; do not keep it");
+  if (!detail::at().is_open(state.region)) {
+    detail::trace_error("this Block is used outside its traced loop or branch; carry it out in a ",
+                        "BlockVar declared before");
+  }
+  return state.step;
+}
+
+DType Pass::result_type(const std::function<Value()>& function) const {
+  if (mode_ == Mode::survey) {
+    // In a region that is dropped, since this is no part of the kernel.
+    detail::at().open_region();
+    const DType type = function().dtype();
+    detail::at().close_region();
+    return type;
+  }
+  if (next_ >= plan_->steps.count()) refuse_changed_body();
+  return plan_->steps[next_].type;
+}
+
+void Pass::finish() const {
+  if (plan_ != nullptr && next_ != plan_->steps.count()) refuse_changed_body();
+}
+
+const TileLayout& Pass::layout_of(const BlockState& state) const {
+  constexpr int most_values = 512;
+  const TileLayout& layout = plan_->layouts[state.step].value();
+  if (layout.value_count() > most_values) {
+    detail::trace_error("a Block of ", detail::shape_text(layout.shape()), " would give each of ",
+                        threads_, " threads ", layout.value_count(), " elements, and the most is ",
+                        most_values,
+                        "; use a smaller one in a loop, or round its extents up to powers of two");
+  }
+  return layout;
+}
+
+Tile Pass::tile_of(const BlockState& state, const TileLayout& layout) {
+  const TileLayout own = narrowed(layout, state.shape);
+  if (state.pattern) return state.pattern(own).broadcast(layout);
+  if (state.shared) return load(*state.shared, own).broadcast(layout);
+  return converted(state.tile.value(), own).broadcast(layout);
+}
+
+Tile Pass::own_tile(const BlockState& state) {
+  if (state.tile) return *state.tile;
+  return tile_of(state,
+                 state.is_pattern ? coalesced_for(state.shape, threads_, {}) : layout_of(state));
+}
+
+Tile Pass::converted(const Tile& tile, const TileLayout& layout) {
+  if (tile.layout().thread_digits() == layout.thread_digits()) return tile.broadcast(layout);
+  if (tile.dtype() == boolean) return converted(tile.to(u8), layout).to(boolean);
+  return load(storage_->share(tile, Storage::Use::conversion), layout);
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,0 +1,99 @@
+#pragma once
+
+#include "levels/block/plan.hpp"
+#include "levels/block/storage.hpp"
+
+#include <map>
+#include <set>
+
+namespace lanewise::inline LANEWISE_ABI {
+
+/// Only in the computing pass does it have contents, of one of the four kinds.
+struct detail::BlockState {
+  int step;
+  /// The author's. Those of its step and its tile are padded.
+  Shape shape;
+  DType type;
+  bool is_pattern;
+  std::uint64_t pass;
+  ir::RegionId region;
+
+  std::function<Tile(const TileLayout&)> pattern{};
+  std::optional<Tile> tile{};
+  /// A stage of a ring.
+  std::optional<SharedTensor> shared{};
+  /// Of a dot that has been moved.
+  std::vector<std::shared_ptr<const BlockState>> factors{};
+};
+
+struct detail::BlockVarState {
+  std::shared_ptr<const BlockState> declared;
+  std::optional<TileVar> registers{};
+};
+
+namespace levels {
+
+using detail::BlockState;
+using State = std::shared_ptr<const BlockState>;
+
+/// One run of a block kernel's body.
+class Pass {
+ public:
+  enum class Mode : std::uint8_t { survey, fetch, compute };
+
+  /// The survey.
+  Pass(const std::vector<TensorFacts>& tensors, int threads);
+  Pass(const std::vector<TensorFacts>& tensors, Mode mode, const Plan& plan, Storage& storage);
+  Pass(const Pass&) = delete;
+  Pass& operator=(const Pass&) = delete;
+  ~Pass();
+
+  /// Of the kernel being traced, which is pointed at `site`.
+  static Pass& current(CallSite site = {});
+
+  /// Takes the next step. When computing, `emit` gives the result its contents.
+  State take(Step step, const std::function<void(BlockState&)>& emit);
+  /// The number of the step that made it, once it is checked to be usable here.
+  [[nodiscard]] int step_of(const BlockState& state) const;
+  /// What the function gives for these operands; the survey's answer, after the survey.
+  [[nodiscard]] DType result_type(const std::function<Value()>& function) const;
+  /// After the body: checks that it took all the steps of the survey.
+  void finish() const;
+
+  /// Moves elements between threads if it must. The state's shape broadcasts to the layout's.
+  Tile tile_of(const BlockState& state, const TileLayout& layout);
+  /// In whichever layout is cheapest.
+  Tile own_tile(const BlockState& state);
+  Tile converted(const Tile& tile, const TileLayout& layout);
+
+  void mark_pipelined(int stages) { pipelined_[detail::at().current_region()] = stages; }
+
+  [[nodiscard]] Mode mode() const { return mode_; }
+  [[nodiscard]] int threads() const { return threads_; }
+  [[nodiscard]] const Steps& steps() const { return steps_; }
+  [[nodiscard]] const std::vector<TensorFacts>& tensors() const { return tensors_; }
+  [[nodiscard]] const Plan& plan() const { return *plan_; }
+  [[nodiscard]] const TileLayout& layout_of(const BlockState& state) const;
+  [[nodiscard]] Storage& storage() const { return *storage_; }
+
+  /// In the survey, the steps that went down to a tile, and its layout.
+  std::vector<std::pair<int, TileLayout>> handed_down;
+  /// And what `item` gave.
+  std::set<detail::ir::ValueId> items;
+
+ private:
+  const std::vector<TensorFacts>& tensors_;
+  Mode mode_;
+  int threads_;
+  const Plan* plan_ = nullptr;
+  Storage* storage_ = nullptr;
+  Steps steps_;
+  int next_ = 0;
+  std::map<detail::ir::RegionId, int> pipelined_;
+  std::uint64_t serial_;
+  const detail::Tracer* tracer_;
+  Pass* outer_;
+};
+
+}  // namespace levels
+}  // namespace lanewise::inline LANEWISE_ABI

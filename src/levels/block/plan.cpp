@@ -1,0 +1,287 @@
+#include "levels/block/plan.hpp"
+
+#include "levels/block/layouts.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace lanewise::inline LANEWISE_ABI::levels {
+namespace {
+
+constexpr int most_tmem_columns = 512;
+
+class Planner {
+ public:
+  Planner(Plan& plan, const std::vector<TensorFacts>& tensors, Target target)
+      : plan_(plan), steps_(plan.steps), tensors_(tensors), target_(target) {}
+
+  /// `c + dot(a, b)` becomes one step, so that the sums need registers only once.
+  void move_dots_to_additions() {
+    for (int i = 0; i < steps_.count(); ++i) {
+      if (steps_[i].kind != Kind::dot || steps_[i].inputs.size() != 2) continue;
+      const std::vector<int> all = users(i);
+      if (all.size() != 1) continue;
+      Step& sum = steps_[all[0]];
+      if (!sum.is_addition || sum.kind != Kind::elementwise || sum.inputs.size() != 2 ||
+          sum.inputs[0] == sum.inputs[1] || sum.shape != steps_[i].shape ||
+          sum.region != steps_[i].region)
+        continue;
+      const int other = sum.inputs[sum.inputs[0] == i ? 1 : 0];
+      sum.kind = Kind::dot;
+      sum.inputs = std::exchange(steps_[i].inputs, {});
+      sum.inputs.push_back(other);
+      steps_[i].kind = Kind::moved_dot;
+    }
+  }
+
+  void choose_products() {
+    int resident = 0;
+    int passing = 0;
+    std::vector<int> passing_dots;
+    for (int i = 0; i < steps_.count(); ++i) {
+      if (steps_[i].kind != Kind::dot) continue;
+      const int warps = plan_.threads / warp_threads;
+      Product product(steps_[i].shape, warps, kit::best_tensor_cores(target_));
+      if (product.cores() == TensorCores::tcgen05) {
+        const std::optional<int> variable = accumulates_into(i);
+        const int columns = product.tmem_columns();
+        const bool is_placed = variable && plan_.of[*variable].tmem_column;
+        const int needed = variable ? resident + (is_placed ? 0 : columns) + passing
+                                    : resident + std::max(passing, columns);
+        if (needed > most_tmem_columns) {
+          product = Product(steps_[i].shape, warps, TensorCores::mma_sync);
+        } else if (variable) {
+          if (!is_placed) place(*variable, product, std::exchange(resident, resident + columns));
+          plan_.of[i].tmem_column = plan_.of[*variable].tmem_column;
+          for (const int step : {i - 1, i, i + 1}) plan_.of[step].in_place = true;
+        } else {
+          passing = std::max(passing, columns);
+          passing_dots.push_back(i);
+        }
+      }
+      plan_.of[i].product = product;
+      plan_.layouts[i] = product.layout();
+    }
+    for (const int dot : passing_dots) plan_.of[dot].tmem_column = resident;
+    plan_.tmem_columns = resident + passing;
+  }
+
+  void choose_rings() {
+    for (int i = 0; i < steps_.count(); ++i) {
+      const Step& step = steps_[i];
+      if (step.kind != Kind::load || !step.access->suits_tma || is_written(*step.access)) continue;
+      const Uses uses = uses_of(i);
+      if (uses.as_factor || step.stages > 0) give_ring(i, uses);
+    }
+  }
+
+  void choose_layouts() {
+    for (int i = 0; i < steps_.count(); ++i) {
+      const Step& step = steps_[i];
+      if (step.layout) plan_.layouts[i] = step.layout;
+    }
+    for (int i = 0; i < steps_.count(); ++i) {
+      const std::optional<Product>& product = plan_.of[i].product;
+      if (steps_[i].kind != Kind::dot || product->cores() == TensorCores::tcgen05) continue;
+      const Step& a = steps_[steps_[i].inputs[0]];
+      std::optional<TileLayout>& layout = plan_.layouts[steps_[i].inputs[0]];
+      if (!layout && a.kind != Kind::pattern) layout = product->a_layout(a.shape[1], a.type);
+    }
+    spread_layouts(steps_, plan_.threads, plan_.layouts);
+  }
+
+  void order_accesses() {
+    for (int i = 0; i < steps_.count(); ++i) {
+      for (int j = 0; j < steps_.count() && steps_[i].access; ++j) {
+        if (steps_[j].access && (j < i || (steps_[i].in_loop && steps_[j].in_loop)) &&
+            conflict(*steps_[i].access, *steps_[j].access))
+          plan_.of[i].syncs = true;
+      }
+    }
+  }
+
+  /// A product's own layout would write a few bytes to each of many rows.
+  void choose_banded_stores() {
+    for (int i = 0; i < steps_.count(); ++i) {
+      const Step& store = steps_[i];
+      if (store.kind != Kind::store || store.access->contiguous_axis != 1 ||
+          store.access->vector * byte_width(store.type) != 16)
+        continue;
+      for (const StepPlan& other : plan_.of) {
+        if (other.product && !other.product->has_copies() &&
+            other.product->layout() == plan_.layouts[i] &&
+            other.product->band_shape()[1] * byte_width(store.type) % 32 == 0)
+          plan_.of[i].product = other.product;
+      }
+    }
+  }
+
+ private:
+  struct Uses {
+    int last;
+    bool as_factor = false;
+    bool only_by_wgmma = true;
+  };
+
+  [[nodiscard]] std::vector<int> users(int step) const {
+    std::vector<int> found;
+    for (int i = step + 1; i < steps_.count(); ++i) {
+      if (std::ranges::count(steps_[i].inputs, step) > 0) found.push_back(i);
+    }
+    return found;
+  }
+
+  /// Of a tile in shared memory, which a transpose only views.
+  [[nodiscard]] Uses uses_of(int step) const {
+    Uses uses{.last = step};
+    for (const int i : users(step)) {
+      const Step& user = steps_[i];
+      const bool is_dot = user.kind == Kind::dot;
+      const bool is_added = is_dot && user.inputs.size() == 3 && user.inputs[2] == step;
+      const Uses own =
+          user.kind == Kind::transpose
+              ? uses_of(i)
+              : Uses{i, is_dot && !is_added,
+                     is_dot && !is_added && plan_.of[i].product->cores() == TensorCores::wgmma};
+      uses = {std::max(uses.last, own.last), uses.as_factor || own.as_factor,
+              uses.only_by_wgmma && own.only_by_wgmma};
+    }
+    return uses;
+  }
+
+  /// The variable, if this dot is all of `variable += dot(a, b)`.
+  [[nodiscard]] std::optional<int> accumulates_into(int dot) const {
+    const Step& step = steps_[dot];
+    if (step.inputs.size() != 3 || step.inputs[2] != dot - 1 ||
+        users(dot) != std::vector{dot + 1} || users(dot - 1).size() != 1)
+      return std::nullopt;
+    const Step& read = steps_[dot - 1];
+    const Step& write = steps_[dot + 1];
+    const bool matches = read.kind == Kind::read && write.kind == Kind::write &&
+                         read.inputs[0] == write.inputs.back() && read.shape == step.shape &&
+                         read.region == step.region && write.region == step.region;
+    return matches ? std::optional(read.inputs[0]) : std::nullopt;
+  }
+
+  void place(int variable, const Product& product, int column) {
+    plan_.of[variable].product = product;
+    plan_.of[variable].tmem_column = column;
+    plan_.layouts[variable] = product.layout();
+  }
+
+  void give_ring(int load, const Uses& uses) {
+    const Step& step = steps_[load];
+    // A release must happen exactly once for each load, so it belongs to a step in the same region.
+    int release = uses.last;
+    while (release < steps_.count() && steps_[release].region != step.region) ++release;
+    const bool is_prompt = release < steps_.count();
+    Ring ring{.argument = step.access->argument,
+              .layout = SharedLayout::swizzled(step.type, step.shape, step.access->contiguous_axis),
+              .reader = uses.only_by_wgmma && uses.as_factor ? Reader::wgmma : Reader::warps,
+              .most_stages = step.stages > 0 ? step.stages : 1 + static_cast<int>(step.in_loop),
+              .is_pipelined = step.stages > 0,
+              .free_from = is_prompt ? std::optional(release) : std::nullopt};
+    const auto shared = std::ranges::find_if(plan_.rings, [&](const Ring& other) {
+      return is_prompt && other.argument == ring.argument && other.reader == ring.reader &&
+             other.layout.layout == ring.layout.layout && other.free_from.value_or(load) < load;
+    });
+    const auto index = static_cast<std::size_t>(shared - plan_.rings.begin());
+    if (shared == plan_.rings.end()) {
+      plan_.rings.push_back(ring);
+    } else {
+      shared->most_stages = std::max(shared->most_stages, ring.most_stages);
+      shared->is_pipelined = shared->is_pipelined || ring.is_pipelined;
+      shared->free_from = release;
+    }
+    plan_.of[load].ring = index;
+    if (is_prompt) {
+      StepPlan& at = plan_.of[release];
+      (release == uses.last ? at.releases_after : at.releases_before).push_back(index);
+    }
+  }
+
+  [[nodiscard]] bool conflict(const Access& a, const Access& b) const {
+    const auto storage = [&](const Access& access) {
+      return tensors_[static_cast<std::size_t>(access.argument)].storage;
+    };
+    return storage(a) == storage(b) && (a.mode != b.mode || a.mode == Access::Mode::write);
+  }
+
+  [[nodiscard]] bool is_written(const Access& read) const {
+    return std::ranges::any_of(
+        steps_, [&](const Step& step) { return step.access && conflict(read, *step.access); });
+  }
+
+  Plan& plan_;
+  Steps& steps_;
+  const std::vector<TensorFacts>& tensors_;
+  Target target_;
+};
+
+}  // namespace
+
+Plan::Plan(Steps surveyed, const std::vector<TensorFacts>& tensors, Target target, int thread_count,
+           bool can_fetch)
+    : steps(std::move(surveyed)), threads(thread_count), layouts(steps.size()), of(steps.size()) {
+  Planner planner(*this, tensors, target);
+  planner.move_dots_to_additions();
+  planner.choose_products();
+  if (can_fetch) planner.choose_rings();
+  planner.choose_layouts();
+  planner.order_accesses();
+  planner.choose_banded_stores();
+}
+
+SharedLayout Plan::band_buffer(int store) const {
+  const Shape band = of[store].product->band_shape();
+  const DType type = steps[store].type;
+  return SharedLayout::swizzled(type, {band[0], std::gcd(band[1], 128 / byte_width(type))});
+}
+
+bool Plan::grow(std::int64_t spare_bytes) {
+  // Each buffer's alignment could cost this much.
+  constexpr std::int64_t padding = 1024;
+  spare_bytes -= padding;
+  const std::int64_t before = spare_bytes;
+  const auto affords = [&](std::int64_t bytes) {
+    if (bytes > spare_bytes) return false;
+    spare_bytes -= bytes;
+    return true;
+  };
+  const auto deepen = [&](bool pipelined, int stages) {
+    for (Ring& ring : rings) {
+      if (ring.is_pipelined == pipelined && ring.stages == stages - 1 &&
+          stages <= ring.most_stages &&
+          affords(ring.layout.repeated(2).layout.mode(0)(1) * byte_width(ring.layout.dtype) + 16))
+        ring.stages = stages;
+    }
+  };
+  deepen(true, 2);
+  std::int64_t band_bytes = 0;
+  for (int i = 0; i < steps.count(); ++i) {
+    if (steps[i].kind == Kind::store && of[i].product)
+      band_bytes += band_buffer(i).repeated(threads / warp_threads).bytes() + padding;
+  }
+  stores_bands = affords(band_bytes);
+  for (int i = 0; i < steps.count(); ++i) {
+    const Step& step = steps[i];
+    if ((step.kind == Kind::store || (step.kind == Kind::load && !of[i].ring)) &&
+        !suits(*layouts[i], *step.access))
+      of[i].coalesces =
+          affords(detail::element_count(step.shape) * byte_width(step.type) + padding);
+  }
+  for (int stages = 3; stages <= 16; ++stages) deepen(true, stages);
+  deepen(false, 2);
+  return spare_bytes != before;
+}
+
+int choose_threads(const Steps& steps, Target target) {
+  const auto size = [](const Step& step) {
+    return step.kind == Kind::dot ? detail::element_count(step.shape) : 0;
+  };
+  const auto largest = std::ranges::max_element(steps, {}, size);
+  if (largest == steps.end() || largest->kind != Kind::dot) return threads_for(steps);
+  return warp_threads * Product::warps_for(largest->shape, kit::best_tensor_cores(target));
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,0 +1,110 @@
+#include "levels/block/storage.hpp"
+
+#include <array>
+
+namespace lanewise::inline LANEWISE_ABI::levels {
+namespace {
+
+/// Contiguous along the axis that the tile's threads write in runs.
+SharedLayout layout_for(const Tile& tile) {
+  const Shape& shape = tile.shape();
+  const TileLayout::Digits& values = tile.layout().value_digits();
+  const int first = !values.empty() && values[0].step == 1 ? values[0].axis : 1;
+  for (const int axis : {first, 1}) {
+    if (shape.size() == 2 &&
+        shape[static_cast<std::size_t>(axis)] * byte_width(tile.dtype()) % 16 == 0)
+      return SharedLayout::swizzled(tile.dtype(), shape, axis);
+  }
+  return SharedLayout::row_major(tile.dtype(), shape);
+}
+
+}  // namespace
+
+Storage::Storage(const Plan& plan) : plan_(plan) {
+  if (plan.tmem_columns > 0) {
+    memory_.emplace(TensorMemoryOptions{.columns = plan.tmem_columns});
+    products_done_.emplace("products done", 1);
+    products_phase_.emplace(0);
+  }
+  const auto name_of = [](const Ring& ring) {
+    return detail::text("tiles of tensor ", ring.argument);
+  };
+  for (const Ring& ring : plan.rings) {
+    rings_.push_back({Pipeline(name_of(ring), {.stages = ring.stages,
+                                               .consumer_warps = plan.threads / warp_threads,
+                                               .read_by = ring.reader})});
+    if (!ring.free_from) rings_.back().held.emplace(false);
+  }
+  // After all the barriers, so that only the first buffer is padded.
+  for (std::size_t i = 0; i < rings_.size(); ++i)
+    rings_[i].buffer.emplace(
+        rings_[i].pipeline.buffer(name_of(plan.rings[i]), plan.rings[i].layout));
+}
+
+void Storage::fetch(std::size_t ring, const GlobalTensor& view) {
+  Stages& stages = rings_[ring];
+  stages.pipeline.produce([&](const Pipeline::Stage& stage) {
+    tma::load((*stages.buffer)[stage.index], view, stage.full);
+  });
+}
+
+SharedTensor Storage::wait(std::size_t ring) {
+  Stages& stages = rings_[ring];
+  if (stages.held) {
+    stages.pipeline.release_if(*stages.held);
+    *stages.held = true;
+  }
+  return (*stages.buffer)[stages.pipeline.wait()];
+}
+
+void Storage::release(std::size_t ring) { rings_[ring].pipeline.release(); }
+
+SharedTensor Storage::buffer(const std::string& name, const SharedLayout& layout) {
+  const std::string key = detail::text(name, layout);
+  if (!buffers_.contains(key))
+    detail::at().at_top_level([&] { buffers_.emplace(key, SharedTensor(name, layout)); });
+  return buffers_.at(key);
+}
+
+SharedTensor Storage::share(const Tile& tile, Use use) {
+  constexpr std::array names{"change of layout", "first factor", "second factor"};
+  const SharedTensor shared = buffer(names.at(static_cast<std::size_t>(use)), layout_for(tile));
+  const bool is_asynchronous =
+      use != Use::conversion &&
+      kit::best_tensor_cores(detail::at().module.target) != TensorCores::mma_sync;
+  // The tile before may still be being read.
+  role::sync();
+  store(shared, tile);
+  if (is_asynchronous) fence_async_shared();
+  role::sync();
+  return shared;
+}
+
+SharedTensor Storage::band_buffer(const SharedLayout& layout) {
+  return buffer("bands", layout.repeated(plan_.threads / warp_threads))[role::warp_index()];
+}
+
+TmemTensor Storage::sums(int step) const {
+  const StepPlan& plan = plan_.of[step];
+  return memory_->tensor().columns(*plan.tmem_column, plan.product->tmem_columns());
+}
+
+void Storage::run_products(const std::function<void()>& start) {
+  tmem::fence_before_sync();
+  role::sync();
+  when(role::elect(), [&] {
+    tmem::fence_after_sync();
+    start();
+    tcgen05::commit(*products_done_);
+  });
+  tmem::take_over(*products_done_, *products_phase_);
+  *products_phase_ ^= 1;
+}
+
+void Storage::finish() const {
+  if (!memory_) return;
+  tmem::fence_before_sync();
+  memory_->release();
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "levels/block/plan.hpp"
+
+#include <deque>
+#include <map>
+
+namespace lanewise::inline LANEWISE_ABI::levels {
+
+/// A block kernel's shared and tensor memory. Make it before the roles.
+class Storage {
+ public:
+  explicit Storage(const Plan& plan);
+
+  /// In the fetching thread.
+  void fetch(std::size_t ring, const GlobalTensor& view);
+  // In the computing threads.
+  SharedTensor wait(std::size_t ring);
+  void release(std::size_t ring);
+
+  enum class Use : std::uint8_t { conversion, first_factor, second_factor };
+  /// Puts the tile where every thread and the tensor cores can read it, until the next tile of its
+  /// shape and use.
+  SharedTensor share(const Tile& tile, Use use);
+  /// This warp's own.
+  SharedTensor band_buffer(const SharedLayout& layout);
+
+  /// Where this step's sums are in tensor memory.
+  [[nodiscard]] TmemTensor sums(int step) const;
+  /// Has one thread start tcgen05 products, after every thread's accesses so far, and waits.
+  void run_products(const std::function<void()>& start);
+  /// By the whole block, at the end.
+  void finish() const;
+
+ private:
+  struct Stages {
+    Pipeline pipeline;
+    std::optional<SharedTensor> buffer{};
+    /// For a ring that is released only when its load comes round again.
+    std::optional<Var> held{};
+  };
+
+  /// The same for the same name and layout, in whichever region it is asked for.
+  SharedTensor buffer(const std::string& name, const SharedLayout& layout);
+
+  const Plan& plan_;
+  std::deque<Stages> rings_;
+  std::map<std::string, SharedTensor> buffers_;
+  std::optional<TensorMemory> memory_;
+  std::optional<MBarrier> products_done_;
+  std::optional<Var> products_phase_;
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI::levels

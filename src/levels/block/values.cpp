@@ -1,0 +1,372 @@
+// Blocks and what is computed from them, apart from products.
+
+#include "levels/block/values.hpp"
+
+#include "levels/block/layouts.hpp"
+#include "levels/block/padding.hpp"
+
+#include <algorithm>
+
+namespace lanewise::inline LANEWISE_ABI {
+namespace levels {
+namespace {
+
+State unsqueezed(const State& state, int axis) {
+  Pass& pass = Pass::current();
+  Shape shape = state->shape;
+  shape.insert(shape.begin() + axis, 1);
+  const Step step{state->is_pattern ? Kind::pattern : Kind::unsqueeze,
+                  shape,
+                  state->type,
+                  {pass.step_of(*state)},
+                  axis};
+  return pass.take(step, [&](BlockState& result) {
+    const auto in = [state, axis](const TileLayout& layout) {
+      return Tile(layout, Pass::current().tile_of(*state, without_axis(layout, axis)).values());
+    };
+    if (state->is_pattern) {
+      result.pattern = in;
+    } else {
+      result.tile.emplace(in(pass.layout_of(result)));
+    }
+  });
+}
+
+/// Only with `may_wait` can the function be called after this returns.
+Block elementwise(const ScalarFunction& function, const std::vector<BlockOperand>& given,
+                  bool may_wait, bool is_addition = false) {
+  const Operands operands(given);
+  Pass& pass = Pass::current();
+  const Step step{.kind = may_wait && operands.are_patterns() ? Kind::pattern : Kind::elementwise,
+                  .shape = operands.shape(),
+                  .type = operands.result_type(function),
+                  .inputs = operands.steps(),
+                  .is_addition = is_addition};
+  return Block(pass.take(step, [&](BlockState& result) {
+    if (step.kind == Kind::pattern) {
+      result.pattern = [=](const TileLayout& layout) { return operands.apply(function, layout); };
+    } else if (pass.plan().steps[result.step].kind == Kind::dot) {
+      const State& first = state_of(given[0]);
+      const State& second = state_of(given[1]);
+      const bool leads = !first->factors.empty();
+      const auto& factors = (leads ? first : second)->factors;
+      multiply(result, *factors[0], *factors[1], (leads ? second : first).get());
+    } else if (given.size() == 1 && byte_width(step.type) < byte_width(state_of(given[0])->type) &&
+               state_of(given[0])->tile) {
+      // If elements must change thread, they are smaller afterwards.
+      const Tile narrow = operands.apply(function, state_of(given[0])->tile->layout());
+      result.tile.emplace(pass.converted(narrow, pass.layout_of(result)));
+    } else {
+      result.tile.emplace(operands.apply(function, pass.layout_of(result)));
+    }
+  }));
+}
+
+Tile handed_down(const detail::BlockMethods& block, const std::optional<TileLayout>& named,
+                 CallSite site) {
+  const State state = state_of(block, site);
+  Pass& pass = Pass::current();
+  require_unpadded(state->shape, "become a Tile");
+  if (named && (named->shape() != state->shape || named->thread_count() != pass.threads())) {
+    detail::trace_error("a Block of ", detail::shape_text(state->shape), " over ", pass.threads(),
+                        " threads cannot take the layout ", *named,
+                        "; use block::threads(), or set BlockOptions::threads");
+  }
+  const State taken = pass.take({.kind = Kind::to_tile,
+                                 .shape = state->shape,
+                                 .inputs = {pass.step_of(*state)},
+                                 .layout = named},
+                                [&](BlockState& result) {
+                                  result.tile.emplace(pass.tile_of(*state, pass.layout_of(result)));
+                                });
+  if (taken->tile) return *taken->tile;
+  const TileLayout layout = pass.mode() == Pass::Mode::fetch
+                                ? pass.layout_of(*taken)
+                                : named.value_or(coalesced_for(state->shape, pass.threads(), {}));
+  pass.handed_down.emplace_back(taken->step, layout);
+  return Tile::full(layout, state->type, unknown_value(state->type));
+}
+
+/// A tile in a layout that was handed down, or reduced from one, follows that step's layout.
+Step handed_up(const Tile& tile) {
+  Step step{Kind::from_tile, tile.shape(), tile.dtype()};
+  for (const auto& [source, layout] : Pass::current().handed_down) {
+    if (layout == tile.layout() ||
+        (layout.rank() == tile.layout().rank() && narrowed(layout, tile.shape()) == tile.layout()))
+      step.inputs = {source};
+  }
+  if (step.inputs.empty()) step.layout = tile.layout();
+  return step;
+}
+
+State read(const detail::BlockVarState& variable) {
+  Pass& pass = Pass::current();
+  const BlockState& declared = *variable.declared;
+  return pass.take({Kind::read, declared.shape, declared.type, {pass.step_of(declared)}},
+                   [&](BlockState& result) {
+                     if (pass.plan().of[result.step].in_place) return;
+                     const std::optional<Product>& product = pass.plan().of[declared.step].product;
+                     result.tile.emplace(product ? product->read(pass.storage().sums(declared.step))
+                                                 : variable.registers->get());
+                   });
+}
+
+void write(detail::BlockVarState& variable, int declared, const Tile& tile) {
+  const Pass& pass = Pass::current();
+  if (const std::optional<Product>& product = pass.plan().of[declared].product) {
+    product->write(pass.storage().sums(declared), tile);
+  } else if (variable.registers) {
+    *variable.registers = tile;
+  } else {
+    variable.registers.emplace(tile);
+  }
+}
+
+State filled(const Shape& shape, const Value& value) {
+  return Pass::current().take({Kind::pattern, shape, value.dtype()}, [&](BlockState& result) {
+    result.pattern = [=](const TileLayout& layout) {
+      return Tile::full(layout, value.dtype(), value);
+    };
+  });
+}
+
+}  // namespace
+
+int checked_axis(int axis, const Shape& shape, int added) {
+  const int rank = static_cast<int>(shape.size()) + added;
+  if (axis < -rank || axis >= rank)
+    detail::trace_error("a Block of ", detail::shape_text(shape), " has no axis ", axis);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Operands::Operands(const std::vector<BlockOperand>& operands) {
+  std::size_t rank = 0;
+  for (const BlockOperand& operand : operands) {
+    Pass::current(operand.site());
+    if (state_of(operand)) rank = std::max(rank, state_of(operand)->shape.size());
+  }
+  if (rank == 0) detail::trace_error("at least one operand must be a Block");
+  shape_.assign(rank, 1);
+  for (const BlockOperand& operand : operands) {
+    if (const std::optional<Operand>& scalar = scalar_of(operand)) {
+      // A variable is read now, since a pattern is evaluated later.
+      operands_.emplace_back(scalar->is_host_number() ? *scalar : Operand(scalar->value()));
+      continue;
+    }
+    const State state = with_rank(state_of(operand), rank);
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      if (shape_[axis] != 1 && state->shape[axis] != 1 && shape_[axis] != state->shape[axis]) {
+        detail::trace_error("the shapes ", detail::shape_text(shape_), " and ",
+                            detail::shape_text(state_of(operand)->shape), " do not broadcast");
+      }
+    }
+    std::ranges::transform(shape_, state->shape, shape_.begin(), std::ranges::max);
+    steps_.push_back(Pass::current().step_of(*state));
+    are_patterns_ = are_patterns_ && state->is_pattern;
+    operands_.emplace_back(state);
+  }
+}
+
+DType Operands::result_type(const ScalarFunction& function) const {
+  return Pass::current().result_type([&] {
+    std::vector<Operand> samples;
+    for (const auto& operand : operands_) {
+      const State* state = std::get_if<State>(&operand);
+      samples.push_back(state != nullptr ? Operand(unknown_value((*state)->type))
+                                         : std::get<Operand>(operand));
+    }
+    return function(samples);
+  });
+}
+
+std::vector<TileOperand> Operands::tiles_in(const TileLayout& layout) const {
+  std::vector<TileOperand> tiles;
+  for (const auto& operand : operands_) {
+    const State* state = std::get_if<State>(&operand);
+    tiles.push_back(state != nullptr ? TileOperand(Pass::current().tile_of(**state, layout))
+                                     : TileOperand(std::get<Operand>(operand)));
+  }
+  return tiles;
+}
+
+Tile Operands::apply(const ScalarFunction& function, const TileLayout& layout) const {
+  return for_each_element(function, tiles_in(layout));
+}
+
+Tile Operands::apply_knowing_padding(const ScalarFunction& function,
+                                     const TileLayout& layout) const {
+  std::vector<TileOperand> tiles = tiles_in(layout);
+  tiles.emplace_back(is_real(layout, shape_));
+  return for_each_element(function, tiles);
+}
+
+State with_rank(State state, std::size_t rank) {
+  while (state->shape.size() < rank) state = unsqueezed(state, 0);
+  return state;
+}
+
+State broadcast_to(const BlockOperand& value, const Shape& shape, DType scalar_type,
+                   const char* what) {
+  Pass::current(value.site());
+  if (const std::optional<Operand>& scalar = scalar_of(value))
+    return filled(shape, scalar->is_host_number() ? scalar->value(scalar_type) : scalar->value());
+  State state = with_rank(state_of(value), shape.size());
+  if (!std::ranges::equal(state->shape, shape,
+                          [](auto own, auto to) { return own == 1 || own == to; })) {
+    detail::trace_error("a Block of ", detail::shape_text(state_of(value)->shape),
+                        " does not broadcast to ", what, " of ", detail::shape_text(shape));
+  }
+  return state;
+}
+
+}  // namespace levels
+
+using levels::Kind;
+using levels::Pass;
+using levels::State;
+
+Block apply_elementwise(detail::Elementwise function, const std::vector<BlockOperand>& operands) {
+  const bool is_addition =
+      function == detail::Elementwise::add && state_of(operands[0]) && state_of(operands[1]);
+  return levels::elementwise(levels::scalar_function(function), operands, true, is_addition);
+}
+
+namespace detail {
+
+State state_of(const BlockMethods& block, CallSite site) {
+  Pass::current(site);
+  return block.variable_ ? levels::read(*block.variable_) : block.value_;
+}
+
+DType BlockMethods::dtype() const { return (variable_ ? variable_->declared : value_)->type; }
+const Shape& BlockMethods::shape() const {
+  return (variable_ ? variable_->declared : value_)->shape;
+}
+
+Block BlockMethods::to(DType type, CallSite site) const {
+  if (type == dtype()) return Block(state_of(*this, site));
+  return levels::elementwise([=](const std::vector<Operand>& x) { return x[0].value().to(type); },
+                             {{*this, site}}, true);
+}
+
+Block BlockMethods::map(const std::function<Value(const Value&)>& function, CallSite site) const {
+  return levels::elementwise([&](const std::vector<Operand>& x) { return function(x[0].value()); },
+                             {{*this, site}}, false);
+}
+
+Block BlockMethods::transposed(CallSite site) const {
+  const State state = state_of(*this, site);
+  if (shape().size() != 2)
+    trace_error("only two axes can be transposed, not ", shape_text(shape()));
+  Pass& pass = Pass::current();
+  const levels::Step step{state->is_pattern ? Kind::pattern : Kind::transpose,
+                          {shape()[1], shape()[0]},
+                          state->type,
+                          {pass.step_of(*state)}};
+  return Block(pass.take(step, [&](BlockState& result) {
+    if (state->shared) result.shared.emplace(state->shared->transposed());
+    if (state->tile) result.tile.emplace(state->tile->transposed());
+    if (state->is_pattern) {
+      result.pattern = [state](const TileLayout& layout) {
+        return state->pattern(layout.transposed()).transposed();
+      };
+    }
+  }));
+}
+
+Block BlockMethods::unsqueeze(int axis, CallSite site) const {
+  const State state = state_of(*this, site);
+  return Block(levels::unsqueezed(state, levels::checked_axis(axis, shape(), 1)));
+}
+
+Value BlockMethods::item(CallSite site) const {
+  at(site);
+  if (element_count(shape()) != 1)
+    trace_error("item() needs a Block of one element, not of ", shape_text(shape()));
+  const Value only = tile(site).values()[0];
+  Pass::current().items.insert(Access::id(only));
+  return only;
+}
+
+Tile BlockMethods::tile(CallSite site) const { return levels::handed_down(*this, {}, site); }
+Tile BlockMethods::tile(const TileLayout& layout, CallSite site) const {
+  return levels::handed_down(*this, layout, site);
+}
+
+}  // namespace detail
+
+Block::Block(const BlockVar& variable, CallSite site) : Block(state_of(variable, site)) {}
+
+Block::Block(const Tile& tile, CallSite site) {
+  Pass& pass = Pass::current(site);
+  if (tile.layout().thread_count() != pass.threads()) {
+    detail::trace_error("a Block is spread over all ", pass.threads(), " threads, unlike ",
+                        tile.layout(), "; use block::threads(), or set BlockOptions::threads");
+  }
+  levels::require_unpadded(tile.shape(), "come from a Tile");
+  value_ = pass.take(levels::handed_up(tile),
+                     [&](detail::BlockState& result) { result.tile.emplace(tile); });
+}
+
+Block& Block::operator=(const BlockOperand& other) & {
+  home_.check_assignment(other.site(), "a BlockVar");
+  value_ = state_of(other) ? state_of(other) : levels::broadcast_to(other, shape(), dtype(), "");
+  return *this;
+}
+
+BlockVar::BlockVar(const Block& initial, CallSite site) {
+  const State state = state_of(initial, site);
+  Pass& pass = Pass::current();
+  variable_ = std::make_shared<detail::BlockVarState>();
+  variable_->declared = pass.take(
+      {Kind::variable, state->shape, state->type, {pass.step_of(*state)}},
+      [&](detail::BlockState& result) {
+        levels::write(*variable_, result.step, pass.tile_of(*state, pass.layout_of(result)));
+      });
+}
+
+BlockVar& BlockVar::operator=(const BlockOperand& value) & {
+  const State state = levels::broadcast_to(value, shape(), dtype(), "a BlockVar");
+  if (state->type != dtype()) {
+    detail::trace_error(
+        "this BlockVar holds ", dtype(), " but got ", state->type,
+        "; it keeps the type of its first value, so change that, or convert with .to()");
+  }
+  Pass& pass = Pass::current();
+  const detail::BlockState& declared = *variable_->declared;
+  pass.take({Kind::write, shape(), dtype(), {pass.step_of(*state), pass.step_of(declared)}},
+            [&](const detail::BlockState& result) {
+              if (!pass.plan().of[result.step].in_place)
+                levels::write(*variable_, declared.step,
+                              pass.tile_of(*state, pass.layout_of(declared)));
+            });
+  return *this;
+}
+
+Block full(const Shape& shape, const Operand& value) {
+  Pass::current(value.site());
+  return Block(levels::filled(shape, value.value()));
+}
+
+Block zeros(const Shape& shape, DType type, CallSite site) {
+  Pass::current(site);
+  return Block(levels::filled(shape, constant(type, 0)));
+}
+
+Block arange(std::int64_t count, CallSite site) {
+  return Block(
+      Pass::current(site).take({Kind::pattern, {count}, i32}, [](detail::BlockState& result) {
+        result.pattern = [](const TileLayout& layout) { return Tile::coordinates(layout, 0); };
+      }));
+}
+
+Loop<> pipelined(const Loop<>& loop, int stages, CallSite site) {
+  Pass::current(site);
+  if (stages < 1 || stages > 16) detail::trace_error("a pipeline has 1 to 16 stages, not ", stages);
+  return loop.map([stages](const Value& index) {
+    Pass::current().mark_pipelined(stages);
+    return index;
+  });
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI

@@ -1,0 +1,127 @@
+#include "levels/scalar_functions.hpp"
+
+#include <lanewise/kit/normal_integral.hpp>
+
+#include <numbers>
+
+namespace lanewise::inline LANEWISE_ABI::levels {
+namespace {
+
+using ScalarOperands = std::vector<Operand>;
+using std::numbers::log2e;
+
+/// For a function of several steps, which a 16-bit type would round one by one.
+ScalarFunction in_f32(const char* name, Value (*function)(const Value&)) {
+  return [=](const ScalarOperands& x) {
+    const DType type = x[0].dtype();
+    if (!is_float(type))
+      detail::trace_error("'", name, "' is not defined for ", type, "; convert with .to()");
+    return function(x[0].value().to(f32)).to(type);
+  };
+}
+
+/// Within 2 units in the last place. Elements with one divisor share all but two multiplications.
+Value quotient(const Operand& a, const Operand& b) {
+  const std::vector<Value> both = detail::same_type({a, b});
+  const DType type = both[0].dtype();
+  if (!is_float(type)) return both[0] / both[1];
+  const Value divisor = both[1].to(f32);
+  // Keeps the divisor and its reciprocal normal.
+  const Value scale =
+      where(abs(divisor) > 0x1p126, 0.25, where(abs(divisor) < 0x1p-126, 0x1p24, 1));
+  return (both[0].to(f32) * scale * fast::rcp(divisor * scale)).to(type);
+}
+
+Value sigmoid(const Value& x) { return fast::rcp(1 + fast::exp2(x * -log2e)); }
+
+Value gelu(const Value& x) { return x * kit::normal_integral(x); }
+
+ScalarFunction of(Value (*function)(const Operand&)) {
+  return [=](const ScalarOperands& x) { return function(x[0]); };
+}
+ScalarFunction of(Value (*function)(const Operand&, const Operand&)) {
+  return [=](const ScalarOperands& x) { return function(x[0], x[1]); };
+}
+ScalarFunction of(Value (*function)(const Operand&, const Operand&, const Operand&)) {
+  return [=](const ScalarOperands& x) { return function(x[0], x[1], x[2]); };
+}
+
+}  // namespace
+
+ScalarFunction scalar_function(detail::Elementwise function) {
+  using E = detail::Elementwise;
+  // clang-format off
+  switch (function) {
+    case E::add:           return of(operator+);
+    case E::subtract:      return [](const ScalarOperands& x) { return x[0] - x[1]; };
+    case E::multiply:      return of(operator*);
+    case E::divide:        return of(quotient);
+    case E::remainder:     return of(operator%);
+    case E::bit_and:       return of(operator&);
+    case E::bit_or:        return of(operator|);
+    case E::bit_xor:       return of(operator^);
+    case E::shift_left:    return of(operator<<);
+    case E::shift_right:   return of(operator>>);
+    case E::less:          return of(operator<);
+    case E::less_equal:    return of(operator<=);
+    case E::greater:       return of(operator>);
+    case E::greater_equal: return of(operator>=);
+    case E::equal:         return of(operator==);
+    case E::not_equal:     return of(operator!=);
+    case E::min:           return of(min);
+    case E::max:           return of(max);
+    case E::pow:           return of(pow);
+    case E::negate:        return [](const ScalarOperands& x) { return -x[0]; };
+    case E::logical_not:   return [](const ScalarOperands& x) { return !x[0].value(); };
+    case E::bit_not:       return of(operator~);
+    case E::abs:           return of(abs);
+    case E::sqrt:          return of(sqrt);
+    case E::rsqrt:         return of(fast::rsqrt);
+    case E::floor:         return of(floor);
+    case E::ceil:          return of(ceil);
+    case E::rint:          return of(rint);
+    case E::exp:           return in_f32("exp", [](const Value& x) { return fast::exp2(x * log2e); });
+    case E::exp2:          return of(fast::exp2);
+    case E::log:           return of(log);
+    case E::log2:          return of(log2);
+    case E::sin:           return of(sin);
+    case E::cos:           return of(cos);
+    case E::tanh:          return of(tanh);
+    case E::erf:           return of(erf);
+    case E::sigmoid:       return in_f32("sigmoid", sigmoid);
+    case E::silu:          return in_f32("silu", [](const Value& x) { return x * sigmoid(x); });
+    case E::gelu:          return in_f32("gelu", gelu);
+    case E::relu:          return [](const ScalarOperands& x) { return where(x[0] < 0, 0, x[0]); };
+    case E::where:         return of(where);
+    case E::fma:           return of(fma);
+  }
+  // clang-format on
+  detail::fail(ErrorKind::internal, "there is no element-by-element function ", int(function));
+}
+
+Tile for_each_element(const ScalarFunction& function, const std::vector<TileOperand>& operands) {
+  std::vector<const TileOperand*> pointers;
+  pointers.reserve(operands.size());
+  for (const TileOperand& operand : operands) pointers.push_back(&operand);
+  return detail::elementwise(pointers, function);
+}
+
+DType type_to_sum(DType type) { return is_float(type) ? f32 : bit_width(type) < 32 ? i32 : type; }
+
+Combine combine_of(Reduction reduction) {
+  return reduction == Reduction::sum   ? combine::sum
+         : reduction == Reduction::max ? combine::max
+                                       : combine::min;
+}
+
+Value identity_of(Reduction reduction, DType type) {
+  if (reduction == Reduction::sum) return constant(type, 0);
+  const bool is_max = reduction == Reduction::max;
+  if (is_float(type)) return constant(type, is_max ? -infinity : infinity);
+  if (type == boolean) return constant(type, !is_max);
+  const Value least =
+      is_signed_integer(type) ? constant(type, 1) << (bit_width(type) - 1) : constant(type, 0);
+  return is_max ? least : ~least;
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <lanewise/dsl/reduce.hpp>
+#include <lanewise/dsl/tile.hpp>
+#include <lanewise/levels/arithmetic.hpp>
+
+namespace lanewise::inline LANEWISE_ABI::levels {
+
+using detail::ScalarFunction;
+
+ScalarFunction scalar_function(detail::Elementwise function);
+
+/// At least one operand is a tile.
+Tile for_each_element(const ScalarFunction& function, const std::vector<TileOperand>& operands);
+
+/// At least 32 bits wide.
+DType type_to_sum(DType type);
+
+enum class Reduction : std::uint8_t { sum, max, min };
+Combine combine_of(Reduction reduction);
+Value identity_of(Reduction reduction, DType type);
+
+}  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,0 +1,129 @@
+#include "support/checks.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace lanewise::inline LANEWISE_ABI::support {
+namespace {
+
+/// The bytes that a view's axes with strides below `pitch` bytes span.
+std::int64_t span_below(const TensorView& view, std::int64_t pitch, int skipped_axis = -1) {
+  const int element = byte_width(view.dtype());
+  std::int64_t span = element;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.extent(axis) == 1 || axis == skipped_axis) continue;
+    const std::int64_t step = std::abs(view.stride(axis)) * element;
+    if (step < pitch) span += (view.extent(axis) - 1) * step;
+  }
+  return span;
+}
+
+/// True unless each axis steps over all the axes with smaller strides.
+bool may_repeat_elements(const TensorView& view) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.extent(axis) == 1) continue;
+    const std::int64_t step = std::abs(view.stride(axis)) * byte_width(view.dtype());
+    if (step < span_below(view, step + 1, axis)) return true;
+  }
+  return false;
+}
+
+bool repeats_every(const TensorView& view, std::int64_t pitch) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.extent(axis) == 1) continue;
+    const std::int64_t step = std::abs(view.stride(axis)) * byte_width(view.dtype());
+    if (step >= pitch && step % pitch != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool may_overlap(const TensorView& a, const TensorView& b) {
+  const TensorView::AddressRange first = a.addresses();
+  const TensorView::AddressRange second = b.addresses();
+  if (b.size() == 0 || first.end <= second.begin || second.end <= first.begin) return false;
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.extent(axis) == 1) continue;
+    const std::int64_t pitch = std::abs(a.stride(axis)) * byte_width(a.dtype());
+    if (pitch == 0 || !repeats_every(a, pitch) || !repeats_every(b, pitch)) continue;
+    const std::int64_t gap =
+        (static_cast<std::int64_t>(second.begin - first.begin) % pitch + pitch) % pitch;
+    if (span_below(a, pitch) <= gap && gap + span_below(b, pitch) <= pitch) return false;
+  }
+  return true;
+}
+
+void Checks::rank(Named tensor, int rank, std::string_view axes) const {
+  if (tensor.view.rank() != rank) {
+    refuse("'{}' has shape {} but must have {} axes, {}", tensor.name,
+           to_string(tensor.view.shape()), rank, axes);
+  }
+}
+
+void Checks::shape(Named tensor, const Dims& shape, std::string_view axes) const {
+  if (tensor.view.shape() != shape) {
+    refuse("'{}' has shape {} but must be {} = {}", tensor.name, to_string(tensor.view.shape()),
+           axes, to_string(shape));
+  }
+}
+
+void Checks::half_type(DType dtype) const {
+  if (!is_half(dtype)) refuse("the tensors are {} but must be f16 or bf16", to_string(dtype));
+}
+
+void Checks::float_type(Named tensor) const {
+  if (!is_half(tensor.view.dtype()) && tensor.view.dtype() != f32) {
+    refuse("'{}' is {} but must be f32, f16 or bf16", tensor.name, to_string(tensor.view.dtype()));
+  }
+}
+
+void Checks::same_type(Named tensor, Named other) const {
+  if (tensor.view.dtype() != other.view.dtype()) {
+    refuse("'{}' is {} but '{}' is {}; they must have one type", tensor.name,
+           to_string(tensor.view.dtype()), other.name, to_string(other.view.dtype()));
+  }
+}
+
+void Checks::broadcasts(Named tensor, Named to) const {
+  for (int axis = -tensor.view.rank(); axis < 0; ++axis) {
+    const std::int64_t extent = tensor.view.extent(axis);
+    if (-axis > to.view.rank() || (extent != 1 && extent != to.view.extent(axis))) {
+      refuse("'{}' has shape {}, which does not broadcast to the {} of '{}'", tensor.name,
+             to_string(tensor.view.shape()), to_string(to.view.shape()), to.name);
+    }
+  }
+}
+
+void Checks::writable(Named output) const {
+  if (output.view.size() > 0 && may_repeat_elements(output.view)) {
+    refuse("'{}' ({}) overlaps itself; an output needs an address for each element", output.name,
+           to_string(output.view));
+  }
+}
+
+void Checks::apart(Named output, Named input) const {
+  if (output.view.size() > 0 && may_overlap(output.view, input.view)) {
+    refuse("'{}' overlaps '{}'; give it its own memory", output.name, input.name);
+  }
+}
+
+void Checks::same_or_apart(Named output, Named input) const {
+  bool same = output.view.data() == input.view.data() &&
+              output.view.shape() == input.view.shape() &&
+              byte_width(output.view.dtype()) == byte_width(input.view.dtype());
+  for (int axis = 0; same && axis < output.view.rank(); ++axis)
+    same = output.view.extent(axis) == 1 || output.view.stride(axis) == input.view.stride(axis);
+  if (!same) apart(output, input);
+}
+
+TensorView broadcast(const TensorView& view, const Dims& shape) {
+  Dims strides = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const int own = axis - (shape.size() - view.rank());
+    strides[axis] = own >= 0 && view.shape()[own] == shape[axis] ? view.strides()[own] : 0;
+  }
+  return {view.data(), view.dtype(), shape, strides};
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::support

@@ -1,0 +1,58 @@
+#pragma once
+
+// Refusing a call before anything is launched.
+
+#include <lanewise/error.hpp>
+#include <lanewise/runtime/tensor_view.hpp>
+
+#include <fmt/core.h>
+
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+
+namespace lanewise::inline LANEWISE_ABI::support {
+
+struct Named {
+  std::string_view name;
+  const TensorView& view;
+};
+
+/// Leaves room to count past the last tile in 32 bits.
+inline constexpr std::int64_t most_extent = (std::int64_t{1} << 31) - 1024;
+
+/// The view repeated to fill `shape`, by NumPy's rule, which it must meet.
+TensorView broadcast(const TensorView& view, const Dims& shape);
+
+/// False if the two lie apart, or are different columns of rows with a common pitch.
+bool may_overlap(const TensorView& a, const TensorView& b);
+
+class Checks {
+ public:
+  constexpr explicit Checks(std::string_view op) : op_(op) {}
+
+  template <class... Values>
+  [[noreturn]] void refuse(fmt::format_string<Values...> rule, Values&&... values) const {
+    throw Error(ErrorKind::argument,
+                fmt::format("{}: {}", op_, fmt::format(rule, std::forward<Values>(values)...)));
+  }
+
+  void rank(Named tensor, int rank, std::string_view axes) const;
+  void shape(Named tensor, const Dims& shape, std::string_view axes) const;
+  void half_type(DType dtype) const;
+  /// f32, f16 or bf16. Any other float must be admitted by name.
+  void float_type(Named tensor) const;
+  void same_type(Named tensor, Named other) const;
+  /// By NumPy's rule.
+  void broadcasts(Named tensor, Named to) const;
+  /// No element of the output is any other of its elements.
+  void writable(Named output) const;
+  void apart(Named output, Named input) const;
+  /// For an input of which each element is read before the same one of the output is written.
+  void same_or_apart(Named output, Named input) const;
+
+ private:
+  std::string_view op_;
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI::support

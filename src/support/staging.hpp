@@ -1,0 +1,53 @@
+#pragma once
+
+// A view that a fast kernel cannot take goes through an aligned copy in the call's workspace.
+
+#include "support/checks.hpp"
+
+#include <lanewise/ops/workspace.hpp>
+#include <lanewise/runtime/buffer.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace lanewise::inline LANEWISE_ABI::support {
+
+/// Whether TMA can read the view with `axis` innermost.
+bool tma_can_load(const TensorView& view, int axis = -1);
+bool tma_can_store(const TensorView& view);
+
+/// Hands out the caller's workspace, or else memory from the stream's pool.
+class Scratch {
+ public:
+  /// What `like` and `copy_of` take for this view.
+  static std::size_t bytes_for(const TensorView& view);
+
+  /// Refuses a workspace that is too small or misaligned, or that overlaps a tensor.
+  Scratch(const Checks& checks, const Stream& stream, const std::optional<Workspace>& workspace,
+          std::size_t bytes, std::initializer_list<Named> tensors);
+
+  void require_apart(Named tensor) const;
+
+  /// Uninitialised and row-major, with each row aligned.
+  TensorView like(const TensorView& view);
+  /// The same, filled in the stream's order. Axes along which the view repeats are not expanded.
+  TensorView copy_of(const TensorView& view);
+
+ private:
+  const Checks* checks_;
+  const Stream* stream_;
+  std::optional<TensorView> callers_;
+  std::optional<Buffer> pooled_;
+  std::byte* next_ = nullptr;
+};
+
+/// Between any two views of one shape and element size.
+void copy(const TensorView& from, const TensorView& to, const Stream& stream);
+void fill(const TensorView& view, std::uint32_t bits, const Stream& stream);
+
+/// Tracers for the kernels of those two.
+std::vector<std::function<Kernel()>> staging_variants(Target target);
+
+}  // namespace lanewise::inline LANEWISE_ABI::support
