@@ -1,7 +1,8 @@
 # Most of the time that a source takes goes on the headers' inline code, which is the same for all.
 # So a name in an unnamed namespace must differ from those of the target's other sources.
 function(lanewise_compile_as_one)
-  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${LANEWISE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${LANEWISE_UNITY} UNITY_BUILD_BATCH_SIZE 0
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 endfunction()
 
 # A part of the shared library.

@@ -67,8 +67,9 @@ class Borrowed {
     if (nb::ndarray<> writable; nb::try_cast(object, writable, false)) {
       array_ = nb::ndarray<nb::ro>(writable);
     } else if (use == Use::written || !nb::try_cast(object, array_, false)) {
-      nb::raise_type_error("'%s' must be a %stensor that supports DLPack, not %s", std::string(name).c_str(),
-                           use == Use::written ? "writable " : "", nb::inst_name(object).c_str());
+      nb::raise_type_error("'%s' must be a %stensor that supports DLPack, not %s",
+                           std::string(name).c_str(), use == Use::written ? "writable " : "",
+                           nb::inst_name(object).c_str());
     }
     tensor_ = {.data = const_cast<void*>(array_.data()),
                .device = {static_cast<DLDeviceType>(array_.device_type()), array_.device_id()},

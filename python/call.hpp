@@ -17,14 +17,17 @@ namespace lanewise::python {
 /// As NumPy and PyTorch call it.
 inline std::string python_name(DType type) {
   const std::string name = to_string(type);
-  if (!is_integer(type)) return name.substr(0, name.find('f')) + "float" + name.substr(name.find('f') + 1);
+  if (!is_integer(type))
+    return name.substr(0, name.find('f')) + "float" + name.substr(name.find('f') + 1);
   return (is_signed_integer(type) ? "int" : "uint") + name.substr(1);
 }
 
 /// An op's only required output is `out`, whatever C++ calls it.
 inline std::string_view keyword_of(const api::Op& op, std::size_t parameter) {
   const api::Parameter& own = op.parameters[parameter];
-  return own.is_result() && std::ranges::count_if(op.parameters, &api::Parameter::is_result) == 1 ? "out" : own.name;
+  return own.is_result() && std::ranges::count_if(op.parameters, &api::Parameter::is_result) == 1
+             ? "out"
+             : own.name;
 }
 
 class Call {
@@ -35,7 +38,9 @@ class Call {
   /// `given` has an object for each of the op's parameters. It makes the required outputs that are
   /// None.
   Call(const api::Op& op, std::span<PyObject* const> given)
-      : op_(&op), given_(given), call_(op, target_.is_none() ? nullptr : nb::cast<const char*>(target_)) {
+      : op_(&op),
+        given_(given),
+        call_(op, target_.is_none() ? nullptr : nb::cast<const char*>(target_)) {
     for (std::size_t i = 0; i < given.size(); ++i) read(i);
     for (std::size_t i = 0; i < given.size(); ++i) {
       if (is_result(i)) add_result(i);
@@ -55,7 +60,8 @@ class Call {
     if (Torch::owner_of(first_result().object()) != nullptr) {
       allocate = [this, &allocated](std::size_t bytes) {
         const nb::gil_scoped_acquire locked;
-        const auto elements = static_cast<std::int64_t>(bytes * 8 / first_result().get()->dtype.bits + 1);
+        const auto elements =
+            static_cast<std::int64_t>(bytes * 8 / first_result().get()->dtype.bits + 1);
         return as_workspace(allocated = empty(first_result(), {elements}));
       };
     }
@@ -78,9 +84,7 @@ class Call {
     return nb::steal(target);
   }
 
-  [[nodiscard]] bool is_result(std::size_t i) const {
-    return op_->parameters[i].is_result();
-  }
+  [[nodiscard]] bool is_result(std::size_t i) const { return op_->parameters[i].is_result(); }
   [[nodiscard]] const Borrowed& first_result() const { return *tensors_.at(first_result_); }
 
   template <class T>
@@ -96,8 +100,8 @@ class Call {
   void read(std::size_t i) {
     const api::Parameter& row = op_->parameters[i];
     if (is_result(i) && results_++ == 0) first_result_ = i;
-    const bool may_be_none = std::holds_alternative<std::monostate>(row.fallback) &&
-                             (!row.is_required || is_result(i));
+    const bool may_be_none =
+        std::holds_alternative<std::monostate>(row.fallback) && (!row.is_required || is_result(i));
     if (given_[i] == Py_None && may_be_none) return;
     switch (row.kind) {
       case api::ParameterKind::input:
@@ -131,9 +135,10 @@ class Call {
     const DLTensor& model = *like.get();
     const bool heads_inside = row.keeps_head_order && model.ndim == 4 && model.strides != nullptr &&
                               model.strides[1] < model.strides[2];
-    const nb::object dtype =
-        row.dtype ? nb::module_::import_("lanewise._arrays").attr("dtype_named")(like.object(), python_name(*row.dtype))
-                  : nb::borrow(output_type_);
+    const nb::object dtype = row.dtype
+                                 ? nb::module_::import_("lanewise._arrays")
+                                       .attr("dtype_named")(like.object(), python_name(*row.dtype))
+                                 : nb::borrow(output_type_);
     made_.at(i) = empty(like, shape, dtype, heads_inside);
     tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written);
   }

@@ -58,7 +58,8 @@ nb::dict described(const api::Op& op, std::size_t i) {
 
 nb::list sources_of(const api::Op& op, std::size_t output,
                     const std::vector<std::vector<std::int64_t>>& shapes) {
-  const api::OutputAxes axes = op.axes_of(output, [&](std::size_t i) { return std::span(shapes.at(i)); });
+  const api::OutputAxes axes =
+      op.axes_of(output, [&](std::size_t i) { return std::span(shapes.at(i)); });
   nb::list sources;
   for (const api::AxisSource& source : std::span(axes.sources).first(axes.rank))
     sources.append(nb::make_tuple(op.parameters[source.parameter].name, source.axis));
@@ -74,7 +75,8 @@ nb::dict described(const api::Op* op) {
   fields["summary"] = op->summary;
   fields["parameters"] = parameters;
   fields["positional"] = op->positional;
-  fields["call"] = nb::cpp_function([op](const nb::args& arguments) { return call_op(*op, arguments); });
+  fields["call"] =
+      nb::cpp_function([op](const nb::args& arguments) { return call_op(*op, arguments); });
   fields["sources_of"] = nb::cpp_function(
       [op](std::size_t output, const std::vector<std::vector<std::int64_t>>& shapes) {
         return sources_of(*op, output, shapes);
@@ -87,7 +89,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const std::string_view message = error.what();
-    const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+    const nb::object text =
+        nb::steal(PyUnicode_DecodeUTF8(error.what(), std::ssize(message), "replace"));
     const char* type = api::blames_the_caller(error.kind()) ? "ArgumentError" : "Error";
     PyErr_SetObject(nb::module_::import_("lanewise._errors").attr(type).ptr(), text.ptr());
   }

@@ -57,7 +57,13 @@ PUBLIC_NAMES_ONLY = ("kernels/", "examples/", "bench/")
 
 def resolved(root: Path, file: Path, name: str) -> str | None:
     """None for a header that is not the project's."""
-    for folder in (file.parent, root / "include", root / "src", root / "kernels", root / "examples"):
+    for folder in (
+        file.parent,
+        root / "include",
+        root / "src",
+        root / "kernels",
+        root / "examples",
+    ):
         if (folder / name).is_file():
             return (folder / name).resolve().relative_to(root).as_posix()
     return None

@@ -56,7 +56,8 @@ gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PRO
 lanewise_add_test_program(lanewise_mutate mutation/main.cpp mutation/mutants.cpp mutation/subjects.cpp)
 add_test(NAME MutationSample COMMAND lanewise_mutate --sample)
 
-lanewise_add_test_program(lanewise_assemble assemble/main.cpp $<TARGET_OBJECTS:lanewise_system>)
+lanewise_add_test_program(lanewise_assemble assemble/main.cpp
+  $<TARGET_OBJECTS:lanewise_system> $<TARGET_OBJECTS:lanewise_lower>)
 set_target_properties(lanewise_assemble PROPERTIES EXCLUDE_FROM_ALL ON)
 target_compile_options(lanewise_assemble PRIVATE -O1)
 

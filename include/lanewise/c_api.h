@@ -26,9 +26,9 @@ typedef enum {
 const char* lanewise_last_error(void);
 const char* lanewise_version(void);
 
-/* Start each struct from its DEFAULTS, or pass null for all of them. Later versions add members, which
- * keep their defaults for a caller whose `size` ends before them. So a new member must start past
- * the padding of the struct as it was released. A `tuning` is spelled as in a tuning file. */
+/* Start each struct from its DEFAULTS, or pass null for all of them. Later versions add members,
+ * which keep their defaults for a caller whose `size` ends before them. So a new member must start
+ * past the padding of the struct as it was released. A `tuning` is spelled as in a tuning file. */
 
 typedef struct {
   size_t size;

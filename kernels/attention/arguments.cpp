@@ -53,9 +53,12 @@ AttentionArguments::AttentionArguments(const AttentionConfig& config, Arguments&
   }
 }
 
-Value AttentionArguments::softmax_scale() const { return modifier_inputs_.empty() ? scale : constant(f32, 1); }
+Value AttentionArguments::softmax_scale() const {
+  return modifier_inputs_.empty() ? scale : constant(f32, 1);
+}
 
-Tile AttentionArguments::modified(Tile scores, const QueryRows& rows, const Value& first_key) const {
+Tile AttentionArguments::modified(Tile scores, const QueryRows& rows,
+                                  const Value& first_key) const {
   const TileLayout layout = scores.layout();
   for (std::size_t i = 0; i < modifier_inputs_.size(); ++i) {
     const ScoreModifier& modifier = config_->modifiers.at(i)->modifier;
@@ -69,8 +72,10 @@ Tile AttentionArguments::modified(Tile scores, const QueryRows& rows, const Valu
                                      .key = Tile::coordinates(layout, 1) + first_key,
                                      .inputs = modifier_inputs_[i]});
     if (result.dtype() != f32 && result.dtype() != boolean) {
-      throw Error(ErrorKind::argument, fmt::format("attention: modifier '{}' gives {} but must give f32 scores or booleans", modifier.name(),
-                  to_string(result.dtype())));
+      throw Error(
+          ErrorKind::argument,
+          fmt::format("attention: modifier '{}' gives {} but must give f32 scores or booleans",
+                      modifier.name(), to_string(result.dtype())));
     }
     scores =
         result.dtype() == boolean ? where(result, scores, -infinity) : result.broadcast(layout);
@@ -78,7 +83,8 @@ Tile AttentionArguments::modified(Tile scores, const QueryRows& rows, const Valu
   return scores;
 }
 
-Tile AttentionArguments::scores(const Tile& products, const QueryRows& rows, const Value& first_key) const {
+Tile AttentionArguments::scores(const Tile& products, const QueryRows& rows,
+                                const Value& first_key) const {
   TileVar result(modifier_inputs_.empty() ? products : modified(products * scale, rows, first_key));
   when(!window.sees_all(rows.sequence, rows.first_query, rows.last_query, first_key,
                         products.shape()[1]),
@@ -95,7 +101,7 @@ QueryWork AttentionArguments::work_of(const QueryTile& tile, const Operand& is_e
 }
 
 KeyStream AttentionArguments::stream(const char* name, const GlobalTensor& tensor, int warps,
-                          bool clears) const {
+                                     bool clears) const {
   return {name,
           tensor,
           sequences,

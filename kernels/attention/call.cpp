@@ -206,8 +206,7 @@ void AttentionCall::choose() {
   std::optional<AttentionTuning> tuning = options_->tuning;
   if (!tuning) tuning = stored_tuning<AttentionTuning>(checks, *device_, [&] { return name(); });
   if (tuning) check_tuning(checks, *tuning, config_, shape_.cores);
-  tuning_ =
-      tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());
+  tuning_ = tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());
   apply_tuning(config_, tuning_, shape_.cores, k_.extent(2));
 }
 
@@ -256,9 +255,13 @@ bool AttentionCall::is_empty() const {
 }
 
 void AttentionCall::combine_parts(const TensorView& partial, const TensorView& totals,
-                         const TensorView& result, const Stream& stream) const {
+                                  const TensorView& result, const Stream& stream) const {
   const Function function =
-      device_->load(combine_kernel, {.target = config_.target, .dtype = config_.dtype, .head_dim = config_.head_dim, .writes_lse = config_.writes_lse, .has_query_offsets = config_.has_query_offsets});
+      device_->load(combine_kernel, {.target = config_.target,
+                                     .dtype = config_.dtype,
+                                     .head_dim = config_.head_dim,
+                                     .writes_lse = config_.writes_lse,
+                                     .has_query_offsets = config_.has_query_offsets});
   thread_local std::vector<LaunchArgument> arguments;
   arguments.assign({partial, totals, result, options_->modifiers.empty() ? scale_ : 1.0F});
   if (lse_) arguments.emplace_back(*lse_);
@@ -331,8 +334,7 @@ ProblemName AttentionCall::name() const {
       config_.has_query_offsets || config_.has_key_offsets ? " packed" : "",
       config_.has_key_lengths ? " lengths" : "", config_.has_page_table ? " paged" : "",
       options_->modifiers.empty() ? "" : " modified",
-      shape_.cores != best_tensor_cores(config_.target) ? " portable"
-                                                                                     : "");
+      shape_.cores != best_tensor_cores(config_.target) ? " portable" : "");
 }
 
 std::vector<AttentionTuning> AttentionCall::candidates() const {

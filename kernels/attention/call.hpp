@@ -38,7 +38,7 @@ class AttentionCall {
   [[nodiscard]] bool is_empty() const;
   [[nodiscard]] std::int64_t prefill_tiles() const;
   void combine_parts(const TensorView& partial, const TensorView& totals, const TensorView& result,
-            const Stream& stream) const;
+                     const Stream& stream) const;
   [[nodiscard]] TensorView parts(std::int64_t width) const;
   void append_options(std::vector<LaunchArgument>& arguments) const;
 

@@ -47,7 +47,8 @@ Kernel combine_kernel(const CombineConfig& config) {
                 maxima == -infinity, sums,
                 sums * fast::exp2((maxima - row_max.values()[0]) * (scale * std::numbers::log2e)));
           };
-          const TileLayout layout = TileLayout::coalesced({parts_at_once, config.head_dim}, most_key_splits, 4);
+          const TileLayout layout =
+              TileLayout::coalesced({parts_at_once, config.head_dim}, most_key_splits, 4);
           TileVar weighted(Tile::full(layout, f32, 0));
           TileVar total(Tile::full(layout.reduced(1), f32, 0));
           for (const Value first : range(0, parts.extent(0), parts_at_once)) {

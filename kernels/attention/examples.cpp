@@ -17,7 +17,13 @@ constexpr std::array tuned_head_dims{64, 96, 128, 192, 256};
 
 std::vector<AttentionTuning> tunings_for(const AttentionConfig& config, TensorCores cores) {
   // Few enough queries for the decoding kernel to be among them.
-  const AttentionShape shape{.sequences = 1, .heads = 1, .key_heads = 1, .queries = 128, .keys = 1, .visible_keys = 1, .cores = cores};
+  const AttentionShape shape{.sequences = 1,
+                             .heads = 1,
+                             .key_heads = 1,
+                             .queries = 128,
+                             .keys = 1,
+                             .visible_keys = 1,
+                             .cores = cores};
   return candidate_tunings(config, shape, h100_multiprocessors);
 }
 
@@ -73,15 +79,20 @@ std::vector<SampleGroup> samples(const Op& op, Target target, bool small) {
 std::vector<Numbers> expected(const OpArguments& call, const ReadTensor& read) {
   const TensorView& q = call.tensor("q");
   const TensorView& k = call.tensor("k");
-  return {reference::reference_attention(
-      read(q), read(k), read(call.tensor("v")),
-      {.batch = q.extent(0), .heads = q.extent(1), .queries = q.extent(2), .keys = k.extent(2), .head_dim = q.extent(3)},
-      std::get<bool>(call.at("causal")), std::get<double>(call.at("scale")))};
+  return {reference::reference_attention(read(q), read(k), read(call.tensor("v")),
+                                         {.batch = q.extent(0),
+                                          .heads = q.extent(1),
+                                          .queries = q.extent(2),
+                                          .keys = k.extent(2),
+                                          .head_dim = q.extent(3)},
+                                         std::get<bool>(call.at("causal")),
+                                         std::get<double>(call.at("scale")))};
 }
 
 /// The plain form, and then every option that needs more registers.
 std::vector<AttentionConfig> forms_of(Target target, int head_dim) {
-  const AttentionConfig plain{.dtype = bf16, .head_dim = head_dim, .limits_right = true, .target = target};
+  const AttentionConfig plain{
+      .dtype = bf16, .head_dim = head_dim, .limits_right = true, .target = target};
   AttentionConfig windowed = plain;
   windowed.limits_left = windowed.writes_lse = true;
 
@@ -109,7 +120,8 @@ void add_tunings(std::vector<Variant>& variants, const AttentionConfig& form, Te
     apply_tuning(config, tuning, cores, page_keys);
     // The split form of the decoding kernel has all that the whole one has.
     if (config.cores == cores && tuning.splits == (config.decodes() && config.writes_lse ? 2 : 1))
-      variants.push_back({.trace = [=] { return attention_kernel(config); }, .uses_tensor_cores = true});
+      variants.push_back(
+          {.trace = [=] { return attention_kernel(config); }, .uses_tensor_cores = true});
   }
 }
 
@@ -121,7 +133,11 @@ std::vector<Variant> variants(Target target) {
       if (best_tensor_cores(target) != TensorCores::mma_sync)
         add_tunings(all, form, TensorCores::mma_sync);
     }
-    const CombineConfig combine{.target = target, .dtype = bf16, .head_dim = head_dim, .writes_lse = true, .has_query_offsets = true};
+    const CombineConfig combine{.target = target,
+                                .dtype = bf16,
+                                .head_dim = head_dim,
+                                .writes_lse = true,
+                                .has_query_offsets = true};
     all.push_back({[=] { return combine_kernel(combine); }});
   }
   return all;
@@ -136,7 +152,10 @@ Examples examples() {
                     {"kv-heads", 0, "heads of k and v, by default as many"},
                     {"m", 4096, "queries in a sequence"},
                     {"keys", 0, "keys in a sequence, by default as many"},
-                    {.name = "head-dim", .fallback = 128, .meaning = "head dimension", .specialises = true}},
+                    {.name = "head-dim",
+                     .fallback = 128,
+                     .meaning = "head dimension",
+                     .specialises = true}},
           .inputs = inputs,
           .to_precompile = to_precompile,
           .samples = samples,
@@ -160,8 +179,7 @@ Kernel catalog::attention(Target target, DType dtype, std::int64_t head_dimensio
   const Dims shape{8, 16, 4096, head_dimension};
   const TensorView inputs(nullptr, dtype, shape, {0, 0, 0, 1});
   const TensorView out(&shape, dtype, shape);
-  const Device device =
-      Device::simulator(target, {.multiprocessors = api::h100_multiprocessors});
+  const Device device = Device::simulator(target, {.multiprocessors = api::h100_multiprocessors});
   return kernels::attention::AttentionCall(inputs, inputs, inputs, out, device, options).kernel();
 }
 

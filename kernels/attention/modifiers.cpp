@@ -14,9 +14,11 @@ void check_slopes(const std::vector<LaunchArgument>& inputs, std::int64_t batch,
   const auto* slopes = inputs.empty() ? nullptr : std::get_if<TensorView>(&inputs[0].content());
   if (slopes == nullptr || slopes->dtype() != f32 ||
       (slopes->shape() != Dims{heads} && slopes->shape() != Dims{batch, heads})) {
-    throw Error(ErrorKind::argument, fmt::format(
-        "alibi: the slopes are {} but must be f32, [H] or [B,H], with B = {} and H = {}",
-        slopes != nullptr ? to_string(*slopes) : "missing", batch, heads));
+    throw Error(
+        ErrorKind::argument,
+        fmt::format(
+            "alibi: the slopes are {} but must be f32, [H] or [B,H], with B = {} and H = {}",
+            slopes != nullptr ? to_string(*slopes) : "missing", batch, heads));
   }
 }
 
@@ -28,7 +30,8 @@ ScoreModifier soft_cap(float cap) {
     return where(scores == -infinity, scores, at.number(0) * fast::tanh(scores * at.number(1)));
   });
   if (!std::isnormal(cap) || cap < 0) {
-    throw Error(ErrorKind::argument, fmt::format("soft_cap: the cap is {} but must be positive and finite", cap));
+    throw Error(ErrorKind::argument,
+                fmt::format("soft_cap: the cap is {} but must be positive and finite", cap));
   }
   return modifier.with({cap, 1 / cap});
 }

@@ -69,5 +69,6 @@ TuningResult tune_attention(const TensorView& q, const TensorView& k, const Tens
 lanewise_status lanewise_attention(const DLTensor* q, const DLTensor* k, const DLTensor* v,
                                    const DLTensor* out, const lanewise_attention_options* options,
                                    const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::attention::registration, {q, k, v, out}, options, context);
+  return lanewise::api::call_from_c(lanewise::kernels::attention::registration, {q, k, v, out},
+                                    options, context);
 }

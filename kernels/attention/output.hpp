@@ -30,7 +30,8 @@ class Output {
       write_lse(totals);
       // A piece at a time, so that it needs few registers.
       for (std::int64_t column = 0; column < accumulator.shape()[1]; column += columns_)
-        write_piece((accumulator.slice(1, column, columns_) * totals.normalizer).to(arguments_->out.dtype()),
+        write_piece((accumulator.slice(1, column, columns_) * totals.normalizer)
+                        .to(arguments_->out.dtype()),
                     column);
     });
   }
@@ -74,7 +75,9 @@ class Output {
 
   /// How many rows the sequence has from this warp's first.
   [[nodiscard]] Value own_rows() const {
-    return warp_rows_ == warpgroup_warp_rows ? rows_ - warpgroup_warp_rows * (role::warp_index() & 3) : rows_.get();
+    return warp_rows_ == warpgroup_warp_rows
+               ? rows_ - warpgroup_warp_rows * (role::warp_index() & 3)
+               : rows_.get();
   }
 
   [[nodiscard]] GlobalTensor line_in(const GlobalTensor& tensor, const Value& row) const {

@@ -67,9 +67,12 @@ class RowOutput {
                          args.tensor("totals", f32, 5)});
   }
 
-  [[nodiscard]] Value splits() const { return parts_ ? parts_->outputs.extent(0) : constant(i32, 1); }
+  [[nodiscard]] Value splits() const {
+    return parts_ ? parts_->outputs.extent(0) : constant(i32, 1);
+  }
 
-  void write(const RowTile& tile, const Tile& accumulator, const OnlineSoftmax::Totals& totals) const {
+  void write(const RowTile& tile, const Tile& accumulator,
+             const OnlineSoftmax::Totals& totals) const {
     const Tile result = accumulator * totals.normalizer;
     if (parts_) {
       const GlobalTensor own_totals = parts_->totals[tile.split];
@@ -96,8 +99,8 @@ class RowOutput {
 };
 
 /// This block's tiles, each of all the heads that share their keys.
-inline void for_each_decoding_tile(const AttentionArguments& arguments, const Value& splits, int tile_keys,
-                                   const std::function<void(const RowTile&)>& body) {
+inline void for_each_decoding_tile(const AttentionArguments& arguments, const Value& splits,
+                                   int tile_keys, const std::function<void(const RowTile&)>& body) {
   const Value groups = arguments.k.extent(1);
   const Value heads = arguments.heads_per_group();
   for (const Value item :
@@ -106,7 +109,8 @@ inline void for_each_decoding_tile(const AttentionArguments& arguments, const Va
     const Value split = item / groups % splits;
     for (const Value first_row : range(0, sequence.queries.count * heads, decoding_queries)) {
       const Value first = first_row / heads;
-      const Value last = min((first_row + (decoding_queries - 1)) / heads, sequence.queries.count - 1);
+      const Value last =
+          min((first_row + (decoding_queries - 1)) / heads, sequence.queries.count - 1);
       const KeyTiles seen = arguments.window.tiles(sequence, first, last, tile_keys);
       const Value each = ceil_div(seen.count, splits);
       const Value group = item % groups;

@@ -59,8 +59,7 @@ class Sm100Attention {
         keys_(arguments_.key_stream(1)),
         values_(arguments_.value_stream(1)),
         query_stages_(queries_.buffer(
-            "q",
-            SharedLayout::swizzled(config.dtype, {config.tile_queries, config.head_dim}))) {}
+            "q", SharedLayout::swizzled(config.dtype, {config.tile_queries, config.head_dim}))) {}
 
   void fetch_queries() {
     for_each_tile([&](const QueryWork& work) {
@@ -88,15 +87,16 @@ class Sm100Attention {
       when(warp::elect(), [&] {
         const SharedTensor queries = query_stages_[queries_.wait()];
         const auto start_qk = [&](const Value& half, const SharedTensor& keys) {
-          tcgen05::mma(scores_in(memory, half), queries.tile({tmem_rows, config_.head_dim}, {half, 0}),
-                       keys, {.accumulate = false});
+          tcgen05::mma(scores_in(memory, half),
+                       queries.tile({tmem_rows, config_.head_dim}, {half, 0}), keys,
+                       {.accumulate = false});
           tcgen05::commit(scores_full_[half]);
         };
         const auto start_pv = [&](const Value& half, const SharedTensor& values,
-                                    const Value& adds) {
+                                  const Value& adds) {
           tmem::take_over(probabilities_full_[half], round);
-          tcgen05::mma(accumulator_in(memory, half), probabilities_in(memory, half), values.transposed(),
-                       {.accumulate = adds});
+          tcgen05::mma(accumulator_in(memory, half), probabilities_in(memory, half),
+                       values.transposed(), {.accumulate = adds});
           tcgen05::commit(accumulator_full_[half]);
         };
         // Unrolled, the halves' descriptors would not fit in the uniform registers.
@@ -169,7 +169,7 @@ class Sm100Attention {
           const auto write = [&] {
             const profile::Span span("store");
             output.aim_at(work.tile, work.tile.first_query + tmem_rows * half +
-                                          warp_threads * role::warp_index());
+                                         warp_threads * role::warp_index());
             for_each_piece(accumulator, factors, [&](const Tile& piece, const Value& column) {
               output.write_piece(piece.to(config_.dtype), column);
             });
@@ -207,7 +207,8 @@ class Sm100Attention {
     return scores_in(memory, half).as(config_.dtype).columns(0, tile_keys_);
   }
   [[nodiscard]] TmemTensor accumulator_in(const TmemTensor& memory, const Operand& half) const {
-    return memory.columns(halves * tile_keys_ + half.value(i32) * config_.head_dim, config_.head_dim);
+    return memory.columns(halves * tile_keys_ + half.value(i32) * config_.head_dim,
+                          config_.head_dim);
   }
 
   void store_probabilities(const TmemTensor& to, OnlineSoftmax& softmax, const Tile& scores) const {
@@ -218,7 +219,8 @@ class Sm100Attention {
                                                                          : 12;
     const std::int64_t by_hardware = 64 - by_polynomial;
     for (std::int64_t first = 0; first < tile_keys_; first += 64) {
-      std::vector<Value> probabilities = softmax.weigh(scores.slice(1, first, by_hardware)).values();
+      std::vector<Value> probabilities =
+          softmax.weigh(scores.slice(1, first, by_hardware)).values();
       if (by_polynomial > 0) {
         const Tile rest = softmax.weigh(scores.slice(1, first + by_hardware, by_polynomial), true);
         for (const Value& weight : rest.values()) probabilities.push_back(weight);
@@ -268,7 +270,8 @@ class Sm100Attention {
 }  // namespace
 
 Kernel sm100_kernel(const AttentionConfig& config) {
-  const KernelOptions options{.target = config.target, .threads = 4 * warpgroup_threads, .allow_advisories = true};
+  const KernelOptions options{
+      .target = config.target, .threads = 4 * warpgroup_threads, .allow_advisories = true};
   return trace("attention", options, [&](Arguments& args) {
     Sm100Attention kernel(config, args);
     const auto issue = [&] {

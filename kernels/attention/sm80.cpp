@@ -34,7 +34,7 @@ void copy_rows(const SharedTensor& to, const LineOfRow& line) {
 class Sm80Attention {
  public:
   Sm80Attention(const AttentionConfig& config, const AttentionArguments& arguments,
-                    const RowOutput& output)
+                const RowOutput& output)
       : arguments_(arguments),
         output_(output),
         rows_(rows_per_warp(config)),
@@ -66,9 +66,9 @@ class Sm80Attention {
       when(next.rescales, [&] { accumulator *= next.rescale; });
       const Tile probabilities = next.weights.to(v_.dtype());
       for (std::int64_t i = 0; i < keys_ / mma_k_; ++i) {
-        accumulator = warp::mma(
-            accumulator, probabilities.slice(1, mma_k_ * i, mma_k_),
-            load(v_.transposed().tile({head_dim_, mma_k_}, {0, i}), warp::mma_b_layout({head_dim_, mma_k_}, v_.dtype())));
+        accumulator = warp::mma(accumulator, probabilities.slice(1, mma_k_ * i, mma_k_),
+                                load(v_.transposed().tile({head_dim_, mma_k_}, {0, i}),
+                                     warp::mma_b_layout({head_dim_, mma_k_}, v_.dtype())));
       }
     }
     output_.write(own, accumulator, softmax.finish());
@@ -93,7 +93,8 @@ class Sm80Attention {
       const Value page = load((*pages)(tile.sequence.index, key / tensor.extent(2)), exists, -1);
       return tensor[page][tile.key_head][key % tensor.extent(2)];
     };
-    const std::int64_t rows_at_once = block::threads() / std::gcd(head_dim_ / vector_of(to.dtype()), block::threads());
+    const std::int64_t rows_at_once =
+        block::threads() / std::gcd(head_dim_ / vector_of(to.dtype()), block::threads());
     // The widest accumulator leaves no registers for the addresses of an unrolled copy.
     if (head_dim_ == 256 || arguments_.sequences.has_ragged_keys() || keys_ % rows_at_once != 0) {
       copy_rows(to, line);
@@ -109,9 +110,11 @@ class Sm80Attention {
     TileVar products(Tile::full(layout, f32, 0));
     const auto add = [&](const SharedTensor& queries, const SharedTensor& keys) {
       for (std::int64_t i = 0; i < keys.shape()[1] / mma_k_; ++i) {
-        const Tile rows = load(queries.tile({rows_, mma_k_}, {0, i}), warp::mma_a_layout({rows_, mma_k_}, q_.dtype()));
+        const Tile rows = load(queries.tile({rows_, mma_k_}, {0, i}),
+                               warp::mma_a_layout({rows_, mma_k_}, q_.dtype()));
         products = warp::mma(products, rows,
-                             load(keys.tile({keys_, mma_k_}, {0, i}), warp::mma_b_layout({keys_, mma_k_}, k_.dtype())));
+                             load(keys.tile({keys_, mma_k_}, {0, i}),
+                                  warp::mma_b_layout({keys_, mma_k_}, k_.dtype())));
       }
     };
     if (head_dim_ < 256) {
@@ -119,7 +122,8 @@ class Sm80Attention {
     } else {
       // A loop, or the assembler starts more loads than there are registers beside the accumulator.
       for (const Value half : range(2))
-        add(own.tile({rows_, head_dim_ / 2}, {0, half}), k_.tile({keys_, head_dim_ / 2}, {0, half}));
+        add(own.tile({rows_, head_dim_ / 2}, {0, half}),
+            k_.tile({keys_, head_dim_ / 2}, {0, half}));
     }
     return products;
   }

@@ -1,13 +1,13 @@
 // Flash attention, forward. Each warpgroup owns 64 queries. In a step it starts S = Q K' for one
-// tile of keys, and O += P V for the step before; it then takes the softmax of S, which gives the next P, while the
-// tensor cores finish those and serve the other warpgroups.
+// tile of keys, and O += P V for the step before; it then takes the softmax of S, which gives the
+// next P, while the tensor cores finish those and serve the other warpgroups.
 //
 // The steps run on from one tile of queries to the next, so a tile's last product and its epilogue
-// belong to the next one's first step. A block's very first step multiplies no real probabilities, and it
-// ends with one extra step whose scores are dropped.
+// belong to the next one's first step. A block's very first step multiplies no real probabilities,
+// and it ends with one extra step whose scores are dropped.
 
-#include "attention/sm90_memory.hpp"
 #include "attention/output.hpp"
+#include "attention/sm90_memory.hpp"
 
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
@@ -16,7 +16,8 @@ Kernel sm90_kernel(const AttentionConfig& config) {
   const int warps = 4 * memory.groups;
 
   return trace(
-      "attention", {.threads = warp_threads * (warps + 4), .allow_advisories = true}, [&](Arguments& args) {
+      "attention", {.threads = warp_threads * (warps + 4), .allow_advisories = true},
+      [&](Arguments& args) {
         const AttentionArguments arguments(config, args);
         const QueryScheduler schedule(arguments.sequences, config.tile_queries,
                                       args.scalar("paired", i32));
@@ -66,7 +67,8 @@ Kernel sm90_kernel(const AttentionConfig& config) {
             const SharedTensor key_tile = keys.wait();
             turns.take();
             warpgroup::mma(scores, own_queries, key_tile, {.accumulate = false});
-            warpgroup::mma(accumulator, probabilities, values.wait().transposed(), {.accumulate = accumulates});
+            warpgroup::mma(accumulator, probabilities, values.wait().transposed(),
+                           {.accumulate = accumulates});
             turns.pass();
             return scores;
           };
@@ -76,7 +78,8 @@ Kernel sm90_kernel(const AttentionConfig& config) {
             const SharedTensor own_queries = queries.wait();
             Accumulator first_scores = start_products(own_queries);
             const QueryWork work = work_at(i);
-            const Value first_query = work.tile.first_query + warpgroup::mma_rows * role::warpgroup_index();
+            const Value first_query =
+                work.tile.first_query + warpgroup::mma_rows * role::warpgroup_index();
             const QueryRows rows = rows_of(work.tile, layout, first_query);
             const auto finish_step =
                 [&](Accumulator& scores, const Value& step,
@@ -109,12 +112,14 @@ Kernel sm90_kernel(const AttentionConfig& config) {
           output.finish();
         };
 
-        block::specialize(
-            {{.warps = 4, .registers = memory.producer_registers, .body = produce, .name = "loader"},
-             {.warps = warps,
-              .registers = memory.consumer_registers,
-              .body = consume,
-              .name = "attender"}});
+        block::specialize({{.warps = 4,
+                            .registers = memory.producer_registers,
+                            .body = produce,
+                            .name = "loader"},
+                           {.warps = warps,
+                            .registers = memory.consumer_registers,
+                            .body = consume,
+                            .name = "attender"}});
       });
 }
 

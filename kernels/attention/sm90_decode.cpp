@@ -10,7 +10,9 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
   const int tile_keys = config.tile_keys;
 
   return trace(
-      "attention_decode", {.threads = warpgroup_threads + 2 * warp_threads, .allow_advisories = true}, [&](Arguments& args) {
+      "attention_decode",
+      {.threads = warpgroup_threads + 2 * warp_threads, .allow_advisories = true},
+      [&](Arguments& args) {
         const AttentionArguments arguments(config, args);
         const RowOutput output(config, arguments, args);
         const Value splits = output.splits();
@@ -30,8 +32,9 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
           const profile::Span span("tile");
           const TileLayout layout = warpgroup::mma_layout({decoding_queries, tile_keys});
           const QueryRows rows = work.rows(layout);
-          const Tile queries = load_rows(in_vectors(work.line_in(arguments.q)),
-                                         warpgroup::mma_a_layout({decoding_queries, config.head_dim}, config.dtype));
+          const Tile queries =
+              load_rows(in_vectors(work.line_in(arguments.q)),
+                        warpgroup::mma_a_layout({decoding_queries, config.head_dim}, config.dtype));
 
           OnlineSoftmax softmax(layout, arguments.softmax_scale());
           Accumulator accumulator({decoding_queries, config.head_dim});

@@ -35,7 +35,8 @@ struct Sm90Memory {
     writer = {.columns = columns,
               .buffers = static_cast<int>(
                   std::min(room / (columns * column_bytes), config.head_dim / columns))};
-    // The widest accumulator leaves no registers for both ways of storing that a packed batch needs.
+    // The widest accumulator leaves no registers for both ways of storing that a packed batch
+    // needs.
     if (config.head_dim == 256 && config.has_query_offsets) writer.buffers = 0;
   }
 
@@ -62,8 +63,8 @@ class Queries {
   void fetch(const QueryTile& tile) {
     const SequenceRows& rows = tile.sequence.queries;
     const auto source = [&](const Value& group) {
-      return q_[rows.batch][tile.head].window(shape_,
-                                              {rows.first + tile.first_query + warpgroup::mma_rows * group, 0});
+      return q_[rows.batch][tile.head].window(
+          shape_, {rows.first + tile.first_query + warpgroup::mma_rows * group, 0});
     };
     // The stages may be busy for a whole tile yet.
     for (const Value group : range(groups_))

@@ -109,7 +109,8 @@ AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& sh
     const std::int64_t last = (blocks - 1) % multiprocessors + 1;
     const double rounds = static_cast<double>(blocks - last) / multiprocessors +
                           std::max(static_cast<double>(last) / multiprocessors, saturating_share);
-    return rounds * (static_cast<double>(ceil_div(steps, splits)) + starting) + (splits > 1 ? combining : 0);
+    return rounds * (static_cast<double>(ceil_div(steps, splits)) + starting) +
+           (splits > 1 ? combining : 0);
   };
   std::int64_t best = 1;
   for (std::int64_t rounds = 1; rounds <= 4; ++rounds) {
@@ -117,14 +118,16 @@ AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& sh
         rounds * multiprocessors / items, 1, std::min<std::int64_t>(most_key_splits, steps));
     if (cost(splits) < worthwhile * cost(best)) best = splits;
   }
-  return {.tile_queries = decoding_queries, .tile_keys = tile_keys, .splits = static_cast<int>(best)};
+  return {
+      .tile_queries = decoding_queries, .tile_keys = tile_keys, .splits = static_cast<int>(best)};
 }
 
 /// The tuning's own, where only one kernel takes its tiles.
 TensorCores cores_of(const AttentionTuning& tuning, TensorCores preferred) {
   if (tuning.tile_queries == tensor_memory_queries) return TensorCores::tcgen05;
-  return tuning.tile_queries == three_warpgroup_queries || preferred == TensorCores::wgmma ? TensorCores::wgmma
-                                                                       : TensorCores::mma_sync;
+  return tuning.tile_queries == three_warpgroup_queries || preferred == TensorCores::wgmma
+             ? TensorCores::wgmma
+             : TensorCores::mma_sync;
 }
 
 }  // namespace
@@ -146,8 +149,9 @@ AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShap
   if (suits_decoding(config, shape)) return decoding(config, shape, multiprocessors);
   std::array<double, candidates.size()> costs{};
   std::ranges::transform(candidates, costs.begin(), [&](const Candidate& candidate) {
-    return suits(candidate, config, shape.cores) ? estimated_cost(candidate, config, shape, multiprocessors)
-                                    : HUGE_VAL;
+    return suits(candidate, config, shape.cores)
+               ? estimated_cost(candidate, config, shape, multiprocessors)
+               : HUGE_VAL;
   });
   return candidates.at(static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin()))
       .tuning;

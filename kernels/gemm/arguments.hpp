@@ -41,8 +41,9 @@ class MatrixArguments {
 
 /// For a kernel that stores by TMA if it can.
 inline GlobalTensor declare_output(const GemmConfig& config, Arguments& args) {
-  return args.tensor("out", config.out_dtype, 3,
-                     config.stores_by_tma ? TensorOptions() : TensorOptions{.contiguous_axis = std::nullopt});
+  return args.tensor(
+      "out", config.out_dtype, 3,
+      config.stores_by_tma ? TensorOptions() : TensorOptions{.contiguous_axis = std::nullopt});
 }
 
 /// For a kernel whose threads store their own elements, in pairs where they can.

@@ -115,10 +115,10 @@ GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorVi
     checks_.refuse("there is no activation number {}", static_cast<int>(options.activation));
   config_.gate = options.activation;
   shape_ = {.batches = batches_of(out),
-              .m = x.extent(-2),
-              .n = w_gate.extent(-2),
-              .k = x.extent(-1),
-              .b_count = 2};
+            .m = x.extent(-2),
+            .n = w_gate.extent(-2),
+            .k = x.extent(-1),
+            .b_count = 2};
   add_matrix({"x", x}, out, shape_.m, shape_.k, "[M,K]");
   add_matrix({"w_gate", w_gate}, out, shape_.n, shape_.k, "[N,K]");
   add_matrix({"w_up", w_up}, out, shape_.n, shape_.k, "[N,K]");
@@ -189,11 +189,11 @@ void GemmCall::fold_batches() {
   for (std::size_t i = 0; i < arguments_->size(); ++i) {
     const TensorView* view = as_tensor((*arguments_)[i]);
     if (view == nullptr) continue;
-    (*arguments_)[i] =
-        is_weight(i) ? view->slice(0, 0, 1)
-                     : TensorView(view->data(), view->dtype(),
-                                  {1, shape_.batches * shape_.m, view->extent(2)},
-                                  {0, view->stride(shape_.m == 1 ? 0 : 1), view->stride(2)});
+    (*arguments_)[i] = is_weight(i)
+                           ? view->slice(0, 0, 1)
+                           : TensorView(view->data(), view->dtype(),
+                                        {1, shape_.batches * shape_.m, view->extent(2)},
+                                        {0, view->stride(shape_.m == 1 ? 0 : 1), view->stride(2)});
   }
   shape_.m *= std::exchange(shape_.batches, 1);
 }
@@ -260,15 +260,18 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   if (tuning) check_tuning(checks_, *tuning, shape_, config_.target);
   config_.tuning = tuning ? *tuning : choose_tuning(shape_, device_->multiprocessors());
   if (config_.empty_sum) {
-    config_.tuning = {.tile_m = 128, .tile_n = 128,
-        .schedule = shape_.cores == TensorCores::wgmma ? GemmSchedule::cooperative : GemmSchedule::portable,
-        .cluster = 1};
+    config_.tuning = {.tile_m = 128,
+                      .tile_n = 128,
+                      .schedule = shape_.cores == TensorCores::wgmma ? GemmSchedule::cooperative
+                                                                     : GemmSchedule::portable,
+                      .cluster = 1};
   }
   const auto ends_within_a_vector = [&](std::size_t matrix, int axis) {
     return bytes_of(config_.dtype, tensor(matrix).extent(1 + axis)) % 16 != 0;
   };
-  config_.ragged = config_.tuning.schedule == GemmSchedule::portable &&
-                   (ends_within_a_vector(0, config_.a_axis) || ends_within_a_vector(1, config_.b_axis));
+  config_.ragged =
+      config_.tuning.schedule == GemmSchedule::portable &&
+      (ends_within_a_vector(0, config_.a_axis) || ends_within_a_vector(1, config_.b_axis));
   if (block_count(config_.tuning, shape_) > INT32_MAX) {
     checks_.refuse("an output of {} has more than 2^31 tiles",
                    to_string(tensor(output_index()).shape()));

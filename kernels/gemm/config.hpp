@@ -82,7 +82,8 @@ inline Kernel gemm_kernel(const GemmConfig& config) {
     case GemmSchedule::ping_pong:
       return sm90_kernel(config);
   }
-  throw Error(ErrorKind::internal, "gemm: no kernel has the schedule of " + to_string(config.tuning));
+  throw Error(ErrorKind::internal,
+              "gemm: no kernel has the schedule of " + to_string(config.tuning));
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -97,13 +97,16 @@ struct Loads {
     const std::int64_t tiles = ceil_div(extent, std::int64_t{tile} * spread) * spread;
     rows_inside = ratio(extent, tiles);
     // Panels narrower than 128 bytes take more requests, and so do rows that straddle cache lines.
-    const double narrow = access.axis == 0 ? 1 + fit::narrow_panel * (ratio(64, std::gcd(tile, 64)) - 1) : 1;
+    const double narrow =
+        access.axis == 0 ? 1 + fit::narrow_panel * (ratio(64, std::gcd(tile, 64)) - 1) : 1;
     const bool straddles = access.alignment < 128;
     const auto rows_outside =
         access.axis == 0 ? 0 : std::min<std::int64_t>(tiles * tile - extent, tile);
     received = tile * (1 + (straddles ? fit::received_straddling_lines / sharing : 0)) * narrow +
                fit::received_outside * static_cast<double>(rows_outside) / rounds;
-    from_cache = rows_inside * (1 + (straddles ? fit::cached_straddling_lines : 0) + (access.alignment < 32 ? fit::cached_straddling_sectors : 0)) *
+    from_cache = rows_inside *
+                 (1 + (straddles ? fit::cached_straddling_lines : 0) +
+                  (access.alignment < 32 ? fit::cached_straddling_sectors : 0)) *
                  narrow * (sharing > 1 ? fit::multicast_share : 1);
   }
 
@@ -116,7 +119,8 @@ double between_tiles(const GemmTuning& tuning, const GemmShape& shape) {
   if (tuning.schedule != cooperative) return fit::between_other_tiles;
   const int accumulator = accumulator_registers(tuning);
   const bool holds = accumulator + accumulator / 2 / shape.b_count <= tile_registers;
-  return (holds ? fit::between_held_tiles : fit::between_stored_tiles) + (shape.b_count == 2 ? fit::gating : 0);
+  return (holds ? fit::between_held_tiles : fit::between_stored_tiles) +
+         (shape.b_count == 2 ? fit::gating : 0);
 }
 
 /// Inputs that do not fit beside the accumulators are loaded only once the product is done.
@@ -129,18 +133,19 @@ double waiting_for_inputs(const GemmTuning& tuning, const GemmShape& shape) {
 
 /// For the other kernels, from the hardware's nominal rates and not from timings: in cycles, a step
 /// is bound by the tensor cores or by what the block loads.
-double nominal_microseconds(const GemmTuning& tuning, const GemmShape& shape,
-                            int multiprocessors) {
+double nominal_microseconds(const GemmTuning& tuning, const GemmShape& shape, int multiprocessors) {
   const double products_per_cycle = tuning.schedule == tensor_memory ? 4096 : 1024;
   constexpr double bytes_per_cycle = 40;
   constexpr double stored_per_cycle = 16;
   constexpr double megahertz = 1700;
   const double area = ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, 1);
-  const double step = soft_maximum({step_k * area / products_per_cycle,
-                                    ratio(kit::stage_k_bytes * (tuning.tile_m + own_b_rows(tuning)), 1) / bytes_per_cycle},
-                                   4);
+  const double step = soft_maximum(
+      {step_k * area / products_per_cycle,
+       ratio(kit::stage_k_bytes * (tuning.tile_m + own_b_rows(tuning)), 1) / bytes_per_cycle},
+      4);
   const std::int64_t rounds = ceil_div(block_count(tuning, shape), multiprocessors);
-  return (ratio(rounds, 1) * step * (1 + ratio(shape.k, step_k)) + area / stored_per_cycle) / megahertz;
+  return (ratio(rounds, 1) * step * (1 + ratio(shape.k, step_k)) + area / stored_per_cycle) /
+         megahertz;
 }
 
 }  // namespace
@@ -167,28 +172,32 @@ double estimated_microseconds(const Candidate& candidate, const GemmShape& shape
   const double band = std::min(ratio(ceil_div(m, std::int64_t{tuning.tile_m} * along_m), 1),
                                ratio(band_rows / along_m, tuning.tile_m));
   const double neighbours = along_m > 1 ? multiprocessors / 2.0 / band : band;
-  const double alone = along_m * along_n > 1 ? 1 + fit::lone_operand_delay / std::max(neighbours, fit::least_neighbours) : 1;
-  const double multiplying = fit::tensor_core_step * area * (1 + fit::slowdown_when_all_busy * busy_share);
+  const double alone = along_m * along_n > 1 ? 1 + fit::lone_operand_delay /
+                                                       std::max(neighbours, fit::least_neighbours)
+                                             : 1;
+  const double multiplying =
+      fit::tensor_core_step * area * (1 + fit::slowdown_when_all_busy * busy_share);
   const double receiving = fit::receiving_step * (a.received + b.received) / fit::unit_rows * alone;
-  const double serving = fit::cache_step * (a.from_cache + b.from_cache) / fit::unit_rows * busy_share;
-  const double step = candidate.correction * soft_maximum({multiplying, receiving, serving}, fit::step_sharpness);
+  const double serving =
+      fit::cache_step * (a.from_cache + b.from_cache) / fit::unit_rows * busy_share;
+  const double step =
+      candidate.correction * soft_maximum({multiplying, receiving, serving}, fit::step_sharpness);
 
-  const auto steps =
-      static_cast<double>(ceil_div(shape.k, step_k * (splits ? tuning.cluster : 1)));
-  const double megabytes =
-      1e-6 * byte_width(fit::operands) * ratio(shape.batches, 1) *
-      (ratio(m + n, 1) * ratio(shape.k, 1) + ratio(m, 1) * ratio(shape.n, 1));
-  const double working =
-      soft_maximum({rounds * steps * step + (rounds - 1) * area * between_tiles(tuning, shape),
-                    fit::per_megabyte * megabytes * (1 + fit::memory_slowdown_when_idle * (1 - busy_share))},
- fit::memory_sharpness);
+  const auto steps = static_cast<double>(ceil_div(shape.k, step_k * (splits ? tuning.cluster : 1)));
+  const double megabytes = 1e-6 * byte_width(fit::operands) * ratio(shape.batches, 1) *
+                           (ratio(m + n, 1) * ratio(shape.k, 1) + ratio(m, 1) * ratio(shape.n, 1));
+  const double working = soft_maximum(
+      {rounds * steps * step + (rounds - 1) * area * between_tiles(tuning, shape),
+       fit::per_megabyte * megabytes * (1 + fit::memory_slowdown_when_idle * (1 - busy_share))},
+      fit::memory_sharpness);
 
-  const double start = (splits                         ? fit::split_start + fit::split_further_round * (rounds - 1)
+  const double start = (splits ? fit::split_start + fit::split_further_round * (rounds - 1)
                         : tuning.schedule == ping_pong ? fit::ping_pong_start
                                                        : fit::cooperative_start) +
                        fit::start_when_busy * std::min(busy_share, fit::busy_share_that_delays);
   const double last_epilogue =
-      area / shape.b_count * (splits ? fit::split_epilogue * a.rows_inside / tuning.tile_m : fit::last_epilogue);
+      area / shape.b_count *
+      (splits ? fit::split_epilogue * a.rows_inside / tuning.tile_m : fit::last_epilogue);
   return start + working + last_epilogue + rounds * area * waiting_for_inputs(tuning, shape);
 }
 

@@ -124,9 +124,10 @@ Tile Epilogue::apply_users(const Tile& product, const std::optional<Tile>& secon
                                                           .batch = place.batch,
                                                           .second_product = second});
   if (result.layout() != layout) {
-    throw Error(ErrorKind::argument, fmt::format(
-        "gemm: epilogue '{}' must work element by element, but returns a tile of {} for one of {}",
-        config_->user->name(), to_string(result.layout()), to_string(layout)));
+    throw Error(ErrorKind::argument,
+                fmt::format("gemm: epilogue '{}' must work element by element, but returns a tile "
+                            "of {} for one of {}",
+                            config_->user->name(), to_string(result.layout()), to_string(layout)));
   }
   return result;
 }

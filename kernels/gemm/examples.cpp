@@ -32,7 +32,8 @@ Kernel chosen_kernel(const char* op, Target target, DType dtype, GemmShape shape
 }
 
 std::vector<Size> matrix_sizes() {
-  return {{"m", 4096, "rows"}, {"n", 4096, "columns of the output"}, {"k", 4096, "length of the sums"}};
+  return {
+      {"m", 4096, "rows"}, {"n", 4096, "columns of the output"}, {"k", 4096, "length of the sums"}};
 }
 
 /// Weights are stored [N,K].
@@ -89,7 +90,8 @@ std::vector<Numbers> expected(const OpArguments& call, const ReadTensor& read) {
     return {reference::reference_swiglu(read(call.tensor("x")), read(call.tensor("w_gate")),
                                         read(call.tensor("w_up")), m, n)};
   }
-  return {reference::reference_product(read(call.tensor("a")), read(call.tensor("b").transposed()), m, n)};
+  return {reference::reference_product(read(call.tensor("a")), read(call.tensor("b").transposed()),
+                                       m, n)};
 }
 
 /// With the target's own tunings, and the portable ones.
@@ -106,7 +108,8 @@ void add_tunings(std::vector<Variant>& variants, GemmConfig config, const GemmSh
 
 std::vector<Variant> plain_variants(Target target) {
   const InputKind number;
-  const InputKind per_column{.dtype = bf16, .is_tensor = true, .varies_by_column = true, .pairs = true};
+  const InputKind per_column{
+      .dtype = bf16, .is_tensor = true, .varies_by_column = true, .pairs = true};
   InputKind matrix = per_column;
   matrix.varies_by_row = true;
 
@@ -123,7 +126,9 @@ std::vector<Variant> plain_variants(Target target) {
     config.out_dtype = f32;
     config.a_axis = config.b_axis = shape.a.axis = shape.b.axis = 0;
   });
-  add([](GemmConfig& config, GemmShape& shape) { config.stores_by_tma = shape.stores_by_tma = false; });
+  add([](GemmConfig& config, GemmShape& shape) {
+    config.stores_by_tma = shape.stores_by_tma = false;
+  });
   add([&](GemmConfig& config, GemmShape&) {
     config.adds_bias = true;
     config.input_count = 1;
@@ -141,7 +146,9 @@ std::vector<Variant> plain_variants(Target target) {
 std::vector<Variant> gated_variants(Target target) {
   std::vector<Variant> all;
   for (const GateActivation gate : {GateActivation::silu, GateActivation::gelu}) {
-    add_tunings(all, {.dtype = bf16, .out_dtype = bf16, .tuning = {}, .target = target, .gate = gate}, gated_shape);
+    add_tunings(all,
+                {.dtype = bf16, .out_dtype = bf16, .tuning = {}, .target = target, .gate = gate},
+                gated_shape);
   }
   return all;
 }
@@ -176,12 +183,14 @@ std::vector<GemmTuning> catalog::gemm_swiglu_tunings(Target target) {
 }
 
 Kernel catalog::gemm(Target target, DType dtype, std::int64_t m, std::int64_t n, std::int64_t k) {
-  return kernels::gemm::chosen_kernel("gemm", target, dtype, {.batches = 1, .m = m, .n = n, .k = k});
+  return kernels::gemm::chosen_kernel("gemm", target, dtype,
+                                      {.batches = 1, .m = m, .n = n, .k = k});
 }
 
 Kernel catalog::gemm_swiglu(Target target, DType dtype, std::int64_t m, std::int64_t n,
                             std::int64_t k) {
-  return kernels::gemm::chosen_kernel("gemm_swiglu", target, dtype, {.batches = 1, .m = m, .n = n, .k = k, .b_count = 2});
+  return kernels::gemm::chosen_kernel("gemm_swiglu", target, dtype,
+                                      {.batches = 1, .m = m, .n = n, .k = k, .b_count = 2});
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI

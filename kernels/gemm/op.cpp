@@ -154,14 +154,16 @@ GemmPlan plan_dual_gemm(const TensorView& a, const TensorView& b, const TensorVi
 TuningResult tune_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
                        const Device& device, const GemmOptions& options,
                        const AutotuneOptions& tuner) {
-  return kernels::gemm::definition().tune({a, b, out}, device, kernels::gemm::without_unread(options), tuner);
+  return kernels::gemm::definition().tune({a, b, out}, device,
+                                          kernels::gemm::without_unread(options), tuner);
 }
 
 TuningResult tune_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
                        const GemmEpilogue& epilogue, const std::vector<LaunchArgument>& inputs,
                        const Device& device, const GemmOptions& options,
                        const AutotuneOptions& tuner) {
-  return kernels::gemm::tune_epilogue({a, b, out}, nullptr, epilogue, inputs, device, options, tuner);
+  return kernels::gemm::tune_epilogue({a, b, out}, nullptr, epilogue, inputs, device, options,
+                                      tuner);
 }
 
 TuningResult tune_dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
@@ -192,12 +194,14 @@ GateAndUp GateAndUp::interleaved(const TensorView& weights) {
 lanewise_status lanewise_gemm(const DLTensor* a, const DLTensor* b, const DLTensor* out,
                               const lanewise_gemm_options* options,
                               const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::gemm::registration, {a, b, out}, options, context);
+  return lanewise::api::call_from_c(lanewise::kernels::gemm::registration, {a, b, out}, options,
+                                    context);
 }
 
 lanewise_status lanewise_gemm_swiglu(const DLTensor* x, const DLTensor* w_gate,
                                      const DLTensor* w_up, const DLTensor* out,
                                      const lanewise_gemm_swiglu_options* options,
                                      const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::gemm::swiglu_registration, {x, w_gate, w_up, out}, options, context);
+  return lanewise::api::call_from_c(lanewise::kernels::gemm::swiglu_registration,
+                                    {x, w_gate, w_up, out}, options, context);
 }

@@ -20,7 +20,8 @@ int stages_for(const GemmConfig& config) {
   const tma::WriterOptions writer = writer_options(config);
   const std::int64_t writing =
       tmem_rows * writer.columns * writer.buffers * byte_width(config.out_dtype);
-  return kit::stages_beside(config.target, writing, config.tuning.tile_m + own_b_rows(config.tuning));
+  return kit::stages_beside(config.target, writing,
+                            config.tuning.tile_m + own_b_rows(config.tuning));
 }
 
 class Sm100Gemm {
@@ -47,9 +48,10 @@ class Sm100Gemm {
         const TileIndex tile = schedule_[order];
         for (const Value k : steps) {
           operands_.pipeline.produce([&](const Pipeline::Stage& stage) {
-            operands_.for_each_copy(tile, k, stage.index, [&](const auto& to, const auto& from, const auto& how) {
-              tma::load(to, from, stage.full, how);
-            });
+            operands_.for_each_copy(tile, k, stage.index,
+                                    [&](const auto& to, const auto& from, const auto& how) {
+                                      tma::load(to, from, stage.full, how);
+                                    });
           });
         }
       });

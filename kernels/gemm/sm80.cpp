@@ -1,8 +1,8 @@
 // The GEMM for every target. All warps load by cp.async, several steps ahead, and multiply by
 // mma.sync. Each reads its next fragments from shared memory while it multiplies the last.
 
-#include "gemm/epilogue.hpp"
 #include "gemm/arguments.hpp"
+#include "gemm/epilogue.hpp"
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
@@ -22,7 +22,8 @@ struct Sm80Plan {
     constexpr std::int64_t most_stages = 6;
     const auto stages_that_fit = [&] {
       const std::int64_t bytes = bytes_of(dtype, (tuning.tile_m + tuning.tile_n) * tile_k);
-      return static_cast<int>(std::min(kit::shared_bytes_for_tiles(Target::sm_80) / bytes, most_stages));
+      return static_cast<int>(
+          std::min(kit::shared_bytes_for_tiles(Target::sm_80) / bytes, most_stages));
     };
     if (stages_that_fit() < least_stages) tile_k /= 2;
     stages = stages_that_fit();
@@ -43,7 +44,8 @@ class Sm80Gemm {
       : config_(config),
         plan_(plan),
         own_{config.tuning.tile_m / plan.warps_m, config.columns() / plan.warps_n},
-        matrices_(config, args, {.vector = config.empty_sum ? 1 : plan.vector, .ragged = config.ragged}),
+        matrices_(config, args,
+                  {.vector = config.empty_sum ? 1 : plan.vector, .ragged = config.ragged}),
         out_(declare_direct_output(config, args)),
         epilogue_(config, args),
         tile_(schedule_for(config, out_)[block::index()]),
@@ -94,7 +96,8 @@ class Sm80Gemm {
     for (std::int64_t row = 0; row < own_[0]; row += piece_rows) {
       std::vector<Tile> products;
       products.reserve(accumulators_.size());
-      for (const TileVar& accumulator : accumulators_) products.push_back(accumulator.get().slice(0, row, piece_rows));
+      for (const TileVar& accumulator : accumulators_)
+        products.push_back(accumulator.get().slice(0, row, piece_rows));
       const Place place = first.moved(row, 0);
       store(place.in(out_, products[0].shape()), epilogue_.apply(products, place));
     }
@@ -112,7 +115,8 @@ class Sm80Gemm {
       const TileLayout layout =
           (i == 0 ? config_.a_axis : config_.b_axis) == 1
               ? TileLayout::coalesced(shape, block::threads(), plan_.vector)
-              : TileLayout::coalesced({shape[1], shape[0]}, block::threads(), plan_.vector).transposed();
+              : TileLayout::coalesced({shape[1], shape[0]}, block::threads(), plan_.vector)
+                    .transposed();
       cp_async::copy(to, matrices_.tile(i, tile_.batch, shape, i == 0 ? tile_.m : tile_.n, k),
                      layout);
     }
@@ -128,10 +132,11 @@ class Sm80Gemm {
   [[nodiscard]] std::vector<Tile> fragments(const Value& stage, int step) const {
     const Shape of_a{own_[0], plan_.mma_k};
     const Shape of_b{own_[1], plan_.mma_k};
-    std::vector<Tile> all{
-        load(stages_[0][stage].tile(of_a, {warp_m_, step}), warp::mma_a_layout(of_a, config_.dtype))};
+    std::vector<Tile> all{load(stages_[0][stage].tile(of_a, {warp_m_, step}),
+                               warp::mma_a_layout(of_a, config_.dtype))};
     for (std::size_t i = 1; i < stages_.size(); ++i)
-      all.push_back(load(stages_[i][stage].tile(of_b, {warp_n_, step}), warp::mma_b_layout(of_b, config_.dtype)));
+      all.push_back(load(stages_[i][stage].tile(of_b, {warp_n_, step}),
+                         warp::mma_b_layout(of_b, config_.dtype)));
     return all;
   }
 

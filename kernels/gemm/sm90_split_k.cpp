@@ -1,6 +1,7 @@
 // A GEMM for outputs with too few tiles to fill the GPU. The blocks of a cluster each take a part
-// of K, and each finishes some of the tile's columns: it is sent every block's partial sums for those, and
-// adds them in the order of their ranks. So the result is deterministic, and needs no workspace.
+// of K, and each finishes some of the tile's columns: it is sent every block's partial sums for
+// those, and adds them in the order of their ranks. So the result is deterministic, and needs no
+// workspace.
 
 #include "gemm/epilogue.hpp"
 #include "gemm/operands.hpp"
@@ -15,7 +16,8 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
   constexpr int input_registers = 48;
   const auto warps = static_cast<int>(tuning.tile_m / warp_rows);
   const std::int64_t warp_bytes = bytes_of(f32, warp_rows * tuning.tile_n);
-  const int stages = kit::stages_beside(Target::sm_90a, warps * warp_bytes, tuning.tile_m + tuning.tile_n);
+  const int stages =
+      kit::stages_beside(Target::sm_90a, warps * warp_bytes, tuning.tile_m + tuning.tile_n);
   const KernelOptions options{
       .threads = warp_threads * (warps + 1), .cluster = tuning.cluster, .allow_advisories = true};
 
@@ -28,9 +30,10 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
 
     // A thread's values go to the same thread of another block, so any layout will do on the way.
     const TileLayout share = warp::mma_layout({warp_rows, config.columns() / tuning.cluster});
-    const TileLayout in_transit = TileLayout::coalesced({warp_rows * share.shape()[1]}, warp_threads, 4);
+    const TileLayout in_transit =
+        TileLayout::coalesced({warp_rows * share.shape()[1]}, warp_threads, 4);
     const SharedTensor partials("sums", f32,
-                             {warps, config.b_count(), tuning.cluster, in_transit.shape()[0]});
+                                {warps, config.b_count(), tuning.cluster, in_transit.shape()[0]});
 
     const Value steps = ceil_div(operands.k_tiles(), tuning.cluster);
     const Value tiles_m = ceil_div(out.extent(1), tuning.tile_m);
@@ -47,15 +50,17 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
         const profile::Span span("load");
         for (const Value k : range(first, first + steps)) {
           operands.pipeline.produce([&](const Pipeline::Stage& stage) {
-            operands.for_each_copy(tile, k, stage.index, [&](const auto& to, const auto& from, const auto& how) {
-              tma::load(to, from, stage.full, how);
-            });
+            operands.for_each_copy(tile, k, stage.index,
+                                   [&](const auto& to, const auto& from, const auto& how) {
+                                     tma::load(to, from, stage.full, how);
+                                   });
           });
         }
       });
     };
 
-    const auto reduce_partials = [&](const Tile& partial, const Place& place, const Epilogue::Loaded& loaded) {
+    const auto reduce_partials = [&](const Tile& partial, const Place& place,
+                                     const Epilogue::Loaded& loaded) {
       const profile::Span span("join");
 
       const Value warp = role::warp_index();
@@ -63,8 +68,8 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
       when(warp::elect(), [&] { arrived[warp].arrive_expecting(warp_bytes); });
       for (int part = 0; part < config.b_count() * tuning.cluster; ++part) {
         cluster::send(partials[warp][part / tuning.cluster][cluster::rank()],
-                      {in_transit, partial.slice(1, part * columns, columns).values()}, arrived[warp],
-                      part % tuning.cluster);
+                      {in_transit, partial.slice(1, part * columns, columns).values()},
+                      arrived[warp], part % tuning.cluster);
       }
       arrived[warp].wait(0);
       std::vector<Tile> products;
@@ -87,7 +92,8 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
       Accumulator accumulator({warpgroup::mma_rows, tuning.tile_n});
       const auto product = [&](const Value& stage, bool accumulate) {
         const SharedTensor b = operands.b[stage];
-        const SharedTensor a = operands.a[stage].tile({warpgroup::mma_rows, operands.tile_k}, {group, 0});
+        const SharedTensor a =
+            operands.a[stage].tile({warpgroup::mma_rows, operands.tile_k}, {group, 0});
         warpgroup::mma(accumulator, a, b, {.accumulate = accumulate});
       };
       const Tile partial = kit::main_loop(operands.pipeline, accumulator, steps, product);

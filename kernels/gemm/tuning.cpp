@@ -70,8 +70,7 @@ bool is_power_of_two_within(int number, int least, int most) {
 /// Where N is contiguous, what each TMA load fills must be whole panels of shared memory.
 bool fills_panels(const GemmTuning& tuning, const GemmShape& shape) {
   const int panel = shape.b.axis == 0 ? std::max(16, std::gcd(own_b_rows(tuning), 64)) : 16;
-  return tuning.tile_n > 0 &&
-         tuning.tile_n % (panel * (is_pair(tuning) ? 2 : shape.b_count)) == 0;
+  return tuning.tile_n > 0 && tuning.tile_n % (panel * (is_pair(tuning) ? 2 : shape.b_count)) == 0;
 }
 
 bool is_allowed(const GemmTuning& tuning, const GemmShape& shape) {
@@ -88,9 +87,9 @@ bool is_allowed(const GemmTuning& tuning, const GemmShape& shape) {
   const bool splits = tuning.schedule == split_k;
   const int rows = tuning.schedule == cooperative ? tuning.tile_m / 2 : tuning.tile_m;
   const int widest = rows == 64 ? 256 : splits ? 128 : 192;
-  return (rows == 64 || rows == 128) && tuning.tile_m % 64 == 0 &&
-         tuning.tile_n <= widest && fills_panels(tuning, shape) &&
-         tuning.cluster >= (splits ? 2 : 1) && tuning.cluster <= (splits ? 8 : 2) &&
+  return (rows == 64 || rows == 128) && tuning.tile_m % 64 == 0 && tuning.tile_n <= widest &&
+         fills_panels(tuning, shape) && tuning.cluster >= (splits ? 2 : 1) &&
+         tuning.cluster <= (splits ? 8 : 2) &&
          (!splits || tuning.tile_n / shape.b_count % (8 * tuning.cluster) == 0) &&
          (tuning.cluster_axis == 0 || (tuning.cluster_axis == 1 && !splits));
 }
@@ -120,8 +119,7 @@ std::vector<GemmTuning> candidate_tunings(const GemmShape& shape, int multiproce
   std::multimap<double, GemmTuning> by_cost;
   for (const Candidate& candidate : candidates) {
     if (suits(candidate.tuning, shape))
-      by_cost.emplace(estimated_microseconds(candidate, shape, multiprocessors),
-                      candidate.tuning);
+      by_cost.emplace(estimated_microseconds(candidate, shape, multiprocessors), candidate.tuning);
   }
   std::vector<GemmTuning> tunings;
   tunings.reserve(by_cost.size());
@@ -155,9 +153,8 @@ GemmTuning choose_tuning(const GemmShape& shape, int multiprocessors) {
 void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmShape& shape,
                   Target target) {
   if (!is_allowed(tuning, shape)) {
-    checks.refuse(
-        "the tuning '{}' is outside what GemmTuning allows{}", to_string(tuning),
-        shape.b_count > 1 && shape.b.axis == 0 ? " for weights contiguous along N" : "");
+    checks.refuse("the tuning '{}' is outside what GemmTuning allows{}", to_string(tuning),
+                  shape.b_count > 1 && shape.b.axis == 0 ? " for weights contiguous along N" : "");
   }
   if (tuning.schedule != portable && row_of(tuning.schedule).cores != best_tensor_cores(target)) {
     checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),

@@ -21,7 +21,8 @@ struct Summary {
   Value sum;
 };
 
-/// exp(x - row_max). A part that is all -infinity gives zeros, since the rest of its row may not be.
+/// exp(x - row_max). A part that is all -infinity gives zeros, since the rest of its row may not
+/// be.
 template <class Values>
 Values exp_below(const Values& x, const Value& row_max) {
   return fast::exp2((x - where(row_max == -infinity, 0, row_max)) * std::numbers::log2e);
@@ -33,7 +34,8 @@ Value own(const Tile& tile, const Combine& combine) {
 
 /// Of this thread's values and whatever it has seen before.
 Summary summarised(const Tile& values, const std::optional<Summary>& before) {
-  const Value row_max = max(own(values, combine::max), before ? before->row_max : values.values()[0]);
+  const Value row_max =
+      max(own(values, combine::max), before ? before->row_max : values.values()[0]);
   const Value sum = own(exp_below(values, row_max), combine::sum);
   return {row_max, before ? fma(before->sum, exp_below(before->row_max, row_max), sum) : sum};
 }
@@ -61,8 +63,8 @@ Summary combined(const Tile& maxima, const Tile& sums) {
   return {row_max, reduce(sums * exp_below(maxima, row_max), 0, combine::sum).values()[0]};
 }
 
-/// Combines the summaries of a row's threads, in every block of the cluster. Make it while loads are
-/// in flight, since it waits for the cluster to start.
+/// Combines the summaries of a row's threads, in every block of the cluster. Make it while loads
+/// are in flight, since it waits for the cluster to start.
 class RowReduction {
  public:
   explicit RowReduction(int threads) : one_each_(TileLayout::coalesced({threads}, threads)) {

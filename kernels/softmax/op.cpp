@@ -50,5 +50,6 @@ TuningResult tune_softmax(const TensorView& x, const TensorView& y, const Device
 lanewise_status lanewise_softmax(const DLTensor* x, const DLTensor* y,
                                  const lanewise_softmax_options* options,
                                  const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::softmax::registration, {x, y}, options, context);
+  return lanewise::api::call_from_c(lanewise::kernels::softmax::registration, {x, y}, options,
+                                    context);
 }

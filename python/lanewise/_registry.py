@@ -31,9 +31,9 @@ class Op:
     """From each parameter's shape, the input and axis that each axis of an output is as long as."""
 
 
-OPS = {
-    fields["name"]: Op(
-        **fields | {"parameters": tuple(Parameter(**row) for row in fields["parameters"])}
-    )
-    for fields in _core.ops()
-}
+def _op_of(fields: dict[str, Any]) -> Op:
+    fields["parameters"] = tuple(Parameter(**row) for row in fields["parameters"])
+    return Op(**fields)
+
+
+OPS = {op.name: op for op in map(_op_of, _core.ops())}

@@ -75,7 +75,9 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
     ]
     made = getattr(torch.ops.lanewise, name)(*arguments)
     results = []
-    for row, tensor in zip(_outputs_of(op), [made] if isinstance(made, Tensor) else made):
+    for row, tensor in zip(
+        _outputs_of(op), [made] if isinstance(made, Tensor) else made, strict=True
+    ):
         delivered = _deliver(name, row.name, tensor, given[row.name])
         if row.is_required:
             results.append(delivered)

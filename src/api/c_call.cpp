@@ -84,8 +84,9 @@ void run_from_c(const Op& op, const DLTensor* const* tensor, const void* options
 
 }  // namespace
 
-lanewise_status call_from_c(const Registration& registered, std::initializer_list<const DLTensor*> tensors,
-                            const void* options, const lanewise_context* context) noexcept {
+lanewise_status call_from_c(const Registration& registered,
+                            std::initializer_list<const DLTensor*> tensors, const void* options,
+                            const lanewise_context* context) noexcept {
   try {
     last_error[0] = '\0';
     run_from_c(registered.op(), tensors.begin(), options, context);

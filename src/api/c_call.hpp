@@ -7,7 +7,8 @@
 namespace lanewise::inline LANEWISE_ABI::api {
 
 /// The body of an op's C function. `tensors` are the required ones, in their rows' order.
-lanewise_status call_from_c(const Registration& registered, std::initializer_list<const DLTensor*> tensors,
-                            const void* options, const lanewise_context* context) noexcept;
+lanewise_status call_from_c(const Registration& registered,
+                            std::initializer_list<const DLTensor*> tensors, const void* options,
+                            const lanewise_context* context) noexcept;
 
 }  // namespace lanewise::inline LANEWISE_ABI::api

@@ -128,8 +128,7 @@ OpArguments Op::example(DType dtype, Sizes sizes) const {
   OpArguments arguments(*this);
   examples.inputs(arguments, dtype, sizes);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (parameters[i].is_result())
-      add_output(arguments, i);
+    if (parameters[i].is_result()) add_output(arguments, i);
   }
   return arguments;
 }

@@ -102,7 +102,8 @@ struct OpDescription {
   std::size_t positional;
   /// The C options struct as its DEFAULTS make it.
   std::vector<std::byte> c_defaults;
-  /// By how many roundings of the first input's type its tunings may differ, if not the tuner's own.
+  /// By how many roundings of the first input's type its tunings may differ, if not the tuner's
+  /// own.
   std::optional<double> tuning_roundings{};
   Examples examples;
 };

@@ -177,7 +177,8 @@ Parameter appended_option(std::string_view name, auto c_member) {
       (static_cast<Options*>(options)->*Member)
           .push_back(Make(members::value_of<Value>(given, support::Checks(op))));
     };
-    return members::in_c({.name = name, .kind = members::kind_of<Value>(), .set = append}, c_member);
+    return members::in_c({.name = name, .kind = members::kind_of<Value>(), .set = append},
+                         c_member);
   }(Make);
 }
 

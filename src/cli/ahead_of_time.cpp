@@ -59,9 +59,9 @@ std::vector<api::OpArguments> calls_for(const PrecompileRequest& request, Target
     }
   }
   if (calls.empty()) {
-    throw Error(ErrorKind::argument,
-                fmt::format("only {} {} {}", fmt::join(takers, ", "),
-                            takers.size() == 1 ? "takes" : "take", fmt::join(request.dtypes, " or ")));
+    throw Error(ErrorKind::argument, fmt::format("only {} {} {}", fmt::join(takers, ", "),
+                                                 takers.size() == 1 ? "takes" : "take",
+                                                 fmt::join(request.dtypes, " or ")));
   }
   return calls;
 }

@@ -69,7 +69,8 @@ api::OpArguments requested_call(const CallRequest& request) {
   return arguments;
 }
 
-void emit(const CallRequest& call, const CompilerRequest& compiler, const std::string& form, const std::string& path) {
+void emit(const CallRequest& call, const CompilerRequest& compiler, const std::string& form,
+          const std::string& path) {
   if (path.empty() && form == "cubin" && isatty(STDOUT_FILENO) != 0) {
     throw Error(ErrorKind::argument, "a cubin is binary; name a file with -o");
   }

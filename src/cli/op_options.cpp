@@ -41,7 +41,9 @@ void share(CLI::App& command, std::string_view name, const std::string& help,
 
 void add_own_option(CLI::App& command, const std::string& flag, const api::Parameter& row,
                     CallRequest& request) {
-  const auto keep = [&request, name = row.name](const auto& value) { request.options[name] = value; };
+  const auto keep = [&request, name = row.name](const auto& value) {
+    request.options[name] = value;
+  };
   switch (row.kind) {
     case api::ParameterKind::flag:
       command.add_flag_function(flag, [keep](std::int64_t count) { keep(count > 0); });
@@ -73,7 +75,9 @@ void add_call_options(CLI::App& command, CallRequest& request) {
     for (const api::Size& size : op->examples.sizes) {
       std::string help = fmt::format("{}: {}", op->name, size.meaning);
       if (size.fallback > 0) help += fmt::format(" ({})", size.fallback);
-      const auto keep = [&request, name = size.name](std::int64_t value) { request.sizes[name] = value; };
+      const auto keep = [&request, name = size.name](std::int64_t value) {
+        request.sizes[name] = value;
+      };
       share(command, size.name, help, [&](const std::string& flag) {
         command.add_option_function<std::int64_t>(flag, keep)
             ->check(CLI::Range(std::int64_t{1}, std::int64_t{INT32_MAX}));

@@ -55,7 +55,8 @@ Numbers reference_attention(const Numbers& q, const Numbers& k, const Numbers& v
         causal ? index % problem.queries + 1 + problem.keys - problem.queries : problem.keys;
     Numbers scores;
     while (std::ssize(scores) < seen) {
-      scores.push_back(scale * dot(row(q, query, head_dim), row(k, first_key + scores.size(), head_dim)));
+      scores.push_back(scale *
+                       dot(row(q, query, head_dim), row(k, first_key + scores.size(), head_dim)));
     }
     const Numbers probabilities = reference_softmax(scores, scores.size());
     for (std::size_t key = 0; key < probabilities.size(); ++key) {

@@ -75,5 +75,4 @@ std::shared_ptr<Backend> open_gpu(int ordinal);
 std::shared_ptr<Backend> open_simulator(Target target, const SimulatorOptions& options);
 std::shared_ptr<Backend> open_precompiler(Target target, const PrecompileOptions& options);
 
-
 }  // namespace lanewise::inline LANEWISE_ABI::detail

@@ -57,8 +57,7 @@ bool is_allowed(const RowTuning& tuning, Target target, int element_bytes) {
          tuning.threads <= 1024 && std::has_single_bit(static_cast<unsigned>(tuning.threads)) &&
          tuning.values >= step && tuning.values <= 16 * step && tuning.values % step == 0 &&
          tuning.cluster >= 1 && tuning.cluster <= most_blocks &&
-         (!tuning.shared ||
-          std::int64_t{tuning.threads} * tuning.values * element_bytes <= room);
+         (!tuning.shared || std::int64_t{tuning.threads} * tuning.values * element_bytes <= room);
 }
 
 std::vector<RowTuning> default_row_tunings(Target target, int element_bytes) {
@@ -99,10 +98,13 @@ std::vector<RowTuning> candidate_row_tunings(Target target, int element_bytes, s
   return candidates;
 }
 
-void check_row_tuning(const Checks& checks, const RowTuning& tuning, Target target, int element_bytes) {
+void check_row_tuning(const Checks& checks, const RowTuning& tuning, Target target,
+                      int element_bytes) {
   if (!is_allowed(tuning, target, element_bytes)) {
-    checks.refuse("the tuning '{}' is outside what RowTuning and SoftmaxTuning allow for {}-byte elements on {}",
-                  to_string(tuning), element_bytes, to_string(target));
+    checks.refuse(
+        "the tuning '{}' is outside what SoftmaxTuning allows for {}-byte elements on {}; "
+        "RowTuning is the same type",
+        to_string(tuning), element_bytes, to_string(target));
   }
 }
 

@@ -136,11 +136,13 @@ TEST_P(CApi, AStructFromAnOlderHeaderKeepsTheLaterDefaults) {
   lanewise_context on = context();
   on.size = offsetof(lanewise_context, tuning);
   on.tuning = "beyond the size";
-  lanewise_softmax_options options{.size = offsetof(lanewise_softmax_options, log), .scale = 2, .log = 1};
+  lanewise_softmax_options options{
+      .size = offsetof(lanewise_softmax_options, log), .scale = 2, .log = 1};
   ASSERT_EQ(lanewise_softmax(dl(x), dl(y), &options, &on), LANEWISE_OK) << lanewise_last_error();
   EXPECT_TRUE(close(y.read(), {0.25, 0.75}, f32, 8));
   options.size = sizeof options + 8;
-  EXPECT_TRUE(refused(lanewise_softmax(dl(x), dl(y), &options, &on), {"no newer than the library"}));
+  EXPECT_TRUE(
+      refused(lanewise_softmax(dl(x), dl(y), &options, &on), {"no newer than the library"}));
 }
 
 TEST_P(CApi, WhatOnlyCCanGetWrongIsRefused) {

@@ -17,8 +17,11 @@ namespace lanewise::test {
 namespace {
 
 TEST(Version, TheNamespaceFollowsIt) {
-  EXPECT_TRUE(std::string(lanewise_version()).starts_with(fmt::format("{}.{}.", LANEWISE_VERSION_MAJOR, LANEWISE_VERSION_MINOR)));
-  EXPECT_EQ(LANEWISE_EXPANDED(LANEWISE_ABI), fmt::format("v{}_{}", LANEWISE_VERSION_MAJOR, LANEWISE_VERSION_MINOR));
+  EXPECT_TRUE(
+      std::string(lanewise_version())
+          .starts_with(fmt::format("{}.{}.", LANEWISE_VERSION_MAJOR, LANEWISE_VERSION_MINOR)));
+  EXPECT_EQ(LANEWISE_EXPANDED(LANEWISE_ABI),
+            fmt::format("v{}_{}", LANEWISE_VERSION_MAJOR, LANEWISE_VERSION_MINOR));
 }
 
 std::string text_of(const api::Given& given) {
@@ -41,14 +44,16 @@ TEST(Registry, CsDefaultsAreThoseOfCpp) {
       if (row.is_tensor()) {
         EXPECT_EQ(std::get<const DLTensor*>(in_c), nullptr) << op->name << ' ' << row.name;
       } else {
-        EXPECT_EQ(text_of(std::get<api::Given>(in_c)), text_of(row.fallback)) << op->name << ' ' << row.name;
+        EXPECT_EQ(text_of(std::get<api::Given>(in_c)), text_of(row.fallback))
+            << op->name << ' ' << row.name;
       }
     }
   }
 }
 
 TEST(Registry, OutputsTakeTheirExtentsFromTheInputs) {
-  const auto shape = [](const char* op, const char* output, const std::map<std::string_view, Dims>& inputs) {
+  const auto shape = [](const char* op, const char* output,
+                        const std::map<std::string_view, Dims>& inputs) {
     const api::Op& found = api::library_op(op);
     return found.shape_of(*found.find(output), [&](std::size_t i) {
       return std::span<const std::int64_t>(inputs.at(found.parameters[i].name));
@@ -56,7 +61,8 @@ TEST(Registry, OutputsTakeTheirExtentsFromTheInputs) {
   };
   EXPECT_EQ(shape("gemm", "out", {{"a", {3, 4}}, {"b", {4, 5}}}), (Dims{3, 5}));
   EXPECT_EQ(shape("gemm", "out", {{"a", {1, 3, 4}}, {"b", {0, 4, 5}}}), (Dims{0, 3, 5}));
-  EXPECT_EQ(shape("gemm_swiglu", "out", {{"x", {3, 4}}, {"w_gate", {1, 5, 4}}, {"w_up", {5, 4}}}), (Dims{1, 3, 5}));
+  EXPECT_EQ(shape("gemm_swiglu", "out", {{"x", {3, 4}}, {"w_gate", {1, 5, 4}}, {"w_up", {5, 4}}}),
+            (Dims{1, 3, 5}));
   EXPECT_EQ(shape("attention", "lse", {{"q", {2, 3, 4, 8}}}), (Dims{2, 3, 4}));
   EXPECT_TRUE(fails(ErrorKind::argument, {"gemm: 'b' has 1 axes but must have 2 axes, [K,N]"},
                     [&] { shape("gemm", "out", {{"a", {3, 4}}, {"b", {4}}}); }));
@@ -90,8 +96,12 @@ struct CentreCall {
     std::size_t workspace_bytes = 0;
   };
   static Plan plan() { return {}; }
-  void run(const Stream& stream) const { fused()({x, options.scale}, {centred, means}, stream, {options.tuning}); }
-  [[nodiscard]] Kernel kernel() const { return fused().kernel(device.target(), {x, options.scale}, {centred, means}); }
+  void run(const Stream& stream) const {
+    fused()({x, options.scale}, {centred, means}, stream, {options.tuning});
+  }
+  [[nodiscard]] Kernel kernel() const {
+    return fused().kernel(device.target(), {x, options.scale}, {centred, means});
+  }
   static support::ProblemName name() { return support::ProblemName("centre"); }
   static std::vector<RowTuning> candidates() { return {{1, 8, 1}, {2, 8, 1}}; }
 };
@@ -107,7 +117,8 @@ TEST(Registry, AnOpMayHaveSeveralOutputs) {
        .positional = 1,
        .c_defaults = {},
        .examples = {}});
-  api::OpArguments example = api::OpArguments(op).with("x", TensorView(nullptr, bf16, {2, 2})).with("scale", 2.0);
+  api::OpArguments example =
+      api::OpArguments(op).with("x", TensorView(nullptr, bf16, {2, 2})).with("scale", 2.0);
   op.add_output(example, 1);
   op.add_output(example, 2);
   const Device device = Device::simulator(Target::sm_90a);
@@ -121,7 +132,8 @@ TEST(Registry, AnOpMayHaveSeveralOutputs) {
   EXPECT_EQ(call.read(call.arguments.tensor("centred")), (Numbers{-2, 2, -10, 10}));
   EXPECT_EQ(call.arguments.tensor("means").dtype(), f32);
   EXPECT_EQ(call.read(call.arguments.tensor("means")), (Numbers{2, 15}));
-  EXPECT_TRUE(fails(ErrorKind::argument, {"centre: it has no parameter 'bias'"}, [&] { example["bias"] = true; }));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"centre: it has no parameter 'bias'"},
+                    [&] { example["bias"] = true; }));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Assembles the library's kernels. None may spill or draw an advisory, and those that use the tensor
-// cores must have the instructions that were meant.
+// Assembles the library's kernels. None may spill or draw an advisory, and those that use the
+// tensor cores must have the instructions that were meant.
 //
 //   lanewise_assemble [--all] [TARGET...]
 
@@ -20,7 +20,8 @@ constexpr std::size_t most_on_default_route = 2000;
 
 std::string fault_in(const api::Variant& variant, const Kernel& kernel, Route route) try {
   if (variant.uses_tensor_cores != uses_tensor_cores(kernel))
-    return variant.uses_tensor_cores ? "it does not use the tensor cores" : "it uses the tensor cores, but does not say so";
+    return variant.uses_tensor_cores ? "it does not use the tensor cores"
+                                     : "it uses the tensor cores, but does not say so";
   const CompiledKernel compiled = compile(kernel, {.route = route});
   const std::string fault = cli::assembly_fault(compiled);
   return fault.empty() && variant.uses_tensor_cores ? sass_fault(kernel, compiled) : fault;
@@ -28,7 +29,8 @@ std::string fault_in(const api::Variant& variant, const Kernel& kernel, Route ro
   return error.what();
 }
 
-bool assemble(const std::vector<api::Variant>& variants, const std::set<std::size_t>& sample, Route route) {
+bool assemble(const std::vector<api::Variant>& variants, const std::set<std::size_t>& sample,
+              Route route) {
   const std::vector<std::size_t> chosen(sample.begin(), sample.end());
   std::atomic<int> failures = 0;
   cli::run_in_parallel(chosen.size(), [&](std::size_t i) {
@@ -37,11 +39,14 @@ bool assemble(const std::vector<api::Variant>& variants, const std::set<std::siz
     const std::string fault = fault_in(variant, kernel, route);
     if (fault.empty()) return;
     ++failures;
-    fmt::print(stderr, "variant {}, '{}' for {}: {}\n", chosen[i], kernel.name(), to_string(kernel.target()), fault);
+    fmt::print(stderr, "variant {}, '{}' for {}: {}\n", chosen[i], kernel.name(),
+               to_string(kernel.target()), fault);
   });
-  fmt::print("{}: {} of {} variants assembled, {} of them disassembled; {} failed\n", to_string(route),
-             chosen.size(), variants.size(),
-             std::ranges::count_if(chosen, [&](std::size_t i) { return variants[i].uses_tensor_cores; }), failures.load());
+  fmt::print(
+      "{}: {} of {} variants assembled, {} of them disassembled; {} failed\n", to_string(route),
+      chosen.size(), variants.size(),
+      std::ranges::count_if(chosen, [&](std::size_t i) { return variants[i].uses_tensor_cores; }),
+      failures.load());
   return failures == 0;
 }
 
@@ -54,7 +59,8 @@ bool assemble_library(std::vector<std::string> words) {
   for (const std::string& target : words)
     std::ranges::move(api::library_variants(parse_target(target)), std::back_inserter(variants));
   std::vector<Features> features(variants.size());
-  cli::run_in_parallel(variants.size(), [&](std::size_t i) { features[i] = features_of(variants[i].trace()); });
+  cli::run_in_parallel(variants.size(),
+                       [&](std::size_t i) { features[i] = features_of(variants[i].trace()); });
 
   bool passed = true;
   std::size_t count = most_on_default_route;

@@ -16,7 +16,8 @@ TEST(CoveringSample, HasEveryFeatureAndThenFillsItsCount) {
 
 TEST(CoveringSample, TellsTypesAndTargetsApartButNotRepeats) {
   const Features plain = features_of(catalog::softmax(Target::sm_90a, bf16, 1024));
-  const std::vector<Features> kernels{plain, plain, features_of(catalog::softmax(Target::sm_90a, f16, 1024)),
+  const std::vector<Features> kernels{plain, plain,
+                                      features_of(catalog::softmax(Target::sm_90a, f16, 1024)),
                                       features_of(catalog::softmax(Target::sm_80, bf16, 1024))};
   EXPECT_EQ(covering_sample(kernels, 0), (std::set<std::size_t>{0, 2, 3}));
 }

@@ -74,7 +74,8 @@ TEST(Tool, EmitsEveryKernelInEveryForm) {
     EXPECT_TRUE(shell(command + "ir").output.starts_with("kernel \"" + op + '"'));
     EXPECT_TRUE(contains(shell(command + "ptx").output, {".entry lanewise_" + op}));
     EXPECT_TRUE(contains(shell(command + "cuda").output, {"__global__"}));
-    EXPECT_TRUE(contains(shell(command + "cubin").output, {"\177ELF", "registers, 0 bytes of spills"}));
+    EXPECT_TRUE(
+        contains(shell(command + "cubin").output, {"\177ELF", "registers, 0 bytes of spills"}));
   }
 }
 

@@ -48,7 +48,8 @@ class Agreement : public KernelTest {
   /// Bit for bit, except that one NaN is as good as another.
   static testing::AssertionResult same(const Words& simulated, const Words& actual, DType dtype) {
     for (std::size_t i = 0; i < simulated.size(); ++i) {
-      if (simulated[i] == actual[i] || (is_nan(dtype, simulated[i]) && is_nan(dtype, actual[i]))) continue;
+      if (simulated[i] == actual[i] || (is_nan(dtype, simulated[i]) && is_nan(dtype, actual[i])))
+        continue;
       return testing::AssertionFailure()
              << "element " << i << " is " << detail::ir::scalar_text(dtype, actual[i]) << " (bits "
              << actual[i] << ") but was simulated as "

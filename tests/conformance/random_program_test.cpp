@@ -130,8 +130,9 @@ class RandomPrograms : public Agreement {
   void expect_agreement(std::uint64_t first_seed) const {
     for (std::uint64_t seed = first_seed; seed < first_seed + (device().is_simulator() ? 2 : 50);
          ++seed) {
-      const Tensor memory{
-          u64, {program_threads, slots}, awkward_bits(u64, std::size_t{program_threads} * slots, seed)};
+      const Tensor memory{u64,
+                          {program_threads, slots},
+                          awkward_bits(u64, std::size_t{program_threads} * slots, seed)};
       EXPECT_TRUE(agree({.threads = program_threads},
                         {memory, {u64, {std::ssize(numeric_types()), program_threads}}},
                         [&](const Tensors& t) { RandomProgram(seed, t[0]).write(t[1]); }))

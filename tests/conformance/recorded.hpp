@@ -26,7 +26,8 @@ inline testing::AssertionResult is_recorded(const std::string& fact, bool on_gpu
   if (const char* path = std::getenv("LANEWISE_RECORD"); path != nullptr && on_gpu) {
     std::ofstream(path, std::ios::app) << detail::string_literal(fact) << ",\n";
   } else if (!facts.contains(fact)) {
-    return testing::AssertionFailure() << "the H100's record lacks '" << fact << "'; see recorded.hpp";
+    return testing::AssertionFailure()
+           << "the H100's record lacks '" << fact << "'; see recorded.hpp";
   }
   return testing::AssertionSuccess();
 }

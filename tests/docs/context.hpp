@@ -16,8 +16,8 @@ extern const Device device;
 extern const Stream stream;
 
 namespace host {
-extern const TensorView a, b, c, q, k, v, w, x, y, out, bias, residual, new_residual, weight, weights,
-    w_gate, w_up, matrix, cache_k, cache_v, lengths, pages, document_ids;
+extern const TensorView a, b, c, q, k, v, w, x, y, out, bias, residual, new_residual, weight,
+    weights, w_gate, w_up, matrix, cache_k, cache_v, lengths, pages, document_ids;
 extern const std::int64_t n, rows, columns, blocks_x, blocks_y;
 extern const GemmOptions options;
 extern const GemmEpilogue layer;

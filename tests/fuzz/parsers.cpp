@@ -64,13 +64,9 @@ void tuning_file(std::string_view text) {
   require(again([&] { return Tunings("GPU").load(path); }) == count, "saving lost a winner");
 }
 
-constexpr std::array parsers{layout,
-                             tile,
-                             target,
-                             winner<RowTuning>,
-                             winner<GemmTuning>,
-                             winner<AttentionTuning>,
-                             tuning_file};
+constexpr std::array parsers{
+    layout,     tile, target, winner<RowTuning>, winner<GemmTuning>, winner<AttentionTuning>,
+    tuning_file};
 
 }  // namespace
 

@@ -39,7 +39,8 @@ void expect_format(const FloatFormat& format) {
     const float step = bits % (patterns / 2) == 0 ? 0 : number - decoded(bits - 1);
     for (const float value : {number, number - step / 2, number + step / 2, 4 * number}) {
       if (std::isnan(value)) continue;
-      for (const float near : {value, std::nextafter(value, infinity), std::nextafter(value, -infinity)})
+      for (const float near :
+           {value, std::nextafter(value, infinity), std::nextafter(value, -infinity)})
         expect_encoded(near);
     }
   }
@@ -59,7 +60,9 @@ TEST(TypeTable, NamesAndDlpackCodesLeadBackToTheirRows) {
     EXPECT_EQ(parse_dtype(to_string(row.type)), row.type);
     EXPECT_EQ(int{is_float(row.type)} + int{is_integer(row.type)} + int{row.type == boolean}, 1);
     if (row.type == boolean) continue;
-    EXPECT_EQ(from_dlpack({static_cast<std::uint8_t>(row.dlpack_code), static_cast<std::uint8_t>(row.bits), 1}), row.type);
+    EXPECT_EQ(from_dlpack({static_cast<std::uint8_t>(row.dlpack_code),
+                           static_cast<std::uint8_t>(row.bits), 1}),
+              row.type);
   }
   EXPECT_EQ(from_dlpack({kDLBfloat, 16, 1}), bf16);
   EXPECT_EQ(from_dlpack({kDLFloat, 16, 1}), f16);

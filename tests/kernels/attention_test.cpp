@@ -27,8 +27,8 @@ class Attention : public DeviceTest {
                                const AttentionOptions& options, std::int64_t shift = 0) const {
     const auto placed = [&](std::int64_t length, const Numbers& values, std::int64_t order) {
       return GuardedTensor(device(), dtype, {p.batch, p.heads, length, p.head_dim},
-                           {length * p.heads * p.head_dim, p.head_dim, p.heads * p.head_dim, 1}, values,
-                           order * shift);
+                           {length * p.heads * p.head_dim, p.head_dim, p.heads * p.head_dim, 1},
+                           values, order * shift);
     };
     const GuardedTensor out = placed(p.queries, {}, 4);
     attention(placed(p.queries, inputs.q, 1), placed(p.keys, inputs.k, 2),

@@ -12,11 +12,14 @@ class ChoiceOnH100 : public testing::Test {
   [[nodiscard]] DeviceTensor tensor(const Dims& shape) const { return {device, bf16, shape}; }
 
   [[nodiscard]] std::string gemm_choice(std::int64_t m, std::int64_t n, std::int64_t k) const {
-    return to_string(plan_gemm(tensor({m, k}), tensor({n, k}).transposed(), tensor({m, n}), device).tuning);
+    return to_string(
+        plan_gemm(tensor({m, k}), tensor({n, k}).transposed(), tensor({m, n}), device).tuning);
   }
 
   [[nodiscard]] std::string attention_choice(const Dims& queries, const Dims& keys) const {
-    return to_string(plan_attention(tensor(queries), tensor(keys), tensor(keys), tensor(queries), device).tuning);
+    return to_string(
+        plan_attention(tensor(queries), tensor(keys), tensor(keys), tensor(queries), device)
+            .tuning);
   }
 
   Device device = Device::precompiler(Target::sm_90a, {});

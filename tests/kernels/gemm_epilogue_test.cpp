@@ -36,9 +36,10 @@ TEST_P(UserEpilogue, IsPlannedAndTunedUnderItsOwnName) {
   const GuardedTensor b(device(), bf16, {44, 16}, {}, normal(44 * 16, bf16, 2));
   const Numbers before = normal(8 * 16, bf16, 3);
   const GuardedTensor out(device(), bf16, {8, 16}, {}, before);
-  const AutotuneOptions all_pass{.progress = [](const TuningTrial& trial, std::size_t, std::size_t) {
-    EXPECT_TRUE(trial.seconds) << trial.name << ": " << trial.problem;
-  }};
+  const AutotuneOptions all_pass{
+      .progress = [](const TuningTrial& trial, std::size_t, std::size_t) {
+        EXPECT_TRUE(trial.seconds) << trial.name << ": " << trial.problem;
+      }};
   const auto plan = [&](const GemmEpilogue& epilogue) {
     return plan_gemm(a, b, out, epilogue, {2, out}, device());
   };
@@ -49,8 +50,9 @@ TEST_P(UserEpilogue, IsPlannedAndTunedUnderItsOwnName) {
   const TuningResult result = tune_gemm(a, b, out, tuned, {2, out}, device(), {}, all_pass);
   EXPECT_EQ(to_string(plan(tuned).tuning), result.winner);
   // Whatever won, the last candidate is not the library's own choice.
-  const std::string problem = std::string("gemm bf16>bf16 batches=1 m=8 n=16 k=44 contiguous=kn extra=2,0") +
-                              (family() != device().target() ? " portable" : "");
+  const std::string problem =
+      std::string("gemm bf16>bf16 batches=1 m=8 n=16 k=44 contiguous=kn extra=2,0") +
+      (family() != device().target() ? " portable" : "");
   EXPECT_EQ(device().tunings().find(problem + " epilogue=tuned \"1\""), result.winner);
   device().tunings().set(problem + " epilogue=tuned \"1\"", result.trials.back().name);
   EXPECT_EQ(to_string(plan(tuned).tuning), result.trials.back().name);
@@ -58,7 +60,8 @@ TEST_P(UserEpilogue, IsPlannedAndTunedUnderItsOwnName) {
   device().tunings().set(problem, result.trials[1].name);
   EXPECT_EQ(to_string(plan(other).tuning), result.trials[1].name);
 
-  const std::string winner = tune_dual_gemm(a, b, b, out, gate, {out}, device(), {}, all_pass).winner;
+  const std::string winner =
+      tune_dual_gemm(a, b, b, out, gate, {out}, device(), {}, all_pass).winner;
   EXPECT_EQ(to_string(plan_dual_gemm(a, b, b, out, gate, {out}, device()).tuning), winner);
   EXPECT_EQ(out.read(), before);
   device().tunings().clear();

@@ -33,7 +33,8 @@ class Huge : public DeviceTest {
   }
 
   [[nodiscard]] static Numbers marked_row(std::int64_t row, std::int64_t width, double marked) {
-    return sequence(width, [&](std::int64_t i) { return i == row % row_period % width ? marked : 0; });
+    return sequence(width,
+                    [&](std::int64_t i) { return i == row % row_period % width ? marked : 0; });
   }
 
   [[nodiscard]] Numbers row_of(const DeviceTensor& matrix, std::int64_t row) const {
@@ -50,7 +51,8 @@ class Huge : public DeviceTest {
     softmax(x, y, stream());
     const std::int64_t width = x.extent(-1);
     for (const std::int64_t row : rows) {
-      const Numbers expected = reference_softmax(marked_row(row, width, 8), static_cast<std::size_t>(width));
+      const Numbers expected =
+          reference_softmax(marked_row(row, width, 8), static_cast<std::size_t>(width));
       EXPECT_TRUE(close(row_of(y, row), expected, bf16)) << " in row " << row;
     }
   }
@@ -70,7 +72,9 @@ TEST_P(Huge, GemmReadsTheLastRow) {
   const DeviceTensor out(device(), bf16, {rows, 256});
   gemm(marked_rows({rows, 4096}, 1), marked_rows({256, 4096}, 1).transposed(), out, stream());
   for (const std::int64_t row : {std::int64_t{7}, rows / 2, rows - 1}) {
-    const auto same_mark = [&](std::int64_t n) { return n % row_period == row % row_period ? 1 : 0; };
+    const auto same_mark = [&](std::int64_t n) {
+      return n % row_period == row % row_period ? 1 : 0;
+    };
     EXPECT_EQ(row_of(out, row), sequence(256, same_mark)) << row;
   }
 }
@@ -117,7 +121,8 @@ class FarRows {
   [[nodiscard]] TensorView view() const { return {memory_, bf16, {3, width}, {pitch, 1}}; }
   [[nodiscard]] TensorView head() const { return view().unsqueeze(0).unsqueeze(0); }
   [[nodiscard]] Numbers read() const {
-    return sequence(3 * width, [&](std::int64_t i) { return detail::ir::as_float(bf16, element(i)); });
+    return sequence(3 * width,
+                    [&](std::int64_t i) { return detail::ir::as_float(bf16, element(i)); });
   }
 
  private:
@@ -148,7 +153,10 @@ TEST(HugeStrides, EveryFamilyOfKernelsReachesThemOnTheSimulator) {
 
     const FarRows mixed;
     attention(x.head(), x.head(), x.head(), mixed.head(), stream);
-    EXPECT_TRUE(close(mixed.read(), reference_attention(values, values, values, {1, 1, 3, 3, FarRows::width}, false, 0.125), bf16, 3));
+    EXPECT_TRUE(close(
+        mixed.read(),
+        reference_attention(values, values, values, {1, 1, 3, 3, FarRows::width}, false, 0.125),
+        bf16, 3));
   }
 }
 

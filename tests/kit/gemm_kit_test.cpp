@@ -11,12 +11,16 @@ INSTANTIATE_TEST_SUITE_P(On, GemmKit, DeviceTest::backends(), DeviceTest::name);
 TEST_P(GemmKit, TheLessonsKernelTakesAnyShapeAndGrid) {
   const Function function = device().load(examples::hopper_gemm());
   // Fewer steps than are overlapped, one ragged tile, and many tiles for each block.
-  for (const auto& [m, n, k] : {std::array<std::int64_t, 3>{1, 8, 8}, {130, 264, 328}, {600, 520, 72}}) {
+  for (const auto& [m, n, k] :
+       {std::array<std::int64_t, 3>{1, 8, 8}, {130, 264, 328}, {600, 520, 72}}) {
     const GuardedTensor a(device(), bf16, {m, k}, {}, normal(m * k, bf16, 1));
     const GuardedTensor w(device(), bf16, {n, k}, {}, normal(n * k, bf16, 2));
     const GuardedTensor out(device(), bf16, {m, n});
     function.launch(stream(), m < 200 ? function.resident_blocks() : 2, {a, w, out});
-    EXPECT_TRUE(close(out.read(), reference_product(a.read(), w.read(), static_cast<std::size_t>(m), static_cast<std::size_t>(n)), bf16, 1.01));
+    EXPECT_TRUE(close(out.read(),
+                      reference_product(a.read(), w.read(), static_cast<std::size_t>(m),
+                                        static_cast<std::size_t>(n)),
+                      bf16, 1.01));
   }
 }
 
@@ -42,7 +46,8 @@ TEST(GemmKitRules, MisuseIsRefusedWithTheUsersLine) {
   EXPECT_TRUE(fails(ErrorKind::trace, {"gemm_kit_test.cpp", "a held tile would be lost"},
                     [&] { write(bf16, {64, 256}, 3); }));
   EXPECT_TRUE(fails(ErrorKind::trace, {"wrong layout"}, [&] { write(bf16, {64, 128}, 4); }));
-  EXPECT_TRUE(fails(ErrorKind::trace, {"the budget is for bf16"}, [&] { write(f32, {64, 256}, 4); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::trace, {"the budget is for bf16"}, [&] { write(f32, {64, 256}, 4); }));
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "layout/cute_on_host.hpp"
 #include "layout/random_layouts.hpp"
 
 #include <lanewise/dsl/sm90/wgmma.hpp>

@@ -1,16 +1,9 @@
 // Blackwell's descriptors and tensor-memory layouts, against what CUTLASS's headers compute.
 
+#include "layout/cute_on_host.hpp"
 #include "support/kernel_test.hpp"
 
 #include <lanewise/ops.hpp>
-
-#include <cute/arch/util.hpp>
-
-// On the host, the real one only prints an error.
-#define cast_smem_ptr_to_uint(pointer) \
-  static_cast<std::uint32_t>(std::bit_cast<std::uintptr_t>(pointer))
-
-#include <cute/tensor.hpp>
 
 #include <cute/atom/copy_traits_sm100.hpp>
 #include <cute/atom/mma_traits_sm100.hpp>

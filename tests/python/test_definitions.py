@@ -28,10 +28,14 @@ def test_the_type_stub_has_its_signature(op):
 
 @each_op
 def test_the_c_header_has_its_parameters(op):
-    header = re.sub(r"/\*.*?\*/", "", (PACKAGE / "include/lanewise/c_api.h").read_text(), flags=re.S)
+    header = re.sub(
+        r"/\*.*?\*/", "", (PACKAGE / "include/lanewise/c_api.h").read_text(), flags=re.S
+    )
     (members,) = re.findall(rf"\{{([^{{}}]*)\}} lanewise_{op.name}_options;", header)
     options = {row.name for row in op.parameters if not row.is_required}
-    assert set(re.findall(r"(\w+);", members)) == options - {"tuning", "portable", "out_dtype"} | {"size"}
+    assert set(re.findall(r"(\w+);", members)) == options - {"tuning", "portable", "out_dtype"} | {
+        "size"
+    }
     (parameters,) = re.findall(rf"lanewise_{op.name}\((.*?)\);", header, re.S)
     assert parameters.count("DLTensor") == sum(row.is_required for row in op.parameters)
 

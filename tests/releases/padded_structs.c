@@ -6,12 +6,12 @@
 #include <string.h>
 
 /* A struct as its DEFAULTS make it up to the end of member `last`, and then all ones. */
-#define PADDED(type, name, defaults, last)                                   \
-  union {                                                                    \
-    type given;                                                              \
-    unsigned char bytes[2 * sizeof(type)];                                   \
-  } name;                                                                    \
-  memset(name.bytes, 0xff, sizeof name.bytes);                               \
+#define PADDED(type, name, defaults, last)     \
+  union {                                      \
+    type given;                                \
+    unsigned char bytes[2 * sizeof(type)];     \
+  } name;                                      \
+  memset(name.bytes, 0xff, sizeof name.bytes); \
   memcpy(name.bytes, &(type)defaults, offsetof(type, last) + sizeof name.given.last)
 
 static int failures = 0;

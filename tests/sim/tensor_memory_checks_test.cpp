@@ -7,7 +7,7 @@ namespace {
 using TmemBody = std::function<void(const GlobalTensor& x, bool fixed)>;
 
 void expect_tmem_fault(std::initializer_list<std::string> pieces, KernelOptions options,
-                  const TmemBody& body, CallSite site = {}) {
+                       const TmemBody& body, CallSite site = {}) {
   options.target = Target::sm_100a;
   for (std::uint64_t seed = 0; seed < 5; ++seed) {
     const Device device = Device::simulator(options.target, {.seed = seed});
@@ -80,28 +80,30 @@ TEST(TensorMemoryChecks, AddressReadTooSoonOrMemoryUsedTooLate) {
     tmem::wait_stores();
     memory.release();
   });
-  expect_tmem_fault({"race on tensor memory", "this release", "wait_stores"}, {}, [](auto&, bool fixed) {
-    const TensorMemory memory({.columns = 32});
-    block::sync();
-    tmem::store(memory.tensor().own_rows(), tmem_ones());
-    if (fixed) tmem::wait_stores();
-    memory.release();
-  });
+  expect_tmem_fault({"race on tensor memory", "this release", "wait_stores"}, {},
+                    [](auto&, bool fixed) {
+                      const TensorMemory memory({.columns = 32});
+                      block::sync();
+                      tmem::store(memory.tensor().own_rows(), tmem_ones());
+                      if (fixed) tmem::wait_stores();
+                      memory.release();
+                    });
 }
 
 TEST(TensorMemoryChecks, RowsOfAnotherWarpAndColumnsOfNoOne) {
   for (const bool by_rows : {true, false}) {
-    expect_tmem_fault({by_rows ? "can reach only rows" : "out of bounds"}, {}, [&](auto&, bool fixed) {
-      const TensorMemory memory({.columns = 32});
-      block::sync();
-      const Value wrong = fixed ? constant(i32, 0) : block::index() + 1;
-      tmem::store(
-          memory.tensor().tile({32, 32}, {warp::index() ^ (by_rows ? wrong : constant(i32, 0)),
-                                          by_rows ? constant(i32, 0) : wrong}),
-          tmem_ones());
-      tmem::wait_stores();
-      memory.release();
-    });
+    expect_tmem_fault(
+        {by_rows ? "can reach only rows" : "out of bounds"}, {}, [&](auto&, bool fixed) {
+          const TensorMemory memory({.columns = 32});
+          block::sync();
+          const Value wrong = fixed ? constant(i32, 0) : block::index() + 1;
+          tmem::store(
+              memory.tensor().tile({32, 32}, {warp::index() ^ (by_rows ? wrong : constant(i32, 0)),
+                                              by_rows ? constant(i32, 0) : wrong}),
+              tmem_ones());
+          tmem::wait_stores();
+          memory.release();
+        });
   }
 }
 
@@ -125,64 +127,67 @@ TEST(TensorMemoryChecks, AWarpsOwnLoadsAndStoresNeedTheirWaits) {
 TEST(TensorMemoryChecks, BetweenWarpsEachFenceIsNeeded) {
   for (const std::string fence : {"fence_before_sync", "fence_after_sync"}) {
     expect_tmem_fault({"missing tensor-memory fence", fence}, {.threads = 256},
-                 [&](auto& x, bool fixed) {
-                   const TensorMemory memory({.columns = 32});
-                   block::sync();
-                   const TmemTensor own = memory.tensor().own_rows();
-                   when(warpgroup::index() == 0, [&] {
-                     tmem::store(own, tmem_ones());
-                     tmem::wait_stores();
-                   });
-                   if (fixed || fence != "fence_before_sync") tmem::fence_before_sync();
-                   block::sync();
-                   if (fixed || fence != "fence_after_sync") tmem::fence_after_sync();
-                   when(warpgroup::index() == 1, [&] { read(own, x); });
-                   memory.release();
-                 });
+                      [&](auto& x, bool fixed) {
+                        const TensorMemory memory({.columns = 32});
+                        block::sync();
+                        const TmemTensor own = memory.tensor().own_rows();
+                        when(warpgroup::index() == 0, [&] {
+                          tmem::store(own, tmem_ones());
+                          tmem::wait_stores();
+                        });
+                        if (fixed || fence != "fence_before_sync") tmem::fence_before_sync();
+                        block::sync();
+                        if (fixed || fence != "fence_after_sync") tmem::fence_after_sync();
+                        when(warpgroup::index() == 1, [&] { read(own, x); });
+                        memory.release();
+                      });
   }
 }
 
 TEST(TensorMemoryChecks, AProductThatFollowsOtherWarpsNeedsItsFence) {
-  expect_tmem_fault({"missing tensor-memory fence", "fence_after_sync"}, {}, [](auto& x, bool fixed) {
-    const Operands operands;
-    tmem::store(operands.sums().own_rows(), tmem_ones());
-    tmem::wait_stores();
-    tmem::fence_before_sync();
-    block::sync();
-    const TmemTensor sums = operands.sums();
-    operands.multiply([&] {
-      if (fixed) tmem::fence_after_sync();
-      tcgen05::mma(sums, operands.a, operands.b);
-    });
-    read(operands.sums().own_rows(), x);
-    operands.memory.release();
-  });
+  expect_tmem_fault({"missing tensor-memory fence", "fence_after_sync"}, {},
+                    [](auto& x, bool fixed) {
+                      const Operands operands;
+                      tmem::store(operands.sums().own_rows(), tmem_ones());
+                      tmem::wait_stores();
+                      tmem::fence_before_sync();
+                      block::sync();
+                      const TmemTensor sums = operands.sums();
+                      operands.multiply([&] {
+                        if (fixed) tmem::fence_after_sync();
+                        tcgen05::mma(sums, operands.a, operands.b);
+                      });
+                      read(operands.sums().own_rows(), x);
+                      operands.memory.release();
+                    });
 }
 
 TEST(TensorMemoryChecks, SumsAreReadOnlyAfterACommitThatCoversThem) {
-  expect_tmem_fault({"race on tensor memory", "a later tcgen05::commit"}, {}, [](auto& x, bool fixed) {
-    const Operands on;
-    const TmemTensor sums = on.sums();
-    when(role::elect(), [&] {
-      tcgen05::mma(sums, on.a, on.b, overwrite());
-      if (!fixed) tcgen05::commit(on.done);
-      tcgen05::mma(sums, on.a, on.b);
-      if (fixed) tcgen05::commit(on.done);
-    });
-    block::sync();
-    tmem::take_over(on.done, 0);
-    read(sums.own_rows(), x);
-    on.memory.release();
-  });
+  expect_tmem_fault({"race on tensor memory", "a later tcgen05::commit"}, {},
+                    [](auto& x, bool fixed) {
+                      const Operands on;
+                      const TmemTensor sums = on.sums();
+                      when(role::elect(), [&] {
+                        tcgen05::mma(sums, on.a, on.b, overwrite());
+                        if (!fixed) tcgen05::commit(on.done);
+                        tcgen05::mma(sums, on.a, on.b);
+                        if (fixed) tcgen05::commit(on.done);
+                      });
+                      block::sync();
+                      tmem::take_over(on.done, 0);
+                      read(sums.own_rows(), x);
+                      on.memory.release();
+                    });
 }
 
 TEST(TensorMemoryChecks, TheFirstProductMustOverwrite) {
-  expect_tmem_fault({"uninitialised tensor memory", "must not accumulate"}, {}, [](auto&, bool fixed) {
-    const Operands on;
-    const TmemTensor sums = on.sums();
-    on.multiply([&] { tcgen05::mma(sums, on.a, on.b, {.accumulate = !fixed}); });
-    on.memory.release();
-  });
+  expect_tmem_fault({"uninitialised tensor memory", "must not accumulate"}, {},
+                    [](auto&, bool fixed) {
+                      const Operands on;
+                      const TmemTensor sums = on.sums();
+                      on.multiply([&] { tcgen05::mma(sums, on.a, on.b, {.accumulate = !fixed}); });
+                      on.memory.release();
+                    });
 }
 
 TEST(TensorMemoryChecks, OneProductsSumsAreNotAnothersOperandAtOnce) {
@@ -224,17 +229,17 @@ TEST(TensorMemoryChecks, APairsOperandIsOverwrittenInFlight) {
 TEST(TensorMemoryChecks, ProductsComeFromOneThreadOfTheFirstBlock) {
   for (const bool pair : {false, true}) {
     expect_tmem_fault({pair ? "from its block 0" : "from one thread"}, {.cluster = pair ? 2 : 1},
-                 [&](auto&, bool fixed) {
-                   const Operands on(pair);
-                   const TmemTensor sums = on.sums();
-                   const Value lanes = thread::index() < (fixed || pair ? 1 : 2);
-                   when(lanes & (cluster::rank() == (fixed || !pair ? 0 : 1)), [&] {
-                     tcgen05::mma(sums, on.a, on.b, overwrite());
-                     tcgen05::commit(on.done);
-                   });
-                   tmem::take_over(on.done, 0);
-                   on.memory.release();
-                 });
+                      [&](auto&, bool fixed) {
+                        const Operands on(pair);
+                        const TmemTensor sums = on.sums();
+                        const Value lanes = thread::index() < (fixed || pair ? 1 : 2);
+                        when(lanes & (cluster::rank() == (fixed || !pair ? 0 : 1)), [&] {
+                          tcgen05::mma(sums, on.a, on.b, overwrite());
+                          tcgen05::commit(on.done);
+                        });
+                        tmem::take_over(on.done, 0);
+                        on.memory.release();
+                      });
   }
 }
 

@@ -49,7 +49,7 @@ testing::AssertionResult close(const Numbers& actual, const Numbers& expected, D
   double norm = 0;
   for (const double x : expected) norm += std::isfinite(x) ? x * x : 0;
   const auto count = static_cast<double>(std::max<std::ptrdiff_t>(
- std::ranges::count_if(expected, [](double x) { return std::isfinite(x); }), 1));
+      std::ranges::count_if(expected, [](double x) { return std::isfinite(x); }), 1));
   const double typical = std::sqrt(norm / count);
   double error = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {

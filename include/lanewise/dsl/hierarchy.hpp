@@ -37,7 +37,8 @@ inline Value shuffle(ir::ShuffleMode mode, const Value& value, const Value& lane
     const Value low = half(value);
     return (low | (half(value >> 32) << 32)).bitcast(type);
   }
-  if (is_narrow_float(type)) return shuffle(mode, value.bitcast(bits_type(type)), lane).bitcast(type);
+  if (is_narrow_float(type))
+    return shuffle(mode, value.bitcast(bits_type(type)), lane).bitcast(type);
   if (bit_width(type) < 32) return shuffle(mode, value.to(u32), lane).to(type);
   return emit(Opcode::shuffle, {value.bitcast(u32), lane}, {mode}, {u32})[0].bitcast(type);
 }

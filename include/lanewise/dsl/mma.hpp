@@ -90,7 +90,8 @@ inline TileLayout mma_b_layout(const Shape& shape) { return mma_b_layout(shape, 
 /// C + A times B transposed, accumulated in f32.
 inline Tile mma(const Tile& c, const Tile& a, const Tile& b, CallSite site = {}) {
   detail::at(site);
-  const auto& atom = detail::require_product(detail::ir::TensorCores::mma_sync, c.shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
+  const auto& atom = detail::require_product(detail::ir::TensorCores::mma_sync, c.shape(),
+                                             a.shape(), b.shape(), a.dtype(), b.dtype());
   if (c.dtype() != atom.accumulator)
     detail::trace_error("mma accumulates in ", atom.accumulator, ", not ", c.dtype());
   detail::require_layout("mma's C", c.layout(), mma_layout(c.shape()));

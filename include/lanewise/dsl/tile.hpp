@@ -198,8 +198,8 @@ class TileVar {
   /// Narrow floats and 16-bit integers stay packed in registers, as the tensor cores take them.
   static std::vector<Value> words(const Tile& tile) {
     const int bits = bit_width(tile.dtype());
-    const bool packs = (bits == 16 || is_narrow_float(tile.dtype())) &&
-                       std::ssize(tile.values()) * bits % 32 == 0;
+    const bool packs =
+        (bits == 16 || is_narrow_float(tile.dtype())) && std::ssize(tile.values()) * bits % 32 == 0;
     return packs ? detail::packed(tile.values()) : tile.values();
   }
 

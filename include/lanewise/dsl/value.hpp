@@ -265,7 +265,8 @@ inline Value& Value::operator=(const Operand& other) & {
 inline Value Value::to(DType type, CallSite site) const {
   detail::at(site);
   // The IR converts narrow floats only to and from f32.
-  if (type != dtype() && ((is_narrow_float(dtype()) && type != f32) || (is_narrow_float(type) && dtype() != f32))) {
+  if (type != dtype() &&
+      ((is_narrow_float(dtype()) && type != f32) || (is_narrow_float(type) && dtype() != f32))) {
     return to(f32).to(type);
   }
   if (type == boolean && dtype() != boolean) {

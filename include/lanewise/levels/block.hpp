@@ -51,7 +51,8 @@ class LANEWISE_API BlockMethods : public Arithmetic<Block, BlockOperand> {
   [[nodiscard]] Tile tile(const TileLayout& layout, CallSite site = {}) const;
 
   /// A variable is read, here and now.
-  friend LANEWISE_API std::shared_ptr<const BlockState> state_of(const BlockMethods& block, CallSite site);
+  friend LANEWISE_API std::shared_ptr<const BlockState> state_of(const BlockMethods& block,
+                                                                 CallSite site);
 
  private:
   friend Block;
@@ -109,7 +110,7 @@ class BlockOperand {
   friend const auto& state_of(const BlockOperand& operand) { return operand.state_; }
   friend const auto& scalar_of(const BlockOperand& operand) { return operand.scalar_; }
   friend LANEWISE_API Block apply_elementwise(detail::Elementwise function,
-                                 const std::vector<BlockOperand>& operands);
+                                              const std::vector<BlockOperand>& operands);
 
  private:
   std::shared_ptr<const detail::BlockState> state_;
@@ -144,20 +145,21 @@ LANEWISE_API Block load(const GlobalTensor& from, const Operand& fill = 0, CallS
 /// Writes the elements that are inside the tensor and whose mask holds. Floats convert to the
 /// tensor's float type.
 LANEWISE_API void store(const GlobalTensor& to, const BlockOperand& value);
-LANEWISE_API void store(const GlobalTensor& to, const BlockOperand& value, const BlockOperand& mask);
+LANEWISE_API void store(const GlobalTensor& to, const BlockOperand& value,
+                        const BlockOperand& mask);
 
 /// The elements at these integer coordinates, which broadcast; `fill` outside the tensor.
 LANEWISE_API Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordinates,
-             const Operand& fill = 0, CallSite site = {});
+                          const Operand& fill = 0, CallSite site = {});
 /// Stores at these coordinates, which must all differ.
 LANEWISE_API void scatter(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
-             const BlockOperand& value);
+                          const BlockOperand& value);
 
 namespace atomic {
 /// As `store` and `scatter`, but adding, to f32 or to integers of 32 or 64 bits.
 LANEWISE_API void add(const GlobalTensor& to, const BlockOperand& value);
 LANEWISE_API void add(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
-         const BlockOperand& value);
+                      const BlockOperand& value);
 }  // namespace atomic
 
 /// The same loop, with its loads started up to `stages` passes ahead, as far as shared memory

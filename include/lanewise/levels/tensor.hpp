@@ -58,7 +58,7 @@ class LANEWISE_API TensorOperand {
   TensorOperand(T number, CallSite site = {}) : node_(of_number({number, site})), site_(site) {}
 
   friend LANEWISE_API Tensor apply_elementwise(detail::Elementwise function,
-                                  const std::vector<TensorOperand>& operands);
+                                               const std::vector<TensorOperand>& operands);
 
  private:
   static std::shared_ptr<const detail::TensorNode> of_number(const Operand& number);

@@ -118,8 +118,9 @@ struct AttentionOptions {
 
 /// out = softmax(scale q k') v, in f16 or bf16, for q and out [B,H,Sq,D] and k and v [B,Hkv,Sk,D]
 /// in any order in memory. Hkv divides H, and D is a multiple of 8 up to 256.
-LANEWISE_API void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
-               const Stream& stream, const AttentionOptions& options = {});
+LANEWISE_API void attention(const TensorView& q, const TensorView& k, const TensorView& v,
+                            const TensorView& out, const Stream& stream,
+                            const AttentionOptions& options = {});
 
 /// What that call would do.
 struct AttentionPlan {
@@ -131,14 +132,15 @@ struct AttentionPlan {
   bool portable;
 };
 
-LANEWISE_API AttentionPlan plan_attention(const TensorView& q, const TensorView& k, const TensorView& v,
-                             const TensorView& out, const Device& device,
-                             const AttentionOptions& options = {});
+LANEWISE_API AttentionPlan plan_attention(const TensorView& q, const TensorView& k,
+                                          const TensorView& v, const TensorView& out,
+                                          const Device& device,
+                                          const AttentionOptions& options = {});
 
 /// Finds that call's fastest tuning, which later calls like it then use. Writes to no tensor.
-LANEWISE_API TuningResult tune_attention(const TensorView& q, const TensorView& k, const TensorView& v,
-                            const TensorView& out, const Device& device,
-                            const AttentionOptions& options = {},
-                            const AutotuneOptions& tuner = {});
+LANEWISE_API TuningResult tune_attention(const TensorView& q, const TensorView& k,
+                                         const TensorView& v, const TensorView& out,
+                                         const Device& device, const AttentionOptions& options = {},
+                                         const AutotuneOptions& tuner = {});
 
 }  // namespace lanewise::inline LANEWISE_ABI

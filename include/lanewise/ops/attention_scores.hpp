@@ -2,8 +2,8 @@
 
 // For writing a ScoreModifier.
 
-#include <lanewise/kit/rows/indexed.hpp>
 #include <lanewise/dsl/tile_math.hpp>
+#include <lanewise/kit/rows/indexed.hpp>
 #include <lanewise/ops/attention.hpp>
 
 #include <cstddef>

@@ -65,16 +65,16 @@ struct GemmOptions {
 /// out [M,N] = alpha a b + beta c + bias, for a [M,K] and b [K,N] in f16 or bf16, with f32
 /// accumulation. `out` has their type, or f32. For weights stored [N,K], pass `w.transposed()`.
 /// Each may have a leading batch axis; a matrix without one serves every batch.
-LANEWISE_API void gemm(const TensorView& a, const TensorView& b, const TensorView& out, const Stream& stream,
-          const GemmOptions& options = {});
+LANEWISE_API void gemm(const TensorView& a, const TensorView& b, const TensorView& out,
+                       const Stream& stream, const GemmOptions& options = {});
 
 LANEWISE_API GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
-                   const Device& device, const GemmOptions& options = {});
+                                const Device& device, const GemmOptions& options = {});
 
 /// Finds that call's fastest tuning, which later calls like it then use. Writes to no tensor.
 LANEWISE_API TuningResult tune_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
-                       const Device& device, const GemmOptions& options = {},
-                       const AutotuneOptions& tuner = {});
+                                    const Device& device, const GemmOptions& options = {},
+                                    const AutotuneOptions& tuner = {});
 
 enum class GateActivation : std::uint8_t {
   silu,       ///< SwiGLU.
@@ -94,15 +94,17 @@ struct GatedOptions {
 /// out [M,N] = activation(x w_gate') * (x w_up'), for x [M,K] and weights [N,K], in one kernel.
 /// Types and batches are as for `gemm`.
 LANEWISE_API void gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
-                 const TensorView& out, const Stream& stream, const GatedOptions& options = {});
+                              const TensorView& out, const Stream& stream,
+                              const GatedOptions& options = {});
 
-LANEWISE_API GemmPlan plan_gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
-                          const TensorView& out, const Device& device,
-                          const GatedOptions& options = {});
+LANEWISE_API GemmPlan plan_gemm_swiglu(const TensorView& x, const TensorView& w_gate,
+                                       const TensorView& w_up, const TensorView& out,
+                                       const Device& device, const GatedOptions& options = {});
 
-LANEWISE_API TuningResult tune_gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
-                              const TensorView& out, const Device& device,
-                              const GatedOptions& options = {}, const AutotuneOptions& tuner = {});
+LANEWISE_API TuningResult tune_gemm_swiglu(const TensorView& x, const TensorView& w_gate,
+                                           const TensorView& w_up, const TensorView& out,
+                                           const Device& device, const GatedOptions& options = {},
+                                           const AutotuneOptions& tuner = {});
 
 /// Views of the two weights in one [2N,K] matrix. Nothing is copied.
 struct LANEWISE_API GateAndUp {

@@ -68,8 +68,8 @@ class GemmEpilogue {
 /// out = epilogue(alpha a b + beta c + bias, inputs). Each of up to 8 inputs is a number, or a
 /// tensor that broadcasts to the output's shape; one may be the output itself.
 LANEWISE_API void gemm(const TensorView& a, const TensorView& b, const TensorView& out,
-          const GemmEpilogue& epilogue, std::span<const LaunchArgument> inputs,
-          const Stream& stream, const GemmOptions& options = {});
+                       const GemmEpilogue& epilogue, std::span<const LaunchArgument> inputs,
+                       const Stream& stream, const GemmOptions& options = {});
 
 inline void gemm(const TensorView& a, const TensorView& b, const TensorView& out,
                  const GemmEpilogue& epilogue, std::initializer_list<LaunchArgument> inputs,
@@ -80,28 +80,32 @@ inline void gemm(const TensorView& a, const TensorView& b, const TensorView& out
 /// out = epilogue(a b, inputs), with a b2 in `EpilogueInputs::second`: a gate of your own. Both
 /// matrices are [K,N], and the kernel is `gemm_swiglu`'s. It takes no alpha, beta, c or bias.
 LANEWISE_API void dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
-               const TensorView& out, const GemmEpilogue& epilogue,
-               const std::vector<LaunchArgument>& inputs, const Stream& stream,
-               const GemmOptions& options = {});
+                            const TensorView& out, const GemmEpilogue& epilogue,
+                            const std::vector<LaunchArgument>& inputs, const Stream& stream,
+                            const GemmOptions& options = {});
 
 /// What those calls would do.
 LANEWISE_API GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
-                   const GemmEpilogue& epilogue, const std::vector<LaunchArgument>& inputs,
-                   const Device& device, const GemmOptions& options = {});
+                                const GemmEpilogue& epilogue,
+                                const std::vector<LaunchArgument>& inputs, const Device& device,
+                                const GemmOptions& options = {});
 LANEWISE_API GemmPlan plan_dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
-                        const TensorView& out, const GemmEpilogue& epilogue,
-                        const std::vector<LaunchArgument>& inputs, const Device& device,
-                        const GemmOptions& options = {});
+                                     const TensorView& out, const GemmEpilogue& epilogue,
+                                     const std::vector<LaunchArgument>& inputs,
+                                     const Device& device, const GemmOptions& options = {});
 
 /// Finds their fastest tunings, which later calls like them use if their epilogue has the same
 /// name. Writes to no tensor.
 LANEWISE_API TuningResult tune_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
-                       const GemmEpilogue& epilogue, const std::vector<LaunchArgument>& inputs,
-                       const Device& device, const GemmOptions& options = {},
-                       const AutotuneOptions& tuner = {});
-LANEWISE_API TuningResult tune_dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
-                            const TensorView& out, const GemmEpilogue& epilogue,
-                            const std::vector<LaunchArgument>& inputs, const Device& device,
-                            const GemmOptions& options = {}, const AutotuneOptions& tuner = {});
+                                    const GemmEpilogue& epilogue,
+                                    const std::vector<LaunchArgument>& inputs, const Device& device,
+                                    const GemmOptions& options = {},
+                                    const AutotuneOptions& tuner = {});
+LANEWISE_API TuningResult tune_dual_gemm(const TensorView& a, const TensorView& b,
+                                         const TensorView& b2, const TensorView& out,
+                                         const GemmEpilogue& epilogue,
+                                         const std::vector<LaunchArgument>& inputs,
+                                         const Device& device, const GemmOptions& options = {},
+                                         const AutotuneOptions& tuner = {});
 
 }  // namespace lanewise::inline LANEWISE_ABI

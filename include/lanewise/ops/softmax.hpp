@@ -29,7 +29,7 @@ struct SoftmaxOptions {
 /// y = softmax(x) along the last axis, in f32, f16 or bf16. `y` may be `x`.
 /// A row that is all -infinity, or holds +infinity or NaN, becomes all NaN.
 LANEWISE_API void softmax(const TensorView& x, const TensorView& y, const Stream& stream,
-             const SoftmaxOptions& options = {});
+                          const SoftmaxOptions& options = {});
 
 /// What that call would do.
 struct SoftmaxPlan {
@@ -40,11 +40,12 @@ struct SoftmaxPlan {
   std::size_t workspace_bytes;
 };
 
-LANEWISE_API SoftmaxPlan plan_softmax(const TensorView& x, const TensorView& y, const Device& device,
-                         const SoftmaxOptions& options = {});
+LANEWISE_API SoftmaxPlan plan_softmax(const TensorView& x, const TensorView& y,
+                                      const Device& device, const SoftmaxOptions& options = {});
 
 /// Finds that call's fastest tuning, which later calls like it then use. Writes to neither tensor.
-LANEWISE_API TuningResult tune_softmax(const TensorView& x, const TensorView& y, const Device& device,
-                          const SoftmaxOptions& options = {}, const AutotuneOptions& tuner = {});
+LANEWISE_API TuningResult tune_softmax(const TensorView& x, const TensorView& y,
+                                       const Device& device, const SoftmaxOptions& options = {},
+                                       const AutotuneOptions& tuner = {});
 
 }  // namespace lanewise::inline LANEWISE_ABI

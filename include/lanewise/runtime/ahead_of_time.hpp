@@ -31,7 +31,7 @@ struct ExportOptions {
 
 /// Writes `name`.cubin, and `name`.h and `name`.c, a launcher that holds the cubin and needs only
 /// the CUDA driver. The name is a C identifier. Only files from an earlier export are replaced.
-LANEWISE_API void export_kernel(const Kernel& kernel, const std::string& folder, const std::string& name,
-                   const ExportOptions& options = {});
+LANEWISE_API void export_kernel(const Kernel& kernel, const std::string& folder,
+                                const std::string& name, const ExportOptions& options = {});
 
 }  // namespace lanewise::inline LANEWISE_ABI

@@ -54,8 +54,8 @@ struct TuningResult {
 /// Times the candidates, and records the fastest under `problem` in `device.tunings()`. The first
 /// is the reference: any that disagrees with it, or throws, is dropped. Waits for the device.
 LANEWISE_API TuningResult autotune(const Device& device, const std::string& problem,
-                      const std::vector<TuningTensor>& tensors,
-                      const std::vector<TuningCandidate>& candidates,
-                      const AutotuneOptions& options = {});
+                                   const std::vector<TuningTensor>& tensors,
+                                   const std::vector<TuningCandidate>& candidates,
+                                   const AutotuneOptions& options = {});
 
 }  // namespace lanewise::inline LANEWISE_ABI

@@ -95,8 +95,8 @@ void check_products(Trial& trial, int blocks) {
                            values(m, 41, axis));
       const DeviceTensor b(trial.device(), dtype, axis == 1 ? Dims{128, 64} : Dims{64, 128},
                            values(128, 43, axis));
-      Numbers expected =
-          reference::reference_product(values(m, 41, 1), values(128, 43, 1), static_cast<std::size_t>(m), 128);
+      Numbers expected = reference::reference_product(values(m, 41, 1), values(128, 43, 1),
+                                                      static_cast<std::size_t>(m), 128);
       for (double& value : expected) value *= 2;
       run_case(trial, {fmt::format("{}, panels of {} along axis {}", to_string(dtype), panel, axis),
                        {.cluster = blocks},

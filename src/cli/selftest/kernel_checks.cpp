@@ -16,9 +16,10 @@ void check_sample(Trial& trial, const api::Sample& sample) {
     std::size_t outputs = 0;
     for (const auto& [parameter, memory] : call.memory) {
       if (op.parameters[parameter].kind != api::ParameterKind::output) continue;
-      const std::string which = outputs == 0 ? "" : ", " + std::string(op.parameters[parameter].name);
-      trial.expect(detail::text(name, sample.note, which), memory, expected.at(outputs++), sample.tolerance,
-                   [&](const Device& on) { op.run(arguments, on.stream()); });
+      const std::string which =
+          outputs == 0 ? "" : ", " + std::string(op.parameters[parameter].name);
+      trial.expect(detail::text(name, sample.note, which), memory, expected.at(outputs++),
+                   sample.tolerance, [&](const Device& on) { op.run(arguments, on.stream()); });
     }
   };
   if (sample.tunings.empty()) check(std::string(op.name), call.arguments);
@@ -33,7 +34,8 @@ std::vector<Check> kernel_checks(Target target, bool small) {
   for (const api::Op* op : api::library_ops()) {
     for (const api::SampleGroup& group : op->examples.samples(*op, target, small)) {
       checks.push_back({group.name, [group](Trial& trial) {
-                          for (const api::Sample& sample : group.samples) check_sample(trial, sample);
+                          for (const api::Sample& sample : group.samples)
+                            check_sample(trial, sample);
                         }});
     }
   }

@@ -83,7 +83,8 @@ bool run(const Request& request) {
   const Target target = parse_target(probe.output.substr(0, line_end));
 
   std::vector<Check> checks = op_checks(target);
-  std::ranges::copy(kernel_checks(target, request.device == "simulator"), std::back_inserter(checks));
+  std::ranges::copy(kernel_checks(target, request.device == "simulator"),
+                    std::back_inserter(checks));
   std::erase_if(checks, [&](const Check& check) {
     return check.name.find(request.filter) == std::string::npos;
   });

@@ -67,7 +67,8 @@ Block dot(const Block& a, const Block& b, CallSite site) {
   }
   require(left[0] % detail::fragment_rows == 0 && left[1] % atom->k == 0 && right[1] % 8 == 0,
           detail::text("M and K must be multiples of ", detail::fragment_rows,
-                       atom->k == detail::fragment_rows ? "" : detail::text(" and ", atom->k), ", and N of 8"));
+                       atom->k == detail::fragment_rows ? "" : detail::text(" and ", atom->k),
+                       ", and N of 8"));
   for (const Shape& factor : {left, right}) levels::require_unpadded(factor, "be multiplied");
   const levels::State first = state_of(a, site);
   const levels::State second = state_of(b, site);

@@ -94,10 +94,10 @@ Tile Product::by_mma_sync(const Tile& c, const Factor& a, const SharedTensor& b)
   const Shape of_b{own[1], step};
   Tile sums(warp::mma_layout(own), c.values());
   for (std::int64_t k = 0; k < b.shape()[1] / step; ++k) {
-    const Tile rows =
-        std::holds_alternative<Tile>(a)
-            ? std::get<Tile>(a).slice(1, step * k, step)
-            : load(std::get<SharedTensor>(a).tile({shape_[0], step}, {0, k}), a_layout(step, b.dtype()));
+    const Tile rows = std::holds_alternative<Tile>(a)
+                          ? std::get<Tile>(a).slice(1, step * k, step)
+                          : load(std::get<SharedTensor>(a).tile({shape_[0], step}, {0, k}),
+                                 a_layout(step, b.dtype()));
     sums = warp::mma(sums, Tile(warp::mma_a_layout({own[0], step}, b.dtype()), rows.values()),
                      load(b.tile(of_b, {column_group(), k}), warp::mma_b_layout(of_b, b.dtype())));
   }
@@ -117,8 +117,9 @@ Tile Product::by_wgmma(const std::optional<Tile>& c, const Factor& a, const Shar
     Accumulator& sum = sums[static_cast<std::size_t>(i)];
     const warpgroup::MmaOptions options{.accumulate = c.has_value()};
     if (const Tile* tile = std::get_if<Tile>(&a)) {
-      warpgroup::mma(sum, Tile(warpgroup::mma_a_layout(of_a, b.dtype()), part_of(*tile, i, bands())), own_b,
-                     options);
+      warpgroup::mma(sum,
+                     Tile(warpgroup::mma_a_layout(of_a, b.dtype()), part_of(*tile, i, bands())),
+                     own_b, options);
     } else {
       const Value group =
           detail::index_rem(role::warpgroup_index(), warps_m_ / 4) + i * warps_m_ / 4;

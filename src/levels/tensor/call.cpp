@@ -1,9 +1,9 @@
 // Checks a fused call, and puts its tensors in the terms of a kernel over rows.
 
-#include "support/checks.hpp"
-#include "support/tensor_cores.hpp"
-#include "support/row_tuning.hpp"
 #include "levels/tensor/row_kernel.hpp"
+#include "support/checks.hpp"
+#include "support/row_tuning.hpp"
+#include "support/tensor_cores.hpp"
 
 #include <bit>
 #include <numeric>
@@ -265,13 +265,14 @@ class RowCall {
       for (const int threads : {128, 256, 512}) {
         const auto cluster = static_cast<int>(
             std::min<std::int64_t>(ceil_div(width(), std::int64_t{threads} * values), 17));
-        if (support::is_allowed({threads, values * bytes / narrowest_bytes, cluster, true}, config_.target, narrowest_bytes))
+        if (support::is_allowed({threads, values * bytes / narrowest_bytes, cluster, true},
+                                config_.target, narrowest_bytes))
           return {threads, values, cluster, true};
       }
     }
     const std::int64_t weight = std::max<std::int64_t>(ceil_div(bytes, 4), 1);
     RowTuning tuning = support::choose_row_tuning(config_.target, bytes <= 2 ? 2 : 4,
-                                              width() * weight, has_vectors);
+                                                  width() * weight, has_vectors);
     if (support::capacity(tuning) < width() * weight)
       return {.threads = 256,
               .values = chunk_values,

@@ -1,7 +1,7 @@
 // One or two products and what follows them, as the library's GEMM with an epilogue.
 
-#include "support/checks.hpp"
 #include "levels/tensor/graph.hpp"
+#include "support/checks.hpp"
 
 #include <algorithm>
 #include <map>

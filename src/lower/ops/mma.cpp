@@ -25,7 +25,8 @@ void spell_mma(SpellingTable& table) {
   };
   table[Opcode::mma_sync] = [](const Registers& r) -> Spelled {
     return fmt::format("mma.sync.aligned.m16n8{} {}, {}, {}, {};",
-                       ir::mma_atom(ir::TensorCores::mma_sync, r.op().attribute<DType>(0)).ptx, r.outs(), r.ins(0, 4), r.ins(4, 2), r.ins(6));
+                       ir::mma_atom(ir::TensorCores::mma_sync, r.op().attribute<DType>(0)).ptx,
+                       r.outs(), r.ins(0, 4), r.ins(4, 2), r.ins(6));
   };
 }
 

@@ -9,9 +9,9 @@ namespace {
 
 std::string tcgen05_text(const Registers& r, const std::string& a) {
   return fmt::format(
-      ".reg .b64 b; mov.b64 b, {}; tcgen05.mma.cta_group::{}.{} [{}], {}, b, {}, {};",
-      r.ins(1, 2), r.attribute(0),
-      ir::mma_atom(ir::TensorCores::tcgen05, r.op().attribute<DType>(1)).ptx, r.in(0), a, r.in(3), r.in(4));
+      ".reg .b64 b; mov.b64 b, {}; tcgen05.mma.cta_group::{}.{} [{}], {}, b, {}, {};", r.ins(1, 2),
+      r.attribute(0), ir::mma_atom(ir::TensorCores::tcgen05, r.op().attribute<DType>(1)).ptx,
+      r.in(0), a, r.in(3), r.in(4));
 }
 
 }  // namespace

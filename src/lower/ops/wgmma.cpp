@@ -9,7 +9,7 @@ namespace {
 
 /// `b` is where B's descriptor starts among the operands; the flag and accumulators follow it.
 std::string wgmma_text(const Registers& r, const std::string& a, std::size_t b,
-                    const std::string& transposes) {
+                       const std::string& transposes) {
   const ir::MmaAtom& atom = ir::mma_atom(ir::TensorCores::wgmma, r.op().attribute<DType>(0));
   return fmt::format(
       ".reg .b64 b; mov.b64 b, {}; wgmma.mma_async.sync.aligned.m64n{}{} {}, {}, b, {}, 1, 1{};",

@@ -19,8 +19,9 @@
 namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
-constexpr std::uint32_t instruction_descriptor(const ir::MmaAtom& atom, std::int64_t m, std::int64_t n,
-                                               bool a_transposed, bool b_transposed) {
+constexpr std::uint32_t instruction_descriptor(const ir::MmaAtom& atom, std::int64_t m,
+                                               std::int64_t n, bool a_transposed,
+                                               bool b_transposed) {
   const std::int64_t format = atom.operand_format;
   return static_cast<std::uint32_t>(atom.accumulator_format << 4 | format << 7 | format << 10 |
                                     (a_transposed ? 1 << 15 : 0) | (b_transposed ? 1 << 16 : 0) |
@@ -59,8 +60,8 @@ inline void issue_tcgen05(Opcode opcode, int blocks, const TmemTensor& c, const 
   const ir::MmaAtom& atom = tcgen05_atom(b);
   const MatrixDescriptors b_pieces(b, atom);
   const Value instruction =
-      constant(u32, instruction_descriptor(atom, std::int64_t{tmem_rows} * blocks,
-                                           c.shape()[1], a_transposed, b_pieces.transposed()));
+      constant(u32, instruction_descriptor(atom, std::int64_t{tmem_rows} * blocks, c.shape()[1],
+                                           a_transposed, b_pieces.transposed()));
   for (std::int64_t k = 0; k < b.shape()[1]; k += atom.k) {
     const MatrixDescriptors::Words piece = b_pieces.piece(0, b.shape()[0], k);
     std::vector<Value> operands{c.address(), piece.low, piece.high, instruction,
@@ -104,7 +105,9 @@ inline void mma(const TmemTensor& c, const TmemTensor& a, const SharedTensor& b,
   detail::at(site);
   const int blocks = detail::checked_tcgen05_product(c, a.shape(), a.dtype(), b);
   detail::issue_tcgen05(detail::Opcode::tcgen05_tmem, blocks, c, b, false, accumulate,
-                        [&](std::int64_t k) { return std::vector{a.columns(k, detail::tcgen05_atom(b).k).address()}; });
+                        [&](std::int64_t k) {
+                          return std::vector{a.columns(k, detail::tcgen05_atom(b).k).address()};
+                        });
 }
 
 /// Arrives on the barrier once this thread's products so far are done; in a pair, in both blocks.

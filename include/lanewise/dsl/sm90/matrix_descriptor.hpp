@@ -15,7 +15,8 @@
 
 namespace lanewise::inline LANEWISE_ABI::detail {
 
-/// Descriptors for the pieces of one operand [rows, K], each as long along K as one instruction takes.
+/// Descriptors for the pieces of one operand [rows, K], each as long along K as one instruction
+/// takes.
 class MatrixDescriptors {
  public:
   struct Words {
@@ -56,12 +57,15 @@ class MatrixDescriptors {
     }
 
     // Memory is made of atoms: 8 lines of `width_` contiguous elements.
-    const std::int64_t row_atoms = transposed() ? atom_stride(rows_, first_row, rows, width_, 1)
-                                                : atom_stride(rows_, first_row, rows, atom_lines, width_);
-    const std::int64_t k_atoms = transposed() ? atom_stride(along_k_, first_k, k_, atom_lines, width_)
-                                              : atom_stride(along_k_, first_k, k_, width_, 1);
+    const std::int64_t row_atoms = transposed()
+                                       ? atom_stride(rows_, first_row, rows, width_, 1)
+                                       : atom_stride(rows_, first_row, rows, atom_lines, width_);
+    const std::int64_t k_atoms = transposed()
+                                     ? atom_stride(along_k_, first_k, k_, atom_lines, width_)
+                                     : atom_stride(along_k_, first_k, k_, width_, 1);
     const bool swapped = transposed() && width_ > unit_;
-    const std::int64_t leading = swapped ? row_atoms / unit_ : std::max<std::int64_t>(k_atoms / unit_, 1);
+    const std::int64_t leading =
+        swapped ? row_atoms / unit_ : std::max<std::int64_t>(k_atoms / unit_, 1);
     const std::int64_t stride = (swapped ? k_atoms : row_atoms) / unit_;
     const std::int64_t mode = (4 - view_.shared.swizzle.bits()) % 4;
     const std::int64_t version = has_tensor_memory(at().module.target) ? 1 : 0;

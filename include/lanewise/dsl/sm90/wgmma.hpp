@@ -83,8 +83,8 @@ class Accumulator : public TileVar {
 namespace detail {
 
 /// Fences, issues and commits one product. `start_op(m, k)` gives each instruction its A.
-inline void issue_wgmma(const ir::MmaAtom& atom, Accumulator& c, const SharedTensor& b, std::span<const Var> a_registers,
-                        const Value& accumulate,
+inline void issue_wgmma(const ir::MmaAtom& atom, Accumulator& c, const SharedTensor& b,
+                        std::span<const Var> a_registers, const Value& accumulate,
                         const std::function<ir::Op(std::int64_t, std::int64_t)>& start_op) {
   require_whole_warpgroups("warpgroup::mma");
   const std::span<const Var> sums = registers_of(c);
@@ -127,7 +127,8 @@ inline void mma(Accumulator& c, const SharedTensor& a, const SharedTensor& b,
                 const MmaOptions& options = {}, CallSite site = {}) {
   const Value accumulate = options.accumulate.value(boolean);
   detail::at(site);
-  const auto& atom = detail::require_product(detail::ir::TensorCores::wgmma, c.layout().shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
+  const auto& atom = detail::require_product(detail::ir::TensorCores::wgmma, c.layout().shape(),
+                                             a.shape(), b.shape(), a.dtype(), b.dtype());
   const detail::MatrixDescriptors a_pieces(a, atom);
   detail::issue_wgmma(atom, c, b, {}, accumulate, [&](std::int64_t m, std::int64_t k) {
     const detail::MatrixDescriptors::Words piece = a_pieces.piece(m, mma_rows, k);
@@ -142,14 +143,16 @@ inline void mma(Accumulator& c, const Tile& a, const SharedTensor& b,
                 const MmaOptions& options = {}, CallSite site = {}) {
   const Value accumulate = options.accumulate.value(boolean);
   detail::at(site);
-  const auto& atom = detail::require_product(detail::ir::TensorCores::wgmma, c.layout().shape(), a.shape(), b.shape(), a.dtype(), b.dtype());
+  const auto& atom = detail::require_product(detail::ir::TensorCores::wgmma, c.layout().shape(),
+                                             a.shape(), b.shape(), a.dtype(), b.dtype());
   detail::require_layout("mma's A", a.layout(), mma_a_layout(a.shape(), a.dtype()));
   const TileVar pinned(a);
   const std::span<const Var> words = registers_of(pinned);
   detail::issue_wgmma(atom, c, b, words, accumulate, [&](std::int64_t m, std::int64_t k) {
     detail::ir::Op op{.opcode = detail::Opcode::wgmma_registers};
     constexpr std::size_t registers_of_a = 4;
-    const auto piece = static_cast<std::size_t>((m / warpgroup::mma_rows * a.shape()[1] + k) / atom.k);
+    const auto piece =
+        static_cast<std::size_t>((m / warpgroup::mma_rows * a.shape()[1] + k) / atom.k);
     detail::append_ids(op.operands, words.subspan(piece * registers_of_a, registers_of_a));
     return op;
   });

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <lanewise/kit/attention/sequences.hpp>
 #include <lanewise/dsl/copy_shared.hpp>
 #include <lanewise/dsl/pipeline.hpp>
+#include <lanewise/kit/attention/sequences.hpp>
 
 #include <cstdint>
 #include <optional>

@@ -2,8 +2,8 @@
 
 // Which keys a query sees: all, the earlier ones, or a sliding window.
 
-#include <lanewise/kit/attention/sequences.hpp>
 #include <lanewise/dsl/tile_math.hpp>
+#include <lanewise/kit/attention/sequences.hpp>
 
 #include <cstdint>
 #include <optional>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <lanewise/kit/attention/sequences.hpp>
 #include <lanewise/dsl/control.hpp>
+#include <lanewise/kit/attention/sequences.hpp>
 
 #include <cstdint>
 
