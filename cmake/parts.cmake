@@ -25,6 +25,12 @@ function(lanewise_optimise_lightly name)
 endfunction()
 set(LANEWISE_LIGHT_OPTIMISATION -O1 CACHE STRING "For code that runs once for each kernel")
 
+# Where the tests spend their time, in a build that otherwise optimises little.
+function(lanewise_optimise_always name)
+  target_compile_options(${name} PRIVATE ${LANEWISE_HOT_OPTIMISATION})
+endfunction()
+set(LANEWISE_HOT_OPTIMISATION "" CACHE STRING "For the simulator and the references")
+
 function(lanewise_glob variable)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})
   set(${variable} ${found} PARENT_SCOPE)

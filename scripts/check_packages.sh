@@ -15,7 +15,7 @@ export LANEWISE_CUDA_HOME LANEWISE_CACHE_DIR=$work/cache
 try() {
   echo "== $1"
   CC=$2 CXX=$3 cmake -S user -B "$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "${@:4}" >/dev/null
-  cmake --build "$1" --parallel "$(nproc)" -- --quiet
+  cmake --build "$1" --target programs --parallel "$(nproc)" -- --quiet
   ctest --test-dir "$1" --output-on-failure --no-tests=error | tail -n 20
 }
 
@@ -35,4 +35,5 @@ try archive-clang "clang$clang" "clang++$clang" "-DCMAKE_PREFIX_PATH=$unpacked"
 
 try git-clang-without-llvm "clang$clang" "clang++$clang" "-DGIT_URL=file://$root" \
   "-DGIT_TAG=$(git -C "$root" rev-parse HEAD)" -DLANEWISE_WITH_LLVM=OFF -DLANEWISE_BUILD_TOOLS=ON
+cmake --build git-clang-without-llvm --target lanewise_cli -- --quiet
 git-clang-without-llvm/_deps/lanewise-build/bin/lanewise emit gemm --form cubin -o gemm.cubin

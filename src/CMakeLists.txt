@@ -8,14 +8,18 @@ if(NOT SKBUILD)
   set_target_properties(lanewise PROPERTIES SOVERSION 1)
 endif()
 
+# First, since the linker keeps the first copy of an inline function, and these are optimised most.
+lanewise_glob(sim sim/*.cpp)
+lanewise_add_part(lanewise_sim ${sim})
+lanewise_optimise_always(lanewise_sim)
+lanewise_add_part(lanewise_reference reference/reference.cpp)
+lanewise_optimise_always(lanewise_reference)
+
 lanewise_glob(lower lower/*.cpp)
 set(lower_by_llvm ${CMAKE_CURRENT_SOURCE_DIR}/lower/emit_llvm.cpp ${CMAKE_CURRENT_SOURCE_DIR}/lower/nvptx.cpp)
 list(REMOVE_ITEM lower ${lower_by_llvm})
 lanewise_add_part(lanewise_lower ${lower})
 lanewise_optimise_lightly(lanewise_lower)
-
-lanewise_glob(sim sim/*.cpp)
-lanewise_add_part(lanewise_sim ${sim})
 
 # The tests link copies of these for themselves.
 lanewise_glob(system runtime/cache.cpp runtime/driver.cpp runtime/files.cpp runtime/toolkit.cpp
@@ -33,7 +37,6 @@ endforeach()
 lanewise_glob(api api/*.cpp support/*.cpp)
 lanewise_add_part(lanewise_api ${api})
 target_compile_definitions(lanewise_api PRIVATE LANEWISE_VERSION="${PROJECT_VERSION}")
-lanewise_add_part(lanewise_reference reference/reference.cpp)
 
 lanewise_glob(levels levels/*.cpp)
 lanewise_add_part(lanewise_levels ${levels})

@@ -23,12 +23,12 @@ endfunction()
 add_library(lanewise_test_support OBJECT support/attention_batch.cpp support/numerics.cpp)
 target_link_libraries(lanewise_test_support PUBLIC lanewise_test_paths GTest::gtest)
 lanewise_compile_as_one(lanewise_test_support)
-lanewise_optimise_lightly(lanewise_test_support)
+lanewise_optimise_always(lanewise_test_support)
 
 # The library hides these parts, so the tests of their insides have their own copies.
-lanewise_add_test_program(lanewise_tests $<TARGET_OBJECTS:lanewise_system>
-  $<TARGET_OBJECTS:lanewise_lower> $<TARGET_OBJECTS:lanewise_sim> $<TARGET_OBJECTS:lanewise_reference>)
-target_link_libraries(lanewise_tests PRIVATE lanewise_test_support lanewise_cli_parts GTest::gtest_main)
+lanewise_add_test_program(lanewise_tests $<TARGET_OBJECTS:lanewise_test_support> $<TARGET_OBJECTS:lanewise_sim>
+  $<TARGET_OBJECTS:lanewise_reference> $<TARGET_OBJECTS:lanewise_lower> $<TARGET_OBJECTS:lanewise_system>)
+target_link_libraries(lanewise_tests PRIVATE lanewise_cli_parts GTest::gtest_main)
 target_compile_definitions(lanewise_tests PRIVATE LANEWISE_DOCS_DIR="${PROJECT_SOURCE_DIR}/docs")
 add_dependencies(lanewise_tests lanewise_cli)
 

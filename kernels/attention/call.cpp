@@ -9,7 +9,6 @@
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 namespace {
 
-constexpr Checks checks("attention");
 /// The kernels add two positions, and count tiles, in 32 bits.
 constexpr std::int64_t most_positions = (std::int64_t{1} << 30) - 1024;
 
@@ -205,7 +204,7 @@ void AttentionCall::describe_modifiers() {
 void AttentionCall::choose() {
   std::optional<AttentionTuning> tuning = options_->tuning;
   if (!tuning) tuning = stored_tuning<AttentionTuning>(checks, *device_, [&] { return name(); });
-  if (tuning) check_tuning(checks, *tuning, config_, shape_.cores);
+  if (tuning) check_tuning(*tuning, config_, shape_.cores);
   tuning_ = tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());
   apply_tuning(config_, tuning_, shape_.cores, k_.extent(2));
 }

@@ -134,8 +134,7 @@ TensorCores cores_of(const AttentionTuning& tuning, TensorCores preferred) {
 
 void check_head_dimension(std::int64_t head_dimension) {
   if (head_dimension < 8 || head_dimension > 256 || head_dimension % 8 != 0)
-    Checks("attention")
-        .refuse("the head dimension is {} but must be a multiple of 8 up to 256", head_dimension);
+    checks.refuse("the head dimension is {} but must be a multiple of 8 up to 256", head_dimension);
 }
 
 int tuned_head_dim(std::int64_t head_dimension) {
@@ -186,7 +185,7 @@ void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, Tensor
     config.page_rows = static_cast<int>(std::gcd(page_keys, tuning.tile_keys));
 }
 
-void check_tuning(const Checks& checks, const AttentionTuning& tuning,
+void check_tuning(const AttentionTuning& tuning,
                   const AttentionConfig& config, TensorCores preferred) {
   const TensorCores cores = cores_of(tuning, preferred);
   const bool in_tensor_memory = cores == TensorCores::tcgen05;

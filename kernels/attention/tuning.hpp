@@ -3,6 +3,7 @@
 // Choosing a kernel and its tiles.
 
 #include "attention/config.hpp"
+#include "support/checks.hpp"
 #include "support/tensor_cores.hpp"
 #include "support/tuning_text.hpp"
 
@@ -12,6 +13,8 @@
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
 using namespace support;
+
+inline constexpr Checks checks("attention");
 
 /// Tensor memory has no room for a wider accumulator.
 inline constexpr int widest_in_tensor_memory = 128;
@@ -45,7 +48,7 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
 void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, TensorCores preferred,
                   std::int64_t page_keys);
 
-void check_tuning(const Checks& checks, const AttentionTuning& tuning,
+void check_tuning(const AttentionTuning& tuning,
                   const AttentionConfig& config, TensorCores preferred);
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -18,29 +18,52 @@ namespace {
 /// the other route only as many as cover every feature.
 constexpr std::size_t most_on_default_route = 2000;
 
-std::string fault_in(const api::Variant& variant, const Kernel& kernel, Route route) try {
-  if (variant.uses_tensor_cores != uses_tensor_cores(kernel))
-    return variant.uses_tensor_cores ? "it does not use the tensor cores"
-                                     : "it uses the tensor cores, but does not say so";
-  const CompiledKernel compiled = compile(kernel, {.route = route});
-  const std::string fault = cli::assembly_fault(compiled);
-  return fault.empty() && variant.uses_tensor_cores ? sass_fault(kernel, compiled) : fault;
-} catch (const Error& error) {
-  return error.what();
-}
-
-bool assemble(const std::vector<api::Variant>& variants, const std::set<std::size_t>& sample,
-              Route route) {
-  const std::vector<std::size_t> chosen(sample.begin(), sample.end());
-  std::atomic<int> failures = 0;
-  cli::run_in_parallel(chosen.size(), [&](std::size_t i) {
-    const api::Variant& variant = variants[chosen[i]];
-    const Kernel kernel = variant.trace();
-    const std::string fault = fault_in(variant, kernel, route);
+/// Returns how many of these variants, all for one target, are at fault.
+int assemble_batch(const std::vector<api::Variant>& variants, const std::vector<std::size_t>& batch,
+                   Route route) {
+  int failures = 0;
+  const auto note = [&](std::size_t variant, const Kernel& kernel, const std::string& fault) {
     if (fault.empty()) return;
     ++failures;
-    fmt::print(stderr, "variant {}, '{}' for {}: {}\n", chosen[i], kernel.name(),
+    fmt::print(stderr, "variant {}, '{}' for {}: {}\n", variant, kernel.name(),
                to_string(kernel.target()), fault);
+  };
+  std::vector<std::pair<std::size_t, Kernel>> multiplying;
+  std::vector<std::string> cubins;
+  for (const std::size_t i : batch) {
+    const Kernel kernel = variants[i].trace();
+    if (variants[i].uses_tensor_cores != uses_tensor_cores(kernel))
+      note(i, kernel, "it says wrongly whether it uses the tensor cores");
+    try {
+      const CompiledKernel compiled = compile(kernel, {.route = route});
+      note(i, kernel, cli::assembly_fault(compiled));
+      if (!variants[i].uses_tensor_cores) continue;
+      multiplying.emplace_back(i, kernel);
+      cubins.push_back(compiled.cubin);
+    } catch (const Error& error) {
+      note(i, kernel, error.what());
+    }
+  }
+  if (cubins.empty()) return failures;
+  const std::vector<std::string> sass = disassembled(multiplying[0].second.target(), cubins);
+  for (std::size_t i = 0; i < sass.size(); ++i)
+    note(multiplying[i].first, multiplying[i].second, sass_fault(multiplying[i].second, sass[i]));
+  return failures;
+}
+
+bool assemble(const std::vector<api::Variant>& variants, const std::vector<Target>& targets,
+              const std::set<std::size_t>& chosen, Route route) {
+  constexpr std::size_t batch_size = 48;
+  std::vector<std::vector<std::size_t>> batches;
+  for (const std::size_t i : chosen) {
+    if (batches.empty() || batches.back().size() == batch_size ||
+        targets[batches.back()[0]] != targets[i])
+      batches.emplace_back();
+    batches.back().push_back(i);
+  }
+  std::atomic<int> failures = 0;
+  cli::run_in_parallel(batches.size(), [&](std::size_t i) {
+    failures += assemble_batch(variants, batches[i], route);
   });
   fmt::print(
       "{}: {} of {} variants assembled, {} of them disassembled; {} failed\n", to_string(route),
@@ -56,8 +79,11 @@ bool assemble_library(std::vector<std::string> words) {
     for (const detail::TargetRow& row : detail::target_rows) words.emplace_back(row.name);
   }
   std::vector<api::Variant> variants;
-  for (const std::string& target : words)
+  std::vector<Target> targets;
+  for (const std::string& target : words) {
     std::ranges::move(api::library_variants(parse_target(target)), std::back_inserter(variants));
+    targets.resize(variants.size(), parse_target(target));
+  }
   std::vector<Features> features(variants.size());
   cli::run_in_parallel(variants.size(),
                        [&](std::size_t i) { features[i] = features_of(variants[i].trace()); });
@@ -66,7 +92,7 @@ bool assemble_library(std::vector<std::string> words) {
   std::size_t count = most_on_default_route;
   for (const Route route : {Route::llvm, Route::nvrtc}) {
     if (!has_route(route)) continue;
-    passed &= assemble(variants, covering_sample(features, all ? variants.size() : count), route);
+    passed &= assemble(variants, targets, covering_sample(features, all ? variants.size() : count), route);
     count = 0;
   }
   return passed;

@@ -7,9 +7,11 @@
 
 #include <lanewise/runtime/compile.hpp>
 
+#include <elf.h>
 #include <fmt/format.h>
 
 #include <set>
+#include <sstream>
 
 namespace lanewise::test {
 
@@ -47,18 +49,52 @@ inline bool uses_tensor_cores(const Kernel& kernel) {
   return found;
 }
 
+/// The instructions of a cubin, which is an ELF file.
+inline std::string machine_code(const std::string& cubin) {
+  const auto read = [&]<class T>(T header, std::size_t at) {
+    cubin.copy(reinterpret_cast<char*>(&header), sizeof(T), at);
+    return header;
+  };
+  const Elf64_Ehdr file = read(Elf64_Ehdr{}, 0);
+  std::string code;
+  for (std::size_t i = 0; i < file.e_shnum; ++i) {
+    const Elf64_Shdr section = read(Elf64_Shdr{}, file.e_shoff + i * file.e_shentsize);
+    if ((section.sh_flags & SHF_EXECINSTR) != 0)
+      code += cubin.substr(section.sh_offset, section.sh_size);
+  }
+  return code;
+}
+
+/// The SASS of each cubin. nvdisasm takes twenty times as long to start as to read a kernel, so it
+/// gets them all at once.
+inline std::vector<std::string> disassembled(Target target, const std::vector<std::string>& cubins) {
+  std::string code;
+  std::vector<std::size_t> ends;
+  ends.reserve(cubins.size());
+  for (const std::string& cubin : cubins) ends.push_back((code += machine_code(cubin)).size());
+  const detail::TemporaryFolder folder;
+  detail::replace_file(folder.path() / "code", code);
+  const Outcome listing = shell(fmt::format("nvdisasm --no-dataflow --binary SM{} '{}/code'",
+                                            to_string(target).substr(3), folder.path().string()));
+  if (listing.status != 0) throw std::runtime_error(listing.output);
+  std::vector<std::string> sass(cubins.size());
+  std::istringstream lines(listing.output);
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t comment = line.find("/*");
+    if (comment == std::string::npos) continue;
+    const std::size_t address = std::stoul(line.substr(comment + 2), nullptr, 16);
+    sass.at(static_cast<std::size_t>(std::ranges::upper_bound(ends, address) - ends.begin())) += line;
+  }
+  return sass;
+}
+
 /// What is wrong, if anything is.
-inline std::string sass_fault(const Kernel& kernel, const CompiledKernel& compiled) {
+inline std::string sass_fault(const Kernel& kernel, const std::string& sass) {
   std::set<std::string> wanted;
   ir::for_each_op(detail::module_of(kernel).body,
                   [&](const ir::Op& op) { wanted.insert(instruction_for(op)); });
-  const detail::TemporaryFolder folder;
-  const std::filesystem::path cubin = folder.path() / "kernel.cubin";
-  if (!detail::write_file(cubin, compiled.cubin)) return "cannot write its cubin";
-  const Outcome sass = shell("nvdisasm --print-code --no-dataflow '" + cubin.string() + "'");
-  if (sass.status != 0) return sass.output;
-  std::erase_if(
-      wanted, [&](const std::string& name) { return sass.output.find(name) != std::string::npos; });
+  std::erase_if(wanted,
+                [&](const std::string& name) { return sass.find(name) != std::string::npos; });
   return wanted.empty() ? "" : "its SASS has no " + detail::joined(wanted, ", ");
 }
 

@@ -18,8 +18,14 @@ using Time = std::uint32_t;
 class Clock {
  public:
   [[nodiscard]] Time at(std::int64_t cluster, std::size_t actor) const {
+    const Time* times = of(cluster);
+    return times != nullptr ? times[actor] : 0;
+  }
+
+  /// Null if nothing has been heard from it.
+  [[nodiscard]] const Time* of(std::int64_t cluster) const {
     const auto part = std::ranges::lower_bound(parts_, cluster, {}, &Part::cluster);
-    return part != parts_.end() && part->cluster == cluster ? (*part->times)[actor] : 0;
+    return part != parts_.end() && part->cluster == cluster ? part->times->data() : nullptr;
   }
 
   std::vector<Time>& edit(std::int64_t cluster, std::size_t actors) {
@@ -43,8 +49,7 @@ class Clock {
         parts_.insert(ours, theirs);
       } else if (ours->times != theirs.times) {
         std::vector<Time>& times = unshared(*ours);
-        const std::vector<Time>& later = *theirs.times;
-        for (std::size_t i = 0; i < times.size(); ++i) times[i] = std::max(times[i], later[i]);
+        raise(times.data(), theirs.times->data(), times.size());
       }
     }
   }
@@ -56,6 +61,16 @@ class Clock {
     std::int64_t cluster;
     std::shared_ptr<std::vector<Time>> times;
   };
+
+  /// In runs of a fixed length, which compilers vectorise without being asked.
+  static void raise(Time* __restrict times, const Time* __restrict later, std::size_t count) {
+    constexpr std::size_t run = 16;
+    std::size_t i = 0;
+    for (; i + run <= count; i += run) {
+      for (std::size_t j = 0; j < run; ++j) times[i + j] = std::max(times[i + j], later[i + j]);
+    }
+    for (; i < count; ++i) times[i] = std::max(times[i], later[i]);
+  }
 
   static std::vector<Time>& unshared(Part& part) {
     if (part.times.use_count() > 1) part.times = std::make_shared<std::vector<Time>>(*part.times);

@@ -11,6 +11,7 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <tuple>
 #include <unordered_map>
@@ -58,8 +59,41 @@ struct Cell {
     AccessMode mode;
   };
 
-  std::vector<Record> records;
+  explicit Cell(std::pmr::memory_resource* arena) : records(arena) {}
+
+  std::pmr::vector<Record> records;
   std::uint16_t written = 0;
+};
+
+/// A memory's cells, made a page at a time as they are touched. Nearly every access would otherwise
+/// allocate, so their records share an arena.
+class Cells {
+ public:
+  Cell& at(std::uint64_t address) {
+    const std::uint64_t number = address / 16 / page_cells;
+    Recent& recent = recent_[number % recent_.size()];
+    if (recent.cells == nullptr || recent.number != number) recent = {number, page(number)};
+    return recent.cells[address / 16 % page_cells];
+  }
+
+ private:
+  static constexpr std::size_t page_cells = 256;
+  struct Recent {
+    std::uint64_t number;
+    Cell* cells;
+  };
+
+  Cell* page(std::uint64_t number) {
+    std::vector<Cell>& cells = pages_[number];
+    cells.reserve(page_cells);
+    while (cells.size() < page_cells) cells.emplace_back(arena_.get());
+    return cells.data();
+  }
+
+  std::unique_ptr<std::pmr::monotonic_buffer_resource> arena_ =
+      std::make_unique<std::pmr::monotonic_buffer_resource>();
+  std::unordered_map<std::uint64_t, std::vector<Cell>> pages_;
+  std::array<Recent, 64> recent_{};
 };
 
 /// One instruction's use of tensor memory.
@@ -130,7 +164,7 @@ struct MBarrierHistory {
 };
 
 struct BlockHistory {
-  std::vector<Cell> cells;
+  Cells cells;
   std::vector<TensorCell> tensor_cells;
   std::unordered_map<const std::byte*, Releases> releases;
   /// Accesses to its shared memory that must be over before it exits: the latest for each
@@ -142,8 +176,7 @@ struct BlockHistory {
 };
 
 struct GlobalHistory {
-  static constexpr std::size_t page_cells = 256;
-  std::unordered_map<std::uint64_t, std::array<Cell, page_cells>> pages;
+  Cells cells;
   std::unordered_map<const std::byte*, Releases> releases;
 };
 

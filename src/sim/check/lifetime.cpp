@@ -42,7 +42,6 @@ void require_warpgroups_together(const Machine& machine, const Block& block) {
 void cluster_starts(Machine& machine, Cluster& cluster) {
   if (!machine.launch->options->checks) return;
   for (Block& block : cluster.blocks) {
-    block.history.cells.resize((block.shared.size() + 15) / 16);
     Clock initial;
     machine.ordering.set(initial, cluster.number, machine.ordering.started(block.rank), 1);
     for (Warp& warp : block.warps) Ordering::adopt(warp, initial);

@@ -97,8 +97,9 @@ const Clock& Ordering::clock_of(const Warp& warp, unsigned lane) {
 
 bool Ordering::precedes(const Event& event, Mask lanes, const Clock& clock, Plane plane) const {
   if (plane != Plane::ordinary && offset(plane) == 0) return false;
-  const auto heard = [&](std::size_t actor) {
-    return clock.at(event.cluster, offset(plane) + actor) >= event.time;
+  const Time* times = clock.of(event.cluster);
+  const auto heard = [&, first = offset(plane)](std::size_t actor) {
+    return (times != nullptr ? times[first + actor] : 0) >= event.time;
   };
   if (event.completer) return heard(*event.completer);
   for (Mask rest = lanes; rest != 0; rest &= rest - 1) {

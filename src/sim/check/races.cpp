@@ -174,9 +174,8 @@ std::byte* access(const Step& step, const EventPtr& event, unsigned lane, Access
                " can race with the previous kernel; call grid::wait_for_previous() before it");
   }
 
-  Cell& cell = is_global ? step.machine().history.pages[address / 16 / GlobalHistory::page_cells]
-                                                       [address / 16 % GlobalHistory::page_cells]
-                         : place.block->history.cells[place.offset / 16];
+  Cell& cell = is_global ? step.machine().history.cells.at(address)
+                         : place.block->history.cells.at(place.offset);
   const Record current{.event = event,
                        .lanes = event->collective ? step.lanes() : Mask{1} << lane,
                        .bytes = static_cast<std::uint16_t>(((1U << bytes) - 1) << (address % 16)),

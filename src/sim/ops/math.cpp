@@ -7,21 +7,38 @@
 namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
-void exact(Step& step) {
-  const ir::Op& op = step.op();
-  const DType from = step.in_type(0);
+[[gnu::noinline]] void refuse_division(const Step& step, unsigned lane) {
+  step.fault(lane,
+             step.in(1)[lane] == 0 ? "integer division by zero" : "integer division overflows");
+}
+
+/// Most steps are these. With the op and its usual types as constants, little of `evaluate` is left.
+template <Opcode Op>
+[[gnu::flatten]] void exact(Step& step) {
   const DType to = step.out_type(0);
-  const std::int64_t attribute = op.attributes.empty() ? 0 : op.attribute(0);
+  const std::int64_t attribute = step.op().attributes.empty() ? 0 : step.op().attributes[0].value;
   const Lanes& a = step.in(0);
   const Lanes& b = step.in(step.in_count() > 1 ? 1 : 0);
   const Lanes& c = step.in(step.in_count() - 1);
   Lanes& out = step.out(0);
-  step.for_each_lane([&](unsigned lane) {
-    const auto result = ir::evaluate(op.opcode, from, to, attribute, {a[lane], b[lane], c[lane]});
-    if (!result)
-      step.fault(lane, b[lane] == 0 ? "integer division by zero" : "integer division overflows");
-    out[lane] = *result;
-  });
+  const auto each_lane = [&](DType from) {
+    step.for_each_lane([&](unsigned lane) {
+      const auto result = ir::evaluate(Op, from, to, attribute, {a[lane], b[lane], c[lane]});
+      if (!result) refuse_division(step, lane);
+      out[lane] = result.value_or(0);
+    });
+  };
+  const DType from = step.in_type(0);
+  from == f32 ? each_lane(f32) : from == i32 ? each_lane(i32) : each_lane(from);
+}
+
+template <std::size_t... Row>
+void simulate_exactly(HandlerTable& table, std::index_sequence<Row...> /*rows*/) {
+  const auto add = [&]<std::size_t I>() {
+    if constexpr (ir::op_table[I].family == ir::Family::math)
+      table[ir::op_table[I].opcode] = exact<ir::op_table[I].opcode>;
+  };
+  (add.template operator()<Row>(), ...);
 }
 
 /// The correctly rounded result, where the GPU gives an approximation.
@@ -61,8 +78,8 @@ void approximate(Step& step) {
 }  // namespace
 
 void simulate_math(HandlerTable& table) {
+  simulate_exactly(table, std::make_index_sequence<ir::op_table.size()>());
   for (const ir::OpRow& row : ir::op_table) {
-    if (row.family == ir::Family::math) table[row.opcode] = exact;
     if (row.family == ir::Family::precise_math || row.family == ir::Family::fast_math) {
       table[row.opcode] = approximate;
     }
