@@ -31,7 +31,6 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -ffp-contract=off
 
 include(cmake/parts.cmake)
 add_subdirectory(src)
-add_subdirectory(kernels)
 if(LANEWISE_BUILD_TESTS)
   enable_testing()
 endif()

@@ -29,7 +29,7 @@ set(LANEWISE_LIGHT_OPTIMISATION -O1 CACHE STRING "For code that runs once for ea
 function(lanewise_optimise_always name)
   target_compile_options(${name} PRIVATE ${LANEWISE_HOT_OPTIMISATION})
 endfunction()
-set(LANEWISE_HOT_OPTIMISATION "" CACHE STRING "For the simulator and the references")
+set(LANEWISE_HOT_OPTIMISATION "" CACHE STRING "For the simulator, the references and the tracer")
 
 function(lanewise_glob variable)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})

@@ -8,12 +8,13 @@ if(NOT SKBUILD)
   set_target_properties(lanewise PROPERTIES SOVERSION 1)
 endif()
 
-# First, since the linker keeps the first copy of an inline function, and these are optimised most.
+# These come first, since the linker keeps the first copy of each inline function.
 lanewise_glob(sim sim/*.cpp)
 lanewise_add_part(lanewise_sim ${sim})
 lanewise_optimise_always(lanewise_sim)
 lanewise_add_part(lanewise_reference reference/reference.cpp)
 lanewise_optimise_always(lanewise_reference)
+add_subdirectory(${PROJECT_SOURCE_DIR}/kernels ${PROJECT_BINARY_DIR}/kernels)
 
 lanewise_glob(lower lower/*.cpp)
 set(lower_by_llvm ${CMAKE_CURRENT_SOURCE_DIR}/lower/emit_llvm.cpp ${CMAKE_CURRENT_SOURCE_DIR}/lower/nvptx.cpp)

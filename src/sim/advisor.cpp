@@ -80,8 +80,8 @@ std::vector<MemoryAdvice> Advisor::advice() const {
   for (const auto& [key, line] : lines_) {
     if (line.transactions > line.ideal_transactions) wasteful.push_back(line);
   }
-  std::ranges::stable_sort(wasteful, {}, [](const MemoryAdvice& line) {
-    return line.ideal_transactions - line.transactions;
+  std::ranges::sort(wasteful, {}, [](const MemoryAdvice& line) {
+    return std::tuple(line.ideal_transactions - line.transactions, line.file, line.line, line.operation);
   });
   return wasteful;
 }

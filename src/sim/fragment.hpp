@@ -27,8 +27,9 @@ std::array<MatrixRow, Rows> read_fragment(const Step& step, std::size_t first, D
   constexpr std::size_t blocks_down = Rows / 8;
   std::array<MatrixRow, Rows> matrix{};
   for (std::size_t i = 0; i < 2 * blocks_down; ++i) {
+    const Lanes& pairs = step.in(first + i);
     for (std::size_t lane = 0; lane < warp_size; ++lane) {
-      const Bits pair = step.in(first + i)[lane];
+      const Bits pair = pairs[lane];
       float* at = &matrix[lane / 4 + 8 * (i % blocks_down)][lane % 4 * 2 + 8 * (i / blocks_down)];
       at[0] = ir::as_float(type, pair & 0xffffU);
       at[1] = ir::as_float(type, pair >> 16);
@@ -40,12 +41,11 @@ std::array<MatrixRow, Rows> read_fragment(const Step& step, std::size_t first, D
 /// Accumulator register `i` of `lane`, after adding its row of A times its row of B.
 inline Bits accumulated(Bits before, const MatrixRow* a, const MatrixRow* b, std::size_t i,
                         std::size_t lane) {
-  const MatrixRow& left = a[lane / 4 + 8 * (i / 2 % 2)];
-  const MatrixRow& right = b[8 * (i / 4) + 2 * (lane % 4) + i % 2];
-  std::array<float, 4> sums{};
-  for (std::size_t k = 0; k < left.size(); k += 4) {
-    for (std::size_t j = 0; j < 4; ++j) sums[j] += left[k + j] * right[k + j];
-  }
+  using Four [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
+  const Four* left = reinterpret_cast<const Four*>(a + lane / 4 + 8 * (i / 2 % 2));
+  const Four* right = reinterpret_cast<const Four*>(b + 8 * (i / 4) + 2 * (lane % 4) + i % 2);
+  Four sums{};
+  for (std::size_t k = 0; k < sizeof(MatrixRow) / sizeof(Four); ++k) sums += left[k] * right[k];
   return ir::float_bits(f32,
                         ir::as_float(f32, before) + ((sums[0] + sums[1]) + (sums[2] + sums[3])));
 }

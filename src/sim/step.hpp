@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 namespace lanewise::inline LANEWISE_ABI::detail::sim {
@@ -31,7 +32,8 @@ struct SharedPlace {
 class Step {
  public:
   Step(Machine& machine, Warp& warp, const Instruction& instruction, Mask lanes)
-      : machine_(&machine), warp_(&warp), instruction_(&instruction), lanes_(lanes) {}
+      : machine_(&machine), warp_(&warp), instruction_(&instruction), lanes_(lanes),
+        constants_(machine.program->constants()), registers_(warp.registers.data()) {}
 
   /// Lanes that stay at this instruction, and lanes that go to its target.
   Mask waiting = 0;
@@ -58,8 +60,7 @@ class Step {
   [[nodiscard]] DType out_type(std::size_t i) const { return module().type(op().results[i]); }
   [[nodiscard]] const Lanes& in(std::size_t i) const {
     const Slot slot = instruction_->in[i];
-    const std::vector<Lanes>& constants = machine_->program->constants();
-    return slot < constants.size() ? constants[slot] : own(slot);
+    return slot < constants_.size() ? constants_[slot] : own(slot);
   }
   [[nodiscard]] Lanes& out(std::size_t i) const { return own(instruction_->out[i]); }
   [[nodiscard]] Lanes& variable(std::size_t i) const { return own(instruction_->in[i]); }
@@ -100,13 +101,15 @@ class Step {
 
  private:
   [[nodiscard]] Lanes& own(Slot slot) const {
-    return warp_->registers[slot - machine_->program->constants().size()];
+    return registers_[slot - constants_.size()];
   }
 
   Machine* machine_;
   Warp* warp_;
   const Instruction* instruction_;
   Mask lanes_;
+  std::span<const Lanes> constants_;
+  Lanes* registers_;
 };
 
 /// Asynchronous bytes land on an mbarrier, on behalf of an issuer who knew `issued`.

@@ -30,14 +30,16 @@ TEST(Parsers, MutatedTextIsReadFaithfullyOrRefused) {
   int accepted = 0;
   for (const std::string& sample : samples) {
     ASSERT_TRUE(parse_any(sample)) << sample;
-    for (int trial = 0; trial < 400; ++trial) {
+    for (int trial = 0; trial < 600; ++trial) {
       std::string text = sample;
       for (auto edits = 1 + random() % 3; edits > 0; --edits) {
         const std::string& other = samples[random() % samples.size()];
-        const std::string piece = random() % 4 == 0
-                                      ? other.substr(random() % other.size(), random() % 12)
-                                      : words.at(random() % words.size());
-        text.replace(1 + random() % text.size(), random() % 3, piece);
+        // One draw in each statement, since compilers evaluate arguments in different orders.
+        const std::size_t length = random() % 12;
+        const std::string piece = random() % 4 == 0 ? other.substr(random() % other.size(), length)
+                                                    : words.at(random() % words.size());
+        const std::size_t replaced = random() % 3;
+        text.replace(1 + random() % text.size(), replaced, piece);
       }
       ASSERT_NO_THROW(accepted += parse_any(text) ? 1 : 0) << text;
     }

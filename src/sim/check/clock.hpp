@@ -62,12 +62,13 @@ class Clock {
     std::shared_ptr<std::vector<Time>> times;
   };
 
-  /// In runs of a fixed length, which compilers vectorise without being asked.
-  static void raise(Time* __restrict times, const Time* __restrict later, std::size_t count) {
-    constexpr std::size_t run = 16;
+  static void raise(Time* times, const Time* later, std::size_t count) {
+    using Four [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = Time;
     std::size_t i = 0;
-    for (; i + run <= count; i += run) {
-      for (std::size_t j = 0; j < run; ++j) times[i + j] = std::max(times[i + j], later[i + j]);
+    for (; i + 4 <= count; i += 4) {
+      Four& own = *reinterpret_cast<Four*>(times + i);
+      const Four theirs = *reinterpret_cast<const Four*>(later + i);
+      own = own < theirs ? theirs : own;
     }
     for (; i < count; ++i) times[i] = std::max(times[i], later[i]);
   }

@@ -5,11 +5,16 @@ namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
 void copy(const Step& step, const Lanes& from, Lanes& to) {
-  step.for_each_lane([&](unsigned lane) { to[lane] = from[lane]; });
+  if (step.lanes() == ~Mask{0}) {
+    to = from;
+  } else {
+    step.for_each_lane([&](unsigned lane) { to[lane] = from[lane]; });
+  }
 }
 
 void jump_unless(Step& step) {
-  step.for_each_lane([&](unsigned lane) { step.jumping |= Mask{step.in(0)[lane] == 0} << lane; });
+  const Lanes& conditions = step.in(0);
+  step.for_each_lane([&](unsigned lane) { step.jumping |= Mask{conditions[lane] == 0} << lane; });
 }
 
 }  // namespace

@@ -54,16 +54,24 @@ std::string awaited(const MBarrier& barrier) {
 
 /// Lanes that wait on the same phase of the same barrier pass or wait together.
 void wait(Step& step) {
+  const Bits* addresses = step.in(0).data();
+  const Bits* parities = step.in(1).data();
   for (Mask rest = step.lanes(); rest != 0;) {
     const auto first = static_cast<unsigned>(std::countr_zero(rest));
-    Mask alike = 0;
-    step.for_each_lane([&](unsigned lane) {
-      alike |= Mask{step.in(0)[lane] == step.in(0)[first] && step.in(1)[lane] == step.in(1)[first]}
-               << lane;
-    });
+    // A blocked warp comes here again and again, and its lanes nearly always agree.
+    const auto is_uniform = [](const Bits* lanes) {
+      return std::memcmp(lanes, lanes + 1, (warp_size - 1) * sizeof(Bits)) == 0;
+    };
+    Mask alike = rest;
+    if (!is_uniform(addresses) || !is_uniform(parities)) {
+      step.for_each_lane([&](unsigned lane) {
+        if (addresses[lane] != addresses[first] || parities[lane] != parities[first])
+          alike &= ~(Mask{1} << lane);
+      });
+    }
     rest &= ~alike;
-    MBarrier& barrier = step.mbarrier(first, ir::Space::shared, step.in(0)[first]);
-    if (barrier.phase % 2 == step.in(1)[first]) {
+    MBarrier& barrier = step.mbarrier(first, ir::Space::shared, addresses[first]);
+    if (barrier.phase % 2 == parities[first]) {
       step.wait(alike, [&] { return awaited(barrier); });
     } else {
       check::mbarrier_wait_passes(step, alike, barrier);

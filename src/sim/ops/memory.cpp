@@ -16,18 +16,20 @@ void for_each_element(const Step& step, const Move& move) {
   const auto size = static_cast<std::size_t>(byte_width(step.in_type(2)));
   const std::size_t count = step.in_count() - 2;
   const AccessMode mode = step.op().opcode == Opcode::store ? AccessMode::write : AccessMode::read;
+  const auto space = step.op().attribute<ir::Space>(0);
+  const Lanes& addresses = step.in(0);
+  const Lanes& masks = step.in(1);
   const EventPtr event = check::begin(step);
   step.for_each_lane([&](unsigned lane) {
-    if (step.in(1)[lane] == 0) return;
-    std::byte* data = check::access(step, event, lane, mode, step.op().attribute<ir::Space>(0),
-                                    step.in(0)[lane], size * count);
+    if (masks[lane] == 0) return;
+    std::byte* data = check::access(step, event, lane, mode, space, addresses[lane], size * count);
     for (std::size_t i = 0; i < count; ++i) move(lane, i, std::span(data + i * size, size));
   });
 }
 
 void load(Step& step) {
   for (std::size_t i = 0; i < step.out_count(); ++i) {
-    step.for_each_lane([&](unsigned lane) { step.out(i)[lane] = step.in(2 + i)[lane]; });
+    step.for_each_lane([&out = step.out(i), &fill = step.in(2 + i)](unsigned lane) { out[lane] = fill[lane]; });
   }
   for_each_element(step, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
     std::memcpy(&step.out(i)[lane], element.data(), element.size());

@@ -53,8 +53,8 @@ void mma_sync(Step& step) {
   const auto a = read_fragment<16>(step, 0, operand_type(step));
   const auto b = read_fragment<8>(step, 4, operand_type(step));
   for (std::size_t i = 0; i < 4; ++i) {
-    step.for_each_lane([&](unsigned lane) {
-      step.out(i)[lane] = accumulated(step.in(6 + i)[lane], a.data(), b.data(), i, lane);
+    step.for_each_lane([&, &out = step.out(i), &before = step.in(6 + i)](unsigned lane) {
+      out[lane] = accumulated(before[lane], a.data(), b.data(), i, lane);
     });
   }
 }
