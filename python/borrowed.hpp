@@ -64,9 +64,11 @@ class Borrowed {
 
  private:
   void import(std::string_view name, nb::handle object, Use use) {
-    if (nb::ndarray<> writable; nb::try_cast(object, writable, false)) {
+    const nb::object source =
+        nb::module_::import_("lanewise._arrays").attr("without_waiting")(object);
+    if (nb::ndarray<> writable; nb::try_cast(source, writable, false)) {
       array_ = nb::ndarray<nb::ro>(writable);
-    } else if (use == Use::written || !nb::try_cast(object, array_, false)) {
+    } else if (use == Use::written || !nb::try_cast(source, array_, false)) {
       nb::raise_type_error("'%s' must be a %stensor that supports DLPack, not %s",
                            std::string(name).c_str(), use == Use::written ? "writable " : "",
                            nb::inst_name(object).c_str());

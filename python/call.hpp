@@ -111,6 +111,11 @@ class Call {
         tensors_.at(i).emplace(keyword_of(*op_, i), given_[i], Borrowed::Use::written);
         break;
       case api::ParameterKind::flag:
+        // As PyTorch's dispatcher takes it.
+        if (PyLong_Check(given_[i]) != 0) {
+          call_.arguments[i] = PyObject_IsTrue(given_[i]) != 0;
+          return;
+        }
         return read_as<bool>(i, "a bool");
       case api::ParameterKind::integer:
         return read_as<std::int64_t>(i, "an int");
@@ -149,7 +154,9 @@ class Call {
     const Borrowed& out = first_result();
     const auto is_alike = [&](const std::optional<Borrowed>& other) {
       return !other || (out.api() != nullptr ? other->api() == out.api()
-                                             : other->object().type().is(out.object().type()));
+                                             : other->object().type().is(out.object().type()) ||
+                                                   (Torch::owner_of(other->object()) != nullptr &&
+                                                    Torch::owner_of(out.object()) != nullptr));
     };
     if (!std::ranges::all_of(tensors_, is_alike)) return std::nullopt;
     if (out.api() != nullptr) {

@@ -21,7 +21,7 @@ nb::object call_op(const api::Op& op, const nb::args& arguments) {
   try {
     return Call(op, all.subspan(2)).run(all[1]);
   } catch (const std::exception&) {
-    if (dispatched || !Torch::is_transforming()) throw;
+    if (dispatched || !Torch::has_no_memory(all.subspan(2))) throw;
     return nb::none();
   }
 }
@@ -53,6 +53,7 @@ nb::dict described(const api::Op& op, std::size_t i) {
   fields["dtype"] = row.dtype ? nb::cast(python_name(*row.dtype)) : nb::none();
   fields["like"] = op.parameters[op.model_of(i)].name;
   fields["keeps_head_order"] = row.keeps_head_order;
+  fields["unused_without"] = row.unused_without;
   return fields;
 }
 
@@ -75,6 +76,7 @@ nb::dict described(const api::Op* op) {
   fields["summary"] = op->summary;
   fields["parameters"] = parameters;
   fields["positional"] = op->positional;
+  fields["writes_part_with"] = op->writes_part_with;
   fields["call"] =
       nb::cpp_function([op](const nb::args& arguments) { return call_op(*op, arguments); });
   fields["sources_of"] = nb::cpp_function(

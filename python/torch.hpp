@@ -34,8 +34,17 @@ class Torch {
     return any && loaded->is_watching();
   }
 
-  /// Whether torch.func is at work. Its tensors have no memory, so only a call that fails need ask.
-  static bool is_transforming() { return loaded != nullptr && holds(loaded->in_transform_); }
+  /// As torch.func's tensors and meta tensors have none. Only a call that fails need ask.
+  static bool has_no_memory(const auto& tensors) {
+    bool any = false;
+    bool all_meta = true;
+    for (const nb::handle tensor : tensors) {
+      if (owner_of(tensor) == nullptr) continue;
+      any = true;
+      all_meta = all_meta && nb::cast<bool>(tensor.attr("is_meta"));
+    }
+    return any && (all_meta || holds(loaded->in_transform_));
+  }
 
   [[nodiscard]] nb::object empty(nb::handle like, const DLTensor& described, nb::handle shape,
                                  nb::handle strides, nb::handle dtype) const {
@@ -78,6 +87,8 @@ class Torch {
 
   [[nodiscard]] bool is_watching() const {
     return holds(dispatch_modes_) || holds(is_tracing_) ||
+           // Tracing before dispatch also sets a function mode, which is quicker to ask about.
+           (holds(function_modes_) && holds(pre_dispatch_modes_)) ||
            nb::cast<int>(forward_ad_.attr(current_level_)) >= 0;
   }
 
@@ -96,6 +107,9 @@ class Torch {
   nb::object is_grad_enabled_ = torch_.attr("is_grad_enabled");
   nb::object forward_ad_ = torch_.attr("autograd").attr("forward_ad");
   nb::object dispatch_modes_ = core_.attr("_len_torch_dispatch_stack");
+  nb::object function_modes_ = core_.attr("_len_torch_function_stack");
+  nb::object pre_dispatch_modes_ =
+      torch_.attr("_ops").attr("_len_torch_dispatch_stack_pre_dispatch");
   nb::object in_transform_ = core_.attr("_are_functorch_transforms_active");
   nb::object is_tracing_ = core_.attr("_is_tracing");
   nb::object increment_version_ = core_.attr("_increment_version");

@@ -12,8 +12,8 @@ import charts
 from results import HEADLINES, PEERS, Case, read_cases
 
 RANDOM = [
-    ("random_log", "Log-uniform extents", "cublas"),
-    ("random_even", "Uniform extents", "cublas"),
+    ("random_log", "GEMM, random log-uniform extents", "cublas"),
+    ("random_even", "GEMM, random uniform extents", "cublas"),
 ]
 LEVELS = [
     ("tensor_softmax", "Softmax, tensor level", "copy"),
@@ -26,7 +26,7 @@ PYTORCH = [
     for family, title, _ in HEADLINES
     for peer in ("eager", "compile", "triton")
 ]
-SUMMARIES = {"headlines": HEADLINES, "random": RANDOM, "levels": LEVELS, "pytorch": PYTORCH}
+SUMMARIES = {"headlines": HEADLINES + RANDOM, "levels": LEVELS, "pytorch": PYTORCH}
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -87,9 +87,12 @@ def main() -> None:
     cases = read_cases(arguments.results)
     for case in read_cases([arguments.portable] if arguments.portable else []):
         cases.append(replace(case, family="portable", name=f"{case.family}/{case.name}"))
-    missing = [family for family, _, _ in HEADLINES if all(case.family != family for case in cases)]
+    measured = {case.family for case in cases}
+    missing = [family for family, _, _ in SUMMARIES["headlines"] if family not in measured]
     if missing:
-        sys.exit(f"the results lack {', '.join(missing)}; give the whole scorecard")
+        sys.exit(
+            f"the results lack {', '.join(missing)}; give the whole scorecard and the further cases"
+        )
     for page in ("README.md", "docs/performance.md"):
         rewrite(arguments.root / page, cases)
     charts.ratio_bars(cases).save(arguments.root / "docs/performance.svg")

@@ -18,6 +18,7 @@ folders=("$here/lib")
 case $command in
   demo) program=lanewise_demo ;;
   test) program=lanewise_tests ;;
+  random) program=lanewise_differential ;;
   tool) program=lanewise ;;
   host) program=lanewise_bench_host ;;
   bench)
@@ -26,7 +27,7 @@ case $command in
     folders+=("${CUDA_HOME:-/usr/local/cuda}/lib64")
     ;;
   *)
-    echo "usage: run demo|test|bench|host|tool [ARGUMENT...]"
+    echo "usage: run demo|test|random|bench|host|tool [ARGUMENT...]"
     [[ $command == --help ]]
     exit
     ;;

@@ -54,7 +54,8 @@ target_compile_definitions(lanewise_runtime PRIVATE
 set_property(TARGET lanewise PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(lanewise PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--exclude-libs,ALL
-  LINKER:--gc-sections LINKER:--as-needed LINKER:-Bsymbolic-functions)
+  LINKER:--gc-sections LINKER:--as-needed LINKER:-Bsymbolic-functions
+  LINKER:--wrap=__cxa_atexit)
 
 if(LANEWISE_WITH_LLVM)
   llvm_map_components_to_libnames(llvm_libraries

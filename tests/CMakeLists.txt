@@ -56,6 +56,18 @@ gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PRO
 lanewise_add_test_program(lanewise_mutate mutation/main.cpp mutation/mutants.cpp mutation/subjects.cpp)
 add_test(NAME MutationSample COMMAND lanewise_mutate --sample)
 
+find_package(CLI11 REQUIRED)
+lanewise_glob(differential differential/*.cpp)
+lanewise_add_test_program(lanewise_differential ${differential})
+target_link_libraries(lanewise_differential PRIVATE CLI11::CLI11)
+lanewise_optimise_lightly(lanewise_differential)
+set(first_seed 0)
+foreach(target IN ITEMS sm_90a sm_100a sm_80)
+  add_test(NAME Differential/${target}
+           COMMAND lanewise_differential --block 70 --tensor 35 --first ${first_seed} --on ${target})
+  math(EXPR first_seed "${first_seed} + 100")
+endforeach()
+
 lanewise_add_test_program(lanewise_assemble assemble/main.cpp
   $<TARGET_OBJECTS:lanewise_system> $<TARGET_OBJECTS:lanewise_lower>)
 set_target_properties(lanewise_assemble PROPERTIES EXCLUDE_FROM_ALL ON)

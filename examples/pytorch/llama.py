@@ -18,7 +18,7 @@ import lanewise
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface, LlamaConfig, LlamaForCausalLM
-from transformers.masking_utils import flash_attention_mask
+from transformers.masking_utils import causal_mask_function, flash_attention_mask
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 
@@ -29,11 +29,23 @@ def attention(
     v: Tensor,
     mask: Tensor | None,
     scaling: float,
+    dropout: float = 0,
     **_: object,
 ) -> tuple[Tensor, None]:
     if mask is not None:
         raise ValueError("this example takes no padding; pack the batch and pass query_offsets")
+    if dropout:
+        raise ValueError("this example has no dropout; call model.eval()")
     return lanewise.attention(q, k, v, causal=True, scale=scaling).transpose(1, 2), None
+
+
+def padding_mask(**given: Any) -> Any:
+    """Refuses whatever `attention` would get wrong: it takes the last query to see every key."""
+    if given["mask_function"] is not causal_mask_function:
+        raise ValueError("this example takes only a causal mask, so no packing by position_ids")
+    if given["q_offset"] + given["q_length"] != given["kv_offset"] + given["kv_length"]:
+        raise ValueError("this example takes no static cache, whose last slots are unused")
+    return flash_attention_mask(**given)
 
 
 def linear(layer: Any, x: Tensor) -> Tensor:
@@ -50,7 +62,7 @@ def use_lanewise(model: Any) -> None:
     if model.config.mlp_bias or model.config.hidden_act != "silu":
         raise ValueError("this example takes an MLP with SiLU and no bias")
     AttentionInterface.register("lanewise", attention)
-    AttentionMaskInterface.register("lanewise", flash_attention_mask)
+    AttentionMaskInterface.register("lanewise", padding_mask)
     model.set_attn_implementation("lanewise")
     for layer in model.modules():
         if forward := {nn.Linear: linear, LlamaMLP: mlp}.get(type(layer)):

@@ -17,8 +17,32 @@ inline DType from_dlpack(DLDataType type) {
   for (const detail::TypeRow& row : detail::type_table) {
     if (is_float(row.type)) known += detail::text(known.empty() ? "" : ", ", row.name);
   }
-  detail::fail(ErrorKind::argument, "its type (DLPack code ", int{type.code}, ", ", int{type.bits},
-               " bits, ", int{type.lanes}, " lanes) is none of ", known, " or an integer");
+  // By DLDataTypeCode, of which older headers lack the later ones. The first six leave out the
+  // width.
+  constexpr std::array names{"int",
+                             "uint",
+                             "float",
+                             "handle",
+                             "bfloat",
+                             "complex",
+                             "bool",
+                             "float8_e3m4",
+                             "float8_e4m3",
+                             "float8_e4m3b11fnuz",
+                             "float8_e4m3fn",
+                             "float8_e4m3fnuz",
+                             "float8_e5m2",
+                             "float8_e5m2fnuz",
+                             "float8_e8m0fnu",
+                             "float6_e2m3fn",
+                             "float6_e3m2fn",
+                             "float4_e2m1fn"};
+  const std::string name =
+      type.code < names.size() ? names.at(type.code) : detail::text("DLPack code ", int{type.code});
+  detail::fail(ErrorKind::argument, "its type, ", name,
+               type.code < 6 ? std::to_string(type.bits) : "",
+               type.lanes == 1 ? "" : detail::text(" in ", type.lanes, " lanes"), ", is none of ",
+               known, " or an integer");
 }
 
 /// A view of the same memory, on whichever device that is.

@@ -18,10 +18,14 @@ namespace detail {
 struct TargetRow {
   std::string_view name;
   int shared_kib_per_block;
+  int cluster_blocks;
 };
 
-inline constexpr std::array<TargetRow, 5> target_rows{
-    {{"sm_80", 163}, {"sm_90a", 227}, {"sm_100a", 227}, {"sm_103a", 227}, {"sm_120", 99}}};
+inline constexpr std::array<TargetRow, 5> target_rows{{{"sm_80", 163, 1},
+                                                       {"sm_90a", 227, 16},
+                                                       {"sm_100a", 227, 16},
+                                                       {"sm_103a", 227, 16},
+                                                       {"sm_120", 99, 8}}};
 
 }  // namespace detail
 
@@ -46,6 +50,11 @@ constexpr bool has_tensor_memory(Target target) {
 /// The most shared memory that one block can have.
 constexpr int max_shared_bytes(Target target) {
   return detail::target_rows[static_cast<std::size_t>(target)].shared_kib_per_block * 1024;
+}
+
+/// The most blocks that a cluster has on any GPU of the target.
+constexpr int max_cluster_blocks(Target target) {
+  return detail::target_rows[static_cast<std::size_t>(target)].cluster_blocks;
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI

@@ -109,7 +109,8 @@ KeyStream AttentionArguments::stream(const char* name, const GlobalTensor& tenso
            .consumer_warps = warps,
            .page_rows = config_->page_rows,
            .clears_unused = clears,
-           .read_by = config_->cores == TensorCores::tcgen05 ? Reader::tcgen05 : Reader::wgmma}};
+           .read_by = config_->cores == TensorCores::tcgen05 ? Reader::tcgen05 : Reader::wgmma,
+           .window = window}};
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -54,6 +54,14 @@ inline Tile log_sum_exp(const Tile& row_max, const Tile& sum, const Value& scale
   return fma(row_max, scale, fast::log2(sum) * std::numbers::ln2);
 }
 
+/// A weighted mean of the values, in their type. The weights were rounded but their sum was not, so
+/// it can land just past the largest f16.
+inline Tile as_output(const Tile& mean, DType type) {
+  if (type != f16) return mean.to(type);
+  constexpr float largest = 65504;
+  return where(abs(mean) < infinity, max(min(mean, largest), -largest), mean).to(type);
+}
+
 class AttentionArguments {
  public:
   /// Declares the arguments.

@@ -2,6 +2,8 @@
 
 #include <lanewise/layout/int_tuple.hpp>
 
+#include <lanewise/detail/per_thread.hpp>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -143,7 +145,7 @@ void AttentionCall::describe_options() {
     checks.refuse("a side of the window is {} but cannot be negative; leave it unset for no limit",
                   std::min(left, right));
   config_.target = device_->target();
-  shape_.cores = preferred_cores(config_.target, options.portable);
+  shape_.cores = preferred_cores(*device_, options.portable);
   config_.dtype = q_.dtype();
   config_.head_dim = tuned_head_dim(q_.extent(3));
   config_.limits_left = options.window_left.has_value();
@@ -261,7 +263,7 @@ void AttentionCall::combine_parts(const TensorView& partial, const TensorView& t
                                      .head_dim = config_.head_dim,
                                      .writes_lse = config_.writes_lse,
                                      .has_query_offsets = config_.has_query_offsets});
-  thread_local std::vector<LaunchArgument> arguments;
+  auto& arguments = detail::per_thread<std::vector<LaunchArgument>, CombineConfig>();
   arguments.assign({partial, totals, result, options_->modifiers.empty() ? scale_ : 1.0F});
   if (lse_) arguments.emplace_back(*lse_);
   if (options_->query_offsets) arguments.emplace_back(*options_->query_offsets);
@@ -287,7 +289,7 @@ void AttentionCall::run(const Stream& stream) const {
   for_each_input([&](Named input) { scratch.require_apart(input); });
 
   // Reused, so that a warm call allocates nothing.
-  thread_local std::vector<LaunchArgument> arguments;
+  auto& arguments = detail::per_thread<std::vector<LaunchArgument>, AttentionCall>();
   arguments.clear();
   for (const TensorView* view : {&q_, &k_, &v_})
     arguments.emplace_back(planned.repacks && !tma_can_load(*view) ? scratch.copy_of(*view)

@@ -60,7 +60,7 @@ Kernel combine_kernel(const CombineConfig& config) {
           const Tile sum = reduce(total, 0, combine::sum);
           const Tile result =
               reduce(weighted, 0, combine::sum) * where(sum == 0, 0, fast::rcp(sum));
-          store(out[batch][head][query], result.to(config.dtype));
+          store(out[batch][head][query], as_output(result, config.dtype));
           if (lse)
             store((*lse)[batch][head][query],
                   log_sum_exp(row_max, Tile(row_max.layout(), sum.values()), scale));

@@ -65,6 +65,14 @@ struct AttentionConfig {
   [[nodiscard]] bool has_tables() const {
     return has_query_offsets || has_key_offsets || has_key_lengths || has_page_table;
   }
+  /// Lets a device free the kernel once a modifier has gone.
+  auto leases() {
+    std::vector<decltype(&lease_of(modifiers[0]->modifier))> all;
+    for (std::optional<ModifierKind>& kind : modifiers) {
+      if (kind) all.push_back(&lease_of(kind->modifier));
+    }
+    return all;
+  }
   bool operator==(const AttentionConfig&) const = default;
 };
 

@@ -37,6 +37,7 @@ const auto& definition() {
       .c_defaults = c_bytes_of<C>(LANEWISE_ATTENTION_DEFAULTS),
       // The probabilities are rounded as well as the output, and differently for each tile size.
       .tuning_roundings = 16,
+      .writes_part_with = "query_offsets",
       .examples = examples(),
   });
   return op;

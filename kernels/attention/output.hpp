@@ -30,8 +30,8 @@ class Output {
       write_lse(totals);
       // A piece at a time, so that it needs few registers.
       for (std::int64_t column = 0; column < accumulator.shape()[1]; column += columns_)
-        write_piece((accumulator.slice(1, column, columns_) * totals.normalizer)
-                        .to(arguments_->out.dtype()),
+        write_piece(as_output(accumulator.slice(1, column, columns_) * totals.normalizer,
+                              arguments_->out.dtype()),
                     column);
     });
   }

@@ -81,7 +81,8 @@ class RowOutput {
       store_rows(tile.line_in(own_totals.window({1, 1, 1, 1}, {0, 0, 0, 1})), totals.sum);
       return;
     }
-    store_rows(in_vectors(tile.line_in(arguments_->out)), result.to(arguments_->out.dtype()));
+    store_rows(in_vectors(tile.line_in(arguments_->out)),
+               as_output(result, arguments_->out.dtype()));
     if (arguments_->lse) {
       store_rows(tile.line_in(*arguments_->lse),
                  log_sum_exp(totals.peak, totals.sum, arguments_->softmax_scale()));

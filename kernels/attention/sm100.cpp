@@ -171,7 +171,7 @@ class Sm100Attention {
             output.aim_at(work.tile, work.tile.first_query + tmem_rows * half +
                                          warp_threads * role::warp_index());
             for_each_piece(accumulator, factors, [&](const Tile& piece, const Value& column) {
-              output.write_piece(piece.to(config_.dtype), column);
+              output.write_piece(as_output(piece, config_.dtype), column);
             });
           };
           when(step == work.steps - 1, write, [&] { rescale(accumulator, factors); });

@@ -81,14 +81,16 @@ class Sm80Attention {
     block::sync();
   }
 
-  /// Keys past the sequence's end become zeros.
+  /// Keys past the sequence's end become zeros, and so do values that none of its queries sees.
   void fetch(const SharedTensor& to, const GlobalTensor& tensor, const RowTile& tile,
              const Value& step) const {
     const SequenceRows& keys = tile.sequence.keys;
     const std::optional<GlobalTensor>& pages = arguments_.sequences.page_table;
+    const bool hides = &to == &v_ && arguments_.window.hides_keys();
     const auto line = [&](const Value& row) {
       const Value key = step * keys_ + row;
-      const Value exists = key < keys.count;
+      const auto [first_seen, past_seen] = arguments_.window.seen(tile.sequence);
+      const Value exists = hides ? (key >= first_seen) & (key < past_seen) : key < keys.count;
       if (!pages) return tensor[keys.batch][tile.key_head][where(exists, keys.first + key, -1)];
       const Value page = load((*pages)(tile.sequence.index, key / tensor.extent(2)), exists, -1);
       return tensor[page][tile.key_head][key % tensor.extent(2)];
@@ -96,7 +98,8 @@ class Sm80Attention {
     const std::int64_t rows_at_once =
         block::threads() / std::gcd(head_dim_ / vector_of(to.dtype()), block::threads());
     // The widest accumulator leaves no registers for the addresses of an unrolled copy.
-    if (head_dim_ == 256 || arguments_.sequences.has_ragged_keys() || keys_ % rows_at_once != 0) {
+    if (head_dim_ == 256 || hides || arguments_.sequences.has_ragged_keys() ||
+        keys_ % rows_at_once != 0) {
       copy_rows(to, line);
     } else {
       cp_async::copy(to, tensor[keys.batch][tile.key_head].window(to.shape(), {step * keys_, 0}),

@@ -185,8 +185,8 @@ void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, Tensor
     config.page_rows = static_cast<int>(std::gcd(page_keys, tuning.tile_keys));
 }
 
-void check_tuning(const AttentionTuning& tuning,
-                  const AttentionConfig& config, TensorCores preferred) {
+void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
+                  TensorCores preferred) {
   const TensorCores cores = cores_of(tuning, preferred);
   const bool in_tensor_memory = cores == TensorCores::tcgen05;
   const bool decodes = tuning.tile_queries == decoding_queries;

@@ -48,8 +48,8 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
 void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, TensorCores preferred,
                   std::int64_t page_keys);
 
-void check_tuning(const AttentionTuning& tuning,
-                  const AttentionConfig& config, TensorCores preferred);
+void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
+                  TensorCores preferred);
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention
 

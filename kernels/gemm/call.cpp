@@ -2,6 +2,8 @@
 
 #include "support/staging.hpp"
 
+#include <lanewise/detail/per_thread.hpp>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -9,7 +11,7 @@ namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
 
 std::vector<LaunchArgument>* emptied_arguments() {
-  thread_local std::vector<LaunchArgument> arguments;
+  auto& arguments = detail::per_thread<std::vector<LaunchArgument>, GemmCall>();
   arguments.clear();
   return &arguments;
 }
@@ -70,7 +72,7 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
     config_.dual = true;
     shape_.b_count = 2;
   }
-  add_output(out);
+  add_output(out, epilogue != nullptr);
 
   // As in BLAS, A and B are not read if alpha is 0.
   config_.empty_sum = options.alpha == 0;
@@ -145,12 +147,13 @@ void GemmCall::add_matrix(Named matrix, const TensorView& out, std::int64_t rows
   arguments_->emplace_back(broadcast(view, {shape_.batches, rows, columns}));
 }
 
-void GemmCall::add_output(const TensorView& out) {
+void GemmCall::add_output(const TensorView& out, bool has_epilogue) {
   if (out.extent(-2) != shape_.m || out.extent(-1) != shape_.n) {
     checks_.refuse("'out' has shape {} but must be [M,N] = [{}, {}]", to_string(out.shape()),
                    shape_.m, shape_.n);
   }
-  if (out.dtype() != config_.dtype && out.dtype() != f32) {
+  if (has_epilogue) checks_.float_type({"out", out});
+  if (!has_epilogue && out.dtype() != config_.dtype && out.dtype() != f32) {
     checks_.refuse("'out' is {} but must be {}, like the inputs, or f32", to_string(out.dtype()),
                    to_string(config_.dtype));
   }
@@ -227,7 +230,8 @@ void GemmCall::describe_inputs() {
 
 void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   config_.target = device_->target();
-  shape_.cores = preferred_cores(config_.target, portable);
+  shape_.cores = preferred_cores(*device_, portable);
+  shape_.cluster_blocks = device_->limits().cluster_blocks;
   if (std::max({shape_.batches, shape_.m, shape_.n, shape_.k}) > most_extent) {
     checks_.refuse("M, N, K and the batch are {}, {}, {} and {}, but each must be at most {}",
                    shape_.m, shape_.n, shape_.k, shape_.batches, most_extent);

@@ -32,7 +32,7 @@ class GemmCall {
  private:
   void add_matrix(Named matrix, const TensorView& out, std::int64_t rows, std::int64_t columns,
                   std::string_view axes);
-  void add_output(const TensorView& out);
+  void add_output(const TensorView& out, bool has_epilogue = false);
   void add_input(std::string_view name, const LaunchArgument& input, const TensorView& out);
 
   [[nodiscard]] const TensorView& tensor(std::size_t i) const;

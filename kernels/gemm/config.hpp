@@ -57,6 +57,10 @@ struct GemmConfig {
   [[nodiscard]] int b_count() const { return gate || dual ? 2 : 1; }
   /// Of the output, in one tile.
   [[nodiscard]] std::int64_t columns() const { return tuning.tile_n / b_count(); }
+  /// Lets a device free the kernel once the epilogue has gone.
+  auto leases() {
+    return user ? std::vector{&lease_of(*user)} : std::vector<decltype(&lease_of(*user))>();
+  }
   bool operator==(const GemmConfig&) const = default;
 };
 

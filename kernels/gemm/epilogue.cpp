@@ -39,7 +39,8 @@ std::string kernel_name(const GemmConfig& config) {
   return config.gate == GateActivation::silu ? "gemm_swiglu" : "gemm_geglu";
 }
 
-Epilogue::Epilogue(const GemmConfig& config, Arguments& args) : config_(&config) {
+Epilogue::Epilogue(const GemmConfig& config, const GlobalTensor& out, Arguments& args)
+    : config_(&config), out_(out) {
   for (int i = 0; i < config.input_count; ++i) {
     const InputKind& kind = config.inputs.at(static_cast<std::size_t>(i));
     const TensorOptions options =
@@ -117,12 +118,17 @@ Tile Epilogue::apply_users(const Tile& product, const std::optional<Tile>& secon
   const auto position = [&](int axis) {
     return Tile::coordinates(layout, axis) + (axis == 0 ? place.row : place.column);
   };
+  const auto inside = [&] {
+    return (position(0) < out_.extent(1)) & (position(1) < out_.extent(2)) &
+           (place.batch < out_.extent(0));
+  };
   const int row_axis = config_->transposed ? 1 : 0;
   const Tile result = config_->user->function()(product, {.tiles = std::move(inputs),
                                                           .row = position(row_axis),
                                                           .column = position(1 - row_axis),
                                                           .batch = place.batch,
-                                                          .second_product = second});
+                                                          .second_product = second,
+                                                          .inside = inside});
   if (result.layout() != layout) {
     throw Error(ErrorKind::argument,
                 fmt::format("gemm: epilogue '{}' must work element by element, but returns a tile "

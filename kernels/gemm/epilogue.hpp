@@ -22,7 +22,7 @@ class Epilogue {
   using Loaded = std::vector<std::optional<TileVar>>;
 
   /// Declares the inputs.
-  Epilogue(const GemmConfig& config, Arguments& args);
+  Epilogue(const GemmConfig& config, const GlobalTensor& out, Arguments& args);
 
   /// Starts loading the inputs, as many as fit in this many registers.
   [[nodiscard]] Loaded load_ahead(const Place& place, const TileLayout& layout,
@@ -39,6 +39,7 @@ class Epilogue {
                                  std::vector<Tile> inputs, const Place& place) const;
 
   const GemmConfig* config_;
+  GlobalTensor out_;
   std::vector<std::variant<Value, GlobalTensor>> inputs_;
 };
 

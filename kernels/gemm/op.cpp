@@ -22,7 +22,8 @@ const auto& definition() {
       .summary = "alpha * a @ b + beta * c + bias, for a [M,K] and b [K,N], each perhaps with a "
                  "batch axis.\n\nFor weights stored [N,K], pass `w.T`. The result has the type of "
                  "`a`, or float32 if asked.",
-      .parameters = {input("a", "?MK"), input("b", "?KN"), option<&Options::c>("c", &C::c),
+      .parameters = {input("a", "?MK"), input("b", "?KN"),
+                     unused_without("beta", option<&Options::c>("c", &C::c)),
                      option<&Options::alpha>("alpha", &C::alpha),
                      option<&Options::beta>("beta", &C::beta),
                      option<&Options::bias>("bias", &C::bias), output("out", "?MN"), output_type(),

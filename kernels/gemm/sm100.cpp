@@ -34,7 +34,7 @@ class Sm100Gemm {
         work_("tiles", 1 + storing_warps),
         operands_(config, args, {.stages = stages_for(config), .read_by = Reader::tcgen05}),
         out_(declare_output(config, args)),
-        epilogue_(config, args),
+        epilogue_(config, out_, args),
         schedule_(schedule_for(config, out_)) {}
 
   void produce() {

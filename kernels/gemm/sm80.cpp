@@ -47,7 +47,7 @@ class Sm80Gemm {
         matrices_(config, args,
                   {.vector = config.empty_sum ? 1 : plan.vector, .ragged = config.ragged}),
         out_(declare_direct_output(config, args)),
-        epilogue_(config, args),
+        epilogue_(config, out_, args),
         tile_(schedule_for(config, out_)[block::index()]),
         warp_m_(warp::index() & (plan.warps_m - 1)),
         warp_n_(warp::index() >> (plan.warps_m - 1)) {

@@ -125,7 +125,7 @@ Kernel sm90_kernel(const GemmConfig& config) {
                   .budget = budget,
                   .operands = Operands(config, args, pipeline),
                   .out = declare_output(config, args),
-                  .epilogue = Epilogue(config, args)};
+                  .epilogue = Epilogue(config, gemm.out, args)};
     block::specialize({{.warps = 4,
                         .registers = kit::producer_registers,
                         .body = [&] { gemm.produce(); },

@@ -26,7 +26,7 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
     Operands operands(config, args,
                       {.stages = stages, .consumer_warps = warps, .read_by = Reader::wgmma});
     const GlobalTensor out = declare_direct_output(config, args);
-    const Epilogue epilogue(config, args);
+    const Epilogue epilogue(config, out, args);
 
     // A thread's values go to the same thread of another block, so any layout will do on the way.
     const TileLayout share = warp::mma_layout({warp_rows, config.columns() / tuning.cluster});

@@ -96,7 +96,8 @@ bool is_allowed(const GemmTuning& tuning, const GemmShape& shape) {
 
 /// Leaves out the large tiles where they would spill.
 bool suits(const GemmTuning& tuning, const GemmShape& shape) {
-  if (row_of(tuning.schedule).cores != shape.cores) return false;
+  if (row_of(tuning.schedule).cores != shape.cores || tuning.cluster > shape.cluster_blocks)
+    return false;
   if (shape.cores != TensorCores::wgmma) return is_allowed(tuning, shape);
   const bool has_both_inputs = shape.bytes_per_element > 0 && shape.bytes_per_column > 0;
   const bool is_light = shape.stores_by_tma && holds_matrices(tuning, shape) &&

@@ -65,6 +65,8 @@ struct GemmShape {
   int bytes_per_column = 0;
   bool stores_by_tma = true;
   TensorCores cores = TensorCores::wgmma;
+  /// The most that the device has.
+  int cluster_blocks = 16;
 
   bool operator==(const GemmShape&) const = default;
 };

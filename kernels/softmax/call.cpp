@@ -90,7 +90,7 @@ ProblemName SoftmaxCall::name() const {
   constexpr std::array accesses{"vectors", "ragged", "elements"};
   return ProblemName("softmax {} rows={} width={} {}{}", to_string(config_.dtype), rows_, width_,
                      accesses.at(static_cast<std::size_t>(widest_)),
-                     tuned_for() != config_.target ? " portable" : "");
+                     tuned_for().target != config_.target ? " portable" : "");
 }
 
 std::vector<RowTuning> SoftmaxCall::candidates() const {
@@ -110,8 +110,8 @@ void SoftmaxCall::check_arguments() const {
 }
 
 /// The portable tunings are those that need no cluster.
-Target SoftmaxCall::tuned_for() const {
-  return forces_portable(options_.portable) ? Target::sm_80 : config_.target;
+RowRoom SoftmaxCall::tuned_for() const {
+  return forces_portable(options_.portable) ? RowRoom(Target::sm_80) : RowRoom(device_);
 }
 
 RowTuning SoftmaxCall::preferred() const {
@@ -125,7 +125,7 @@ RowTuning SoftmaxCall::preferred() const {
 void SoftmaxCall::choose() {
   widest_ = config_.access;
   RowTuning& tuning = config_.tuning = preferred();
-  check_row_tuning(checks, tuning, config_.target, byte_width(config_.dtype));
+  check_row_tuning(checks, tuning, device_, byte_width(config_.dtype));
   if (capacity(tuning) < width_ && rows_ > 0) {
     tuning = two_pass_tuning;
     // Enough blocks to fill the device many times, or else one for each chunk.

@@ -26,7 +26,7 @@ class SoftmaxCall {
 
  private:
   void check_arguments() const;
-  [[nodiscard]] Target tuned_for() const;
+  [[nodiscard]] support::RowRoom tuned_for() const;
   [[nodiscard]] RowTuning preferred() const;
   void choose();
 

@@ -1,4 +1,4 @@
-"""What _core needs from tensor libraries other than PyTorch."""
+"""What _core needs from tensors that lack DLPack's exchange API, as PyTorch's did until 2.10."""
 
 import sys
 from typing import Any
@@ -8,7 +8,20 @@ def _is_cupy(tensor: object) -> bool:
     return type(tensor).__module__ == "cupy"
 
 
+def _is_torch(tensor: object) -> bool:
+    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+
+
+def without_waiting(tensor: Any) -> Any:
+    """A plain export makes the default stream wait, which a capture forbids and a call can spare."""
+    if _is_torch(tensor):
+        return sys.modules["torch"].utils.dlpack.to_dlpack(tensor.detach())
+    return tensor.__dlpack__(stream=-1) if _is_cupy(tensor) else tensor
+
+
 def stream_of(tensor: Any) -> int | None:
+    if _is_torch(tensor):
+        return int(sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
     return (
         int(sys.modules["cupy"].cuda.get_current_stream(tensor.device.id).ptr)
         if _is_cupy(tensor)

@@ -1,5 +1,6 @@
 """A function for each of the library's ops. __init__.pyi has their types."""
 
+import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from lanewise._errors import ArgumentError
 from lanewise._registry import OPS, Op
 
 if TYPE_CHECKING or find_spec("torch") is not None:
-    from torch.compiler import is_dynamo_compiling
+    from torch.compiler import assume_constant_result, is_dynamo_compiling
 
     from lanewise._torch import dispatched  # noqa: F401
 else:
@@ -16,18 +17,32 @@ else:
     def is_dynamo_compiling() -> bool:
         return False
 
+    def assume_constant_result(function: Any) -> Any:
+        return function
+
 
 # Written out as dataclasses writes its methods: a wrapper that took *args and **kwargs would slow
 # every call, and share one entry among all the ops in torch.compile's cache.
 _SOURCE = """
 def {name}({signature}):
-    {check_type}
+    {checks}
     if not is_dynamo_compiling():
         result = _call_{name}(False, workspace, {values})
         if result is not None:
             return result
     return dispatched("{name}", {{{by_name}}})
 """
+
+
+class _LeftOut(float):
+    """A default that can be told from the same number given."""
+
+
+# torch.compile then calls it while tracing, and leaves it out of the graph.
+@assume_constant_result  # type: ignore[untyped-decorator]
+def _warn_of_unused(op: str, name: str, other: str) -> bool:
+    warnings.warn(f"{op}: '{name}' has no effect unless '{other}' is given", stacklevel=3)
+    return True
 
 
 def _output_type(op: str, out: Any, out_dtype: Any) -> Any:
@@ -38,16 +53,31 @@ def _output_type(op: str, out: Any, out_dtype: Any) -> Any:
 
 def _function_of(op: Op) -> Callable[..., Any]:
     names = [row.name for row in op.parameters]
-    declared = [
-        row.name if row.is_required and row.kind == "input" else f"{row.name}={row.default!r}"
+    watched = {row.unused_without for row in op.parameters}
+    defaults = {
+        row.name: f"_LeftOut({row.default!r})" if row.name in watched else repr(row.default)
         for row in op.parameters
-    ]
+        if not row.is_required or row.kind != "input"
+    }
+    declared = [f"{name}={defaults[name]}" if name in defaults else name for name in names]
     declared.insert(op.positional, "*")
-    check_type = f"if out is not None: out_dtype = _output_type('{op.name}', out, out_dtype)"
+    checks = [
+        f"if {row.name} is not None and type({row.unused_without}) is _LeftOut: "
+        f"_warn_of_unused('{op.name}', '{row.name}', '{row.unused_without}')"
+        for row in op.parameters
+        if row.unused_without
+    ]
+    checks += [
+        f"if type({row.name}) is _LeftOut: {row.name} = {row.default!r}"
+        for row in op.parameters
+        if row.name in watched
+    ]
+    if {"out", "out_dtype"} <= set(names):
+        checks.append(f"if out is not None: out_dtype = _output_type('{op.name}', out, out_dtype)")
     source = _SOURCE.format(
         name=op.name,
         signature=", ".join([*declared, "workspace=None"]),
-        check_type=check_type if {"out", "out_dtype"} <= set(names) else "",
+        checks="\n    ".join(checks),
         values=", ".join(names),
         by_name=", ".join(f"'{name}': {name}" for name in names),
     )

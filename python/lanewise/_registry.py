@@ -17,6 +17,7 @@ class Parameter:
     dtype: str | None
     like: str
     keeps_head_order: bool
+    unused_without: str
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Op:
     summary: str
     parameters: tuple[Parameter, ...]
     positional: int
+    writes_part_with: str
     call: Callable[..., Any]
     """Takes whether PyTorch dispatched it, the workspace, and then each parameter."""
     sources_of: Callable[[int, Sequence[Sequence[int]]], list[tuple[str, int]]]

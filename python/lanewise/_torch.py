@@ -4,14 +4,14 @@ The dispatcher costs more than a launch, so a plain eager call goes around it.
 """
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from lanewise import _core
-from lanewise._errors import ArgumentError, Error
+from lanewise._errors import Error
 from lanewise._registry import OPS, Op, Parameter
 
 _NO_GRADIENT = "Lanewise has forward passes only, so it cannot give a gradient"
@@ -38,7 +38,7 @@ def _outputs_of(op: Op) -> list[Parameter]:
     return [row for row in op.parameters if row.kind == "output"]
 
 
-def _schema_of(op: Op) -> str:
+def _schema_of(op: Op, first: Sequence[str]) -> str:
     def declared(row: Parameter) -> str:
         if row.kind == "output":
             return f"bool with_{row.name}=False"
@@ -49,17 +49,7 @@ def _schema_of(op: Op) -> str:
 
     results = ", ".join("Tensor" for _ in _outputs_of(op))
     results = f"({results})" if "," in results else results
-    return f"({', '.join(map(declared, _arguments_of(op)))}) -> {results}"
-
-
-def _deliver(op: str, name: str, result: Tensor, out: Any) -> Tensor:
-    if out is None:
-        return result
-    if (out.shape, out.dtype, out.device) != (result.shape, result.dtype, result.device):
-        raise ArgumentError(
-            f"{op}: '{name}' must be {result.dtype} of shape {list(result.shape)} on {result.device}"
-        )
-    return cast(Tensor, out.copy_(result))
+    return f"({', '.join([*first, *map(declared, _arguments_of(op))])}) -> {results}"
 
 
 def dispatched(name: str, given: dict[str, Any]) -> Any:
@@ -73,12 +63,17 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
         given[row.name] is not None if row.kind == "output" else given[row.name]
         for row in _arguments_of(op)
     ]
-    made = getattr(torch.ops.lanewise, name)(*arguments)
+    outs = [given[row.name] for row in _outputs_of(op)]
+    if any(out is not None for out in outs):
+        like = [out if out is None else out.detach() for out in outs]
+        made = getattr(torch.ops.lanewise, f"_{name}_like")(*like, *arguments)
+    else:
+        made = getattr(torch.ops.lanewise, name)(*arguments)
     results = []
     for row, tensor in zip(
         _outputs_of(op), [made] if isinstance(made, Tensor) else made, strict=True
     ):
-        delivered = _deliver(name, row.name, tensor, given[row.name])
+        delivered = tensor if given[row.name] is None else given[row.name].copy_(tensor)
         if row.is_required:
             results.append(delivered)
     return results[0] if len(results) == 1 else tuple(results)
@@ -94,6 +89,8 @@ def _is_one(extent: int | torch.SymInt) -> bool:
 
 
 def _new_output(op: Op, row: Parameter, given: dict[str, Any]) -> Tensor:
+    if (model := given.get(f"like_{row.name}")) is not None:
+        return torch.empty_like(model)
     like: Tensor = given[row.like]
     dtype = getattr(torch, row.dtype) if row.dtype else given.get("out_dtype")
     if not row.is_required and not given[row.name]:
@@ -133,37 +130,47 @@ def _backward(ctx: Any, gradient: Tensor, *others: Tensor) -> tuple[Tensor | Non
     )
 
 
-def _define(op: Op) -> None:
+def _define(op: Op, takes_outputs: bool) -> None:
+    """With `takes_outputs`, the caller's own come first, and the results start as their copies."""
+    outputs = _outputs_of(op)
+    models = [f"like_{row.name}" for row in outputs if takes_outputs]
+
     def by_name(arguments: Sequence[Any]) -> dict[str, Any]:
         # An op cannot see tangents, and PyTorch would make its own zero.
         if forward_ad._current_level >= 0:
             raise Error(_NO_GRADIENT)
         rows = _arguments_of(op)
-        return {row.name: row.default for row in rows} | {
-            row.name: value for row, value in zip(rows, arguments, strict=False)
-        }
+        names = [*models, *(row.name for row in rows)]
+        return {row.name: row.default for row in rows} | dict(zip(names, arguments, strict=False))
 
-    def returned(outputs: list[Tensor]) -> Any:
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    def returned(results: list[Tensor]) -> Any:
+        return results[0] if len(results) == 1 else tuple(results)
 
     def fake(*arguments: Any) -> Any:
         given = by_name(arguments)
-        return returned([_new_output(op, row, given) for row in _outputs_of(op)])
+        return returned([_new_output(op, row, given) for row in outputs])
 
     def implementation(*arguments: Any) -> Any:
         given = by_name(arguments)
-        outputs = [_new_output(op, row, given) for row in _outputs_of(op)]
-        for row, output in zip(_outputs_of(op), outputs, strict=True):
-            given[row.name] = output if row.is_required or given[row.name] else None
+        results = [_new_output(op, row, given) for row in outputs]
+        for row, result in zip(outputs, results, strict=True):
+            given[row.name] = result if row.is_required or given[row.name] else None
+            model = given.get(f"like_{row.name}")
+            if model is not None and given.get(op.writes_part_with) is not None:
+                result.copy_(model)
         op.call(True, None, *(given[row.name] for row in op.parameters))
-        return returned(outputs)
+        return returned(results)
 
     custom = torch.library.custom_op(
-        f"lanewise::{op.name}", implementation, mutates_args=(), schema=_schema_of(op)
+        f"lanewise::_{op.name}_like" if takes_outputs else f"lanewise::{op.name}",
+        implementation,
+        mutates_args=(),
+        schema=_schema_of(op, [f"Tensor? {name}" for name in models]),
     )
     custom.register_fake(fake)
     custom.register_autograd(_backward, setup_context=_save_shapes)
 
 
 for _op in OPS.values():
-    _define(_op)
+    _define(_op, takes_outputs=False)
+    _define(_op, takes_outputs=True)

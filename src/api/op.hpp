@@ -105,6 +105,8 @@ struct OpDescription {
   /// By how many roundings of the first input's type its tunings may differ, if not the tuner's
   /// own.
   std::optional<double> tuning_roundings{};
+  /// An option with which a call can leave part of its outputs as they were.
+  std::string_view writes_part_with{};
   Examples examples;
 };
 

@@ -46,6 +46,8 @@ struct Parameter {
   std::string_view like{};
   /// A new [B,H,S,D] output is [B,S,H,D] in memory if that input is.
   bool keeps_head_order = false;
+  /// Python warns if this is given but that option is not.
+  std::string_view unused_without{};
 
   // These take the op's C++ options struct. An option that only adds to it has no `get`.
   void (*set)(void* options, const Given& given, std::string_view op) = nullptr;

@@ -156,6 +156,11 @@ Parameter option(std::string_view name, auto c_member) {
   return members::in_c(option<Member>(name), c_member);
 }
 
+inline Parameter unused_without(std::string_view other, Parameter row) {
+  row.unused_without = other;
+  return row;
+}
+
 /// An output that is written only if it is given.
 template <auto Member>
 Parameter optional_output(std::string_view name, auto c_member, std::string_view axes,

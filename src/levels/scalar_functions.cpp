@@ -20,11 +20,32 @@ ScalarFunction in_f32(const char* name, Value (*function)(const Value&)) {
   };
 }
 
-/// Within 2 units in the last place. Elements with one divisor share all but two multiplications.
+/// Correctly rounded, by the steps of the GPU's own division. But it has no branch, and elements
+/// with one divisor share most of them. Only a quotient under 2^-100 can be off in its last place.
 Value quotient(const Operand& a, const Operand& b) {
   const std::vector<Value> both = detail::same_type({a, b});
   const DType type = both[0].dtype();
   if (!is_float(type)) return both[0] / both[1];
+  // The signed power of two that takes the divisor into (0.5, 1], or as near as a normal one can.
+  const Value bits = both[1].to(f32).bitcast(i32);
+  const Value exponent = min(max((bits & INT32_MAX) - 1, 0) & (255 << 23), 252 << 23);
+  const Value scale = (((253 << 23) - exponent) | (bits & INT32_MIN)).bitcast(f32);
+  const Value divisor = both[1].to(f32) * scale;
+  const Value dividend = both[0].to(f32) * scale;
+  // A correction is NaN where a zero or an infinity has already made the estimate exact.
+  const auto better = [](const Value& corrected, const Value& estimate) {
+    return where(corrected != corrected, estimate, corrected);  // NOLINT(misc-redundant-expression)
+  };
+  const Value rough = fast::rcp(divisor);
+  const Value reciprocal = better(fma(rough, fma(-divisor, rough, 1), rough), rough);
+  const Value estimate = dividend * reciprocal;
+  return better(fma(-fma(divisor, estimate, -dividend), reciprocal, estimate), estimate).to(type);
+}
+
+Value rough_quotient(const Operand& a, const Operand& b) {
+  const std::vector<Value> both = detail::same_type({a, b});
+  const DType type = both[0].dtype();
+  if (!is_float(type)) detail::trace_error("fast::div is not defined for ", type, "; use /");
   const Value divisor = both[1].to(f32);
   // Keeps the divisor and its reciprocal normal.
   const Value scale =
@@ -94,6 +115,7 @@ ScalarFunction scalar_function(detail::Elementwise function) {
     case E::relu:          return [](const ScalarOperands& x) { return where(x[0] < 0, 0, x[0]); };
     case E::where:         return of(where);
     case E::fma:           return of(fma);
+    case E::fast_divide:   return of(rough_quotient);
   }
   // clang-format on
   detail::fail(ErrorKind::internal, "there is no element-by-element function ", int(function));
@@ -109,15 +131,18 @@ Tile for_each_element(const ScalarFunction& function, const std::vector<TileOper
 DType type_to_sum(DType type) { return is_float(type) ? f32 : bit_width(type) < 32 ? i32 : type; }
 
 Combine combine_of(Reduction reduction) {
-  return reduction == Reduction::sum   ? combine::sum
-         : reduction == Reduction::max ? combine::max
-                                       : combine::min;
+  if (reduction == Reduction::sum) return combine::sum;
+  return [is_max = reduction == Reduction::max](const Value& a, const Value& b) {
+    if (a.dtype() == boolean) return is_max ? a | b : a & b;
+    return is_max ? max(a, b) : min(a, b);
+  };
 }
 
 Value identity_of(Reduction reduction, DType type) {
   if (reduction == Reduction::sum) return constant(type, 0);
   const bool is_max = reduction == Reduction::max;
-  if (is_float(type)) return constant(type, is_max ? -infinity : infinity);
+  // Not an infinity, which would win over a line of NaN.
+  if (is_float(type)) return constant(type, std::numeric_limits<float>::quiet_NaN());
   if (type == boolean) return constant(type, !is_max);
   const Value least =
       is_signed_integer(type) ? constant(type, 1) << (bit_width(type) - 1) : constant(type, 0);

@@ -13,6 +13,11 @@ ScalarFunction scalar_function(detail::Elementwise function);
 /// At least one operand is a tile.
 Tile for_each_element(const ScalarFunction& function, const std::vector<TileOperand>& operands);
 
+/// Stands for a value that is not known here.
+inline Value unknown_value(DType type) {
+  return detail::emit(detail::Opcode::undefined, {}, {}, {u32})[0].to(type);
+}
+
 /// At least 32 bits wide.
 DType type_to_sum(DType type);
 

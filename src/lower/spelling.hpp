@@ -20,6 +20,7 @@ class Registers {
   Registers(const ir::Module& module, const ir::Op& op);
 
   [[nodiscard]] const ir::Op& op() const { return *op_; }
+  [[nodiscard]] Target target() const { return module_->target; }
   [[nodiscard]] std::size_t operand_count() const { return op_->operands.size(); }
   [[nodiscard]] DType in_type(std::size_t i) const { return module_->type(op_->operands[i]); }
   [[nodiscard]] DType out_type(std::size_t i) const { return module_->type(op_->results[i]); }

@@ -33,8 +33,9 @@ class LoadedKernel {
   LoadedKernel& operator=(const LoadedKernel&) = delete;
   virtual ~LoadedKernel() = default;
 
-  virtual void launch(void* stream, Grid grid, std::span<const LaunchArgument> arguments,
-                      BoundArguments& bound) const = 0;
+  /// `on` is the backend that it was loaded on, or another part of the same GPU.
+  virtual void launch(Backend& on, void* stream, Grid grid,
+                      std::span<const LaunchArgument> arguments, BoundArguments& bound) const = 0;
 
   std::shared_ptr<Backend> backend;
   Kernel kernel;
@@ -63,15 +64,26 @@ class Backend : public std::enable_shared_from_this<Backend> {
   /// The allocation that holds `address`, if work on this stream can reach one there.
   virtual std::optional<TensorView::AddressRange> allocation_at(std::uintptr_t address,
                                                                 void* stream) = 0;
+  /// The part of a GPU that runs this stream's work, or the whole of it.
+  virtual Backend& running(void* /*stream*/) { return *this; }
+
+  /// Gives it no more than its target has.
+  void set_limits(const DeviceLimits& given);
 
   std::string name;
   Target target = Target::sm_90a;
-  int multiprocessors = 0;
+  DeviceLimits limits{};
+  /// Itself, unless it is part of a GPU.
+  Backend* whole = this;
   bool is_simulator = false;
   std::optional<Tunings> tunings;
 };
 
-std::shared_ptr<Backend> open_gpu(int ordinal);
+/// Throws unless a device with these limits could run the kernel.
+void require_room(const Kernel& kernel, const std::string& device, const DeviceLimits& limits);
+
+/// The same one each time, for as long as the process lives.
+Backend& open_gpu(int ordinal);
 std::shared_ptr<Backend> open_simulator(Target target, const SimulatorOptions& options);
 std::shared_ptr<Backend> open_precompiler(Target target, const PrecompileOptions& options);
 

@@ -80,6 +80,8 @@ Assembled assemble(const Kernel& kernel, const CompileOptions& options,
   if (std::optional<Assembled> kept = memory.find(key)) return std::move(*kept);
   const std::optional<DiskCache> disk = DiskCache::from_environment();
   std::optional<Assembled> entry = disk ? disk->find(key) : std::nullopt;
+  // Version 0.1 could store one that a full disk had cut short.
+  if (entry && !is_whole_cubin(entry->cubin)) entry.reset();
   origin = entry ? CompiledKernel::Origin::disk_cache : CompiledKernel::Origin::compiler;
   if (!entry) {
     entry = compiler.to_cubin(source, kernel.target(), options.line_info);

@@ -19,6 +19,7 @@ struct detail::DeviceState {
   struct Entry {
     std::shared_ptr<const void> config;
     Function function;
+    std::vector<std::weak_ptr<const void>> leases{};
   };
 
   DeviceState(std::shared_ptr<Backend> on, const CompileOptions& compile_options)
@@ -35,6 +36,19 @@ struct detail::DeviceState {
       if (recipe.equal(entry.config.get(), recipe.config)) return &entry.function;
     }
     return nullptr;
+  }
+
+  std::vector<Entry> take_abandoned() {
+    const auto is_wanted = [](const Entry& entry) {
+      return std::ranges::none_of(entry.leases, [](const auto& lease) { return lease.expired(); });
+    };
+    std::vector<Entry> abandoned;
+    for (auto& [identity, entries] : functions) {
+      const auto first = std::partition(entries.begin(), entries.end(), is_wanted);
+      std::move(first, entries.end(), std::back_inserter(abandoned));
+      entries.erase(first, entries.end());
+    }
+    return abandoned;
   }
 
   [[nodiscard]] bool loads_elsewhere(const Recipe& recipe) const {
@@ -54,18 +68,48 @@ struct detail::DeviceState {
   std::condition_variable_any load_ended;
 };
 
-Device Device::gpu(int ordinal, const CompileOptions& options) {
-  // Never destroyed: at exit the driver may already be gone.
-  static auto* const opened = new std::map<int, std::vector<Device>>();
+void detail::Backend::set_limits(const DeviceLimits& given) {
+  if (std::min({given.multiprocessors, given.cluster_blocks, given.shared_bytes}) < 1) {
+    fail(ErrorKind::argument, name, " needs positive multiprocessors, cluster_blocks and ",
+         "shared_bytes, not ", given.multiprocessors, ", ", given.cluster_blocks, " and ",
+         given.shared_bytes);
+  }
+  limits = {.multiprocessors = given.multiprocessors,
+            .cluster_blocks = std::min(given.cluster_blocks, max_cluster_blocks(target)),
+            .shared_bytes = std::min(given.shared_bytes, max_shared_bytes(target))};
+}
+
+void detail::require_room(const Kernel& kernel, const std::string& device,
+                          const DeviceLimits& limits) {
+  if (kernel.shared_bytes() > limits.shared_bytes) {
+    fail(ErrorKind::device, "kernel '", kernel.name(), "' needs ", kernel.shared_bytes(),
+         " bytes of shared memory but a block on ", device, " can have ", limits.shared_bytes,
+         "; use smaller tiles or fewer stages");
+  }
+  if (kernel.cluster() > limits.cluster_blocks) {
+    fail(ErrorKind::device, device, " cannot fit a cluster of ", kernel.cluster(),
+         " blocks of kernel '", kernel.name(), "'; keep to device.limits().cluster_blocks");
+  }
+}
+
+const Device& Device::of_gpu(detail::Backend& backend, const CompileOptions& options) {
+  static std::multimap<const detail::Backend*, Device> opened;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  std::vector<Device>& devices = (*opened)[ordinal];
-  for (const Device& device : devices) {
-    if (device.state_->options == options) return device;
+  for (auto [at, end] = opened.equal_range(&backend); at != end; ++at) {
+    if (at->second.state_->options == options) return at->second;
   }
-  auto backend = devices.empty() ? detail::open_gpu(ordinal) : devices[0].state_->backend;
-  devices.push_back(Device(std::make_shared<detail::DeviceState>(std::move(backend), options)));
-  return devices.back();
+  const Device device(std::make_shared<detail::DeviceState>(backend.shared_from_this(), options));
+  return opened.emplace(&backend, device)->second;
+}
+
+Device Device::gpu(int ordinal, const CompileOptions& options) {
+  return of_gpu(detail::open_gpu(ordinal).running(nullptr), options);
+}
+
+const Device& Device::running(void* stream) const {
+  detail::Backend& backend = state_->backend->running(stream);
+  return &backend == state_->backend.get() ? *this : of_gpu(backend, state_->options);
 }
 
 Device Device::simulator(Target target, const SimulatorOptions& options) {
@@ -86,19 +130,29 @@ int Device::gpu_count() {
 
 const std::string& Device::name() const { return state_->backend->name; }
 Target Device::target() const { return state_->backend->target; }
-int Device::multiprocessors() const { return state_->backend->multiprocessors; }
+int Device::multiprocessors() const { return limits().multiprocessors; }
+const DeviceLimits& Device::limits() const { return state_->backend->limits; }
 bool Device::is_simulator() const { return state_->backend->is_simulator; }
 
 Tunings& Device::tunings() const { return *state_->backend->tunings; }
 
 Stream Device::stream() const { return wrap_stream(nullptr); }
-Stream Device::create_stream() const { return {*this, state_->backend->create_stream()}; }
+Stream Device::create_stream() const {
+  const Device& current = running(nullptr);
+  return {current, current.state_->backend->create_stream()};
+}
 Stream Device::wrap_stream(void* handle) const {
-  return {*this, std::shared_ptr<void>(std::shared_ptr<void>(), handle)};
+  return {running(handle), std::shared_ptr<void>(std::shared_ptr<void>(), handle)};
 }
 
 void Device::synchronize() const { state_->backend->synchronize(std::nullopt); }
-void Stream::synchronize() const { backend_of(device_)->synchronize(handle()); }
+
+const Device& Stream::device() const {
+  const bool is_default =
+      handle() == nullptr || handle() == CU_STREAM_LEGACY || handle() == CU_STREAM_PER_THREAD;
+  return is_default ? device_.running(handle()) : device_;
+}
+void Stream::synchronize() const { backend_of(device())->synchronize(handle()); }
 
 Function Device::load(const Kernel& kernel) const {
   if (kernel.target() != target()) {
@@ -124,12 +178,15 @@ Function Device::load_once(const detail::Recipe& recipe) const {
     state_->load_ended.notify_all();
   };
   const std::unique_ptr<const detail::Recipe, decltype(end)> ends_even_if_thrown(&recipe, end);
-  // Compiling takes long, so only those who want the same kernel wait for it.
+  std::vector<detail::DeviceState::Entry> abandoned = state_->take_abandoned();
+  // Compiling takes long, so only those who want the same kernel wait for it. And destroying what
+  // users' functions captured could do anything.
   lock.unlock();
-  Function function = load(recipe.trace(recipe));
+  abandoned.clear();
+  detail::DeviceState::Entry entry{nullptr, load(recipe.trace(recipe))};
+  entry.config = recipe.copy(recipe.config, entry.leases);
   lock.lock();
-  state_->functions[recipe.identity].push_back({recipe.copy(recipe.config), function});
-  return function;
+  return state_->functions[recipe.identity].emplace_back(std::move(entry)).function;
 }
 
 const std::shared_ptr<detail::Backend>& backend_of(const Device& device) {

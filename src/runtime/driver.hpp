@@ -48,8 +48,12 @@ struct Driver {
       library.find<decltype(cuCtxSynchronize)>("cuCtxSynchronize");
   decltype(cuMemAlloc_v2)* allocate = library.find<decltype(cuMemAlloc_v2)>("cuMemAlloc_v2");
   decltype(cuMemFree_v2)* free = library.find<decltype(cuMemFree_v2)>("cuMemFree_v2");
-  decltype(cuMemAllocAsync)* allocate_async =
-      library.find<decltype(cuMemAllocAsync)>("cuMemAllocAsync");
+  decltype(cuMemPoolCreate)* create_pool =
+      library.find<decltype(cuMemPoolCreate)>("cuMemPoolCreate");
+  decltype(cuMemPoolSetAttribute)* set_pool_attribute =
+      library.find<decltype(cuMemPoolSetAttribute)>("cuMemPoolSetAttribute");
+  decltype(cuMemAllocFromPoolAsync)* allocate_async =
+      library.find<decltype(cuMemAllocFromPoolAsync)>("cuMemAllocFromPoolAsync");
   decltype(cuMemFreeAsync)* free_async = library.find<decltype(cuMemFreeAsync)>("cuMemFreeAsync");
   decltype(cuMemHostRegister_v2)* register_host =
       library.find<decltype(cuMemHostRegister_v2)>("cuMemHostRegister_v2");
@@ -70,14 +74,32 @@ struct Driver {
           "cuThreadExchangeStreamCaptureMode");
   decltype(cuStreamIsCapturing)* capture_status =
       library.find<decltype(cuStreamIsCapturing)>("cuStreamIsCapturing");
-  decltype(cuModuleLoadData)* load_module =
-      library.find<decltype(cuModuleLoadData)>("cuModuleLoadData");
-  decltype(cuModuleUnload)* unload_module =
-      library.find<decltype(cuModuleUnload)>("cuModuleUnload");
-  decltype(cuModuleGetFunction)* module_function =
-      library.find<decltype(cuModuleGetFunction)>("cuModuleGetFunction");
-  decltype(cuFuncSetAttribute)* set_function_attribute =
-      library.find<decltype(cuFuncSetAttribute)>("cuFuncSetAttribute");
+  decltype(cuStreamGetCaptureInfo_v3)* capture_info =
+      library.find<decltype(cuStreamGetCaptureInfo_v3)>("cuStreamGetCaptureInfo_v3");
+  decltype(cuUserObjectCreate)* create_user_object =
+      library.find<decltype(cuUserObjectCreate)>("cuUserObjectCreate");
+  decltype(cuGraphRetainUserObject)* give_to_graph =
+      library.find<decltype(cuGraphRetainUserObject)>("cuGraphRetainUserObject");
+  decltype(cuStreamGetGreenCtx)* green_context_of =
+      library.find<decltype(cuStreamGetGreenCtx)>("cuStreamGetGreenCtx");
+  decltype(cuGreenCtxGetId)* green_context_id =
+      library.find<decltype(cuGreenCtxGetId)>("cuGreenCtxGetId");
+  decltype(cuGreenCtxGetDevResource)* green_context_resource =
+      library.find<decltype(cuGreenCtxGetDevResource)>("cuGreenCtxGetDevResource");
+  decltype(cuCtxFromGreenCtx)* as_context =
+      library.find<decltype(cuCtxFromGreenCtx)>("cuCtxFromGreenCtx");
+  decltype(cuCtxGetDevice_v2)* device_of =
+      library.find<decltype(cuCtxGetDevice_v2)>("cuCtxGetDevice_v2");
+  decltype(cuLibraryLoadData)* load_library =
+      library.find<decltype(cuLibraryLoadData)>("cuLibraryLoadData");
+  decltype(cuLibraryUnload)* unload_library =
+      library.find<decltype(cuLibraryUnload)>("cuLibraryUnload");
+  decltype(cuLibraryGetKernel)* library_kernel =
+      library.find<decltype(cuLibraryGetKernel)>("cuLibraryGetKernel");
+  decltype(cuKernelGetFunction)* kernel_function =
+      library.find<decltype(cuKernelGetFunction)>("cuKernelGetFunction");
+  decltype(cuKernelSetAttribute)* set_kernel_attribute =
+      library.find<decltype(cuKernelSetAttribute)>("cuKernelSetAttribute");
   decltype(cuOccupancyMaxActiveBlocksPerMultiprocessor)* blocks_per_multiprocessor =
       library.find<decltype(cuOccupancyMaxActiveBlocksPerMultiprocessor)>(
           "cuOccupancyMaxActiveBlocksPerMultiprocessor");

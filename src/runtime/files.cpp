@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 #include <random>
 #include <sstream>
@@ -70,7 +71,8 @@ TemporaryFolder::TemporaryFolder() {
   const std::string parent = environment("TMPDIR").value_or("/tmp");
   std::string name = parent + "/lanewise-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) {
-    fail(ErrorKind::compile, "cannot make a folder in ", parent, "; set TMPDIR to a writable one");
+    fail(ErrorKind::compile, "cannot make a folder in ", parent, " (", std::strerror(errno),
+         "); set TMPDIR to a writable one with room");
   }
   path_ = name;
 }

@@ -3,6 +3,7 @@
 #include "runtime/backend.hpp"
 #include "runtime/recorder.hpp"
 
+#include <lanewise/detail/per_thread.hpp>
 #include <lanewise/error.hpp>
 
 #include <bit>
@@ -214,17 +215,18 @@ void check_grid(const LoadedKernel& loaded, Grid grid) {
 
 void Function::launch(const Stream& stream, Grid grid,
                       std::span<const LaunchArgument> arguments) const {
-  if (backend_of(stream.device()) != loaded_->backend) {
+  detail::Backend& on = *backend_of(stream.device());
+  if (on.whole != loaded_->backend->whole) {
     detail::fail(ErrorKind::argument, "kernel '", kernel().name(),
                  "' was loaded on another device than the stream's; load it on stream.device()");
   }
   detail::check_grid(*loaded_, grid);
   // Reused, so that a warm launch allocates nothing.
-  thread_local detail::BoundArguments bound;
+  auto& bound = detail::per_thread<detail::BoundArguments, Function>();
   detail::Binder(*loaded_, stream.handle(), arguments).bind(bound);
   if (grid.x * grid.y * grid.z == 0) return;
   if (stream.recorder_ && stream.recorder_->launch(kernel(), grid, arguments)) return;
-  loaded_->launch(stream.handle(), grid, arguments, bound);
+  loaded_->launch(on, stream.handle(), grid, arguments, bound);
 }
 
 const Kernel& Function::kernel() const { return loaded_->kernel; }

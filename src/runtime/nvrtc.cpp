@@ -6,6 +6,8 @@
 #include <nvrtc.h>
 
 #include <array>
+#include <atomic>
+#include <cstdlib>
 #include <memory>
 
 namespace lanewise::inline LANEWISE_ABI::detail {
@@ -49,9 +51,14 @@ const Nvrtc& nvrtc() {
   return found;
 }
 
+std::atomic<bool> is_torn_down = false;
+
 class Compilation {
  public:
   Compilation(const std::string& source, const std::string& architecture, bool line_info = false) {
+    if (is_torn_down)
+      fail(ErrorKind::compile,
+           "NVRTC cannot compile while the process exits; make the call sooner");
     nvrtcProgram program = nullptr;
     nvrtcResult result = nvrtc().create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
     program_.reset(program, [](nvrtcProgram destroyed) { nvrtc().destroy(&destroyed); });
@@ -61,6 +68,8 @@ class Compilation {
     if (line_info) options.push_back("-lineinfo");
     if (result == NVRTC_SUCCESS)
       result = nvrtc().compile(program, static_cast<int>(options.size()), options.data());
+    // Handlers run newest first, so this one runs before any that NVRTC has just registered.
+    on_exit([](int /*status*/, void* /*argument*/) { is_torn_down = true; }, nullptr);
     if (result != NVRTC_SUCCESS) {
       fail(ErrorKind::compile, "NVRTC failed (", nvrtc().error_string(result), "):\n",
            text_output("ProgramLog"));

@@ -21,8 +21,8 @@ class IdleKernel final : public LoadedKernel {
         std::int64_t{std::max(1, options.multiprocessors / kernel.cluster())} * kernel.cluster();
   }
 
-  void launch(void* /*stream*/, Grid grid, std::span<const LaunchArgument> arguments,
-              BoundArguments& /*bound*/) const override {
+  void launch(Backend& /*on*/, void* /*stream*/, Grid grid,
+              std::span<const LaunchArgument> arguments, BoundArguments& /*bound*/) const override {
     if (options_.on_launch) options_.on_launch(kernel, grid, arguments);
   }
 
@@ -35,7 +35,7 @@ class Precompiler final : public Backend {
   Precompiler(Target compiled_for, PrecompileOptions options) : options_(std::move(options)) {
     name = text("the ", compiled_for, " precompiler");
     target = compiled_for;
-    multiprocessors = options_.multiprocessors;
+    set_limits({options_.multiprocessors, options_.cluster_blocks, options_.shared_bytes});
   }
 
   /// Addresses that differ, with nothing behind them.

@@ -3,12 +3,15 @@
 
 #include <lanewise/error.hpp>
 
+#include <elf.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <cstring>
 #include <fstream>
 
 namespace lanewise::inline LANEWISE_ABI::detail {
@@ -19,13 +22,15 @@ struct Finished {
   std::string output;
 };
 
-Finished run(std::vector<std::string> command, const TemporaryFolder& folder) {
-  const std::filesystem::path log = folder.path() / "log";
+/// Its output comes through a pipe, which a full disk cannot cut.
+Finished run(std::vector<std::string> command) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    fail(ErrorKind::compile, "cannot make a pipe for ptxas: ", std::strerror(errno));
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
-                                   O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  for (const int output : {STDOUT_FILENO, STDERR_FILENO})
+    posix_spawn_file_actions_adddup2(&actions, ends[1], output);
   std::vector<char*> words;
   words.reserve(command.size() + 1);
   for (std::string& word : command) words.push_back(word.data());
@@ -33,12 +38,20 @@ Finished run(std::vector<std::string> command, const TemporaryFolder& folder) {
   pid_t child = 0;
   const int problem = posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
+  close(ends[1]);
+  std::string output;
+  std::array<char, 4096> piece{};
+  for (ssize_t count = 0; (count = read(ends[0], piece.data(), piece.size())) != 0;) {
+    if (count < 0 && errno != EINTR) break;
+    output.append(piece.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  }
+  close(ends[0]);
   if (problem != 0) return {.succeeded = false, .output = "it could not be started"};
   // If the host program reaps children itself the status is lost, and only the output can tell.
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
-  return {.succeeded = status == 0, .output = read_file(log).value_or("")};
+  return {.succeeded = status == 0, .output = output};
 }
 
 struct Assembler {
@@ -64,11 +77,10 @@ std::optional<std::string> fingerprint(const std::string& program) {
 
 const Assembler& assembler() {
   static const Assembler found = [] {
-    const TemporaryFolder folder;
     std::vector<std::string> tried;
     for (const std::filesystem::path& root : toolkit_roots()) {
       tried.push_back(program_in(root));
-      const Finished asked = run({tried.back(), "--version"}, folder);
+      const Finished asked = run({tried.back(), "--version"});
       const std::size_t release = asked.output.find("release ");
       if (asked.succeeded && release != std::string::npos &&
           asked.output.substr(release + 8, 2) >= "13") {
@@ -83,17 +95,32 @@ const Assembler& assembler() {
 
 }  // namespace
 
+bool is_whole_cubin(std::string_view cubin) {
+  Elf64_Ehdr header{};
+  if (cubin.copy(reinterpret_cast<char*>(&header), sizeof header) != sizeof header) return false;
+  // The two tables come last.
+  return cubin.starts_with(ELFMAG) &&
+         header.e_shoff + std::size_t{header.e_shnum} * header.e_shentsize <= cubin.size() &&
+         header.e_phoff + std::size_t{header.e_phnum} * header.e_phentsize <= cubin.size();
+}
+
 Assembled ptxas(const std::string& ptx, Target target, bool line_info) {
   const TemporaryFolder folder;
   const std::filesystem::path input = folder.path() / "kernel.ptx";
   const std::filesystem::path output = folder.path() / "kernel.cubin";
   if (!write_file(input, ptx))
-    fail(ErrorKind::compile, "cannot write ", input.string(), "; is the disk full?");
+    fail(ErrorKind::compile, "cannot write ", input.string(),
+         "; is the disk full? Set TMPDIR to a folder with room");
   std::vector<std::string> command{
       assembler().program, text("-arch=", target), "-v", input, "-o", output};
   if (line_info) command.emplace_back("-lineinfo");
-  Finished finished = run(command, folder);
+  Finished finished = run(command);
   std::optional<std::string> cubin = read_file(output);
+  // It does not notice a write that fails.
+  if (cubin && !is_whole_cubin(*cubin)) {
+    fail(ErrorKind::compile, "ptxas wrote only part of ", output.string(),
+         "; is the disk full? Set TMPDIR to a folder with room\n", finished.output);
+  }
   if (!finished.succeeded || !cubin) fail(ErrorKind::compile, "ptxas failed:\n", finished.output);
   return {.cubin = std::move(*cubin), .log = std::move(finished.output)};
 }

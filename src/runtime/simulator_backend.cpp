@@ -27,8 +27,8 @@ class SimulatedKernel final : public LoadedKernel {
     if (!options_.print) options_.print = [](std::string_view line) { fmt::print("{}", line); };
   }
 
-  void launch(void* /*stream*/, Grid grid, std::span<const LaunchArgument> arguments,
-              BoundArguments& bound) const override {
+  void launch(Backend& /*on*/, void* /*stream*/, Grid grid,
+              std::span<const LaunchArgument> arguments, BoundArguments& bound) const override {
     std::vector<sim::MemoryRange> memory;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (const auto* view = std::get_if<TensorView>(&arguments[i].content())) {
@@ -54,7 +54,7 @@ class Simulator final : public Backend {
   Simulator(Target simulated, const SimulatorOptions& options) : options_(options) {
     name = text("the ", simulated, " simulator");
     target = simulated;
-    multiprocessors = options.multiprocessors;
+    set_limits({options.multiprocessors, options.cluster_blocks, options.shared_bytes});
     is_simulator = true;
   }
 
@@ -91,6 +91,8 @@ class Simulator final : public Backend {
 
   std::shared_ptr<const LoadedKernel> load(const Kernel& kernel,
                                            const CompileOptions& /*options*/) override {
+    require_room(kernel, name,
+                 {limits.multiprocessors, options_.cluster_blocks, limits.shared_bytes});
     return std::make_shared<SimulatedKernel>(shared_from_this(), kernel, options_);
   }
 

@@ -1,5 +1,7 @@
 #include "runtime/tensor_maps.hpp"
 
+#include <lanewise/detail/per_thread.hpp>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -60,7 +62,7 @@ struct Remembered {
 void encode_tensor_map(const Driver& driver, const sim::BoundTensorMap& tensor,
                        CUtensorMap& encoded) {
   constexpr int index_bits = 9;
-  thread_local std::vector<Remembered> recent(1 << index_bits);
+  auto& recent = per_thread<std::array<Remembered, 1 << index_bits>, Remembered>();
   Description description{tensor.address, tensor.type,   tensor.map->swizzle_bytes, {},
                           tensor.extents, tensor.strides};
   std::ranges::copy(tensor.map->box, description.box.begin());

@@ -21,6 +21,8 @@ std::vector<std::filesystem::path> toolkit_roots();
 
 /// A program rather than nvJitLink, which assembles only relocatable code, where `setmaxnreg` is
 /// ignored.
+bool is_whole_cubin(std::string_view cubin);
+
 Assembled ptxas(const std::string& ptx, Target target, bool line_info);
 /// Its version and options.
 std::string ptxas_identity();

@@ -81,7 +81,8 @@ std::vector<MemoryAdvice> Advisor::advice() const {
     if (line.transactions > line.ideal_transactions) wasteful.push_back(line);
   }
   std::ranges::sort(wasteful, {}, [](const MemoryAdvice& line) {
-    return std::tuple(line.ideal_transactions - line.transactions, line.file, line.line, line.operation);
+    return std::tuple(line.ideal_transactions - line.transactions, line.file, line.line,
+                      line.operation);
   });
   return wasteful;
 }

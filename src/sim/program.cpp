@@ -1,5 +1,7 @@
 #include "sim/program.hpp"
 
+#include "sim/spins.hpp"
+
 #include <algorithm>
 #include <limits>
 
@@ -10,6 +12,7 @@ using ir::Opcode;
 Program::Program(const ir::Module& module) : module_(&module) {
   std::vector<std::uint32_t> exits;
   flatten(module.body, exits);
+  find_polling_loops(module, code_);
   assign_slots();
 }
 

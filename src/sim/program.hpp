@@ -21,6 +21,11 @@ struct Instruction {
   std::vector<Slot> in{};
   std::vector<Slot> out{};
   std::uint32_t target = 0;
+  /// It is in a loop that goes on until memory changes; see spins.hpp.
+  bool polls = false;
+  /// And what it gives can change the course of that loop.
+  bool steers = false;
+  bool ends_pass = false;
 };
 
 class Program {

@@ -33,6 +33,9 @@ class Scheduler {
       // Asynchronous work mostly completes only when nothing else can happen.
       if ((!moved || random_() % 8 == 0) && !complete_one() && !moved)
         report_stuck("is deadlocked");
+      // Enough for every strand of a warp that spins to have had a turn.
+      constexpr int most_idle_rounds = 256;
+      if (++idle_rounds_ > most_idle_rounds && !complete_one()) report_stuck("spins for ever");
       resident_.remove_if([](const Cluster& cluster) {
         return cluster.in_flight.empty() && std::ranges::all_of(cluster.blocks, [](const Block& b) {
                  return b.running_warps == 0;
@@ -46,6 +49,7 @@ class Scheduler {
  private:
   void admit(std::int64_t number) {
     const std::array<std::int64_t, 3>& grid = machine_.launch->grid;
+    idle_rounds_ = 0;
     Cluster& cluster = resident_.emplace_back();
     cluster.number = number;
     cluster.blocks.resize(static_cast<std::size_t>(module_.cluster));
@@ -105,10 +109,14 @@ class Scheduler {
     const bool latest_first = warp.strands.size() > 1 && random_() % 8 == 0;
     bool moved = false;
     for (std::size_t tried = 0; budget > 0 && tried < warp.strands.size();) {
-      if (advance(warp, latest_first ? warp.strands.size() - 1 - tried : tried)) {
+      const std::size_t index = latest_first ? warp.strands.size() - 1 - tried : tried;
+      const Strand strand = warp.strands[index];
+      if (advance(warp, index)) {
         moved = true;
         tried = 0;
-        --budget;
+        const bool spun = (strand.lanes & ~warp.spins.lanes()) == 0 && strand.pc < code_.size() &&
+                          code_[strand.pc].ends_pass;
+        budget = spun ? 0 : budget - 1;
       } else {
         ++tried;
       }
@@ -153,6 +161,7 @@ class Scheduler {
     if (ir::row(code_[strand.pc].opcode).group != ir::Group::thread) check::collective(step);
     if (machine_.advisor) machine_.advisor->finish(step.op());
     ++warp.block->cluster->steps;
+    if (warp.spins.note(step)) idle_rounds_ = 0;
     remove();
     place(warp, {.pc = strand.pc, .lanes = step.waiting});
     place(warp, {.pc = code_[strand.pc].target, .lanes = step.jumping});
@@ -190,6 +199,7 @@ class Scheduler {
         std::swap(cluster.in_flight[chosen], cluster.in_flight.back());
         cluster.in_flight.back()();
         cluster.in_flight.pop_back();
+        idle_rounds_ = 0;
         return true;
       }
       chosen -= cluster.in_flight.size();
@@ -204,10 +214,12 @@ class Scheduler {
       for (const Strand strand : warp.strands) {
         if (strand.pc == code_.size()) continue;
         std::string why = "running";
-        execute(warp, strand, &why);
-        const std::string place = text(code_[strand.pc].op->location, ": ", why);
+        const Step step = execute(warp, strand, &why);
+        const bool spins = code_[strand.pc].polls && (strand.lanes & warp.spins.lanes()) != 0;
+        const std::string place =
+            spins ? warp.spins.describe(step) : text(step.op().location, ": ", why);
         auto same = std::ranges::find(places, place, [](const auto& entry) { return entry.first; });
-        if (same == places.end()) same = places.insert(same, {place, {}});
+        if (same == places.end()) same = places.insert(spins ? places.begin() : same, {place, {}});
         same->second.push_back(&warp);
       }
     });
@@ -231,6 +243,8 @@ class Scheduler {
   std::mt19937_64& random_ = machine_.random;
   std::list<Cluster> resident_;
   std::vector<Warp*> order_;
+  /// Since any thread did more than spin.
+  int idle_rounds_ = 0;
 };
 
 }  // namespace

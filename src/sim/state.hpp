@@ -7,6 +7,7 @@
 #include "sim/check/ordering.hpp"
 #include "sim/launch.hpp"
 #include "sim/program.hpp"
+#include "sim/spins.hpp"
 
 #include <array>
 #include <cstddef>
@@ -100,6 +101,7 @@ struct Warp {
   /// It has joined its pair's allocation or release, and waits for the other block.
   bool awaits_peer = false;
   WarpHistory history;
+  Spins spins;
 
   [[nodiscard]] bool executed(const Event& event) const;
 };

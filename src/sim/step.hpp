@@ -32,8 +32,12 @@ struct SharedPlace {
 class Step {
  public:
   Step(Machine& machine, Warp& warp, const Instruction& instruction, Mask lanes)
-      : machine_(&machine), warp_(&warp), instruction_(&instruction), lanes_(lanes),
-        constants_(machine.program->constants()), registers_(warp.registers.data()) {}
+      : machine_(&machine),
+        warp_(&warp),
+        instruction_(&instruction),
+        lanes_(lanes),
+        constants_(machine.program->constants()),
+        registers_(warp.registers.data()) {}
 
   /// Lanes that stay at this instruction, and lanes that go to its target.
   Mask waiting = 0;
@@ -100,9 +104,7 @@ class Step {
   }
 
  private:
-  [[nodiscard]] Lanes& own(Slot slot) const {
-    return registers_[slot - constants_.size()];
-  }
+  [[nodiscard]] Lanes& own(Slot slot) const { return registers_[slot - constants_.size()]; }
 
   Machine* machine_;
   Warp* warp_;

@@ -48,39 +48,48 @@ constexpr auto row_tunings = std::to_array<RowTuning>({
 
 }  // namespace
 
-bool is_allowed(const RowTuning& tuning, Target target, int element_bytes) {
-  // Only data-centre GPUs have clusters of more than 8 blocks.
-  const int most_blocks = target == Target::sm_80 ? 1 : target == Target::sm_120 ? 8 : 16;
-  const std::int64_t room = kit::shared_bytes_for_tiles(target);
+RowRoom::RowRoom(Target of)
+    : target(of),
+      cluster_blocks(max_cluster_blocks(of)),
+      shared_bytes(kit::shared_bytes_for_tiles(of)) {}
+
+RowRoom::RowRoom(const Device& device) : RowRoom(device.target()) {
+  cluster_blocks = device.limits().cluster_blocks;
+  shared_bytes -= std::max(0, portable_shared_bytes(target) - device.limits().shared_bytes);
+}
+
+bool is_allowed(const RowTuning& tuning, const RowRoom& room, int element_bytes) {
   const int step = tuning.shared ? 32 : 8;
   return tuning.threads >= (tuning.cluster > 1 || tuning.shared ? 128 : 1) &&
          tuning.threads <= 1024 && std::has_single_bit(static_cast<unsigned>(tuning.threads)) &&
          tuning.values >= step && tuning.values <= 16 * step && tuning.values % step == 0 &&
-         tuning.cluster >= 1 && tuning.cluster <= most_blocks &&
-         (!tuning.shared || std::int64_t{tuning.threads} * tuning.values * element_bytes <= room);
+         tuning.cluster >= 1 && tuning.cluster <= room.cluster_blocks &&
+         (!tuning.shared ||
+          std::int64_t{tuning.threads} * tuning.values * element_bytes <= room.shared_bytes);
 }
 
-std::vector<RowTuning> default_row_tunings(Target target, int element_bytes) {
+std::vector<RowTuning> default_row_tunings(const RowRoom& room, int element_bytes) {
   std::vector<RowTuning> allowed(row_tunings.begin(), row_tunings.end());
-  std::erase_if(allowed, [&](const RowTuning& t) { return !is_allowed(t, target, element_bytes); });
+  std::erase_if(allowed, [&](const RowTuning& t) { return !is_allowed(t, room, element_bytes); });
   return allowed;
 }
 
-RowTuning choose_row_tuning(Target target, int element_bytes, std::int64_t width, bool vectors) {
+RowTuning choose_row_tuning(const RowRoom& room, int element_bytes, std::int64_t width,
+                            bool vectors) {
   // Shared memory holds no more f32 elements than registers do, so for those it comes last.
   for (const bool any : {element_bytes == 2, true}) {
     for (const RowTuning& tuning : row_tunings) {
       if (capacity(tuning) >= width && (!tuning.shared || (vectors && any)) &&
-          is_allowed(tuning, target, element_bytes))
+          is_allowed(tuning, room, element_bytes))
         return tuning;
     }
   }
   return two_pass_tuning;
 }
 
-std::vector<RowTuning> candidate_row_tunings(Target target, int element_bytes, std::int64_t width,
-                                             bool vectors) {
-  std::vector<RowTuning> candidates{choose_row_tuning(target, element_bytes, width, vectors)};
+std::vector<RowTuning> candidate_row_tunings(const RowRoom& room, int element_bytes,
+                                             std::int64_t width, bool vectors) {
+  std::vector<RowTuning> candidates{choose_row_tuning(room, element_bytes, width, vectors)};
   for (const bool shared : {false, true}) {
     const int step = shared ? 32 : 8;
     for (int cluster = 1; cluster <= 16; cluster *= 2) {
@@ -88,7 +97,7 @@ std::vector<RowTuning> candidate_row_tunings(Target target, int element_bytes, s
         const std::int64_t steps = ceil_div(width, std::int64_t{threads} * cluster * step);
         if (steps > 16 || (steps < 2 && threads > 1) || (shared && !vectors)) continue;
         const RowTuning tuning{threads, static_cast<int>(steps) * step, cluster, shared};
-        if (is_allowed(tuning, target, element_bytes) && tuning != candidates[0])
+        if (is_allowed(tuning, room, element_bytes) && tuning != candidates[0])
           candidates.push_back(tuning);
       }
     }
@@ -98,13 +107,14 @@ std::vector<RowTuning> candidate_row_tunings(Target target, int element_bytes, s
   return candidates;
 }
 
-void check_row_tuning(const Checks& checks, const RowTuning& tuning, Target target,
+void check_row_tuning(const Checks& checks, const RowTuning& tuning, const RowRoom& room,
                       int element_bytes) {
-  if (!is_allowed(tuning, target, element_bytes)) {
+  if (!is_allowed(tuning, room, element_bytes)) {
     checks.refuse(
-        "the tuning '{}' is outside what SoftmaxTuning allows for {}-byte elements on {}; "
+        "the tuning '{}' is outside what SoftmaxTuning allows for {}-byte elements on {} with "
+        "clusters of up to {}; "
         "RowTuning is the same type",
-        to_string(tuning), element_bytes, to_string(target));
+        to_string(tuning), element_bytes, to_string(room.target), room.cluster_blocks);
   }
 }
 

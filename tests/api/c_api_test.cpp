@@ -154,7 +154,7 @@ TEST_P(CApi, WhatOnlyCCanGetWrongIsRefused) {
     return lanewise_softmax(described, dl(x), nullptr, &on);
   };
   EXPECT_TRUE(refused(lanewise_softmax(nullptr, dl(x), nullptr, &on), {"softmax: 'x' is null"}));
-  EXPECT_TRUE(refused(with([](DLTensor& t) { t.dtype.bits = 64; }), {"'x'", "64 bits"}));
+  EXPECT_TRUE(refused(with([](DLTensor& t) { t.dtype.bits = 64; }), {"'x'", "float64"}));
   EXPECT_TRUE(refused(with([](DLTensor& t) { t.ndim = -1; }), {"'x'", "-1 axes"}));
   EXPECT_TRUE(refused(with([](DLTensor& t) { t.shape = nullptr; }), {"'x'", "shape is null"}));
   EXPECT_TRUE(refused(with([](DLTensor& t) { t.shape[0] = -2; }), {"'x'"}));

@@ -92,7 +92,8 @@ bool assemble_library(std::vector<std::string> words) {
   std::size_t count = most_on_default_route;
   for (const Route route : {Route::llvm, Route::nvrtc}) {
     if (!has_route(route)) continue;
-    passed &= assemble(variants, targets, covering_sample(features, all ? variants.size() : count), route);
+    passed &= assemble(variants, targets, covering_sample(features, all ? variants.size() : count),
+                       route);
     count = 0;
   }
   return passed;

@@ -67,7 +67,8 @@ inline std::string machine_code(const std::string& cubin) {
 
 /// The SASS of each cubin. nvdisasm takes twenty times as long to start as to read a kernel, so it
 /// gets them all at once.
-inline std::vector<std::string> disassembled(Target target, const std::vector<std::string>& cubins) {
+inline std::vector<std::string> disassembled(Target target,
+                                             const std::vector<std::string>& cubins) {
   std::string code;
   std::vector<std::size_t> ends;
   ends.reserve(cubins.size());
@@ -83,7 +84,8 @@ inline std::vector<std::string> disassembled(Target target, const std::vector<st
     const std::size_t comment = line.find("/*");
     if (comment == std::string::npos) continue;
     const std::size_t address = std::stoul(line.substr(comment + 2), nullptr, 16);
-    sass.at(static_cast<std::size_t>(std::ranges::upper_bound(ends, address) - ends.begin())) += line;
+    sass.at(static_cast<std::size_t>(std::ranges::upper_bound(ends, address) - ends.begin())) +=
+        line;
   }
   return sass;
 }

@@ -214,5 +214,30 @@ TEST_P(AttentionFeatures, RefusesOptionsThatDoNotFit) {
   EXPECT_EQ(out.read(), Numbers(192, 5));
 }
 
+TEST_P(AttentionFeatures, PagesBehindTheWindowMayHoldAnything) {
+  EXPECT_TRUE(matches({{1}, {2}}, {.causal = true, .window_left = 0}));
+  EXPECT_TRUE(matches({.queries = {2, 2}, .keys = {100, 37}, .storage = KeyStorage::paged},
+                      {.causal = true, .window_left = 9}));
+}
+
+TEST_P(AttentionFeatures, AMeanOfTheLargestF16IsThatNumber) {
+  const auto first_column = [](const Numbers& column) {
+    return sequence(std::ssize(column) * 64, [&](auto i) {
+      return i % 64 == 0 ? column[static_cast<std::size_t>(i / 64)] : 0;
+    });
+  };
+  const DeviceTensor q(device(), f16, {1, 1, 1, 64}, first_column({1}));
+  const DeviceTensor k(device(), f16, {1, 1, 8, 64}, first_column({0, -1, -1, -1, -1, -1, -1, -1}));
+  for (const double value : {65504.0, -65504.0, HUGE_VAL}) {
+    const DeviceTensor v(device(), f16, {1, 1, 8, 64}, Numbers(512, value));
+    for (const AttentionTuning& tuning :
+         {AttentionTuning{prefill_queries(), 64}, {64, 64}, {64, 32, 3}}) {
+      const GuardedTensor out(device(), f16, {1, 1, 1, 64});
+      attention(q, k, v, out, stream(), {.scale = -std::log(0.50026F), .tuning = tuning});
+      EXPECT_EQ(out.read(), Numbers(64, value)) << to_string(tuning);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace lanewise::test

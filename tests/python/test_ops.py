@@ -73,7 +73,7 @@ def test_bad_arguments_are_named_and_the_next_call_works(normal, device):
     elsewhere = a.cpu() if device == "cuda" else a.to("meta")
     for first, options, reason in [
         (a.int(), {}, "i32"),
-        (a.double(), {}, "64 bits"),
+        (a.double(), {}, "float64"),
         (a[0], {}, "must have 2 axes"),
         (elsewhere, {}, "'a'"),
         (out[:, :60], {}, "overlap"),

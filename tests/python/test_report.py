@@ -32,13 +32,16 @@ def test_tables_and_charts_follow_the_results_and_short_kernels_stay_short(tmp_p
         "block_attention/d128/causal/s4096": 40,
     }
     names = [f"{op}/<a&b>" for op in ("softmax", "gemm", "gemm_swiglu", "attention", "decode")]
+    names += ["random_log/8x8x8", "random_even/8x8x8"]
     results = tmp_path / "results.json"
     results.write_text(json.dumps({"benchmarks": [result(n, **peers) for n in [*names, *limits]]}))
     subprocess.run(
         [sys.executable, ROOT / "scripts/report.py", results, "--root", tmp_path], check=True
     )
 
-    assert "| Softmax | a plain copy | 1 | 0.750 |" in (tmp_path / "README.md").read_text()
+    readme = (tmp_path / "README.md").read_text()
+    assert "| Softmax | a plain copy | 1 | 0.750 |" in readme
+    assert "| GEMM, random uniform extents | cuBLASLt | 1 | 1.000 |" in readme
     assert "<a&b>" in ElementTree.parse(tmp_path / "docs/performance.svg").getroot().itertext()
     chart = (tmp_path / "docs/lines-and-speed.svg").read_text()
     lines = map(int, re.findall(r">(?:tensor|block), (\d+)<", chart))

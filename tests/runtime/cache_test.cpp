@@ -1,5 +1,6 @@
 #include "runtime/cache.hpp"
 #include "runtime/files.hpp"
+#include "runtime/toolkit.hpp"
 #include "support/kernel_test.hpp"
 #include "support/tool.hpp"
 
@@ -95,6 +96,24 @@ TEST(Cache, SixteenProcessesShareOneFolder) {
     for i in $(seq 16) warm; do cmp $i.cubin cold.cubin || exit; done)");
   EXPECT_EQ(outcome.status, 0) << outcome.output;
   EXPECT_EQ(files_in(folder.path() / "cache").size(), 1);
+}
+
+TEST(Cache, NothingIsKeptFromAFullDisk) {
+  if (!has_route(Route::llvm)) GTEST_SKIP() << "NVRTC writes no files";
+  const detail::TemporaryFolder folder;
+  const std::string emit = "LANEWISE_CACHE_DIR=" + (folder.path() / "cache").string() +
+                           " $LANEWISE emit softmax --form cubin -o /dev/null";
+  EXPECT_TRUE(contains(shell("trap '' XFSZ; ulimit -f 0; " + emit).output, {"is the disk full?"}));
+
+  // The real one also succeeds when its writes fail.
+  fs::create_directory(folder.path() / "bin");
+  detail::replace_file(folder.path() / "bin/ptxas",
+                       "#!/bin/sh\n" + (detail::toolkit_roots()[0] / "bin/ptxas").string() +
+                           " \"$@\"\n[ $# = 1 ] || truncate -s -100 \"$5\"\n");
+  fs::permissions(folder.path() / "bin/ptxas", fs::perms::owner_all);
+  EXPECT_TRUE(contains(shell("LANEWISE_CUDA_HOME=" + folder.path().string() + ' ' + emit).output,
+                       {"wrote only part of", "TMPDIR"}));
+  EXPECT_FALSE(fs::exists(folder.path() / "cache"));
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ void expect_found(std::initializer_list<std::string> pieces, const KernelOptions
     const DeviceTensor x(device, f32, {256}, Numbers(256, 0));
     const DeviceTensor m(device, f16, {64, 64}, Numbers(4096, 0));
     const auto report = [&](bool fixed) -> std::string {
+      x.write(Numbers(256, 0));
       try {
         run_on(device, options, blocks, {x, m}, [&](const Tensors& t) { body(t[0], t[1], fixed); });
       } catch (const Error& error) {
@@ -309,6 +310,59 @@ TEST(Checks, LanesThatWaitApartAreNoFault) {
                          {.warps = 1, .body = consume}});
     }));
   }
+}
+
+TEST(Checks, TmaOverwritesWhatThreadsReadWithNoFence) {
+  expect_found({"missing proxy fence", "may overtake", "in the reading threads"}, {}, 1,
+               [](auto& x, auto& m, bool fixed) {
+                 const SharedTensor stage = matrix("stage");
+                 const MBarrier full("full", 1);
+                 block::sync();
+                 fetch(stage, m, full);
+                 full.wait(0);
+                 store(x(thread::index()), load(stage(thread::lane(), 0)).to(f32));
+                 if (fixed) fence_async_shared();
+                 block::sync();
+                 fetch(stage, m, full);
+                 full.wait(1);
+               });
+}
+
+TEST(Checks, ASpinOnAFlagThatNeverComesNamesItsLineAndAddress) {
+  const std::string spin = line(4);
+  expect_found({spin + "spins on global", "at byte 28"}, {}, 1, [](auto& x, auto&, bool fixed) {
+    Var tries(0);
+    when(thread::index() == 0,
+         [&] { loop_while([&] { return atomic::load(x(7)) == 0; }, [&] { tries += 1; }); });
+    when(thread::index() == 64, [&] {
+      // Long, but it gets somewhere.
+      Var left(3000);
+      loop_while([&] { return left.get().to(f32) > load(x(9)); }, [&] { left -= 1; });
+      atomic::store(x(fixed ? 7 : 8), 1);
+    });
+    block::sync();
+    store(x(128 + thread::index()), tries.get().to(f32));
+  });
+}
+
+TEST(Checks, AFenceInAnotherThreadDoesNotMakeATicketRelease) {
+  expect_found({"race on global", "relaxed atomic", "after the barrier"}, {.threads = 64}, 2,
+               [](auto& x, auto&, bool fixed) {
+                 const SharedTensor ticket("ticket", f32, {1});
+                 store(x(64 * block::index() + thread::index()), 1);
+                 fence(Scope::device);
+                 block::sync();
+                 when(thread::index() == 0, [&] {
+                   if (fixed) fence(Scope::device);
+                   store(ticket(0), atomic::add(x(255), 1));
+                   fence(Scope::device);
+                 });
+                 block::sync();
+                 when(load(ticket(0)) == 1, [&] {
+                   store(x(128 + thread::index()),
+                         load(x(64 - 64 * block::index() + thread::index())));
+                 });
+               });
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ TEST(SimulatorFaults, DeadlockNamesTheLineAndWhatIsMissing) {
 
 TEST(SimulatorFaults, AnEndlessLoopEnds) {
   expect(faults({"still running after 100000 steps", line(1)}, {},
-                     [](const GlobalTensor& x) { loop_while([&] { return atomic::load(x(0)) == 0; }); }));
+                     [](const GlobalTensor& x) { loop_while([&] { return atomic::add(x(0), 1) >= 0; }); }));
 }
 
 TEST(SimulatorFaults, UndefinedOperations) {

@@ -80,12 +80,13 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
       placed(queries, packs_queries ? KeyStorage::packed : KeyStorage::dense, 1);
   const Placement k_place = placed(keys, storage, page_size);
   const Numbers q = filled(q_place, heads * depth, dtype, 1, 2);
-  const Numbers k = filled(k_place, key_heads * depth, dtype, 2, 1);
-  const Numbers v = filled(k_place, key_heads * depth, dtype, 3, 1);
+  Numbers k = filled(k_place, key_heads * depth, dtype, 2, 1);
+  Numbers v = filled(k_place, key_heads * depth, dtype, 3, 1);
 
   Numbers expected(q.size(), NAN);
   Numbers expected_lse(q.size() / static_cast<std::size_t>(depth), NAN);
   const double scale = options.scale.value_or(1 / std::sqrt(depth));
+  std::vector<bool> is_used(k.size() / static_cast<std::size_t>(depth));
   const auto attend = [&](ScorePlace at, std::int64_t line) {
     const auto& key_rows = k_place.rows[static_cast<std::size_t>(at.sequence)];
     const auto start = [&](std::size_t key) {
@@ -96,6 +97,8 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
       const auto own = q.begin() + line * depth;
       const double score =
           scale * std::inner_product(own, own + depth, k.begin() + start(scores.size()), 0.0);
+      if (is_seen(options, at))
+        is_used[static_cast<std::size_t>(start(scores.size()) / depth)] = true;
       scores.push_back(!is_seen(options, at) ? -HUGE_VAL : modify ? modify(score, at) : score);
     }
     expected_lse[static_cast<std::size_t>(line)] = normalise(scores);
@@ -112,6 +115,10 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
               options.top_left ? query : query + keys[sequence] - queries[sequence]},
              q_place.rows[sequence][static_cast<std::size_t>(query)] * heads + i % heads);
     }
+  }
+
+  for (std::size_t i = 0; i < k.size(); ++i) {
+    if (!is_used[i / static_cast<std::size_t>(depth)]) k[i] = v[i] = NAN;
   }
 
   const auto tensor = [&](const Placement& place, bool packed, const Dims& row, DType type,

@@ -19,7 +19,8 @@ struct ScorePlace {
   std::int64_t own_key;
 };
 
-/// Random sequences, stored in one of the ways that attention takes, with NaN in all unused memory.
+/// Random sequences, stored in one of the ways that attention takes, with NaN in all unused memory
+/// and in the keys and values that no query sees.
 struct AttentionBatch {
   /// For each sequence. Unless they are packed, all have as many queries; if dense, as many keys
   /// too.

@@ -246,8 +246,13 @@ inline void wait_for_previous(CallSite site = {}) {
 /// Once every block has called this or exited, a next kernel that calls `wait_for_previous` may
 /// start.
 inline void allow_next(CallSite site = {}) {
-  detail::at(site).allowed_next = true;
-  if (detail::at().module.target != Target::sm_80) detail::emit(detail::Opcode::allow_next);
+  detail::Tracer& tracer = detail::at(site);
+  tracer.allowed_next = true;
+  if (tracer.module.target == Target::sm_80) return;
+  const auto allow = [] { detail::emit(detail::Opcode::allow_next); };
+  // One warp speaks for the block, so it must be the one that has taken the tensor memory.
+  tracer.tensor_memory_blocks > 0 && tracer.depth() == 1 ? when(warp::index() == 0, allow)
+                                                         : allow();
 }
 
 /// Makes the kernel's launch cooperative, so its whole grid must fit on the device at once.

@@ -228,6 +228,11 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
   }
 
   friend const detail::SharedView& view_of(const SharedTensor& tensor) { return *tensor.view_; }
+  /// The same whole allocation, which must be large and aligned enough, in another layout.
+  friend SharedTensor relaid(const SharedTensor& tensor, const SharedLayout& layout) {
+    return SharedTensor(detail::SharedView{layout, tensor.view_->base, tensor.view_->inner,
+                                           tensor.view_->allocation});
+  }
 
  private:
   explicit SharedTensor(detail::SharedView view) : view_(std::move(view)) {}

@@ -15,7 +15,7 @@ namespace lanewise::inline LANEWISE_ABI::detail::ir {
 // clang-format off
 enum class Opcode : std::uint8_t {
   variable, read, write, branch, loop, exit_unless,
-  parameter, special, shared_base, grid_workspace, clock, span_mark,
+  parameter, special, shared_base, grid_workspace, clock, span_mark, mark, undefined,
   add, sub, mul, div, rem, min, max, bit_and, bit_or, bit_xor, shl, shr, popcount,
   neg, abs, fma, sqrt, floor, ceil, round, eq, ne, lt, le, select,
   convert, bitcast, pack, unpack, convert_pack,
@@ -114,6 +114,9 @@ constexpr auto make_op_table() {
     {O::clock,          "clock",          F::index, "-> u32", reads},
     // Generates no code, unless a profiler has replaced it. Its text is the span's name.
     {O::span_mark,      "span",           F::index, "->", writes, "end"},
+    // For passes, which take them out again: a place in the code, and a value that cannot be known.
+    {O::mark,           "mark",           F::index, "any* ->", writes, "number"},
+    {O::undefined,      "undefined",      F::index, "-> u32", reads},
 
     {O::add,            "add",            F::math, "N N -> N"},
     {O::sub,            "sub",            F::math, "N N -> N"},

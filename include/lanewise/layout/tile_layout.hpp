@@ -33,6 +33,7 @@ class TileLayout {
     values_ = canonical(values);
     std::erase_if(values_, [](const Digit& digit) { return digit.step == 0; });
     values_ = canonical(values_);
+    for (const Digits* digits : {&threads_, &values_}) count(*digits);
     for (int axis = 0; axis < rank(); ++axis) require_exact_cover(axis);
   }
 
@@ -194,7 +195,12 @@ class TileLayout {
 
   static int count(const Digits& digits) {
     std::int64_t product = 1;
-    for (const Digit& digit : digits) product *= digit.extent;
+    for (const Digit& digit : digits) product = detail::checked_product(product, digit.extent);
+    constexpr std::int64_t most = 1 << 20;
+    if (product > most) {
+      detail::fail(ErrorKind::layout, "a tile cannot have ", product,
+                   " threads, or as many values in each; walk through smaller ones in a loop");
+    }
     return static_cast<int>(product);
   }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // The element-by-element functions of the block and tensor levels. They are the scalar language's,
-// except that division, exp and exp2 trade their last bit for speed.
+// except that exp, exp2 and rsqrt trade their last bits for speed.
 
 #include <lanewise/dsl/math.hpp>
 
@@ -17,7 +17,7 @@ enum class Elementwise : std::uint8_t {
   less, less_equal, greater, greater_equal, equal, not_equal, min, max, pow,
   negate, logical_not, bit_not, abs, sqrt, rsqrt, floor, ceil, rint, exp, exp2, log, log2, sin, cos,
   tanh, erf, sigmoid, silu, gelu, relu,
-  where, fma,
+  where, fma, fast_divide,
 };
 // clang-format on
 

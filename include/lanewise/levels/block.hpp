@@ -28,7 +28,7 @@ class LANEWISE_API BlockMethods : public Arithmetic<Block, BlockOperand> {
   [[nodiscard]] const Shape& shape() const;
 
   [[nodiscard]] Block to(DType type, CallSite site = {}) const;
-  /// Any scalar code, for each element.
+  /// Any scalar code, for each element, in each thread that holds it.
   [[nodiscard]] Block map(const std::function<Value(const Value&)>& function,
                           CallSite site = {}) const;
 
@@ -129,6 +129,11 @@ template <detail::AssignableBlock T> T& operator-=(T& a, const BlockOperand& b) 
 template <detail::AssignableBlock T> T& operator*=(T& a, const BlockOperand& b) { return a = a * b; }
 template <detail::AssignableBlock T> T& operator/=(T& a, const BlockOperand& b) { return a = a / b; }
 // clang-format on
+
+namespace fast {
+/// Of floats, within 2 units in the last place: 41 / 41 may be under 1.
+LANEWISE_API Block div(const BlockOperand& a, const BlockOperand& b);
+}  // namespace fast
 
 /// In the value's own type: f32 for 0.0, and i32 for 0.
 LANEWISE_API Block full(const Shape& shape, const Operand& value);

@@ -84,6 +84,7 @@ class LANEWISE_API BlockKernel {
                            CallSite site);
 
   Definition definition_;
+  detail::Lease lease_ = detail::Lease::open();
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI

@@ -32,7 +32,8 @@ class LANEWISE_API Tensor : public detail::Arithmetic<Tensor, TensorOperand> {
   /// Any scalar code, for each element. It runs whenever a kernel is traced, so capture by value.
   [[nodiscard]] Tensor map(std::function<Value(const Value&)> function, CallSite site = {}) const;
 
-  /// Each leaves the last axis with extent 1. No other axis can be fused.
+  /// Each leaves the last axis with extent 1. No other axis can be fused. Of booleans, `max` is
+  /// "any" and `min` is "all".
   [[nodiscard]] Tensor sum(int axis = -1, CallSite site = {}) const;
   [[nodiscard]] Tensor mean(int axis = -1, CallSite site = {}) const;
   [[nodiscard]] Tensor max(int axis = -1, CallSite site = {}) const;
@@ -66,6 +67,11 @@ class LANEWISE_API TensorOperand {
   std::shared_ptr<const detail::TensorNode> node_;
   CallSite site_;
 };
+
+namespace fast {
+/// Of floats, within 2 units in the last place: 41 / 41 may be under 1.
+LANEWISE_API Tensor div(const TensorOperand& a, const TensorOperand& b);
+}  // namespace fast
 
 /// a [M,K] times b [K,N], for inputs as `gemm` takes them. What follows becomes its epilogue.
 LANEWISE_API Tensor matmul(const Tensor& a, const Tensor& b, CallSite site = {});
@@ -114,6 +120,7 @@ class LANEWISE_API Fused {
                            const std::function<Tensors(const Tensors&)>& body, CallSite site);
 
   Definition definition_;
+  detail::Lease lease_ = detail::Lease::open();
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI

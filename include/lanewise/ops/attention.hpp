@@ -37,15 +37,16 @@ class ScoreModifier {
 
   /// The same step, with up to 4 numbers or tensors for its function to read.
   [[nodiscard]] ScoreModifier with(std::vector<LaunchArgument> inputs) const {
-    return {definition_, std::move(inputs)};
+    return {*this, std::move(inputs)};
   }
   /// With none. It allocates nothing.
-  [[nodiscard]] ScoreModifier without_inputs() const { return {definition_, {}}; }
+  [[nodiscard]] ScoreModifier without_inputs() const { return {*this, {}}; }
 
   [[nodiscard]] const std::string& name() const { return definition_->name; }
   [[nodiscard]] const Function& function() const { return definition_->function; }
   [[nodiscard]] const Check& check() const { return definition_->check; }
   [[nodiscard]] const std::vector<LaunchArgument>& inputs() const { return inputs_; }
+  friend detail::Lease& lease_of(ScoreModifier& modifier) { return modifier.lease_; }
 
  private:
   struct Definition {
@@ -54,10 +55,11 @@ class ScoreModifier {
     Check check;
   };
 
-  ScoreModifier(std::shared_ptr<const Definition> definition, std::vector<LaunchArgument> inputs)
-      : definition_(std::move(definition)), inputs_(std::move(inputs)) {}
+  ScoreModifier(const ScoreModifier& same, std::vector<LaunchArgument> inputs)
+      : definition_(same.definition_), lease_(same.lease_), inputs_(std::move(inputs)) {}
 
   std::shared_ptr<const Definition> definition_;
+  detail::Lease lease_ = detail::Lease::open();
   std::vector<LaunchArgument> inputs_;
 };
 

@@ -40,6 +40,8 @@ struct EpilogueInputs {
   Tile column;
   Value batch;
   std::optional<Tile> second_product{};
+  /// Gives a boolean for each element: whether it is within the output.
+  std::function<Tile()> inside{};
 };
 
 /// Maps each f32 element of the product to the output's. Kernels are kept for each object and its
@@ -55,6 +57,7 @@ class GemmEpilogue {
   [[nodiscard]] const std::string& name() const { return definition_->name; }
   [[nodiscard]] const Function& function() const { return definition_->function; }
   bool operator==(const GemmEpilogue&) const = default;
+  friend detail::Lease& lease_of(GemmEpilogue& epilogue) { return epilogue.lease_; }
 
  private:
   struct Definition {
@@ -63,6 +66,7 @@ class GemmEpilogue {
   };
 
   std::shared_ptr<const Definition> definition_;
+  detail::Lease lease_ = detail::Lease::open();
 };
 
 /// out = epilogue(alpha a b + beta c + bias, inputs). Each of up to 8 inputs is a number, or a

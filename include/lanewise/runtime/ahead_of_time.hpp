@@ -21,6 +21,9 @@ struct PrecompileOptions {
   CompileOptions compile{};
   /// Told of each launch.
   std::function<void(const Kernel&, Grid, std::span<const LaunchArgument>)> on_launch{};
+  /// That GPU's DeviceLimits, if they are less than its target's.
+  int cluster_blocks = 16;
+  int shared_bytes = INT32_MAX;
 };
 
 struct ExportOptions {

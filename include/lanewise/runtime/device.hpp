@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lanewise/detail/lease.hpp>
 #include <lanewise/kernel.hpp>
 #include <lanewise/runtime/compile.hpp>
 #include <lanewise/runtime/function.hpp>
@@ -10,6 +11,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace lanewise::inline LANEWISE_ABI {
 
@@ -30,15 +32,28 @@ struct Recipe {
   const void* config;
   Kernel (*trace)(const Recipe&);
   bool (*equal)(const void*, const void*);
-  std::shared_ptr<const void> (*copy)(const void*);
+  /// The copy gives up its leases, which are added to the list.
+  std::shared_ptr<const void> (*copy)(const void*, std::vector<std::weak_ptr<const void>>&);
 };
 
 }  // namespace detail
+
+/// What one device has. A small GPU, a MIG instance or a green context has less than its target.
+struct DeviceLimits {
+  int multiprocessors;
+  /// The largest cluster that is sure to fit.
+  int cluster_blocks;
+  /// For one block.
+  int shared_bytes;
+
+  bool operator==(const DeviceLimits&) const = default;
+};
 
 /// A GPU or a simulator of one. Cheap to copy, and safe to use from many threads.
 class LANEWISE_API Device {
  public:
   /// Opens the driver on first use, and shares the GPU's primary context with the CUDA runtime.
+  /// While a green context is current, it gives that part of the GPU.
   static Device gpu(int ordinal = 0, const CompileOptions& options = {});
   /// Runs kernels on the CPU. Nothing ever falls back to it on its own.
   static Device simulator(Target target, const SimulatorOptions& options = {});
@@ -50,6 +65,7 @@ class LANEWISE_API Device {
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] Target target() const;
   [[nodiscard]] int multiprocessors() const;
+  [[nodiscard]] const DeviceLimits& limits() const;
   [[nodiscard]] bool is_simulator() const;
   /// It starts with those of the file that LANEWISE_TUNING_FILE names.
   [[nodiscard]] Tunings& tunings() const;
@@ -82,8 +98,15 @@ class LANEWISE_API Device {
             [](const void* a, const void* b) {
               return *static_cast<const Config*>(a) == *static_cast<const Config*>(b);
             },
-        .copy = [](const void* from) -> std::shared_ptr<const void> {
-          return std::make_shared<const Config>(*static_cast<const Config*>(from));
+        .copy = [](const void* from,
+                   [[maybe_unused]] std::vector<std::weak_ptr<const void>>& leases)
+            -> std::shared_ptr<const void> {
+          const auto kept = std::make_shared<Config>(*static_cast<const Config*>(from));
+          if constexpr (requires { kept->leases()[0]->token; }) {
+            for (detail::Lease* lease : kept->leases())
+              leases.emplace_back(std::exchange(lease->token, nullptr));
+          }
+          return kept;
         },
     });
   }
@@ -91,6 +114,10 @@ class LANEWISE_API Device {
   friend const std::shared_ptr<detail::Backend>& backend_of(const Device& device);
 
  private:
+  friend Stream;
+  static const Device& of_gpu(detail::Backend& backend, const CompileOptions& options);
+  /// The part of the GPU that runs this stream's work.
+  [[nodiscard]] const Device& running(void* stream) const;
   explicit Device(std::shared_ptr<detail::DeviceState> state) : state_(std::move(state)) {}
   [[nodiscard]] Function load_once(const detail::Recipe& recipe) const;
 
@@ -100,7 +127,9 @@ class LANEWISE_API Device {
 /// A queue of work on a device. On the simulator, work is done by the time its call returns.
 class LANEWISE_API Stream {
  public:
-  [[nodiscard]] const Device& device() const { return device_; }
+  /// For a green context's stream, that part of the GPU. As in CUDA, the default stream is that of
+  /// whichever context is current.
+  [[nodiscard]] const Device& device() const;
   /// The `cudaStream_t`.
   [[nodiscard]] void* handle() const { return handle_.get(); }
   /// Waits for this stream's work, and throws if a kernel failed.

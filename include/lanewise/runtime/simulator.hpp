@@ -39,6 +39,9 @@ struct SimulatorOptions {
   std::function<void(const MemoryAdvice&)> advise{};
   /// Takes views of any host memory, and trusts their extents. Otherwise they must be of Buffers.
   bool host_memory = false;
+  /// For a device that has less than its target allows; see DeviceLimits.
+  int cluster_blocks = 16;
+  int shared_bytes = INT32_MAX;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI

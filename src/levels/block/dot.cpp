@@ -1,4 +1,3 @@
-#include "levels/block/padding.hpp"
 #include "levels/block/values.hpp"
 
 namespace lanewise::inline LANEWISE_ABI {
@@ -69,7 +68,7 @@ Block dot(const Block& a, const Block& b, CallSite site) {
           detail::text("M and K must be multiples of ", detail::fragment_rows,
                        atom->k == detail::fragment_rows ? "" : detail::text(" and ", atom->k),
                        ", and N of 8"));
-  for (const Shape& factor : {left, right}) levels::require_unpadded(factor, "be multiplied");
+  for (const Shape& factor : {left, right}) pass.padding().require_none(factor, "be multiplied");
   const levels::State first = state_of(a, site);
   const levels::State second = state_of(b, site);
   const levels::Step step{

@@ -8,9 +8,6 @@
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 
-/// Stands for an element that only the computing threads will know.
-Value unknown_value(DType type);
-
 /// In the survey, stands for this step's fetch of the view.
 void mark_fetch(const GlobalTensor& view, int step);
 

@@ -1,9 +1,11 @@
 // From a body and a launch's arguments to a kernel.
 
+#include "levels/block/divergence.hpp"
 #include "levels/block/fetching_code.hpp"
+#include "levels/block/ordering.hpp"
 #include "levels/block/pass.hpp"
-#include "levels/block/repeated_writes.hpp"
 #include "support/staging.hpp"
+#include "support/tensor_cores.hpp"
 
 #include <lanewise/levels/block_kernel.hpp>
 
@@ -28,10 +30,14 @@ using detail::BlockParameter;
 struct Variant {
   std::shared_ptr<const detail::BlockDefinition> definition;
   Target target;
+  /// What the plan may spend.
+  std::int64_t shared_bytes;
   /// One for each argument of the launch; a scalar has rank 0.
   std::vector<TensorFacts> facts{};
   std::vector<std::int64_t> constants{};
+  detail::Lease lease{};
 
+  std::array<detail::Lease*, 1> leases() { return {&lease}; }
   bool operator==(const Variant&) const = default;
 };
 
@@ -64,8 +70,9 @@ TensorFacts facts_of(const TensorView& view, Target target) {
 /// A launch, with its constants taken out.
 struct Call {
   Call(const std::shared_ptr<const detail::BlockDefinition>& definition, Target target,
-       const std::vector<LaunchArgument>& given)
-      : variant{definition, target} {
+       const std::vector<LaunchArgument>& given, int device_shared_bytes = INT32_MAX)
+      : variant{definition, target,
+                std::min(support::portable_shared_bytes(target), device_shared_bytes)} {
     const support::Checks checks(definition->name);
     if (given.size() != definition->parameters.size())
       checks.refuse("it takes {} arguments but got {}", definition->parameters.size(),
@@ -125,12 +132,12 @@ class Tracing {
     const std::optional<int> fixed = definition_.options.threads;
     int threads = fixed.value_or(128);
     survey(threads);
+    if (padding_.widen_for(steps_)) survey(threads);
     if (!fixed && choose_threads(steps_, variant_.target) != threads)
       survey(threads = choose_threads(steps_, variant_.target));
     Plan plan(steps_, variant_.facts, variant_.target, threads, can_fetch_ && threads <= 768);
     const Kernel least = traced(plan);
-    return plan.grow(max_shared_bytes(variant_.target) - least.shared_bytes()) ? traced(plan)
-                                                                               : least;
+    return plan.grow(variant_.shared_bytes - least.shared_bytes()) ? traced(plan) : least;
   }
 
  private:
@@ -158,9 +165,9 @@ class Tracing {
 
   void survey(int threads) {
     const auto body = [&](Arguments& args) {
-      Pass pass(variant_.facts, threads);
+      Pass pass(variant_.facts, padding_, threads);
       definition_.body(declare(args));
-      refuse_repeated_writes(pass.items);
+      Divergence(detail::at().current_ops(), pass.items).refuse_repeated_writes();
       steps_ = pass.steps();
       // Only the fetches that would be wanted have to be possible.
       const Plan hoped(steps_, variant_.facts, variant_.target, threads, true);
@@ -170,7 +177,7 @@ class Tracing {
           definition_.site);
   }
 
-  [[nodiscard]] Kernel traced(const Plan& plan) const {
+  Kernel traced(const Plan& plan) {
     // Registers can move only between whole warpgroups, and it takes several to need that.
     const bool moves_registers = kit::best_tensor_cores(variant_.target) != TensorCores::mma_sync &&
                                  plan.threads % warpgroup_threads == 0 &&
@@ -183,12 +190,19 @@ class Tracing {
     const auto body = [&](Arguments& args) {
       const std::vector<detail::BlockArgument> arguments = declare(args);
       Storage storage(plan);
+      std::set<ir::ValueId> items;
+      ir::Region barrier;
       const auto run = [&](Pass::Mode mode) {
         const int whole = std::exchange(detail::at().block_threads, plan.threads);
-        Pass pass(variant_.facts, mode, plan, storage);
+        Pass pass(variant_.facts, padding_, mode, plan, storage);
         definition_.body(arguments);
         pass.finish();
         detail::at().block_threads = whole;
+        if (mode == Pass::Mode::fetch) return;
+        items = pass.items;
+        detail::at().open_region();
+        role::sync();
+        barrier = detail::at().close_region();
       };
       grid::wait_for_previous();
       grid::allow_next();
@@ -213,12 +227,14 @@ class Tracing {
                             .name = "fetching"}});
       }
       storage.finish();
+      order_accesses(variant_.facts, items, barrier.back());
     };
     return trace(definition_.name, options, body, definition_.site);
   }
 
   const Variant& variant_;
   const detail::BlockDefinition& definition_;
+  Padding padding_;
   Steps steps_;
   bool can_fetch_ = false;
 };
@@ -241,7 +257,9 @@ BlockKernel::Definition BlockKernel::define(std::string name,
 
 void BlockKernel::launch(const Stream& stream, Grid grid,
                          const std::vector<LaunchArgument>& arguments) const {
-  const levels::Call call(definition_, stream.device().target(), arguments);
+  levels::Call call(definition_, stream.device().target(), arguments,
+                    stream.device().limits().shared_bytes);
+  call.variant.lease = lease_;
   stream.device().load(levels::trace_variant, call.variant).launch(stream, grid, call.arguments);
 }
 

@@ -1,10 +1,11 @@
 #include "levels/block/layouts.hpp"
 
-#include "levels/block/padding.hpp"
+#include "levels/block/rules.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <set>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
@@ -17,86 +18,77 @@ TileLayout renumbered(const TileLayout& layout, const Shape& shape, int from, in
   return {shape, moved(layout.thread_digits()), moved(layout.value_digits())};
 }
 
-bool needs_layout(const Step& step) {
-  return step.kind != Kind::pattern && step.kind != Kind::moved_dot;
-}
-
 class Spreader {
  public:
   Spreader(const Steps& steps, int threads, ByStep<std::optional<TileLayout>>& layouts)
-      : steps_(steps), threads_(threads), layouts_(layouts) {}
+      : steps_(steps), users_(users_of(steps)), threads_(threads), layouts_(layouts) {}
 
-  /// Layouts flow from inputs to results first, then back, and only then is a new one made up.
+  /// Layouts flow from inputs to results first, then back, and only then is a new one made up: for
+  /// the largest tile that has none.
   void run() {
-    while (sweep(&Spreader::from_inputs) || sweep(&Spreader::to_inputs) || start_largest()) {
+    std::vector<int> largest_first(steps_.size());
+    std::iota(largest_first.begin(), largest_first.end(), 0);
+    for (const int i : largest_first) {
+      if (layouts_[i]) note_chosen(i);
+    }
+    std::ranges::sort(largest_first, std::greater(), [&](int i) {
+      const Step& step = steps_[i];
+      return std::tuple(detail::element_count(step.shape), step.access ? step.access->vector : 0,
+                        -i);
+    });
+    for (const int i : largest_first) {
+      spread();
+      if (lacks_layout(i)) offer(i, coalesced_for(steps_[i].shape, threads_, steps_[i].access));
     }
   }
 
  private:
-  bool sweep(void (Spreader::*rule)(int)) {
-    changed_ = false;
-    for (int i = 0; i < steps_.count(); ++i) (this->*rule)(i);
-    return changed_;
+  [[nodiscard]] bool lacks_layout(int step) const {
+    return !layouts_[step] && rule_of(steps_[step].kind).has_layout;
   }
 
-  void offer(int step, const TileLayout& layout) {
-    if (layouts_[step] || !needs_layout(steps_[step])) return;
+  void offer(int step, const std::optional<TileLayout>& layout) {
+    if (!layout || !lacks_layout(step)) return;
     layouts_[step] = layout;
-    changed_ = true;
+    note_chosen(step);
+    if (rule_of(steps_[step].kind).binds_last_input) offer(steps_[step].inputs.back(), layout);
+  }
+
+  void note_chosen(int step) {
+    forwards_.insert(users_[step].begin(), users_[step].end());
+    backwards_.insert(step);
+  }
+
+  void spread() {
+    while (!forwards_.empty() || !backwards_.empty()) {
+      while (!forwards_.empty()) from_inputs(forwards_.extract(forwards_.begin()).value());
+      for (const int i : std::exchange(backwards_, {})) to_inputs(i);
+    }
   }
 
   void from_inputs(int i) {
-    const Step& step = steps_[i];
-    if (step.kind == Kind::write && layouts_[i]) offer(step.inputs[1], *layouts_[i]);
-    for (const int input : step.inputs) {
-      if (!layouts_[input] || step.kind == Kind::dot) continue;
-      const TileLayout given = *layouts_[input];
-      if (step.kind == Kind::reduce) {
-        offer(i, given.reduced(step.axis));
-      } else if (step.kind == Kind::transpose) {
-        offer(i, given.transposed());
-      } else if (step.kind == Kind::unsqueeze) {
-        offer(i, with_axis(given, step.axis));
-      } else if (given.shape() == step.shape || step.kind == Kind::from_tile) {
-        offer(i, narrowed(given, step.shape));
-      }
+    for (const int input : steps_[i].inputs) {
+      if (layouts_[input] && lacks_layout(i))
+        offer(i, rule_of(steps_[i].kind).forward(steps_[i], *layouts_[input]));
     }
   }
 
   void to_inputs(int i) {
     const Step& step = steps_[i];
-    if (!layouts_[i] || step.kind == Kind::reduce || step.kind == Kind::from_tile) return;
-    const TileLayout own = *layouts_[i];
-    // The plan has seen to a dot's factors.
-    for (const int input : std::span(step.inputs).subspan(step.kind == Kind::dot ? 2 : 0)) {
-      if (step.kind == Kind::transpose) {
-        offer(input, own.transposed());
-      } else if (step.kind == Kind::unsqueeze) {
-        offer(input, without_axis(own, step.axis));
-      } else {
-        offer(input, narrowed(own, steps_[input].shape));
-      }
+    for (std::size_t place = 0; place < step.inputs.size(); ++place) {
+      const int input = step.inputs[place];
+      if (lacks_layout(input))
+        offer(input, rule_of(step.kind).backward(step, *layouts_[i], place, steps_[input].shape));
     }
-  }
-
-  bool start_largest() {
-    const auto rank = [](const Step& step) {
-      return std::pair(detail::element_count(step.shape), step.access ? step.access->vector : 0);
-    };
-    std::optional<int> best;
-    for (int i = 0; i < steps_.count(); ++i) {
-      if (!layouts_[i] && needs_layout(steps_[i]) &&
-          (!best || rank(steps_[i]) > rank(steps_[*best])))
-        best = i;
-    }
-    if (best) offer(*best, coalesced_for(steps_[*best].shape, threads_, steps_[*best].access));
-    return best.has_value();
   }
 
   const Steps& steps_;
+  ByStep<std::vector<int>> users_;
   int threads_;
   ByStep<std::optional<TileLayout>>& layouts_;
-  bool changed_ = false;
+  /// Steps that have news from an input, and for their inputs.
+  std::set<int> forwards_;
+  std::set<int> backwards_;
 };
 
 }  // namespace
@@ -120,8 +112,7 @@ TileLayout narrowed(TileLayout layout, const Shape& shape) {
   return layout;
 }
 
-TileLayout coalesced_for(const Shape& given, int threads, const std::optional<Access>& access) {
-  const Shape shape = padded(given);
+TileLayout coalesced_for(const Shape& shape, int threads, const std::optional<Access>& access) {
   const int last = static_cast<int>(shape.size()) - 1;
   const int first = access && access->contiguous_axis >= 0 ? access->contiguous_axis : last;
   std::int64_t vector =
@@ -160,12 +151,20 @@ bool suits(const TileLayout& layout, const Access& access) {
 
 int threads_for(const Steps& steps) {
   std::int64_t elements = 1;
+  std::int64_t work = 0;
   for (const Step& step : steps) {
-    if (needs_layout(step)) elements = std::max(elements, detail::element_count(step.shape));
+    if (!rule_of(step.kind).has_layout) continue;
+    // A reduction's input may be a pattern, which has no layout of its own.
+    const Step& largest = step.kind == Kind::reduce ? steps[step.inputs[0]] : step;
+    elements = std::max(elements, detail::element_count(largest.shape));
+    work += detail::element_count(largest.shape);
   }
   // About 32 elements for each thread keep enough loads in flight, in few enough registers.
   std::int64_t threads = std::clamp<std::int64_t>(elements / 32, 32, elements > 32768 ? 1024 : 512);
   threads = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(threads)));
+  // Each thread's share is unrolled, so a very long body is spread more thinly.
+  constexpr std::int64_t most_work = 1 << 15;
+  while (threads < 1024 && work / threads > most_work) threads *= 2;
   while (threads > warp_threads && elements % (threads * 4) != 0) threads /= 2;
   return static_cast<int>(threads);
 }

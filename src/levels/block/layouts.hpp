@@ -12,8 +12,9 @@ TileLayout without_axis(const TileLayout& layout, int axis);
 /// For an operand of this shape that broadcasts to the layout.
 TileLayout narrowed(TileLayout layout, const Shape& shape);
 
-/// Neighbouring threads hold neighbouring vectors of the access, or else of the last axis.
-TileLayout coalesced_for(const Shape& given, int threads, const std::optional<Access>& access);
+/// For a padded shape. Neighbouring threads hold neighbouring vectors of the access, or else of the
+/// last axis.
+TileLayout coalesced_for(const Shape& shape, int threads, const std::optional<Access>& access);
 /// Whether a warp would touch runs of memory, rather than scattered elements.
 bool suits(const TileLayout& layout, const Access& access);
 

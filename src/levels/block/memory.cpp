@@ -1,7 +1,5 @@
 // Blocks to and from global memory.
 
-#include "levels/block/layouts.hpp"
-#include "levels/block/padding.hpp"
 #include "levels/block/values.hpp"
 
 #include <algorithm>
@@ -35,7 +33,7 @@ Access tiled_access(const GlobalTensor& tensor, const Shape& shape, Mode mode) {
          (!detail::is_multiple(origin, access.vector) || shape[axis] % access.vector != 0))
     access.vector /= 2;
   const int chunk = 16 / byte_width(facts.type);
-  access.suits_tma = facts.suits_tma && shape.size() == 2 && padded(shape) == shape &&
+  access.suits_tma = facts.suits_tma && shape.size() == 2 && !Pass::current().pads(shape) &&
                      detail::is_multiple(origin, chunk) && shape[axis] % chunk == 0 &&
                      shape[1 - axis] % 8 == 0;
   return access;
@@ -60,10 +58,15 @@ Tile refilled(const GlobalTensor& from, const Tile& tile, const Value& fill) {
   return {tile.layout(), values};
 }
 
+GlobalTensor without_padding(const GlobalTensor& view, const Shape& shape, const Access& access) {
+  if (!Pass::current().pads(shape)) return view;
+  return clipped(view, shape, access.contiguous_axis, access.vector);
+}
+
 TileLayout layout_to_copy(const BlockState& state) {
   const Pass& pass = Pass::current();
   const std::optional<Access>& access = pass.plan().steps[state.step].access;
-  return pass.plan().of[state.step].coalesces ? coalesced_for(state.shape, pass.threads(), access)
+  return pass.plan().of[state.step].coalesces ? pass.coalesced(state.shape, access)
                                               : pass.layout_of(state);
 }
 
@@ -130,7 +133,7 @@ void write_elements(const GlobalTensor& to, const std::vector<BlockOperand>& ope
   detail::require_rank("the coordinate", operands.size() - 2, to.rank());
   Pass& pass = Pass::current();
   const Step step{
-      .kind = Kind::elementwise, .shape = all.shape(), .inputs = all.steps(), .access = access};
+      .kind = Kind::scatter, .shape = all.shape(), .inputs = all.steps(), .access = access};
   pass.take(step, [&](const BlockState& result) {
     const TileLayout& layout = pass.layout_of(result);
     const Value is_original = detail::holds_original(layout);
@@ -183,20 +186,20 @@ Block load(const GlobalTensor& from, const Operand& fill, CallSite site) {
   if (shape.empty())
     detail::trace_error("a load needs a shape; take a view with tile() or window() first");
   const Value outside = fill.value(from.dtype());
-  const levels::Access access = levels::tiled_access(from, shape, Mode::read);
+  levels::Access access = levels::tiled_access(from, shape, Mode::read);
+  access.refills = detail::known(outside) != 0;
   const levels::State state = pass.take(
       {.kind = Kind::load, .shape = shape, .type = from.dtype(), .access = access},
       [&](detail::BlockState& result) {
         const std::optional<std::size_t> ring = pass.plan().of[result.step].ring;
         if (!ring) {
-          const Tile tile =
-              load(levels::clipped(from, shape, access.contiguous_axis, access.vector),
-                   levels::layout_to_copy(result), outside);
+          const Tile tile = load(levels::without_padding(from, shape, access),
+                                 levels::layout_to_copy(result), outside);
           result.tile.emplace(pass.converted(tile, pass.layout_of(result)));
           return;
         }
         const SharedTensor stage = pass.storage().wait(*ring);
-        if (detail::known(outside) == 0) {
+        if (!pass.plan().steps[result.step].access->refills) {
           result.shared.emplace(stage);
         } else {
           result.tile.emplace(levels::refilled(from, load(stage, pass.layout_of(result)), outside));
@@ -221,11 +224,10 @@ void store(const GlobalTensor& to, const BlockOperand& value) {
     const Tile tile = pass.tile_of(*state, pass.layout_of(result)).map([&](const Value& element) {
       return levels::stored_as(element, to.dtype());
     });
-    if (pass.plan().stores_bands && pass.plan().of[result.step].product &&
-        levels::padded(shape) == shape) {
+    if (pass.plan().stores_bands && pass.plan().of[result.step].product && !pass.pads(shape)) {
       levels::store_bands(to, tile, result.step);
     } else {
-      store(levels::clipped(to, shape, step.access->contiguous_axis, step.access->vector),
+      store(levels::without_padding(to, shape, *step.access),
             pass.converted(tile, levels::layout_to_copy(result)));
     }
   });
@@ -240,7 +242,7 @@ Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordina
   Pass& pass = Pass::current(site);
   detail::require_rank("the coordinate", coordinates.size(), from.rank());
   const levels::Operands places(coordinates);
-  const levels::Step step{.kind = Kind::elementwise,
+  const levels::Step step{.kind = Kind::gather,
                           .shape = places.shape(),
                           .type = from.dtype(),
                           .inputs = places.steps(),

@@ -5,27 +5,62 @@
 #include <lanewise/dsl/tile_math.hpp>
 
 #include <bit>
+#include <cmath>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 
-Shape padded(Shape shape) {
+namespace {
+
+std::int64_t next_power_of_two(std::int64_t extent) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)));
+}
+
+std::int64_t odd_part(const Shape& shape) {
+  const std::int64_t count = detail::element_count(shape);
+  return count >> std::countr_zero(static_cast<std::uint64_t>(count));
+}
+
+}  // namespace
+
+Shape Padding::operator()(Shape shape) const {
   for (std::int64_t& extent : shape) {
     // The shapes of products stay as they are.
-    if (extent <= 8 || (extent <= 128 && extent % 8 == 0) || (extent <= 256 && extent % 16 == 0))
-      continue;
-    const auto unit =
-        static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(extent))) / 4;
-    extent = detail::checked_product(ceil_div(extent, unit), unit);
+    if (extent > 8 && (extent > 128 || extent % 8 != 0) && (extent > 256 || extent % 16 != 0)) {
+      const auto unit =
+          static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(extent))) / 4;
+      extent = detail::checked_product(ceil_div(extent, unit), unit);
+    }
+    if (widened_.contains(extent)) extent = next_power_of_two(extent);
   }
   return shape;
 }
 
-void require_unpadded(const Shape& shape, const char* use) {
-  if (padded(shape) != shape) {
+void Padding::require_none(const Shape& shape, const char* use) {
+  if ((*this)(shape) != shape) {
     detail::trace_error("a Block of ", detail::shape_text(shape), " is held as ",
-                        detail::shape_text(padded(shape)), ", so it cannot ", use,
+                        detail::shape_text((*this)(shape)), ", so it cannot ", use,
                         "; give it that shape yourself");
   }
+  exact_.insert(shape.begin(), shape.end());
+}
+
+bool Padding::widen_for(const Steps& steps) {
+  constexpr std::int64_t most_undivided = 128;
+  const auto waste = [&](std::int64_t extent) {
+    const std::int64_t wider = next_power_of_two(extent);
+    return wider == extent || exact_.contains(extent)
+               ? HUGE_VAL
+               : static_cast<double>(wider) / static_cast<double>(extent);
+  };
+  for (const Step& step : steps) {
+    for (Shape shape = (*this)(step.shape); odd_part(shape) > most_undivided;
+         shape = (*this)(shape)) {
+      const std::int64_t cheapest = std::ranges::min(shape, {}, waste);
+      if (waste(cheapest) == HUGE_VAL) break;
+      widened_.insert(cheapest);
+    }
+  }
+  return !widened_.empty();
 }
 
 Tile is_real(const TileLayout& layout, const Shape& shape) {
@@ -54,7 +89,6 @@ Shape squeezed(const Shape& shape, int rank) {
 
 GlobalTensor clipped(const GlobalTensor& tensor, const Shape& shape, int contiguous_axis,
                      int vector) {
-  if (padded(shape) == shape) return tensor;
   const Shape own = squeezed(shape, tensor.rank());
   detail::GlobalView view = view_of(tensor);
   view.require_window(own);

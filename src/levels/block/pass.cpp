@@ -1,9 +1,10 @@
 #include "levels/block/pass.hpp"
 
 #include "levels/block/layouts.hpp"
-#include "levels/block/padding.hpp"
+#include "levels/block/ordering.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
@@ -16,18 +17,32 @@ std::atomic<std::uint64_t> started = 0;
                       "same each time; it may not change what it captures");
 }
 
+void check_shape(const Shape& shape) {
+  if (shape.empty() || std::ranges::min(shape) < 1) {
+    detail::trace_error("a Block needs at least one axis, and positive extents; not ",
+                        detail::shape_text(shape));
+  }
+  constexpr double most_elements = 1 << 22;
+  if (std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>()) > most_elements) {
+    detail::trace_error("no block can hold a Block of ", detail::shape_text(shape),
+                        "; use a smaller one in a loop");
+  }
+}
+
 }  // namespace
 
-Pass::Pass(const std::vector<TensorFacts>& tensors, int threads)
+Pass::Pass(const std::vector<TensorFacts>& tensors, Padding& padding, int threads)
     : tensors_(tensors),
+      padding_(padding),
       mode_(Mode::survey),
       threads_(threads),
       serial_(++started),
       tracer_(&detail::at()),
       outer_(std::exchange(active, this)) {}
 
-Pass::Pass(const std::vector<TensorFacts>& tensors, Mode mode, const Plan& plan, Storage& storage)
-    : Pass(tensors, plan.threads) {
+Pass::Pass(const std::vector<TensorFacts>& tensors, Padding& padding, Mode mode, const Plan& plan,
+           Storage& storage)
+    : Pass(tensors, padding, plan.threads) {
   mode_ = mode;
   plan_ = &plan;
   storage_ = &storage;
@@ -47,16 +62,29 @@ Pass& Pass::current(CallSite site) {
 }
 
 State Pass::take(Step step, const std::function<void(BlockState&)>& emit) {
+  return take_next(std::move(step), emit);
+}
+
+State Pass::take_pattern(Step step, int input_steps, std::function<Tile(const TileLayout&)> make) {
+  if (input_steps >= most_pattern_steps) {
+    return take(std::move(step),
+                [&](BlockState& result) { result.tile.emplace(make(layout_of(result))); });
+  }
+  step.kind = Kind::pattern;
+  const auto state =
+      take_next(std::move(step), [&](BlockState& result) { result.pattern = std::move(make); });
+  state->pattern_steps = input_steps + 1;
+  return state;
+}
+
+std::shared_ptr<BlockState> Pass::take_next(Step step,
+                                            const std::function<void(BlockState&)>& emit) {
   const detail::Tracer& tracer = detail::at();
-  const auto state = std::make_shared<BlockState>(BlockState{next_++, step.shape, step.type,
-                                                             step.kind == Kind::pattern, serial_,
-                                                             tracer.current_region()});
-  step.shape = padded(step.shape);
+  const auto state = std::make_shared<BlockState>(
+      BlockState{next_++, step.shape, step.type, 0, serial_, tracer.current_region()});
+  check_shape(step.shape);
+  step.shape = padding_(step.shape);
   if (mode_ == Mode::survey) {
-    if (step.shape.empty() || std::ranges::min(step.shape) < 1) {
-      detail::trace_error("a Block needs at least one axis, and positive extents; not ",
-                          detail::shape_text(step.shape));
-    }
     step.region = state->region;
     step.in_loop = tracer.open_loops > 0;
     for (const auto& [region, stages] : pipelined_)
@@ -72,8 +100,7 @@ State Pass::take(Step step, const std::function<void(BlockState&)>& emit) {
   if (mode_ == Mode::fetch) return state;
   const StepPlan& plan = plan_->of[state->step];
   for (const std::size_t ring : plan.releases_before) storage_->release(ring);
-  if (plan.syncs) role::sync();
-  emit(*state);
+  as_one_step([&] { emit(*state); });
   for (const std::size_t ring : plan.releases_after) storage_->release(ring);
   return state;
 }
@@ -110,10 +137,13 @@ const TileLayout& Pass::layout_of(const BlockState& state) const {
   if (layout.value_count() > most_values) {
     detail::trace_error("a Block of ", detail::shape_text(layout.shape()), " would give each of ",
                         threads_, " threads ", layout.value_count(), " elements, and the most is ",
-                        most_values,
-                        "; use a smaller one in a loop, or round its extents up to powers of two");
+                        most_values, "; use a smaller one in a loop, or more threads");
   }
   return layout;
+}
+
+TileLayout Pass::coalesced(const Shape& shape, const std::optional<Access>& access) const {
+  return coalesced_for(padding_(shape), threads_, access);
 }
 
 Tile Pass::tile_of(const BlockState& state, const TileLayout& layout) {
@@ -125,8 +155,7 @@ Tile Pass::tile_of(const BlockState& state, const TileLayout& layout) {
 
 Tile Pass::own_tile(const BlockState& state) {
   if (state.tile) return *state.tile;
-  return tile_of(state,
-                 state.is_pattern ? coalesced_for(state.shape, threads_, {}) : layout_of(state));
+  return tile_of(state, state.pattern ? coalesced(state.shape) : layout_of(state));
 }
 
 Tile Pass::converted(const Tile& tile, const TileLayout& layout) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "levels/block/padding.hpp"
 #include "levels/block/plan.hpp"
 #include "levels/block/storage.hpp"
 
@@ -14,7 +15,8 @@ struct detail::BlockState {
   /// The author's. Those of its step and its tile are padded.
   Shape shape;
   DType type;
-  bool is_pattern;
+  /// How many steps it takes to make a pattern afresh; 0 for anything else.
+  int pattern_steps;
   std::uint64_t pass;
   ir::RegionId region;
 
@@ -36,14 +38,18 @@ namespace levels {
 using detail::BlockState;
 using State = std::shared_ptr<const BlockState>;
 
+/// A longer one is computed once and held, like any other Block.
+inline constexpr int most_pattern_steps = 64;
+
 /// One run of a block kernel's body.
 class Pass {
  public:
   enum class Mode : std::uint8_t { survey, fetch, compute };
 
   /// The survey.
-  Pass(const std::vector<TensorFacts>& tensors, int threads);
-  Pass(const std::vector<TensorFacts>& tensors, Mode mode, const Plan& plan, Storage& storage);
+  Pass(const std::vector<TensorFacts>& tensors, Padding& padding, int threads);
+  Pass(const std::vector<TensorFacts>& tensors, Padding& padding, Mode mode, const Plan& plan,
+       Storage& storage);
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
   ~Pass();
@@ -53,6 +59,9 @@ class Pass {
 
   /// Takes the next step. When computing, `emit` gives the result its contents.
   State take(Step step, const std::function<void(BlockState&)>& emit);
+  /// The same for a step that `make` computes in any layout, from inputs whose patterns have
+  /// `input_steps` in all, if that is few enough for it to be a pattern too.
+  State take_pattern(Step step, int input_steps, std::function<Tile(const TileLayout&)> make);
   /// The number of the step that made it, once it is checked to be usable here.
   [[nodiscard]] int step_of(const BlockState& state) const;
   /// What the function gives for these operands; the survey's answer, after the survey.
@@ -72,17 +81,24 @@ class Pass {
   [[nodiscard]] int threads() const { return threads_; }
   [[nodiscard]] const Steps& steps() const { return steps_; }
   [[nodiscard]] const std::vector<TensorFacts>& tensors() const { return tensors_; }
+  [[nodiscard]] Padding& padding() const { return padding_; }
+  [[nodiscard]] bool pads(const Shape& shape) const { return padding_(shape) != shape; }
+  [[nodiscard]] TileLayout coalesced(const Shape& shape,
+                                     const std::optional<Access>& access = {}) const;
   [[nodiscard]] const Plan& plan() const { return *plan_; }
   [[nodiscard]] const TileLayout& layout_of(const BlockState& state) const;
   [[nodiscard]] Storage& storage() const { return *storage_; }
 
   /// In the survey, the steps that went down to a tile, and its layout.
   std::vector<std::pair<int, TileLayout>> handed_down;
-  /// And what `item` gave.
+  /// What `item` gave.
   std::set<detail::ir::ValueId> items;
 
  private:
+  std::shared_ptr<BlockState> take_next(Step step, const std::function<void(BlockState&)>& emit);
+
   const std::vector<TensorFacts>& tensors_;
+  Padding& padding_;
   Mode mode_;
   int threads_;
   const Plan* plan_ = nullptr;

@@ -1,9 +1,11 @@
 #include "levels/block/plan.hpp"
 
 #include "levels/block/layouts.hpp"
+#include "levels/block/rules.hpp"
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
@@ -13,13 +15,17 @@ constexpr int most_tmem_columns = 512;
 class Planner {
  public:
   Planner(Plan& plan, const std::vector<TensorFacts>& tensors, Target target)
-      : plan_(plan), steps_(plan.steps), tensors_(tensors), target_(target) {}
+      : plan_(plan),
+        steps_(plan.steps),
+        users_(users_of(steps_)),
+        tensors_(tensors),
+        target_(target) {}
 
   /// `c + dot(a, b)` becomes one step, so that the sums need registers only once.
   void move_dots_to_additions() {
     for (int i = 0; i < steps_.count(); ++i) {
       if (steps_[i].kind != Kind::dot || steps_[i].inputs.size() != 2) continue;
-      const std::vector<int> all = users(i);
+      const std::vector<int>& all = users_[i];
       if (all.size() != 1) continue;
       Step& sum = steps_[all[0]];
       if (!sum.is_addition || sum.kind != Kind::elementwise || sum.inputs.size() != 2 ||
@@ -32,6 +38,7 @@ class Planner {
       sum.inputs.push_back(other);
       steps_[i].kind = Kind::moved_dot;
     }
+    users_ = users_of(steps_);
   }
 
   void choose_products() {
@@ -67,11 +74,16 @@ class Planner {
   }
 
   void choose_rings() {
+    const std::set<int> written = written_storage();
     for (int i = 0; i < steps_.count(); ++i) {
       const Step& step = steps_[i];
-      if (step.kind != Kind::load || !step.access->suits_tma || is_written(*step.access)) continue;
+      if (step.kind != Kind::load || !step.access->suits_tma ||
+          written.contains(storage_of(*step.access)))
+        continue;
       const Uses uses = uses_of(i);
-      if (uses.as_factor || step.stages > 0) give_ring(i, uses);
+      if (!uses.as_factor && step.stages == 0) continue;
+      // To put in another fill, the load itself takes the stage into registers.
+      give_ring(i, step.access->refills ? Uses{.last = i} : uses);
     }
   }
 
@@ -88,16 +100,6 @@ class Planner {
       if (!layout && a.kind != Kind::pattern) layout = product->a_layout(a.shape[1], a.type);
     }
     spread_layouts(steps_, plan_.threads, plan_.layouts);
-  }
-
-  void order_accesses() {
-    for (int i = 0; i < steps_.count(); ++i) {
-      for (int j = 0; j < steps_.count() && steps_[i].access; ++j) {
-        if (steps_[j].access && (j < i || (steps_[i].in_loop && steps_[j].in_loop)) &&
-            conflict(*steps_[i].access, *steps_[j].access))
-          plan_.of[i].syncs = true;
-      }
-    }
   }
 
   /// A product's own layout would write a few bytes to each of many rows.
@@ -123,26 +125,18 @@ class Planner {
     bool only_by_wgmma = true;
   };
 
-  [[nodiscard]] std::vector<int> users(int step) const {
-    std::vector<int> found;
-    for (int i = step + 1; i < steps_.count(); ++i) {
-      if (std::ranges::count(steps_[i].inputs, step) > 0) found.push_back(i);
-    }
-    return found;
-  }
-
   /// Of a tile in shared memory, which a transpose only views.
   [[nodiscard]] Uses uses_of(int step) const {
     Uses uses{.last = step};
-    for (const int i : users(step)) {
+    for (const int i : users_[step]) {
       const Step& user = steps_[i];
-      const bool is_dot = user.kind == Kind::dot;
-      const bool is_added = is_dot && user.inputs.size() == 3 && user.inputs[2] == step;
+      const StageUse use = rule_of(user.kind).stage_use;
+      const bool is_factor =
+          use == StageUse::multiplies && (user.inputs.size() == 2 || user.inputs[2] != step);
       const Uses own =
-          user.kind == Kind::transpose
+          use == StageUse::views
               ? uses_of(i)
-              : Uses{i, is_dot && !is_added,
-                     is_dot && !is_added && plan_.of[i].product->cores() == TensorCores::wgmma};
+              : Uses{i, is_factor, is_factor && plan_.of[i].product->cores() == TensorCores::wgmma};
       uses = {std::max(uses.last, own.last), uses.as_factor || own.as_factor,
               uses.only_by_wgmma && own.only_by_wgmma};
     }
@@ -153,7 +147,7 @@ class Planner {
   [[nodiscard]] std::optional<int> accumulates_into(int dot) const {
     const Step& step = steps_[dot];
     if (step.inputs.size() != 3 || step.inputs[2] != dot - 1 ||
-        users(dot) != std::vector{dot + 1} || users(dot - 1).size() != 1)
+        users_[dot] != std::vector{dot + 1} || users_[dot - 1].size() != 1)
       return std::nullopt;
     const Step& read = steps_[dot - 1];
     const Step& write = steps_[dot + 1];
@@ -200,20 +194,22 @@ class Planner {
     }
   }
 
-  [[nodiscard]] bool conflict(const Access& a, const Access& b) const {
-    const auto storage = [&](const Access& access) {
-      return tensors_[static_cast<std::size_t>(access.argument)].storage;
-    };
-    return storage(a) == storage(b) && (a.mode != b.mode || a.mode == Access::Mode::write);
+  [[nodiscard]] std::set<int> written_storage() const {
+    std::set<int> written;
+    for (const Step& step : steps_) {
+      if (step.access && step.access->mode != Access::Mode::read)
+        written.insert(storage_of(*step.access));
+    }
+    return written;
   }
 
-  [[nodiscard]] bool is_written(const Access& read) const {
-    return std::ranges::any_of(
-        steps_, [&](const Step& step) { return step.access && conflict(read, *step.access); });
+  [[nodiscard]] int storage_of(const Access& access) const {
+    return tensors_[static_cast<std::size_t>(access.argument)].storage;
   }
 
   Plan& plan_;
   Steps& steps_;
+  ByStep<std::vector<int>> users_;
   const std::vector<TensorFacts>& tensors_;
   Target target_;
 };
@@ -228,7 +224,6 @@ Plan::Plan(Steps surveyed, const std::vector<TensorFacts>& tensors, Target targe
   planner.choose_products();
   if (can_fetch) planner.choose_rings();
   planner.choose_layouts();
-  planner.order_accesses();
   planner.choose_banded_stores();
 }
 

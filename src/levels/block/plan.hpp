@@ -29,8 +29,6 @@ struct StepPlan {
   std::vector<std::size_t> releases_after{};
   /// A load or store whose layout would scatter its accesses goes through shared memory.
   bool coalesces = false;
-  /// An earlier access by another thread could conflict.
-  bool syncs = false;
   /// For a tcgen05 dot, or a variable that stays in tensor memory.
   std::optional<int> tmem_column{};
   /// A dot that adds to such a variable, or the read and the write around it.

@@ -1,4 +1,3 @@
-#include "levels/block/padding.hpp"
 #include "levels/block/values.hpp"
 
 #include <lanewise/dsl/tile_math.hpp>
@@ -17,12 +16,12 @@ Block reduced(const State& state, int axis, const Combine& combine,
             {pass.step_of(*state)},
             checked_axis(axis, state->shape)};
   const Shape line{std::exchange(step.shape[static_cast<std::size_t>(step.axis)], 1)};
-  if (!known) require_unpadded(line, "be reduced by a function of your own");
+  if (!known) pass.padding().require_none(line, "be reduced by a function of your own");
   return Block(pass.take(step, [&](BlockState& result) {
     const Tile own = pass.own_tile(*state);
-    const Tile real = padded(line) == line ? own
-                                           : where(is_before(own.layout(), step.axis, line[0]), own,
-                                                   identity_of(*known, own.dtype()));
+    const Tile real = !pass.pads(line) ? own
+                                       : where(is_before(own.layout(), step.axis, line[0]), own,
+                                               identity_of(*known, own.dtype()));
     result.tile.emplace(reduce(real, step.axis, combine));
   }));
 }

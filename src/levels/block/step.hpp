@@ -11,15 +11,19 @@
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 
+/// Each has a row in rules.cpp.
 enum class Kind : std::uint8_t {
   /// Depends only on positions and scalars, so it is made afresh in whatever layout is wanted.
   pattern,
-  elementwise,  ///< Also a gather or a scatter.
+  elementwise,
   reduce,
   transpose,
   unsqueeze,
   load,
   store,
+  gather,
+  /// Also a store under a mask, and an atomic addition.
+  scatter,
   /// Its inputs are A, B, and perhaps what to add.
   dot,
   /// A dot that the plan has moved to the addition that uses it.
@@ -30,6 +34,7 @@ enum class Kind : std::uint8_t {
   write,
   to_tile,
   from_tile,
+  count,
 };
 
 /// What a step does to global memory.
@@ -42,6 +47,8 @@ struct Access {
   int contiguous_axis = -1;
   int vector = 1;
   bool suits_tma = false;
+  /// A load whose fill is not the zero that TMA gives.
+  bool refills = false;
 };
 
 struct Step {
@@ -88,5 +95,16 @@ class ByStep : public std::vector<T> {
 };
 
 using Steps = ByStep<Step>;
+
+/// The steps that take each one as an input, in order.
+inline ByStep<std::vector<int>> users_of(const Steps& steps) {
+  ByStep<std::vector<int>> users(steps.size());
+  for (int i = 0; i < steps.count(); ++i) {
+    for (const int input : steps[i].inputs) {
+      if (users[input].empty() || users[input].back() != i) users[input].push_back(i);
+    }
+  }
+  return users;
+}
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -60,10 +60,15 @@ SharedTensor Storage::wait(std::size_t ring) {
 void Storage::release(std::size_t ring) { rings_[ring].pipeline.release(); }
 
 SharedTensor Storage::buffer(const std::string& name, const SharedLayout& layout) {
-  const std::string key = detail::text(name, layout);
-  if (!buffers_.contains(key))
-    detail::at().at_top_level([&] { buffers_.emplace(key, SharedTensor(name, layout)); });
-  return buffers_.at(key);
+  std::vector<SharedTensor>& made = buffers_[name];
+  for (const SharedTensor& earlier : made) {
+    if (earlier.layout().bytes() >= layout.bytes() &&
+        earlier.layout().alignment() >= layout.alignment() &&
+        (layout.swizzle.bits() == 0 || layout.bytes() % 128 == 0))
+      return relaid(earlier, layout);
+  }
+  detail::at().at_top_level([&] { made.emplace_back(name, layout); });
+  return made.back();
 }
 
 SharedTensor Storage::share(const Tile& tile, Use use) {
@@ -81,7 +86,9 @@ SharedTensor Storage::share(const Tile& tile, Use use) {
 }
 
 SharedTensor Storage::band_buffer(const SharedLayout& layout) {
-  return buffer("bands", layout.repeated(plan_.threads / warp_threads))[role::warp_index()];
+  // No barrier parts its uses, so each warp's part must stay where it is.
+  return buffer(detail::text("bands of ", layout.dtype, detail::shape_text(layout.shape())),
+                layout.repeated(plan_.threads / warp_threads))[role::warp_index()];
 }
 
 TmemTensor Storage::sums(int step) const {

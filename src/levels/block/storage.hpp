@@ -19,8 +19,8 @@ class Storage {
   void release(std::size_t ring);
 
   enum class Use : std::uint8_t { conversion, first_factor, second_factor };
-  /// Puts the tile where every thread and the tensor cores can read it, until the next tile of its
-  /// shape and use.
+  /// Puts the tile where every thread and the tensor cores can read it, until the next tile of that
+  /// use.
   SharedTensor share(const Tile& tile, Use use);
   /// This warp's own.
   SharedTensor band_buffer(const SharedLayout& layout);
@@ -40,12 +40,12 @@ class Storage {
     std::optional<Var> held{};
   };
 
-  /// The same for the same name and layout, in whichever region it is asked for.
+  /// An earlier one of this name, from whichever region, if one is large enough.
   SharedTensor buffer(const std::string& name, const SharedLayout& layout);
 
   const Plan& plan_;
   std::deque<Stages> rings_;
-  std::map<std::string, SharedTensor> buffers_;
+  std::map<std::string, std::vector<SharedTensor>> buffers_;
   std::optional<TensorMemory> memory_;
   std::optional<MBarrier> products_done_;
   std::optional<Var> products_phase_;

@@ -3,7 +3,7 @@
 #include "levels/block/values.hpp"
 
 #include "levels/block/layouts.hpp"
-#include "levels/block/padding.hpp"
+#include "levels/existing_elements.hpp"
 
 #include <algorithm>
 
@@ -11,25 +11,19 @@ namespace lanewise::inline LANEWISE_ABI {
 namespace levels {
 namespace {
 
+int steps_to_make(const BlockState& state) {
+  return state.pattern_steps > 0 ? state.pattern_steps : most_pattern_steps;
+}
+
 State unsqueezed(const State& state, int axis) {
   Pass& pass = Pass::current();
   Shape shape = state->shape;
   shape.insert(shape.begin() + axis, 1);
-  const Step step{state->is_pattern ? Kind::pattern : Kind::unsqueeze,
-                  shape,
-                  state->type,
-                  {pass.step_of(*state)},
-                  axis};
-  return pass.take(step, [&](BlockState& result) {
-    const auto in = [state, axis](const TileLayout& layout) {
-      return Tile(layout, Pass::current().tile_of(*state, without_axis(layout, axis)).values());
-    };
-    if (state->is_pattern) {
-      result.pattern = in;
-    } else {
-      result.tile.emplace(in(pass.layout_of(result)));
-    }
-  });
+  return pass.take_pattern(
+      {Kind::unsqueeze, shape, state->type, {pass.step_of(*state)}, axis}, steps_to_make(*state),
+      [state, axis](const TileLayout& layout) {
+        return Tile(layout, Pass::current().tile_of(*state, without_axis(layout, axis)).values());
+      });
 }
 
 /// Only with `may_wait` can the function be called after this returns.
@@ -37,24 +31,25 @@ Block elementwise(const ScalarFunction& function, const std::vector<BlockOperand
                   bool may_wait, bool is_addition = false) {
   const Operands operands(given);
   Pass& pass = Pass::current();
-  const Step step{.kind = may_wait && operands.are_patterns() ? Kind::pattern : Kind::elementwise,
+  const Step step{.kind = Kind::elementwise,
                   .shape = operands.shape(),
                   .type = operands.result_type(function),
                   .inputs = operands.steps(),
                   .is_addition = is_addition};
+  if (may_wait && operands.pattern_steps() < most_pattern_steps) {
+    return Block(pass.take_pattern(step, operands.pattern_steps(), [=](const TileLayout& layout) {
+      return operands.apply(function, layout);
+    }));
+  }
   return Block(pass.take(step, [&](BlockState& result) {
-    if (step.kind == Kind::pattern) {
-      result.pattern = [=](const TileLayout& layout) { return operands.apply(function, layout); };
-    } else if (pass.plan().steps[result.step].kind == Kind::dot) {
-      const State& first = state_of(given[0]);
-      const State& second = state_of(given[1]);
-      const bool leads = !first->factors.empty();
-      const auto& factors = (leads ? first : second)->factors;
-      multiply(result, *factors[0], *factors[1], (leads ? second : first).get());
-    } else if (given.size() == 1 && byte_width(step.type) < byte_width(state_of(given[0])->type) &&
-               state_of(given[0])->tile) {
+    if (pass.plan().steps[result.step].kind == Kind::dot) {
+      const std::size_t product = operands.block(0).factors.empty() ? 1 : 0;
+      const auto& factors = operands.block(product).factors;
+      multiply(result, *factors[0], *factors[1], &operands.block(1 - product));
+    } else if (given.size() == 1 && byte_width(step.type) < byte_width(operands.block(0).type) &&
+               operands.block(0).tile) {
       // If elements must change thread, they are smaller afterwards.
-      const Tile narrow = operands.apply(function, state_of(given[0])->tile->layout());
+      const Tile narrow = operands.apply(function, operands.block(0).tile->layout());
       result.tile.emplace(pass.converted(narrow, pass.layout_of(result)));
     } else {
       result.tile.emplace(operands.apply(function, pass.layout_of(result)));
@@ -66,7 +61,7 @@ Tile handed_down(const detail::BlockMethods& block, const std::optional<TileLayo
                  CallSite site) {
   const State state = state_of(block, site);
   Pass& pass = Pass::current();
-  require_unpadded(state->shape, "become a Tile");
+  pass.padding().require_none(state->shape, "become a Tile");
   if (named && (named->shape() != state->shape || named->thread_count() != pass.threads())) {
     detail::trace_error("a Block of ", detail::shape_text(state->shape), " over ", pass.threads(),
                         " threads cannot take the layout ", *named,
@@ -82,7 +77,7 @@ Tile handed_down(const detail::BlockMethods& block, const std::optional<TileLayo
   if (taken->tile) return *taken->tile;
   const TileLayout layout = pass.mode() == Pass::Mode::fetch
                                 ? pass.layout_of(*taken)
-                                : named.value_or(coalesced_for(state->shape, pass.threads(), {}));
+                                : named.value_or(pass.coalesced(state->shape));
   pass.handed_down.emplace_back(taken->step, layout);
   return Tile::full(layout, state->type, unknown_value(state->type));
 }
@@ -123,11 +118,9 @@ void write(detail::BlockVarState& variable, int declared, const Tile& tile) {
 }
 
 State filled(const Shape& shape, const Value& value) {
-  return Pass::current().take({Kind::pattern, shape, value.dtype()}, [&](BlockState& result) {
-    result.pattern = [=](const TileLayout& layout) {
-      return Tile::full(layout, value.dtype(), value);
-    };
-  });
+  return Pass::current().take_pattern(
+      {Kind::pattern, shape, value.dtype()}, 0,
+      [=](const TileLayout& layout) { return Tile::full(layout, value.dtype(), value); });
 }
 
 }  // namespace
@@ -162,7 +155,7 @@ Operands::Operands(const std::vector<BlockOperand>& operands) {
     }
     std::ranges::transform(shape_, state->shape, shape_.begin(), std::ranges::max);
     steps_.push_back(Pass::current().step_of(*state));
-    are_patterns_ = are_patterns_ && state->is_pattern;
+    pattern_steps_ += steps_to_make(*state);
     operands_.emplace_back(state);
   }
 }
@@ -190,7 +183,9 @@ std::vector<TileOperand> Operands::tiles_in(const TileLayout& layout) const {
 }
 
 Tile Operands::apply(const ScalarFunction& function, const TileLayout& layout) const {
-  return for_each_element(function, tiles_in(layout));
+  if (!Pass::current().pads(shape_)) return for_each_element(function, tiles_in(layout));
+  return for_each_existing(function, tiles_in(layout), layout,
+                           [&] { return is_real(layout, shape_); });
 }
 
 Tile Operands::apply_knowing_padding(const ScalarFunction& function,
@@ -231,6 +226,10 @@ Block apply_elementwise(detail::Elementwise function, const std::vector<BlockOpe
   return levels::elementwise(levels::scalar_function(function), operands, true, is_addition);
 }
 
+Block fast::div(const BlockOperand& a, const BlockOperand& b) {
+  return apply_elementwise(detail::Elementwise::fast_divide, {a, b});
+}
+
 namespace detail {
 
 State state_of(const BlockMethods& block, CallSite site) {
@@ -259,18 +258,16 @@ Block BlockMethods::transposed(CallSite site) const {
   if (shape().size() != 2)
     trace_error("only two axes can be transposed, not ", shape_text(shape()));
   Pass& pass = Pass::current();
-  const levels::Step step{state->is_pattern ? Kind::pattern : Kind::transpose,
-                          {shape()[1], shape()[0]},
-                          state->type,
-                          {pass.step_of(*state)}};
+  const levels::Step step{
+      Kind::transpose, {shape()[1], shape()[0]}, state->type, {pass.step_of(*state)}};
+  if (state->pattern_steps > 0) {
+    return Block(pass.take_pattern(step, state->pattern_steps, [state](const TileLayout& layout) {
+      return state->pattern(layout.transposed()).transposed();
+    }));
+  }
   return Block(pass.take(step, [&](BlockState& result) {
     if (state->shared) result.shared.emplace(state->shared->transposed());
     if (state->tile) result.tile.emplace(state->tile->transposed());
-    if (state->is_pattern) {
-      result.pattern = [state](const TileLayout& layout) {
-        return state->pattern(layout.transposed()).transposed();
-      };
-    }
   }));
 }
 
@@ -303,7 +300,7 @@ Block::Block(const Tile& tile, CallSite site) {
     detail::trace_error("a Block is spread over all ", pass.threads(), " threads, unlike ",
                         tile.layout(), "; use block::threads(), or set BlockOptions::threads");
   }
-  levels::require_unpadded(tile.shape(), "come from a Tile");
+  pass.padding().require_none(tile.shape(), "come from a Tile");
   value_ = pass.take(levels::handed_up(tile),
                      [&](detail::BlockState& result) { result.tile.emplace(tile); });
 }
@@ -354,10 +351,9 @@ Block zeros(const Shape& shape, DType type, CallSite site) {
 }
 
 Block arange(std::int64_t count, CallSite site) {
-  return Block(
-      Pass::current(site).take({Kind::pattern, {count}, i32}, [](detail::BlockState& result) {
-        result.pattern = [](const TileLayout& layout) { return Tile::coordinates(layout, 0); };
-      }));
+  return Block(Pass::current(site).take_pattern(
+      {Kind::pattern, {count}, i32}, 0,
+      [](const TileLayout& layout) { return Tile::coordinates(layout, 0); }));
 }
 
 Loop<> pipelined(const Loop<>& loop, int stages, CallSite site) {

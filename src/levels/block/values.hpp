@@ -13,7 +13,11 @@ class Operands {
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] const std::vector<int>& steps() const { return steps_; }
-  [[nodiscard]] bool are_patterns() const { return are_patterns_; }
+  /// At least `most_pattern_steps`, unless they are all patterns.
+  [[nodiscard]] int pattern_steps() const { return pattern_steps_; }
+  [[nodiscard]] const BlockState& block(std::size_t i) const {
+    return *std::get<State>(operands_.at(i));
+  }
   /// Just before the step is taken.
   [[nodiscard]] DType result_type(const ScalarFunction& function) const;
   [[nodiscard]] Tile apply(const ScalarFunction& function, const TileLayout& layout) const;
@@ -28,7 +32,7 @@ class Operands {
   std::vector<std::variant<State, Operand>> operands_;
   std::vector<int> steps_;
   Shape shape_;
-  bool are_patterns_ = true;
+  int pattern_steps_ = 0;
 };
 
 /// Counts a negative one from the end, of the shape with `added` more axes.

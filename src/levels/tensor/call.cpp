@@ -50,12 +50,13 @@ std::optional<Shape> broadcast_shape(Shape a, const Shape& b) {
 
 class RowCall {
  public:
-  RowCall(const std::shared_ptr<const detail::FusedDefinition>& definition, Target target,
-          const std::vector<LaunchArgument>& inputs, const std::vector<TensorView>& outputs,
-          const FusedOptions& options)
+  RowCall(const std::shared_ptr<const detail::FusedDefinition>& definition,
+          const support::RowRoom& room, const std::vector<LaunchArgument>& inputs,
+          const std::vector<TensorView>& outputs, const FusedOptions& options)
       : graph_(definition->graph),
         checks_(graph_.name),
-        config_{definition, target},
+        room_(room),
+        config_{definition, room.target},
         arguments_(inputs) {
     const std::vector<Shape> shapes = infer_shapes();
     for (std::size_t i = 0; i < outputs.size(); ++i)
@@ -68,7 +69,8 @@ class RowCall {
 
   [[nodiscard]] const RowConfig& config() const { return config_; }
 
-  void run(const Stream& stream) {
+  void run(const Stream& stream, const detail::Lease& lease) {
+    config_.lease = lease;
     const std::int64_t rows =
         std::accumulate(shape_.begin(), shape_.end() - 1, std::int64_t{1}, std::multiplies());
     if (rows == 0) return;
@@ -265,18 +267,16 @@ class RowCall {
       for (const int threads : {128, 256, 512}) {
         const auto cluster = static_cast<int>(
             std::min<std::int64_t>(ceil_div(width(), std::int64_t{threads} * values), 17));
-        if (support::is_allowed({threads, values * bytes / narrowest_bytes, cluster, true},
-                                config_.target, narrowest_bytes))
+        if (support::is_allowed({threads, values * bytes / narrowest_bytes, cluster, true}, room_,
+                                narrowest_bytes))
           return {threads, values, cluster, true};
       }
     }
     const std::int64_t weight = std::max<std::int64_t>(ceil_div(bytes, 4), 1);
-    RowTuning tuning = support::choose_row_tuning(config_.target, bytes <= 2 ? 2 : 4,
-                                                  width() * weight, has_vectors);
+    RowTuning tuning =
+        support::choose_row_tuning(room_, bytes <= 2 ? 2 : 4, width() * weight, has_vectors);
     if (support::capacity(tuning) < width() * weight)
-      return {.threads = 256,
-              .values = chunk_values,
-              .cluster = config_.target == Target::sm_80 ? 1 : 8};
+      return {.threads = 256, .values = chunk_values, .cluster = std::min(room_.cluster_blocks, 8)};
     const std::int64_t step = tuning.shared ? chunk_values : 8;
     tuning.values = static_cast<int>(ceil_div(ceil_div(tuning.values, weight), step) * step);
     return tuning;
@@ -286,13 +286,15 @@ class RowCall {
     const Passes passes(graph_, config_.operands);
     RowTuning& tuning = config_.tuning;
     if (forced) {
-      support::check_row_tuning(checks_, tuning = *forced, config_.target, narrowest_bytes);
+      support::check_row_tuning(checks_, tuning = *forced, room_, narrowest_bytes);
     } else if (passes.reducing > 0) {
       tuning = tuning_to_reduce(passes);
     } else {
       const auto vectors = static_cast<std::uint64_t>(ceil_div(width(), 8));
       tuning = {static_cast<int>(std::min<std::uint64_t>(std::bit_ceil(vectors), 256)), 8, 1};
     }
+    // One thread writes what all of a row's threads read, and here the output may be an input.
+    if (width() == 1) tuning = {.threads = 1, .values = 8, .cluster = 1};
     if (config_.ragged_like && tuning.threads < 16) use_elements();
     if (passes.reducing == 0) tuning.cluster = 1;
     config_.streams = passes.reducing > 0 && support::capacity(tuning) < width();
@@ -303,6 +305,7 @@ class RowCall {
 
   const Graph& graph_;
   Checks checks_;
+  support::RowRoom room_;
   RowConfig config_;
   /// The inputs, and then the outputs.
   std::vector<LaunchArgument> arguments_;
@@ -321,7 +324,7 @@ void Fused::operator()(const std::vector<LaunchArgument>& inputs,
   if (definition_->matmul) {
     definition_->matmul->run(definition_->graph.name, inputs, outputs[0], stream);
   } else {
-    levels::RowCall(definition_, stream.device().target(), inputs, outputs, options).run(stream);
+    levels::RowCall(definition_, stream.device(), inputs, outputs, options).run(stream, lease_);
   }
 }
 

@@ -55,6 +55,15 @@ void levels::Graph::refuse(CallSite site, const std::string& reason) const {
                "' cannot be fused: ", reason);
 }
 
+void levels::check_output(std::size_t output, DType result, DType stored) {
+  const bool widens = !is_float(result) && bit_width(stored) > bit_width(result) &&
+                      (is_signed_integer(stored) || !is_signed_integer(result));
+  if (result != stored && !is_float(stored) && !widens) {
+    detail::trace_error("output ", output, " is ", stored, " but its result is ", result,
+                        "; convert with .to()");
+  }
+}
+
 Tensor Tensor::to(DType type, CallSite site) const {
   return map([type](const Value& value) { return value.to(type); }, site);
 }
@@ -107,6 +116,10 @@ Tensor apply_elementwise(detail::Elementwise function, const std::vector<TensorO
                   .function = levels::scalar_function(function)};
   for (const TensorOperand& operand : operands) node.operands.push_back(operand.node_);
   return made(std::move(node));
+}
+
+Tensor fast::div(const TensorOperand& a, const TensorOperand& b) {
+  return apply_elementwise(detail::Elementwise::fast_divide, {a, b});
 }
 
 Fused::Definition Fused::define(std::string name, std::size_t inputs,

@@ -56,6 +56,9 @@ struct Graph {
   [[noreturn]] void refuse(CallSite site, const std::string& reason) const;
 };
 
+/// Refuses an output that could not hold its result, rounding aside.
+void check_output(std::size_t output, DType result, DType stored);
+
 /// A graph with a matmul, as a call of the library's GEMM.
 struct MatmulCall {
   struct Matrix {

@@ -1,5 +1,6 @@
 // One or two products and what follows them, as the library's GEMM with an epilogue.
 
+#include "levels/existing_elements.hpp"
 #include "levels/tensor/graph.hpp"
 #include "support/checks.hpp"
 
@@ -47,7 +48,7 @@ Tile evaluated(const Graph& graph, const std::map<std::size_t, std::size_t>& slo
       operands.reserve(node.operands.size());
       for (const std::size_t operand : node.operands) operands.push_back(*results[operand]);
       detail::at(node->site);
-      last.emplace(for_each_element(node->function, operands));
+      last.emplace(for_each_existing(node->function, operands, product.layout(), inputs.inside));
     } else if (node->kind == NodeKind::positions) {
       last.emplace(inputs.column);
     } else if (node->kind == NodeKind::matmul) {

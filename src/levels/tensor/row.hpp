@@ -32,6 +32,9 @@ class Row {
   /// This block's place among those that share the row.
   [[nodiscard]] const Value& part() const { return part_; }
 
+  /// A block's last rows may not.
+  [[nodiscard]] const Value& exists() const { return row_exists_; }
+
   [[nodiscard]] Value read(std::size_t operand) const;
   void write(std::size_t operand, const Value& value) const;
 

@@ -1,5 +1,6 @@
 #include "levels/tensor/row_kernel.hpp"
 
+#include "levels/existing_elements.hpp"
 #include "levels/tensor/row.hpp"
 
 #include <map>
@@ -110,7 +111,8 @@ class RowWalk {
     for (const std::size_t j : node.operands)
       operands.push_back(passes_.is_wide[j] ? TileOperand(evaluate(j, on)) : *of_row_[j]);
     detail::at(node->site);
-    return kept(for_each_element(node->function, operands));
+    return kept(for_each_existing(node->function, operands, on.piece.layout,
+                                  [&] { return row_.exists(on.piece) & row_.exists(); }));
   }
 
   /// All that has one value for the row, and is known after this many passes.
@@ -132,7 +134,7 @@ class RowWalk {
     std::vector<Operand> operands;
     operands.reserve(node.operands.size());
     for (const std::size_t j : node.operands) operands.push_back(*of_row_[j]);
-    return node->reduces() ? operands[0] : node->function(operands);
+    return node->reduces() ? operands[0] : if_existing(node->function, operands, row_.exists());
   }
 
   /// This thread's share of a reduction. A vector exists whole or not at all.
@@ -140,8 +142,6 @@ class RowWalk {
     const Graph::Node& node = graph_.nodes[i];
     const Tile& values = evaluate(node.operands[0], on);
     detail::at(node->site);
-    if (values.dtype() == boolean)
-      detail::trace_error("booleans cannot be reduced; convert with .to()");
     const Tile exists = row_.exists(on.piece);
     const Combine combine = combine_of(reduction_of(node));
     const auto vector = static_cast<std::size_t>(on.piece.in_body() ? config_.vector : 1);
@@ -179,8 +179,16 @@ class RowWalk {
           total = combine_of(reduction_of(graph_.nodes[i]))(total, partial(i, on));
       }
     }
-    for (const auto& [i, total] : totals)
-      of_row_[i].emplace(joined(total, combine_of(reduction_of(graph_.nodes[i]))));
+    for (const auto& [i, total] : totals) {
+      const Reduction reduction = reduction_of(graph_.nodes[i]);
+      const Value whole = joined(total, combine_of(reduction));
+      // An empty row has only the identity, which for these is NaN.
+      const bool is_extreme = is_float(whole.dtype()) && reduction != Reduction::sum;
+      of_row_[i].emplace(
+          is_extreme
+              ? where(row_.width() == 0, reduction == Reduction::max ? -infinity : infinity, whole)
+              : whole);
+    }
   }
 
   /// Across the row's threads, in every block of the cluster.
@@ -200,9 +208,7 @@ class RowWalk {
     const auto check = [&](std::size_t output, DType type) {
       const DType stored = config_.operands[graph_.input_count + output].type;
       detail::at(graph_.nodes[graph_.outputs[output]]->site);
-      if (is_float(type) && !is_float(stored))
-        detail::trace_error("output ", output, " is ", stored,
-                            " but its result is f32; convert with .to()");
+      check_output(output, type, stored);
     };
     const auto write_wide = [&](Evaluation& on) {
       // An output may be an input, so every read comes first.

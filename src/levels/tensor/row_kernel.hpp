@@ -40,7 +40,9 @@ struct RowConfig {
   RowTuning tuning{};
   /// The row is longer than the tuning holds, so each pass reads it again.
   bool streams = false;
+  detail::Lease lease{};
 
+  std::array<detail::Lease*, 1> leases() { return {&lease}; }
   [[nodiscard]] int block_threads() const { return std::max(tuning.threads, 128); }
   [[nodiscard]] int rows_per_block() const { return block_threads() / tuning.threads; }
   bool operator==(const RowConfig&) const = default;

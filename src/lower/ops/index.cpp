@@ -8,6 +8,10 @@ void spell_index(SpellingTable& table) {
   table[Opcode::parameter] = native;
   table[Opcode::shared_base] = native;
   table[Opcode::span_mark] = native;
+  table[Opcode::mark] = [](const Registers&) -> Spelled { return ""; };
+  table[Opcode::undefined] = [](const Registers& r) -> Spelled {
+    return fmt::format("mov.u32 {}, 0;", r.out(0));
+  };
   table[Opcode::clock] = [](const Registers& r) -> Spelled {
     return fmt::format("mov.u32 {}, %globaltimer_lo;", r.out(0));
   };

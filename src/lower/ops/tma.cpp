@@ -7,10 +7,12 @@ namespace lanewise::inline LANEWISE_ABI::detail::lower {
 void spell_tma(SpellingTable& table) {
   table[Opcode::tma_load] = [](const Registers& r) -> Spelled {
     const bool multicast = r.op().attribute<bool>(0);
+    // There the cluster's form is a call into the driver.
+    const bool is_local = r.target() == Target::sm_120 && !multicast;
     return fmt::format(
-        "cp.async.bulk.tensor.{}d.shared::cluster.global.tile.mbarrier::complete_tx::bytes{}{} "
+        "cp.async.bulk.tensor.{}d.shared::{}.global.tile.mbarrier::complete_tx::bytes{}{} "
         "[{}], [{}, {}], [{}]{};",
-        r.operand_count() - 4, multicast ? ".multicast::cluster" : "",
+        r.operand_count() - 4, is_local ? "cta" : "cluster", multicast ? ".multicast::cluster" : "",
         r.op().attribute<bool>(1) ? ".cta_group::2" : "", r.in(1), r.in(0), r.ins(4), r.in(2),
         multicast ? ", " + r.in(3) : "");
   };

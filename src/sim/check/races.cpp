@@ -92,7 +92,7 @@ class Comparison {
 
   void require_order(const Record& earlier) const {
     const Event& event = *earlier.event;
-    const bool needs_fence = (is_write(earlier.mode) || step_.op().opcode == Opcode::try_cancel) &&
+    const bool needs_fence = (is_write(earlier.mode) || space_ != ir::Space::global) &&
                              uses_async_proxy(step_.op()) && !uses_async_proxy(*event.op);
     const Plane plane = fenced_plane(space_);
     for (const WarpHistory::Knowledge& group : step_.warp().history.knowledge) {
@@ -120,7 +120,27 @@ class Comparison {
                 " is not ordered after the ", verb(earlier.mode), " in\n  ",
                 describe(*earlier.event, earlier.lanes),
                 in_flight ? ",\n  which may still be in flight" : "",
-                narrow_scope ? ";\n  the scope of these atomics does not cover both threads" : "");
+                narrow_scope ? ";\n  the scope of these atomics does not cover both threads"
+                             : hint_at_relaxed_atomic(*earlier.event));
+  }
+
+  /// The usual way for blocks to get this wrong.
+  [[nodiscard]] std::string hint_at_relaxed_atomic(const Event& earlier) const {
+    std::string hint;
+    if (space_ != ir::Space::global || earlier.block == step_.block().index) return hint;
+    ir::for_each_op(step_.module().body, [&](const ir::Op& op) {
+      if (!hint.empty() || op.opcode != Opcode::atomic ||
+          op.attribute<ir::Space>(0) != ir::Space::global ||
+          op.attribute<MemoryOrder>(2) != MemoryOrder::relaxed)
+        return;
+      hint = text(
+          ";\n  if the relaxed atomic at ", op.location,
+          " is meant to order them, make it MemoryOrder::acq_rel, with a block::sync() on each "
+          "side.\n  A fence() orders only through an atomic of the same thread, so it would have "
+          "to "
+          "come after the barrier");
+    });
+    return hint;
   }
 
   const Step& step_;

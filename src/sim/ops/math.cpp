@@ -12,7 +12,8 @@ namespace {
              step.in(1)[lane] == 0 ? "integer division by zero" : "integer division overflows");
 }
 
-/// Most steps are these. With the op and its usual types as constants, little of `evaluate` is left.
+/// Most steps are these. With the op and its usual types as constants, little of `evaluate` is
+/// left.
 template <Opcode Op>
 [[gnu::flatten]] void exact(Step& step) {
   const DType to = step.out_type(0);

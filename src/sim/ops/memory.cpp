@@ -29,7 +29,8 @@ void for_each_element(const Step& step, const Move& move) {
 
 void load(Step& step) {
   for (std::size_t i = 0; i < step.out_count(); ++i) {
-    step.for_each_lane([&out = step.out(i), &fill = step.in(2 + i)](unsigned lane) { out[lane] = fill[lane]; });
+    step.for_each_lane(
+        [&out = step.out(i), &fill = step.in(2 + i)](unsigned lane) { out[lane] = fill[lane]; });
   }
   for_each_element(step, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
     std::memcpy(&step.out(i)[lane], element.data(), element.size());

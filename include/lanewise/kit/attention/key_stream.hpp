@@ -2,7 +2,7 @@
 
 #include <lanewise/dsl/copy_shared.hpp>
 #include <lanewise/dsl/pipeline.hpp>
-#include <lanewise/kit/attention/sequences.hpp>
+#include <lanewise/kit/attention/key_window.hpp>
 
 #include <cstdint>
 #include <optional>
@@ -21,6 +21,8 @@ struct KeyStreamOptions {
   /// hide a NaN.
   bool clears_unused = false;
   Reader read_by = Reader::wgmma;
+  /// With `clears_unused`, so do the rows that this hides from all of the sequence's queries.
+  KeyWindow window{};
 };
 
 /// Tiles of K or of V on their way through shared memory, from a dense, packed or paged tensor.
@@ -35,7 +37,8 @@ class KeyStream {
         pipeline_(name, {.stages = options.stages,
                          .consumer_warps = options.consumer_warps,
                          .read_by = options.read_by}) {
-    if (options.clears_unused && sequences.has_ragged_keys()) landed_.emplace(name + " landed", 1);
+    if (options.clears_unused && (sequences.has_ragged_keys() || options.window.hides_keys()))
+      landed_.emplace(name + " landed", 1);
     stages_.emplace(pipeline_.buffer(name, SharedLayout::swizzled(tensor.dtype(), options.tile)));
   }
 
@@ -60,14 +63,16 @@ class KeyStream {
       start(stage.full);
       return;
     }
-    const Value used = sequence.keys.count - first;
-    when(
-        used >= options_.tile[0], [&] { start(stage.full); },
-        [&] {
-          start(*landed_);
-          clear_from(max(used, 0), to);
-          when(warp::elect(), [&] { stage.full.arrive(); });
-        });
+    const auto [first_seen, past_seen] = options_.window.seen(sequence);
+    const Value hidden =
+        options_.window.left ? min(first_seen - first, options_.tile[0]) : constant(i32, 0);
+    const Value used = past_seen - first;
+    when((hidden <= 0) & (used >= options_.tile[0]), [&] { start(stage.full); },
+         [&] {
+           start(*landed_);
+           clear_outside(hidden, max(used, 0), to);
+           when(warp::elect(), [&] { stage.full.arrive(); });
+         });
   }
 
   /// By the same warp, after its last `fetch`; see `Pipeline::drain`.
@@ -97,12 +102,15 @@ class KeyStream {
     });
   }
 
-  void clear_from(const Value& first_row, const SharedTensor& tile) {
+  void clear_outside(const Value& first_kept, const Value& past_kept, const SharedTensor& tile) {
     landed_->wait(cleared_, Scope::block);
     cleared_ += 1;
     const Tile zeros = Tile::full(TileLayout::coalesced({options_.tile[1]}, 4, 8), tile.dtype(), 0);
-    for (const Value row : range(first_row + (thread::lane() >> 2), options_.tile[0], 8))
-      store(tile[row], zeros);
+    const auto clear = [&](const Operand& first, const Operand& past) {
+      for (const Value row : range(first + (thread::lane() >> 2), past, 8)) store(tile[row], zeros);
+    };
+    if (options_.window.left) clear(0, first_kept);
+    clear(past_kept, options_.tile[0]);
     fence_async_shared();
     warp::sync();
   }

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 namespace lanewise::inline LANEWISE_ABI {
 
@@ -35,6 +36,14 @@ struct KeyWindow {
     const Value past =
         detail::index_div(max(end(sequence, last_query), 0) + (tile_keys - 1), tile_keys);
     return {first, max(past - first, 1)};
+  }
+
+  /// Whether a sequence can have keys that none of its queries sees.
+  [[nodiscard]] bool hides_keys() const { return left || (right && top_left); }
+  /// The first key that any of them sees, and the one after the last.
+  [[nodiscard]] std::pair<Value, Value> seen(const Sequence& sequence) const {
+    return {begin(sequence, constant(i32, 0)),
+            top_left ? end(sequence, sequence.queries.count - 1) : sequence.keys.count};
   }
 
   /// Whether all of these queries see all of these keys.

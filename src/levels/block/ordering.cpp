@@ -1,0 +1,147 @@
+#include "levels/block/ordering.hpp"
+
+#include "levels/block/addresses.hpp"
+
+namespace lanewise::inline LANEWISE_ABI::levels {
+namespace {
+
+using ir::Opcode;
+
+struct Touched {
+  Storages read = 0;
+  Storages written = 0;
+  Storages atomic = 0;
+
+  void add(const Touched& other) {
+    read |= other.read;
+    written |= other.written;
+    atomic |= other.atomic;
+  }
+  [[nodiscard]] bool conflicts(const Touched& other) const {
+    return ((written & (other.read | other.written | other.atomic)) |
+            (read & (other.written | other.atomic)) | (atomic & (other.written | other.read))) != 0;
+  }
+};
+
+/// By who made them.
+struct Accesses {
+  Touched by_steps;
+  /// At an address that is the same for all threads.
+  Touched by_scalars;
+  Touched by_threads;
+
+  void add(const Accesses& other) {
+    by_steps.add(other.by_steps);
+    by_scalars.add(other.by_scalars);
+    by_threads.add(other.by_threads);
+  }
+  [[nodiscard]] bool conflicts(const Accesses& other) const {
+    return by_steps.conflicts(other.by_steps) || by_steps.conflicts(other.by_scalars) ||
+           by_steps.conflicts(other.by_threads) || by_scalars.conflicts(other.by_steps) ||
+           by_threads.conflicts(other.by_steps) || by_scalars.conflicts(other.by_scalars);
+  }
+};
+
+class Orderer {
+ public:
+  Orderer(const ir::Region& body, const std::vector<TensorFacts>& tensors,
+          const std::set<ir::ValueId>& items, const ir::Op& barrier)
+      : addresses_(body, tensors), divergence_(body, items), barrier_(barrier) {}
+
+  /// `open` is what no barrier has closed yet. Returns what is open where the region can be left.
+  Accesses order(ir::Region& region, Accesses open) {
+    Accesses at_exits;
+    // The open step's own accesses.
+    std::optional<Accesses> own;
+    ir::Region ordered;
+    ordered.reserve(region.size());
+    for (ir::Op& op : region) {
+      if (op.opcode == Opcode::mark) {
+        if (own) open.add(*own);
+        own = own ? std::nullopt : std::optional(Accesses());
+        continue;
+      }
+      if (!op.regions.empty() && !own && !divergence_.splits(op)) {
+        open = order_within(op, open);
+      } else {
+        Accesses made;
+        collect(op, own.has_value(), !own && waits(op), made);
+        const bool conflicts = open.conflicts(made);
+        if (conflicts) ordered.emplace_back(barrier_).location = op.location;
+        if (conflicts || is_barrier(op)) {
+          open = {};
+          if (own) own = Accesses();
+        }
+        (own ? *own : open).add(made);
+      }
+      if (op.opcode == Opcode::exit_unless) at_exits.add(open);
+      ordered.push_back(std::move(op));
+    }
+    region = std::move(ordered);
+    at_exits.add(open);
+    return at_exits;
+  }
+
+ private:
+  Accesses order_within(ir::Op& op, Accesses open) {
+    // What one pass of a loop does comes before the next.
+    if (op.opcode == Opcode::loop) collect(op, false, false, open);
+    Accesses after;
+    for (ir::Region& nested : op.regions) after.add(order(nested, open));
+    return after;
+  }
+
+  [[nodiscard]] bool is_barrier(const ir::Op& op) const {
+    return op.opcode == barrier_.opcode && op.attribute(0) == barrier_.attribute(0);
+  }
+
+  /// Threads that wait for others of their block would deadlock behind a barrier.
+  static bool waits(const ir::Op& op) {
+    if (op.opcode == Opcode::loop || ir::row(op.opcode).group != ir::Group::thread) return true;
+    return std::ranges::any_of(
+        op.regions, [](const ir::Region& nested) { return std::ranges::any_of(nested, waits); });
+  }
+
+  void collect(const ir::Op& op, bool in_step, bool by_threads, Accesses& into) const {
+    for (const ir::Region& nested : op.regions) {
+      bool marked = false;
+      for (const ir::Op& inner : nested) {
+        marked = marked != (inner.opcode == Opcode::mark);
+        collect(inner, in_step || marked, by_threads, into);
+      }
+    }
+    const Touched touched = touched_by(op);
+    if ((touched.read | touched.written | touched.atomic) == 0) return;
+    const bool is_scalar =
+        !by_threads && op.opcode != Opcode::inline_ptx && !divergence_.differs(op.operands[0]);
+    (in_step ? into.by_steps : is_scalar ? into.by_scalars : into.by_threads).add(touched);
+  }
+
+  [[nodiscard]] Touched touched_by(const ir::Op& op) const {
+    if (op.opcode == Opcode::load || op.opcode == Opcode::copy_async)
+      return {.read = addresses_.of(op)};
+    if (op.opcode == Opcode::atomic) return {.atomic = addresses_.of(op)};
+    const bool may_write = op.opcode == Opcode::store || op.opcode == Opcode::inline_ptx;
+    return {.written = may_write ? addresses_.of(op) : 0};
+  }
+
+  Addresses addresses_;
+  Divergence divergence_;
+  const ir::Op& barrier_;
+};
+
+}  // namespace
+
+void as_one_step(const std::function<void()>& emit) {
+  detail::emit(Opcode::mark, {}, {0});
+  emit();
+  detail::emit(Opcode::mark, {}, {1});
+}
+
+void order_accesses(const std::vector<TensorFacts>& tensors, const std::set<ir::ValueId>& items,
+                    const ir::Op& barrier) {
+  ir::Region& body = detail::at().current_ops();
+  Orderer(body, tensors, items, barrier).order(body, {});
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI::levels
