@@ -68,7 +68,7 @@ inline void block_attention(const GlobalTensor& q, const GlobalTensor& k, const 
   };
   for (const Value tile : pipelined(range(own))) attend(tile, false);
   attend(own, true);
-  store(rows(out, own), sums / total);
+  store(rows(out, own), fast::div(sums, total));
 }
 
 }  // namespace lanewise::examples

@@ -1,8 +1,8 @@
 #include "attention/call.hpp"
 
-#include <lanewise/layout/int_tuple.hpp>
+#include "support/argument_list.hpp"
 
-#include <lanewise/detail/per_thread.hpp>
+#include <lanewise/layout/int_tuple.hpp>
 
 #include <algorithm>
 #include <bit>
@@ -263,7 +263,7 @@ void AttentionCall::combine_parts(const TensorView& partial, const TensorView& t
                                      .head_dim = config_.head_dim,
                                      .writes_lse = config_.writes_lse,
                                      .has_query_offsets = config_.has_query_offsets});
-  auto& arguments = detail::per_thread<std::vector<LaunchArgument>, CombineConfig>();
+  auto& arguments = emptied_arguments<CombineConfig>();
   arguments.assign({partial, totals, result, options_->modifiers.empty() ? scale_ : 1.0F});
   if (lse_) arguments.emplace_back(*lse_);
   if (options_->query_offsets) arguments.emplace_back(*options_->query_offsets);
@@ -288,9 +288,7 @@ void AttentionCall::run(const Stream& stream) const {
   if (lse_) scratch.require_apart({"lse", *lse_});
   for_each_input([&](Named input) { scratch.require_apart(input); });
 
-  // Reused, so that a warm call allocates nothing.
-  auto& arguments = detail::per_thread<std::vector<LaunchArgument>, AttentionCall>();
-  arguments.clear();
+  auto& arguments = emptied_arguments<AttentionCall>();
   for (const TensorView* view : {&q_, &k_, &v_})
     arguments.emplace_back(planned.repacks && !tma_can_load(*view) ? scratch.copy_of(*view)
                                                                    : *view);

@@ -1,20 +1,13 @@
 #include "gemm/call.hpp"
 
+#include "support/argument_list.hpp"
 #include "support/staging.hpp"
-
-#include <lanewise/detail/per_thread.hpp>
 
 #include <algorithm>
 #include <cstdlib>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
-
-std::vector<LaunchArgument>* emptied_arguments() {
-  auto& arguments = detail::per_thread<std::vector<LaunchArgument>, GemmCall>();
-  arguments.clear();
-  return &arguments;
-}
 
 const TensorView* as_tensor(const LaunchArgument& argument) {
   return std::get_if<TensorView>(&argument.content());
@@ -55,7 +48,7 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
     : checks_(b2 != nullptr ? "dual_gemm" : "gemm"),
       device_(&device),
       workspace_(options.workspace),
-      arguments_(emptied_arguments()) {
+      arguments_(&emptied_arguments<GemmCall>()) {
   check_rank(checks_, {"a", a}, "[M,K]");
   check_rank(checks_, {"b", b}, "[K,N]");
   check_rank(checks_, {"out", out}, "[M,N]");
@@ -108,7 +101,7 @@ GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorVi
     : checks_("gemm_swiglu"),
       device_(&device),
       workspace_(options.workspace),
-      arguments_(emptied_arguments()) {
+      arguments_(&emptied_arguments<GemmCall>()) {
   check_rank(checks_, {"x", x}, "[M,K]");
   check_rank(checks_, {"w_gate", w_gate}, "[N,K]");
   check_rank(checks_, {"w_up", w_up}, "[N,K]");

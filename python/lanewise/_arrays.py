@@ -9,7 +9,8 @@ def _is_cupy(tensor: object) -> bool:
 
 
 def _is_torch(tensor: object) -> bool:
-    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(tensor, torch.Tensor)
 
 
 def without_waiting(tensor: Any) -> Any:

@@ -32,14 +32,15 @@ Value quotient(const Operand& a, const Operand& b) {
   const Value scale = (((253 << 23) - exponent) | (bits & INT32_MIN)).bitcast(f32);
   const Value divisor = both[1].to(f32) * scale;
   const Value dividend = both[0].to(f32) * scale;
-  // A correction is NaN where a zero or an infinity has already made the estimate exact.
-  const auto better = [](const Value& corrected, const Value& estimate) {
-    return where(corrected != corrected, estimate, corrected);  // NOLINT(misc-redundant-expression)
-  };
   const Value rough = fast::rcp(divisor);
-  const Value reciprocal = better(fma(rough, fma(-divisor, rough, 1), rough), rough);
-  const Value estimate = dividend * reciprocal;
-  return better(fma(-fma(divisor, estimate, -dividend), reciprocal, estimate), estimate).to(type);
+  // This is NaN where a zero or an infinity has already made the rough one exact.
+  const Value refined = fma(rough, fma(-divisor, rough, 1), rough);
+  const Value reciprocal = where(refined >= 0, refined, rough);
+  // Its factors are kept finite, so the remainder is infinite or NaN only if the dividend is.
+  constexpr float largest = std::numeric_limits<float>::max();
+  const Value estimate = max(min(dividend * reciprocal, largest), -largest);
+  const Value remainder = -fma(min(divisor, largest), estimate, -dividend);
+  return fma(remainder, reciprocal, estimate).to(type);
 }
 
 Value rough_quotient(const Operand& a, const Operand& b) {

@@ -42,17 +42,20 @@ class LlvmEmitter {
     }
     // The body is long, so it is never copied.
     body_.insert(
-        0, fmt::format(
-               R"(target triple = "nvptx64-nvidia-cuda"
+        0,
+        fmt::format(
+            R"(target triple = "nvptx64-nvidia-cuda"
 @shared_memory = external addrspace(3) global [0 x i8], align 1024
 {}
-define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}" "nvvm.minctasm"="{}"{}{} {{
+define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}"{}{}{} {{
 {})",
-               joined(globals_, "\n"), symbol_name(module_), joined(parameters, ", "),
-               module_.threads, module_.min_blocks_per_sm,
-               module_.cluster > 1 ? fmt::format(R"( "nvvm.cluster_dim"="{},1,1")", module_.cluster)
-                                   : "",
-               subprogram, stack_));
+            joined(globals_, "\n"), symbol_name(module_), joined(parameters, ", "), module_.threads,
+            module_.min_blocks_per_sm > 0
+                ? fmt::format(R"( "nvvm.minctasm"="{}")", module_.min_blocks_per_sm)
+                : "",
+            module_.cluster > 1 ? fmt::format(R"( "nvvm.cluster_dim"="{},1,1")", module_.cluster)
+                                : "",
+            subprogram, stack_));
     body_ += "  ret void\n}\n!0 = !{!\"llvm.loop.unroll.disable\"}\n" + metadata_;
     return std::move(body_);
   }

@@ -213,13 +213,16 @@ class Scheduler {
     for_each_running_warp([&](Warp& warp) {
       for (const Strand strand : warp.strands) {
         if (strand.pc == code_.size()) continue;
-        std::string why = "running";
+        std::string why;
         const Step step = execute(warp, strand, &why);
+        const bool runs = why.empty();
+        if (runs) why = "running" + warp.spins.last_poll(step);
         const bool spins = code_[strand.pc].polls && (strand.lanes & warp.spins.lanes()) != 0;
         const std::string place =
             spins ? warp.spins.describe(step) : text(step.op().location, ": ", why);
         auto same = std::ranges::find(places, place, [](const auto& entry) { return entry.first; });
-        if (same == places.end()) same = places.insert(spins ? places.begin() : same, {place, {}});
+        if (same == places.end())
+          same = places.insert(spins || runs ? places.begin() : same, {place, {}});
         same->second.push_back(&warp);
       }
     });

@@ -16,7 +16,8 @@ std::set<ir::ValueId> steering_values(std::span<const Instruction> loop, bool ef
   const auto matters = [&](const ir::Op& op) {
     if (op.opcode == Opcode::write) return steering.contains(op.operands[0]);
     return op.opcode == Opcode::exit_unless ||
-           (effects && ir::row(op.opcode).effect == ir::Effect::writes && op.regions.empty()) ||
+           (effects && ir::row(op.opcode).effect == ir::Effect::writes && op.regions.empty() &&
+            op.opcode != Opcode::fence) ||
            std::ranges::any_of(op.results, [&](auto value) { return steering.contains(value); });
   };
   for (std::size_t known = SIZE_MAX; std::exchange(known, steering.size()) != steering.size();) {
@@ -89,6 +90,12 @@ bool Spins::note(const Step& step) {
     });
   }
   return (step.lanes() & ~spinning_) != 0;
+}
+
+std::string Spins::last_poll(const Step& step) const {
+  if (poll_ == nullptr) return "";
+  return text(", and last polled ", step.place_name(poll_->attribute<ir::Space>(0), address_),
+              " at ", poll_->location);
 }
 
 std::string Spins::describe(const Step& step) const {

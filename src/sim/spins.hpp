@@ -23,6 +23,8 @@ class Spins {
   [[nodiscard]] Mask lanes() const { return spinning_; }
   /// Such as "kernel.cpp:12: spins on global 'flag' at byte 0".
   [[nodiscard]] std::string describe(const Step& step) const;
+  /// For a warp that runs on and on, though its passes differ.
+  [[nodiscard]] std::string last_poll(const Step& step) const;
 
  private:
   // For each lane, a hash of what has steered this pass, and the one before.

@@ -23,7 +23,7 @@ class BlockGenerator : Generator {
     program_.blocks = one_in(8) ? 2 : 1;
     if (one_in(4)) program_.threads = pick({32, 64, 96, 128, 256});
     for (int i = 0; i < 3; ++i) {
-      extents_.push_back(multiplies_ ? pick({16, 16, 32, 32, 48, 64, 64, 128})
+      extents_.push_back(multiplies_ ? pick({16, 16, 32, 32, 48, 64, 64, 80, 112, 128})
                                      : pick({1,  2,  3,  4,  5,  7,  8,   9,   14,  16,
                                              17, 24, 32, 33, 50, 64, 100, 128, 300, 1001}));
     }

@@ -66,6 +66,89 @@ TEST_P(LevelEdges, ScalarAndTileAccessesKeepTheirOrder) {
             Numbers(4096, 34007));
 }
 
+TEST_P(LevelEdges, ScalarAccessesAreOrderedAgainstThreadsCode) {
+  const std::vector<std::function<void(Global)>> writers{
+      [](Global t) {
+        when(thread::index() == 0, [&] {
+          for (const Value i : range(4)) store(t(i), 5);
+        });
+      },
+      [](Global t) {
+        when(warp::index() == 1, [&] { when(warp::elect(), [&] { store(t(3), 5); }); });
+      },
+      [](Global t) { store(t(thread::index()), 5); },
+      [](Global t) { store(t, full({4096}, 5).tile()); }};
+  for (const auto& write : writers) {
+    EXPECT_EQ(from_blocks(i32, {4096}, {all(i32, {4096}, 7)},
+                          [&](Global t, Global out) {
+                            const Value before = load(t(3));
+                            write(t);
+                            store(out, full({4096}, 10 * before + load(t(3))));
+                          }),
+              Numbers(4096, 75));
+  }
+}
+
+TEST_P(LevelEdges, NoBarrierPartsAThreadThatPollsFromTheOneItAwaits) {
+  EXPECT_EQ(from_blocks(i32, {4096}, {all(i32, {2}, 0)},
+                        [](Global t, Global out) {
+                          when(thread::index() == 0,
+                               [&] { loop_while([&] { return atomic::load(t(0)) == 0; }, [] {}); });
+                          when(thread::index() == 64, [&] { atomic::store(t(0), 1); });
+                          store(out, full({4096}, 1));
+                        }),
+            Numbers(4096, 1));
+}
+
+TEST_P(LevelEdges, ProductsThatEightWarpsDoNotDivide) {
+  for (const auto& [m, n] : {std::pair{112, 192}, {80, 208}, {240, 240}, {208, 176}}) {
+    EXPECT_EQ(from_blocks(f32, {m, n}, {all(f16, {240, 240}, 2), m, n},
+                          [](Global a, int rows, int columns, Global out) {
+                            store(out, dot(load(a.tile({rows, 16}, {0, 0})),
+                                           load(a.tile({16, columns}, {0, 0}))));
+                          }),
+              Numbers(static_cast<std::size_t>(m * n), 64));
+  }
+}
+
+TEST(LevelSizes, TilesLargerThanSharedMemory) {
+  const Device device = Device::simulator(Target::sm_120);
+  const DeviceTensor x(device, f32, {192, 192},
+                       sequence(192 * 192, [](auto i) { return 257 * static_cast<double>(i); }));
+  const DeviceTensor y(device, f32, {192, 192});
+  BlockKernel("symmetric", [](Global from, Global to) {
+    for (const Value i : pipelined(range(1))) {
+      const Block tile = load(from.tile({192, 192}, {i, 0}));
+      store(to, tile - tile.transposed());
+    }
+  }).launch(device.stream(), 1, {x, y});
+  EXPECT_EQ(y.read(), sequence(192 * 192, [](auto i) {
+              return 257.0 * 191 * (static_cast<int>(i / 192) - static_cast<int>(i % 192));
+            }));
+}
+
+TEST(LevelSizes, AnEndlessChainOfTensorsIsRefused) {
+  EXPECT_TRUE(fails(ErrorKind::trace, {"edge_test.cpp:", "operations deep"}, [] {
+    (void)Fused("long", [](const Tensor& first) {
+      Tensor x = first;
+      for (int i = 0; i < 200000; ++i) x = x + 1;
+      return x;
+    });
+  }));
+}
+
+TEST(LevelTargets, DivisionLeavesRoomForTwoBlocksOfLongRows) {
+  const TensorView rows(nullptr, bf16, {8, 16384});
+  for (const Kernel& kernel :
+       {Fused("softmax", examples::tensor_softmax).kernel(Target::sm_90a, {rows}, {rows}),
+        BlockKernel("softmax", examples::block_softmax)
+            .kernel(Target::sm_90a, {rows, rows, 16384})}) {
+    const CompiledKernel compiled = compile(kernel);
+    EXPECT_LE(2 * compiled.registers * kernel.threads(), 65536);
+    EXPECT_EQ(compiled.spill_bytes, 0);
+  }
+}
+
 TEST_P(LevelEdges, AFactorMayHaveAnyFill) {
   EXPECT_EQ(from_blocks(f32, {128, 128}, {all(f16, {128, 312}, 2), all(f16, {320, 128}, 1)},
                         [](Global a, Global b, Global out) {
@@ -140,6 +223,12 @@ TEST_P(LevelEdges, PaddingIsInvisible) {
 TEST_P(LevelEdges, DivisionIsCorrectlyRounded) {
   Numbers a{41, 94, 1, -0.0, 0, HUGE_VAL, 1, 0x1.fffffep127, 0x1p-149, 3, 1};
   Numbers b{41, 47, 0, 5, -5, -2, HUGE_VAL, 1, 0x1p-149, 0x1.8p127, 0x1.fffffep-1};
+  // Every pair of these, with either sign; some quotients are just short of overflow.
+  const Numbers edges{0, 0x1p-149, 0x1.c97f14p-1, 1, 0x1.c97f12p127, 0x1.fffffep127, HUGE_VAL, NAN};
+  for (std::size_t i = 0; i < 4 * edges.size() * edges.size(); ++i) {
+    a.push_back(edges[i / 4 % edges.size()] * ((i & 1) != 0 ? -1 : 1));
+    b.push_back(edges[i / 4 / edges.size()] * ((i & 2) != 0 ? -1 : 1));
+  }
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   while (a.size() < (device().is_simulator() ? 1 << 15 : 1 << 22)) {
     for (Numbers* side : {&a, &b})

@@ -313,19 +313,47 @@ TEST(Checks, LanesThatWaitApartAreNoFault) {
 }
 
 TEST(Checks, TmaOverwritesWhatThreadsReadWithNoFence) {
-  expect_found({"missing proxy fence", "may overtake", "in the reading threads"}, {}, 1,
-               [](auto& x, auto& m, bool fixed) {
-                 const SharedTensor stage = matrix("stage");
-                 const MBarrier full("full", 1);
-                 block::sync();
-                 fetch(stage, m, full);
-                 full.wait(0);
-                 store(x(thread::index()), load(stage(thread::lane(), 0)).to(f32));
-                 if (fixed) fence_async_shared();
-                 block::sync();
-                 fetch(stage, m, full);
-                 full.wait(1);
-               });
+  for (const bool then_multiplied : {false, true}) {
+    expect_found({"missing proxy fence", "may overtake", "in the reading threads"}, {}, 1,
+                 [&](auto& x, auto& m, bool fixed) {
+                   const SharedTensor stage = matrix("stage");
+                   const MBarrier full("full", 1);
+                   block::sync();
+                   fetch(stage, m, full);
+                   full.wait(0);
+                   store(x(thread::index()), load(stage(thread::lane(), 0)).to(f32));
+                   if (fixed) fence_async_shared();
+                   block::sync();
+                   if (then_multiplied) {
+                     Accumulator sums({64, 64});
+                     warpgroup::mma(sums, stage, stage);
+                     sums.wait(0);
+                     block::sync();
+                   }
+                   fetch(stage, m, full);
+                   full.wait(1);
+                 });
+  }
+}
+
+TEST(Checks, APollWhosePassesDifferIsNamedOnceItRunsOutOfSteps) {
+  const Device device = Device::simulator(Target::sm_90a, {.max_steps = 100000});
+  const DeviceTensor flags(device, i32, {4}, Numbers(4, 0));
+  const Kernel kernel = trace("round robin", {}, [](Arguments& args) {
+    const GlobalTensor x = args.tensor("flags", i32, 1);
+    when(thread::index() == 0, [&] {
+      Var next(0);
+      loop_while([&] { return atomic::load(x(next)) == 0; }, [&] { next = (next + 1) & 3; });
+    });
+    block::sync();
+  });
+  EXPECT_TRUE(fails(ErrorKind::fault, {"running, and last polled global", "checks_test.cpp:"},
+                    [&] { device.load(kernel).launch(device.stream(), 1, {flags}); }));
+}
+
+void back_off(Var& tries) {
+  tries += 1;
+  when(tries % 1024 == 0, [] { fence(Scope::device); });
 }
 
 TEST(Checks, ASpinOnAFlagThatNeverComesNamesItsLineAndAddress) {
@@ -333,7 +361,7 @@ TEST(Checks, ASpinOnAFlagThatNeverComesNamesItsLineAndAddress) {
   expect_found({spin + "spins on global", "at byte 28"}, {}, 1, [](auto& x, auto&, bool fixed) {
     Var tries(0);
     when(thread::index() == 0,
-         [&] { loop_while([&] { return atomic::load(x(7)) == 0; }, [&] { tries += 1; }); });
+         [&] { loop_while([&] { return atomic::load(x(7)) == 0; }, [&] { back_off(tries); }); });
     when(thread::index() == 64, [&] {
       // Long, but it gets somewhere.
       Var left(3000);

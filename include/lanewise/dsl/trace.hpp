@@ -27,7 +27,8 @@ struct KernelOptions {
   int threads = 128;
   /// Blocks in a cluster: 1 to 16.
   int cluster = 1;
-  /// Caps registers so that this many blocks fit on one multiprocessor.
+  /// Caps registers so that this many blocks fit on one multiprocessor. With 0 the assembler weighs
+  /// registers against occupancy itself, which suits a kernel that waits on memory.
   int min_blocks_per_sm = 1;
   /// As `CompileOptions::allow_advisories`, for a kernel that had better run slowly than not at
   /// all.
@@ -171,7 +172,7 @@ inline void check_options(const KernelOptions& options) {
   if (options.cluster < 1 || options.cluster > (options.target == Target::sm_80 ? 1 : 16)) {
     trace_error("a cluster of ", options.cluster, " blocks does not exist on ", options.target);
   }
-  if (options.min_blocks_per_sm < 1 || options.min_blocks_per_sm > 32 ||
+  if (options.min_blocks_per_sm < 0 || options.min_blocks_per_sm > 32 ||
       options.min_blocks_per_sm * options.threads > 2048) {
     trace_error(options.min_blocks_per_sm, " blocks of ", options.threads,
                 " threads cannot share a multiprocessor");

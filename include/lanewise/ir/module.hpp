@@ -166,7 +166,8 @@ struct Module {
   }
   /// What each thread starts with in a kernel that uses `setmaxnreg`.
   [[nodiscard]] int entry_registers() const {
-    const int share = 65536 / (min_blocks_per_sm * ((threads + 127) / 128 * 128)) / 8 * 8;
+    const int share =
+        65536 / (std::max(min_blocks_per_sm, 1) * ((threads + 127) / 128 * 128)) / 8 * 8;
     return share < 248 ? share : 248;
   }
 };

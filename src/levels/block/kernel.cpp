@@ -136,11 +136,28 @@ class Tracing {
     if (!fixed && choose_threads(steps_, variant_.target) != threads)
       survey(threads = choose_threads(steps_, variant_.target));
     Plan plan(steps_, variant_.facts, variant_.target, threads, can_fetch_ && threads <= 768);
-    const Kernel least = traced(plan);
-    return plan.grow(variant_.shared_bytes - least.shared_bytes()) ? traced(plan) : least;
+    // Where shared memory is short, speed is given up a step at a time.
+    std::optional<Kernel> least = if_it_fits(plan);
+    if (!least && !plan.rings.empty())
+      least = if_it_fits(plan = Plan(steps_, variant_.facts, variant_.target, threads, false));
+    if (!least) {
+      plan.converts_in_parts = true;
+      least = traced(plan);
+    }
+    return plan.grow(variant_.shared_bytes - least->shared_bytes()) ? traced(plan) : *least;
   }
 
  private:
+  std::optional<Kernel> if_it_fits(const Plan& plan) {
+    try {
+      const Kernel kernel = traced(plan);
+      if (kernel.shared_bytes() <= variant_.shared_bytes) return kernel;
+    } catch (const Error&) {
+      if (!is_overfull_) throw;
+    }
+    return std::nullopt;
+  }
+
   [[nodiscard]] std::vector<detail::BlockArgument> declare(Arguments& args) const {
     std::vector<detail::BlockArgument> declared;
     auto facts = variant_.facts.begin();
@@ -185,8 +202,14 @@ class Tracing {
     const int fetching = plan.rings.empty() ? 0
                          : moves_registers  ? warpgroup_threads
                                             : warp_threads;
-    const KernelOptions options{
-        .target = variant_.target, .threads = plan.threads + fetching, .allow_advisories = true};
+    const bool only_streams =
+        fetching == 0 && std::ranges::none_of(plan.of, [](const StepPlan& step) {
+          return step.product.has_value();
+        });
+    const KernelOptions options{.target = variant_.target,
+                                .threads = plan.threads + fetching,
+                                .min_blocks_per_sm = only_streams ? 0 : 1,
+                                .allow_advisories = true};
     const auto body = [&](Arguments& args) {
       const std::vector<detail::BlockArgument> arguments = declare(args);
       Storage storage(plan);
@@ -229,13 +252,25 @@ class Tracing {
       storage.finish();
       order_accesses(variant_.facts, items, barrier.back());
     };
-    return trace(definition_.name, options, body, definition_.site);
+    const auto watched = [&](Arguments& args) {
+      const ir::Module& module = detail::at().module;
+      try {
+        body(args);
+      } catch (const Error&) {
+        is_overfull_ = module.shared_bytes > variant_.shared_bytes;
+        throw;
+      }
+    };
+    is_overfull_ = false;
+    return trace(definition_.name, options, watched, definition_.site);
   }
 
   const Variant& variant_;
   const detail::BlockDefinition& definition_;
   Padding padding_;
   Steps steps_;
+  /// The last trace failed, and had taken too much shared memory.
+  bool is_overfull_ = false;
   bool can_fetch_ = false;
 };
 

@@ -2,6 +2,8 @@
 
 #include "levels/block/addresses.hpp"
 
+#include <array>
+
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
 
@@ -23,23 +25,41 @@ struct Touched {
   }
 };
 
-/// By who made them.
-struct Accesses {
-  Touched by_steps;
+/// Who made an access.
+enum class By : std::uint8_t {
+  step,
   /// At an address that is the same for all threads.
-  Touched by_scalars;
-  Touched by_threads;
+  scalar,
+  threads,
+  /// Threads that may be waiting for others of their block, and would deadlock behind a barrier.
+  waiters,
+};
 
+class Accesses {
+ public:
+  void add(By by, const Touched& touched) { made_.at(static_cast<std::size_t>(by)).add(touched); }
   void add(const Accesses& other) {
-    by_steps.add(other.by_steps);
-    by_scalars.add(other.by_scalars);
-    by_threads.add(other.by_threads);
+    for (const By by : all) add(by, other[by]);
   }
   [[nodiscard]] bool conflicts(const Accesses& other) const {
-    return by_steps.conflicts(other.by_steps) || by_steps.conflicts(other.by_scalars) ||
-           by_steps.conflicts(other.by_threads) || by_scalars.conflicts(other.by_steps) ||
-           by_threads.conflicts(other.by_steps) || by_scalars.conflicts(other.by_scalars);
+    for (const By first : all) {
+      for (const By second : all) {
+        if (are_ordered(first, second) && (*this)[first].conflicts(other[second])) return true;
+      }
+    }
+    return false;
   }
+
+ private:
+  static constexpr std::array all{By::step, By::scalar, By::threads, By::waiters};
+
+  static bool are_ordered(By a, By b) {
+    if (a == By::step || b == By::step) return true;
+    return a != By::waiters && b != By::waiters && (a == By::scalar || b == By::scalar);
+  }
+  const Touched& operator[](By by) const { return made_.at(static_cast<std::size_t>(by)); }
+
+  std::array<Touched, all.size()> made_{};
 };
 
 class Orderer {
@@ -95,26 +115,44 @@ class Orderer {
     return op.opcode == barrier_.opcode && op.attribute(0) == barrier_.attribute(0);
   }
 
-  /// Threads that wait for others of their block would deadlock behind a barrier.
+  /// At a barrier, or in a loop that may poll.
   static bool waits(const ir::Op& op) {
-    if (op.opcode == Opcode::loop || ir::row(op.opcode).group != ir::Group::thread) return true;
+    const ir::Family family = ir::row(op.opcode).family;
+    if (family == ir::Family::barrier || family == ir::Family::mbarrier) return true;
+    if (op.opcode == Opcode::loop && uses_an_answer(op.regions[0])) return true;
     return std::ranges::any_of(
         op.regions, [](const ir::Region& nested) { return std::ranges::any_of(nested, waits); });
   }
 
-  void collect(const ir::Op& op, bool in_step, bool by_threads, Accesses& into) const {
+  /// Only an atomic or inline PTX can see what another thread does meanwhile.
+  static bool uses_an_answer(const ir::Region& region) {
+    std::set<ir::ValueId> answers;
+    bool used = false;
+    ir::for_each_op(region, [&](const ir::Op& op) {
+      used =
+          used || std::ranges::any_of(op.operands, [&](auto id) { return answers.contains(id); });
+      if (op.opcode == Opcode::atomic || op.opcode == Opcode::inline_ptx)
+        answers.insert(op.results.begin(), op.results.end());
+    });
+    return used;
+  }
+
+  void collect(const ir::Op& op, bool in_step, bool may_wait, Accesses& into) const {
     for (const ir::Region& nested : op.regions) {
       bool marked = false;
       for (const ir::Op& inner : nested) {
         marked = marked != (inner.opcode == Opcode::mark);
-        collect(inner, in_step || marked, by_threads, into);
+        collect(inner, in_step || marked, may_wait, into);
       }
     }
     const Touched touched = touched_by(op);
     if ((touched.read | touched.written | touched.atomic) == 0) return;
-    const bool is_scalar =
-        !by_threads && op.opcode != Opcode::inline_ptx && !divergence_.differs(op.operands[0]);
-    (in_step ? into.by_steps : is_scalar ? into.by_scalars : into.by_threads).add(touched);
+    const bool is_scalar = op.opcode != Opcode::inline_ptx && !divergence_.differs(op.operands[0]);
+    into.add(in_step     ? By::step
+             : may_wait  ? By::waiters
+             : is_scalar ? By::scalar
+                         : By::threads,
+             touched);
   }
 
   [[nodiscard]] Touched touched_by(const ir::Op& op) const {

@@ -14,8 +14,8 @@ namespace lanewise::inline LANEWISE_ABI::levels {
 void as_one_step(const std::function<void()>& emit);
 
 /// At the end of the trace: puts `barrier` between accesses that could conflict, and drops the
-/// marks. Code at the hierarchy level is ordered against steps, but within itself is the author's
-/// affair.
+/// marks. Code at the hierarchy level is ordered against steps and scalar accesses, but within
+/// itself is the author's affair.
 void order_accesses(const std::vector<TensorFacts>& tensors,
                     const std::set<detail::ir::ValueId>& items, const detail::ir::Op& barrier);
 

@@ -161,7 +161,19 @@ Tile Pass::own_tile(const BlockState& state) {
 Tile Pass::converted(const Tile& tile, const TileLayout& layout) {
   if (tile.layout().thread_digits() == layout.thread_digits()) return tile.broadcast(layout);
   if (tile.dtype() == boolean) return converted(tile.to(u8), layout).to(boolean);
-  return load(storage_->share(tile, Storage::Use::conversion), layout);
+  constexpr std::int64_t large_bytes = 32 << 10;
+  const int bits = bit_width(tile.dtype());
+  if (!plan_->converts_in_parts || bits == 8 ||
+      bytes_of(tile.dtype(), detail::element_count(tile.shape())) <= large_bytes)
+    return load(storage_->share(tile, Storage::Use::conversion), layout);
+  const DType whole = bits == 64 ? u64 : bits == 32 ? u32 : u16;
+  const DType half = bits == 64 ? u32 : bits == 32 ? u16 : u8;
+  const auto part = [&](int shift) {
+    const Tile own = tile.map([&](const Value& x) { return (x.bitcast(whole) >> shift).to(half); });
+    return converted(own, layout).to(whole) << shift;
+  };
+  const Tile low = part(0);
+  return (low | part(bits / 2)).map([&](const Value& x) { return x.bitcast(tile.dtype()); });
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -276,7 +276,25 @@ int choose_threads(const Steps& steps, Target target) {
   };
   const auto largest = std::ranges::max_element(steps, {}, size);
   if (largest == steps.end() || largest->kind != Kind::dot) return threads_for(steps);
-  return warp_threads * Product::warps_for(largest->shape, kit::best_tensor_cores(target));
+  const TensorCores cores = kit::best_tensor_cores(target);
+  const auto largest_share = [&](int warps) {
+    std::int64_t most = 0;
+    for (const Step& step : steps) {
+      const std::int64_t elements = detail::element_count(step.shape);
+      most = std::max(most, step.kind == Kind::dot
+                                ? Product(step.shape, warps, cores).values_per_thread()
+                                : elements / std::gcd(elements, warps * warp_threads));
+    }
+    return most;
+  };
+  int best = Product::warps_for(largest->shape, cores);
+  // Warps that do not divide a tile hold copies. Where that overfills them, another count may not.
+  constexpr std::int64_t ample_share = 128;
+  constexpr int most_warps = 16;
+  for (int warps = 4; warps <= most_warps && largest_share(best) > ample_share; ++warps) {
+    if (largest_share(warps) < largest_share(best)) best = warps;
+  }
+  return warp_threads * best;
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

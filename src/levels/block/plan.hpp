@@ -51,6 +51,8 @@ struct Plan {
   std::vector<Ring> rings;
   int tmem_columns = 0;
   bool stores_bands = false;
+  /// A large tile changes layout a part of each element at a time, through a smaller buffer.
+  bool converts_in_parts = false;
 };
 
 /// From the largest product, or else the largest tile.

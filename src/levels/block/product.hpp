@@ -26,6 +26,9 @@ class Product {
   [[nodiscard]] TileLayout layout() const;
   /// Of an A in registers, which tcgen05 does not take.
   [[nodiscard]] TileLayout a_layout(std::int64_t k, DType type) const;
+  [[nodiscard]] std::int64_t values_per_thread() const {
+    return shape_[0] * shape_[1] / (warps_m_ * warps_n_ * warp_threads);
+  }
   [[nodiscard]] bool has_copies() const { return copies_ > 1; }
 
   [[nodiscard]] int bands() const { return static_cast<int>(shape_[0] / (rows() * warps_m_)); }

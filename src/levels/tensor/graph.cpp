@@ -9,7 +9,17 @@ namespace {
 using detail::TensorNode;
 using levels::NodeKind;
 
-Tensor made(TensorNode node) { return Tensor(std::make_shared<const TensorNode>(std::move(node))); }
+constexpr int deepest = 1000;
+
+Tensor made(TensorNode node) {
+  for (const auto& operand : node.operands) node.depth = std::max(node.depth, operand->depth + 1);
+  // Refused before the chain is too long to free without overflowing the stack.
+  if (node.depth > 4 * deepest) {
+    detail::fail(ErrorKind::trace, node.site.file, ':', node.site.line,
+                 ": this cannot be fused: it is more than ", deepest, " operations deep");
+  }
+  return Tensor(std::make_shared<const TensorNode>(std::move(node)));
+}
 
 Tensor reduction(NodeKind kind, const Tensor& of, int axis, CallSite site) {
   if (axis != -1) {
@@ -25,7 +35,6 @@ class Sorter {
       : graph_(graph), inputs_(inputs) {}
 
   std::size_t add(const std::shared_ptr<const TensorNode>& node, int depth = 0) {
-    constexpr int deepest = 1000;
     if (const auto found = numbers_.find(node.get()); found != numbers_.end()) return found->second;
     if (depth > deepest) graph_.refuse(node->site, "it is more than 1000 operations deep");
     if (node->kind == NodeKind::input &&

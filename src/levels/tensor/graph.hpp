@@ -30,6 +30,8 @@ struct detail::TensorNode {
   std::size_t input = 0;
   std::optional<Operand> number{};
   ScalarFunction function{};
+  /// Of the longest chain of operands.
+  int depth = 0;
 
   [[nodiscard]] bool reduces() const { return kind >= Kind::sum && kind <= Kind::min; }
 };

@@ -284,8 +284,10 @@ Passes::Passes(const Graph& graph, const std::vector<RowOperand>& operands)
 
 Kernel row_kernel(const RowConfig& config) {
   const Graph& graph = config.definition->graph;
-  const KernelOptions options{
-      .target = config.target, .threads = config.block_threads(), .cluster = config.tuning.cluster};
+  const KernelOptions options{.target = config.target,
+                              .threads = config.block_threads(),
+                              .cluster = config.tuning.cluster,
+                              .min_blocks_per_sm = 0};
   return trace(
       graph.name, options, [&](Arguments& args) { RowWalk(config, args).run(); },
       graph.nodes.back()->site);

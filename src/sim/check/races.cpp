@@ -78,6 +78,9 @@ class Comparison {
   [[nodiscard]] bool supersedes(const Record& earlier) const {
     if (current_.mode == AccessMode::write) return true;
     if (earlier.mode != current_.mode || !step_.warp().executed(*earlier.event)) return false;
+    // An ordinary read still needs its proxy fence.
+    if (uses_async_proxy(*current_.event->op) && !uses_async_proxy(*earlier.event->op))
+      return false;
     // A warp's products complete in order.
     if (earlier.event->collective && current_.event->collective) return true;
     return ordering_.precedes(*earlier.event, earlier.lanes, step_.warp(), lane_);
