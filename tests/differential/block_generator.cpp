@@ -319,7 +319,7 @@ class BlockGenerator : Generator {
   }
 
   Result product_and_more() {
-    const Result sums = product(product_shape());
+    Result sums = product(product_shape());
     if (one_in(3)) return sums;
     std::vector<Input> both{{sums.id}, {within(f32, sums.shape).id}};
     if (one_in(2)) std::swap(both[0], both[1]);

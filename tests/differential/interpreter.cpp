@@ -34,7 +34,10 @@ void for_each_place(const Shape& shape, const Visit& visit) {
   Shape at(shape.size());
   for (std::int64_t left = detail::element_count(shape); left > 0; --left) {
     visit(at);
-    for (std::size_t axis = at.size(); axis-- > 0 && ++at[axis] == shape[axis];) at[axis] = 0;
+    for (std::size_t axis = at.size(); axis-- > 0;) {
+      if (++at[axis] < shape[axis]) break;
+      at[axis] = 0;
+    }
   }
 }
 

@@ -150,7 +150,7 @@ class Tracing {
  private:
   std::optional<Kernel> if_it_fits(const Plan& plan) {
     try {
-      const Kernel kernel = traced(plan);
+      Kernel kernel = traced(plan);
       if (kernel.shared_bytes() <= variant_.shared_bytes) return kernel;
     } catch (const Error&) {
       if (!is_overfull_) throw;
