@@ -4,7 +4,9 @@
 #include "call.hpp"
 
 #include <lanewise/c_api.h>
+#include <lanewise/ops/warm_up.hpp>
 
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
@@ -113,6 +115,13 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
     for (const lanewise::api::Op* op : lanewise::api::library_ops()) ops.append(described(op));
     return ops;
   });
+  module.def(
+      "warm_up",
+      [](const std::function<void()>& calls,
+         const std::function<void(std::size_t, std::size_t)>& progress) {
+        return lanewise::warm_up(calls, {.progress = progress});
+      },
+      nb::arg(), nb::arg().none(), nb::call_guard<nb::gil_scoped_release>());
   module.def("use_torch", Torch::use);
   module.def("check_target", [](const char* name) { (void)lanewise::parse_target(name); });
   module.def("version", lanewise_version);

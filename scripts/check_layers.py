@@ -34,7 +34,7 @@ MAY_USE = {
     "src/sim/": public(*IR, "layout/", "runtime/simulator.hpp"),
     "src/runtime/": [*RUNTIME_HEADERS, PUBLIC + "layout/", "src/lower/", "src/sim/"],
     "src/reference/": public(*BASICS),
-    "src/support/": [*BELOW_THE_LIBRARY, PUBLIC + "ops/workspace.hpp"],
+    "src/support/": [*BELOW_THE_LIBRARY, *public("ops/workspace.hpp", "ops/warm_up.hpp")],
     # A fused matmul is the library's GEMM, through its public call.
     "src/levels/": [
         *BELOW_THE_LIBRARY,
@@ -42,7 +42,7 @@ MAY_USE = {
         "src/support/",
     ],
     "src/api/": [PUBLIC, "src/support/"],
-    "src/cli/": [PUBLIC, "src/api/", "src/reference/"],
+    "src/cli/": [PUBLIC, "src/api/", "src/reference/", "src/support/parallel.hpp"],
     "python/": [PUBLIC, "src/api/"],
     "examples/": [PUBLIC],
     "bench/": [PUBLIC, "examples/"],

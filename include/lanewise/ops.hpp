@@ -7,4 +7,5 @@
 #include <lanewise/ops/catalog.hpp>
 #include <lanewise/ops/gemm.hpp>
 #include <lanewise/ops/softmax.hpp>
+#include <lanewise/ops/warm_up.hpp>
 #include <lanewise/runtime.hpp>

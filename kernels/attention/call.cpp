@@ -211,6 +211,24 @@ void AttentionCall::choose() {
   apply_tuning(config_, tuning_, shape_.cores, k_.extent(2));
 }
 
+CombineConfig AttentionCall::combine_config() const {
+  return {.target = config_.target,
+          .dtype = config_.dtype,
+          .head_dim = config_.head_dim,
+          .writes_lse = config_.writes_lse,
+          .has_query_offsets = config_.has_query_offsets};
+}
+
+void AttentionCall::want_other_lengths(WantedKernels& wanted) const {
+  if (options_->tuning) return;
+  for (const AttentionTuning& tuning : tunings_for_any_shape(config_, shape_.cores)) {
+    AttentionConfig config = config_;
+    apply_tuning(config, tuning, shape_.cores, k_.extent(2));
+    wanted.add(*device_, attention_kernel, config);
+  }
+  wanted.add(*device_, combine_kernel, combine_config());
+}
+
 TensorView AttentionCall::parts(std::int64_t width) const {
   return {nullptr, f32, {tuning_.splits, q_.extent(0), q_.extent(1), q_.extent(2), width}};
 }
@@ -257,12 +275,7 @@ bool AttentionCall::is_empty() const {
 
 void AttentionCall::combine_parts(const TensorView& partial, const TensorView& totals,
                                   const TensorView& result, const Stream& stream) const {
-  const Function function =
-      device_->load(combine_kernel, {.target = config_.target,
-                                     .dtype = config_.dtype,
-                                     .head_dim = config_.head_dim,
-                                     .writes_lse = config_.writes_lse,
-                                     .has_query_offsets = config_.has_query_offsets});
+  const Function function = device_->load(combine_kernel, combine_config());
   auto& arguments = emptied_arguments<CombineConfig>();
   arguments.assign({partial, totals, result, options_->modifiers.empty() ? scale_ : 1.0F});
   if (lse_) arguments.emplace_back(*lse_);
@@ -282,6 +295,7 @@ void AttentionCall::run(const Stream& stream) const {
     fill(out_, 0, stream);
     return;
   }
+  if (WantedKernels* wanted = WantedKernels::current()) want_other_lengths(*wanted);
   const Function function = device_->load(attention_kernel, config_);
   const AttentionPlan planned = plan();
   Scratch scratch(checks, stream, options_->workspace, planned.workspace_bytes, {{"out", out_}});

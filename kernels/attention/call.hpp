@@ -3,6 +3,7 @@
 #include "attention/config.hpp"
 #include "attention/tuning.hpp"
 #include "support/staging.hpp"
+#include "support/wanted_kernels.hpp"
 
 #include <array>
 #include <functional>
@@ -31,6 +32,8 @@ class AttentionCall {
   void describe_options();
   void describe_modifiers();
   void choose();
+  void want_other_lengths(WantedKernels& wanted) const;
+  [[nodiscard]] CombineConfig combine_config() const;
 
   /// Every tensor that is only read.
   template <class Visit>

@@ -38,17 +38,42 @@ void inputs(OpArguments& arguments, DType dtype, const Sizes& sizes) {
       unplaced(dtype, {batch, size_or("kv-heads", "heads"), size_or("keys", "m"), head_dim});
 }
 
+/// Each of the usual ways to give sequences of different lengths.
+std::vector<OpArguments> with_tables(const OpArguments& dense, std::int64_t page_keys) {
+  if (page_keys < 1) checks.refuse("a page cannot have {} keys", page_keys);
+  const TensorView& q = dense.tensor("q");
+  const std::int64_t batch = q.extent(0);
+  const TensorView lengths = unplaced(i32, {batch});
+  const TensorView offsets = unplaced(i32, {batch + 1});
+  const TensorView rows = unplaced(q.dtype(), {q.extent(2), q.extent(1), q.extent(3)});
+  const TensorView pages = unplaced(q.dtype(), {batch, q.extent(1), page_keys, q.extent(3)});
+  const OpArguments packed = dense.with("q", rows).with("out", rows).with("query_offsets", offsets);
+  std::vector calls{packed.with("k", rows).with("v", rows).with("key_offsets", offsets)};
+  for (const OpArguments& queries : {dense, packed}) {
+    const OpArguments cached = queries.with("kv_lengths", lengths);
+    calls.push_back(cached);
+    calls.push_back(
+        cached.with("k", pages).with("v", pages).with("page_table", unplaced(i32, {batch, 1})));
+  }
+  return calls;
+}
+
 std::vector<OpArguments> to_precompile(const Op& op, Target target, DType dtype,
                                        const Sizes& sizes) {
-  const OpArguments plain = op.example(dtype, sizes);
-  const TensorView lengths = unplaced(i32, {plain.tensor("q").extent(0)});
+  check_head_dimension(sizes.at("head-dim"));
   std::vector<OpArguments> calls;
-  for (const auto& tuning : texts_of(catalog::attention_tunings(target, sizes.at("head-dim")))) {
-    for (const bool causal : {false, true}) {
-      const OpArguments call = plain.with("tuning", tuning).with("causal", causal);
-      calls.insert(calls.end(), {call, call.with("kv_lengths", lengths)});
+  const auto add = [&](const OpArguments& call, bool has_tables) {
+    const AttentionConfig config{.dtype = dtype,
+                                 .head_dim = tuned_head_dim(sizes.at("head-dim")),
+                                 .has_key_lengths = has_tables};
+    for (const auto& tuning : texts_of(tunings_for_any_shape(config, best_tensor_cores(target)))) {
+      for (const bool causal : {false, true})
+        calls.push_back(call.with("tuning", tuning).with("causal", causal));
     }
-  }
+  };
+  const OpArguments dense = op.example(dtype, sizes);
+  add(dense, false);
+  for (const OpArguments& call : with_tables(dense, sizes.at("page-size"))) add(call, true);
   return calls;
 }
 
@@ -155,7 +180,12 @@ Examples examples() {
                     {.name = "head-dim",
                      .fallback = 128,
                      .meaning = "head dimension",
-                     .specialises = true}},
+                     .specialises = true},
+                    {.name = "page-size",
+                     .fallback = 16,
+                     .meaning = "page size",
+                     .specialises = true,
+                     .only_to_precompile = true}},
           .inputs = inputs,
           .to_precompile = to_precompile,
           .samples = samples,

@@ -89,12 +89,14 @@ bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) 
   return shape.queries * (shape.heads / shape.key_heads) <= decoding_queries || shape.queries <= 16;
 }
 
+int decoding_keys(int head_dim) { return head_dim == 64 ? 128 : head_dim < 256 ? 64 : 32; }
+
 AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,
                          int multiprocessors) {
   // The portable kernel has only one tile in flight, so it takes two blocks to keep one of them
   // busy.
   if (shape.cores != TensorCores::wgmma) multiprocessors *= 2;
-  const int tile_keys = config.head_dim == 64 ? 128 : config.head_dim < 256 ? 64 : 32;
+  const int tile_keys = decoding_keys(config.head_dim);
   const std::int64_t items = shape.sequences * shape.key_heads;
   const std::int64_t steps = ceil_div(shape.visible_keys, tile_keys);
   // This share of the multiprocessors can use all the memory's bandwidth.
@@ -175,14 +177,25 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
   return tunings;
 }
 
+std::vector<AttentionTuning> tunings_for_any_shape(const AttentionConfig& config,
+                                                   TensorCores preferred) {
+  const int keys = decoding_keys(config.head_dim);
+  std::vector<AttentionTuning> tunings{{decoding_queries, keys, 1}, {decoding_queries, keys, 2}};
+  for (const Candidate& candidate : candidates) {
+    if (suits(candidate, config, preferred)) tunings.push_back(candidate.tuning);
+  }
+  return tunings;
+}
+
 void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, TensorCores preferred,
                   std::int64_t page_keys) {
   config.cores = cores_of(tuning, preferred);
   config.tile_queries = tuning.tile_queries;
   config.tile_keys = tuning.tile_keys;
   config.splits_keys = tuning.splits > 1;
-  if (config.has_page_table && config.cores != TensorCores::mma_sync)
-    config.page_rows = static_cast<int>(std::gcd(page_keys, tuning.tile_keys));
+  config.page_rows = config.has_page_table && config.cores != TensorCores::mma_sync
+                         ? static_cast<int>(std::gcd(page_keys, tuning.tile_keys))
+                         : 0;
 }
 
 void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,

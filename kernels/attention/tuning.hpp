@@ -44,6 +44,10 @@ AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShap
 std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
                                                const AttentionShape& shape, int multiprocessors);
 
+/// Between them these have every kernel that `choose_tuning` could pick, whatever the shape.
+std::vector<AttentionTuning> tunings_for_any_shape(const AttentionConfig& config,
+                                                   TensorCores preferred);
+
 /// Completes the config, for a cache with pages of this many keys if it has one.
 void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, TensorCores preferred,
                   std::int64_t page_keys);

@@ -250,6 +250,7 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
     if (access->alignment == 0) access->alignment = 128;
   }
 
+  is_forced_ = forced.has_value();
   std::optional<GemmTuning> tuning = forced;
   if (!tuning && config_.user)
     tuning = stored_tuning<GemmTuning>(checks_, *device_, [&] { return name(); });
@@ -263,15 +264,28 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
                                                                      : GemmSchedule::portable,
                       .cluster = 1};
   }
-  const auto ends_within_a_vector = [&](std::size_t matrix, int axis) {
-    return bytes_of(config_.dtype, tensor(matrix).extent(1 + axis)) % 16 != 0;
-  };
-  config_.ragged =
-      config_.tuning.schedule == GemmSchedule::portable &&
-      (ends_within_a_vector(0, config_.a_axis) || ends_within_a_vector(1, config_.b_axis));
+  config_.ragged = is_ragged(config_.tuning);
   if (block_count(config_.tuning, shape_) > INT32_MAX) {
     checks_.refuse("an output of {} has more than 2^31 tiles",
                    to_string(tensor(output_index()).shape()));
+  }
+}
+
+bool GemmCall::is_ragged(const GemmTuning& tuning) const {
+  const auto ends_within_a_vector = [&](std::size_t matrix, int axis) {
+    return bytes_of(config_.dtype, tensor(matrix).extent(1 + axis)) % 16 != 0;
+  };
+  return tuning.schedule == GemmSchedule::portable &&
+         (ends_within_a_vector(0, config_.a_axis) || ends_within_a_vector(1, config_.b_axis));
+}
+
+void GemmCall::want_other_lengths(WantedKernels& wanted) const {
+  if (is_forced_ || config_.empty_sum) return;
+  GemmConfig config = config_;
+  for (const GemmTuning& tuning : candidates()) {
+    config.tuning = tuning;
+    config.ragged = is_ragged(tuning);
+    wanted.add(*device_, gemm_kernel, config);
   }
 }
 
@@ -293,6 +307,7 @@ GemmPlan GemmCall::plan() const {
 
 void GemmCall::run(const Stream& stream) {
   if (tensor(output_index()).size() == 0) return;
+  if (WantedKernels* wanted = WantedKernels::current()) want_other_lengths(*wanted);
   // Tracing runs the user's epilogue, which could make a call of its own.
   std::vector<LaunchArgument> kept = std::move(*arguments_);
   const Function function = device_->load(gemm_kernel, config_);

@@ -2,6 +2,7 @@
 
 #include "gemm/config.hpp"
 #include "gemm/tuning.hpp"
+#include "support/wanted_kernels.hpp"
 
 #include <optional>
 #include <span>
@@ -45,6 +46,8 @@ class GemmCall {
   void transpose();
   void describe_inputs();
   void prepare(const std::optional<GemmTuning>& forced, bool portable);
+  [[nodiscard]] bool is_ragged(const GemmTuning& tuning) const;
+  void want_other_lengths(WantedKernels& wanted) const;
 
   Checks checks_;
   const Device* device_;
@@ -53,6 +56,7 @@ class GemmCall {
   std::vector<LaunchArgument>* arguments_;
   GemmConfig config_{};
   GemmShape shape_{};
+  bool is_forced_ = false;
   /// For A and each B.
   std::array<bool, 3> repacks_{};
 };

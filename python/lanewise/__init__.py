@@ -6,6 +6,7 @@ from lanewise import _core
 from lanewise._errors import ArgumentError, Error
 from lanewise._ops import FUNCTIONS as _FUNCTIONS
 from lanewise._simulate import simulate, simulated_target
+from lanewise._warm_up import warm_up
 
 __version__ = _core.version()
 
@@ -14,5 +15,5 @@ cmake_prefix_path = str(Path(__file__).parent)
 
 globals().update(_FUNCTIONS)
 
-__all__ = ["ArgumentError", "Error", "cmake_prefix_path", "simulate", "simulated_target"]
+__all__ = ["ArgumentError", "Error", "cmake_prefix_path", "simulate", "simulated_target", "warm_up"]
 __all__ += _FUNCTIONS

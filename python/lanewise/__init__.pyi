@@ -4,6 +4,7 @@ from lanewise._errors import ArgumentError as ArgumentError
 from lanewise._errors import Error as Error
 from lanewise._simulate import simulate as simulate
 from lanewise._simulate import simulated_target as simulated_target
+from lanewise._warm_up import warm_up as warm_up
 
 __version__: str
 cmake_prefix_path: str

@@ -49,6 +49,8 @@ struct Size {
   std::string_view meaning;
   /// Whether kernels are compiled for each value, so that `precompile` takes a list.
   bool specialises = false;
+  /// A plain call does not have it.
+  bool only_to_precompile = false;
 };
 using Sizes = std::map<std::string_view, std::int64_t>;
 

@@ -1,8 +1,8 @@
 // `lanewise export` and `lanewise precompile`: library calls, made on a device that only compiles.
 
 #include "commands.hpp"
-#include "parallel.hpp"
 #include "placed_call.hpp"
+#include "support/parallel.hpp"
 
 #include <lanewise/runtime/ahead_of_time.hpp>
 
@@ -102,7 +102,7 @@ void precompile(const PrecompileRequest& request, const CompilerRequest& compile
   std::ranges::shuffle(calls, std::minstd_rand(static_cast<unsigned>(calls.size())));
   const Device device =
       Device::precompiler(target, {.folder = folder, .compile = options_for(compiler.route)});
-  run_in_parallel(calls.size(), [&](std::size_t i) {
+  support::run_in_parallel(calls.size(), [&](std::size_t i) {
     calls[i].op().run(PlacedCall(calls[i], device).arguments, device.stream());
   });
   fmt::print("Precompiled for {}. Set LANEWISE_PRECOMPILED_DIR={} where it runs.\n",

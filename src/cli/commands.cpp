@@ -3,8 +3,8 @@
 #include "assembly_fault.hpp"
 #include "layout_expression.hpp"
 #include "layout_picture.hpp"
-#include "parallel.hpp"
 #include "placed_call.hpp"
+#include "support/parallel.hpp"
 
 #include <lanewise/runtime.hpp>
 
@@ -107,7 +107,7 @@ void show_layout(const LayoutRequest& request) {
 bool assemble_library(const CompilerRequest& compiler) {
   const std::vector<api::Variant> variants = api::library_variants(parse_target(compiler.target));
   std::atomic<int> failures = 0;
-  run_in_parallel(variants.size(), [&](std::size_t i) {
+  support::run_in_parallel(variants.size(), [&](std::size_t i) {
     try {
       const Kernel kernel = variants[i].trace();
       const std::string fault = assembly_fault(compile(kernel, options_for(compiler.route)));

@@ -73,6 +73,7 @@ void add_call_options(CLI::App& command, CallRequest& request) {
   command.add_option("--dtype", request.dtype, "Element type")->check(is_type());
   for (const api::Op* op : api::library_ops()) {
     for (const api::Size& size : op->examples.sizes) {
+      if (size.only_to_precompile) continue;
       std::string help = fmt::format("{}: {}", op->name, size.meaning);
       if (size.fallback > 0) help += fmt::format(" ({})", size.fallback);
       const auto keep = [&request, name = size.name](std::int64_t value) {

@@ -7,7 +7,7 @@
 #include "assemble/sample.hpp"
 #include "assemble/sass.hpp"
 #include "cli/assembly_fault.hpp"
-#include "cli/parallel.hpp"
+#include "support/parallel.hpp"
 
 #include <atomic>
 
@@ -62,7 +62,7 @@ bool assemble(const std::vector<api::Variant>& variants, const std::vector<Targe
     batches.back().push_back(i);
   }
   std::atomic<int> failures = 0;
-  cli::run_in_parallel(batches.size(), [&](std::size_t i) {
+  support::run_in_parallel(batches.size(), [&](std::size_t i) {
     failures += assemble_batch(variants, batches[i], route);
   });
   fmt::print(
@@ -85,8 +85,8 @@ bool assemble_library(std::vector<std::string> words) {
     targets.resize(variants.size(), parse_target(target));
   }
   std::vector<Features> features(variants.size());
-  cli::run_in_parallel(variants.size(),
-                       [&](std::size_t i) { features[i] = features_of(variants[i].trace()); });
+  support::run_in_parallel(variants.size(),
+                           [&](std::size_t i) { features[i] = features_of(variants[i].trace()); });
 
   bool passed = true;
   std::size_t count = most_on_default_route;

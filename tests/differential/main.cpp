@@ -1,7 +1,7 @@
 // Runs random programs of the block and tensor levels against a plain interpreter.
 
-#include "cli/parallel.hpp"
 #include "differential/trial.hpp"
+#include "support/parallel.hpp"
 
 #include <fmt/format.h>
 #include <CLI/CLI.hpp>
@@ -31,7 +31,7 @@ class Campaign {
   Campaign(const Request& request, Level level) : request_(request), level_(level) {}
 
   bool run(std::size_t count) {
-    cli::run_in_parallel(count, [&](std::size_t i) { try_seed(request_.first + i); });
+    support::run_in_parallel(count, [&](std::size_t i) { try_seed(request_.first + i); });
     const std::size_t refused = counts_[Verdict::Kind::refused];
     const std::size_t failed = counts_[Verdict::Kind::failed];
     fmt::print("{} {} programs: {} failed, {} refused; {} elements written, {} of them unbounded\n",

@@ -3,9 +3,9 @@
 //
 //   lanewise_mutate [--sample]
 
-#include "cli/parallel.hpp"
 #include "mutation/mutants.hpp"
 #include "mutation/subjects.hpp"
+#include "support/parallel.hpp"
 
 #include <fmt/format.h>
 
@@ -33,7 +33,7 @@ class Campaign {
           jobs.emplace_back([&, mutation] { try_mutant(kernel, mutation); });
       }
     }
-    cli::run_in_parallel(jobs.size(), [&](std::size_t i) { jobs[i](); });
+    support::run_in_parallel(jobs.size(), [&](std::size_t i) { jobs[i](); });
 
     for (const auto& [reason, count] : harmless_) fmt::print("{} survived: {}\n", count, reason);
     fmt::print("{} kernels, {} seeds each: {} false reports\n", kernels.size(), seeds_,

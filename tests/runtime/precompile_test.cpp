@@ -104,9 +104,17 @@ TEST(Precompiled, TheToolCoversCallsOfAnySize) {
     gemm_swiglu(tensor({m, k}), tensor({n, k}), tensor({n, k}), tensor({m, n}), device.stream());
     AttentionOptions masks{.causal = trial % 2 == 0};
     if (trial % 3 == 0) masks.kv_lengths = DeviceTensor(device, i32, {batch});
-    const DeviceTensor keys = tensor({batch, 8, up_to(1e5), 128});
-    attention(tensor({batch, 32, m, 128}), keys, keys, tensor({batch, 32, m, 128}), device.stream(),
-              masks);
+    const std::int64_t length = up_to(1e5);
+    const DeviceTensor offsets(device, i32, {batch + 1});
+    if (trial % 5 < 2 && (masks.kv_lengths || trial % 5 == 0)) masks.query_offsets = offsets;
+    if (masks.query_offsets && !masks.kv_lengths) masks.key_offsets = offsets;
+    if (masks.kv_lengths && trial % 7 < 3)
+      masks.page_table = DeviceTensor(device, i32, {batch, length});
+    const DeviceTensor keys =
+        tensor(masks.key_offsets ? Dims{length, 8, 128}
+                                 : Dims{batch, 8, masks.page_table ? 16 : length, 128});
+    const Dims queries = masks.query_offsets ? Dims{m, 32, 128} : Dims{batch, 32, m, 128};
+    attention(tensor(queries), keys, keys, tensor(queries), device.stream(), masks);
   }
   EXPECT_GT(seen.size(), 50U);
 }

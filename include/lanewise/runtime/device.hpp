@@ -111,6 +111,9 @@ class LANEWISE_API Device {
     });
   }
 
+  /// Whether they are copies, and so share their kernels.
+  bool operator==(const Device&) const = default;
+
   friend const std::shared_ptr<detail::Backend>& backend_of(const Device& device);
 
  private:
