@@ -49,7 +49,7 @@ MAY_USE = {
 }
 
 # In kernels/<op>/, these are host code, and all else is kernel code.
-HOST_CODE = {"op", "call", "tuning", "cost", "examples"}
+HOST_CODE = {"op", "call", "call_checks", "tuning", "cost", "examples"}
 HOST_CODE_MAY_USE = [PUBLIC, "src/api/", "src/support/", "src/reference/"]
 # Users of the library, who have no business with `detail`.
 PUBLIC_NAMES_ONLY = ("kernels/", "examples/", "bench/")

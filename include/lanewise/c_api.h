@@ -63,8 +63,9 @@ typedef struct {
   float beta;
   const DLTensor* c;
   const DLTensor* bias;
+  int batch_invariant;
 } lanewise_gemm_options;
-#define LANEWISE_GEMM_DEFAULTS {sizeof(lanewise_gemm_options), 1, 0, NULL, NULL}
+#define LANEWISE_GEMM_DEFAULTS {sizeof(lanewise_gemm_options), 1, 0, NULL, NULL, 0}
 
 /* a is [M,K] and b [K,N]. */
 lanewise_status lanewise_gemm(const DLTensor* a, const DLTensor* b, const DLTensor* out,
@@ -75,8 +76,9 @@ typedef struct {
   size_t size;
   /* "silu", "gelu" or "gelu_tanh". */
   const char* activation;
+  int batch_invariant;
 } lanewise_gemm_swiglu_options;
-#define LANEWISE_GEMM_SWIGLU_DEFAULTS {sizeof(lanewise_gemm_swiglu_options), "silu"}
+#define LANEWISE_GEMM_SWIGLU_DEFAULTS {sizeof(lanewise_gemm_swiglu_options), "silu", 0}
 
 /* The weights are [N,K]. */
 lanewise_status lanewise_gemm_swiglu(const DLTensor* x, const DLTensor* w_gate,
@@ -100,6 +102,10 @@ typedef struct {
   /* Applied in this order. */
   const float* soft_cap;
   const DLTensor* alibi_slopes;
+  const DLTensor* sinks;
+  const DLTensor* bias;
+  const DLTensor* mask;
+  int batch_invariant;
 } lanewise_attention_options;
 #define LANEWISE_ATTENTION_DEFAULTS    \
   {sizeof(lanewise_attention_options), \
@@ -114,7 +120,11 @@ typedef struct {
    NULL,                               \
    NULL,                               \
    NULL,                               \
-   NULL}
+   NULL,                               \
+   NULL,                               \
+   NULL,                               \
+   NULL,                               \
+   0}
 
 /* Tensors are [B,H,S,D], in any order in memory. */
 lanewise_status lanewise_attention(const DLTensor* q, const DLTensor* k, const DLTensor* v,

@@ -10,6 +10,9 @@
 namespace lanewise::inline LANEWISE_ABI {
 
 inline DType from_dlpack(DLDataType type) {
+  // Older headers lack kDLBool. It takes a byte.
+  constexpr int bool_code = 6;
+  if (type.code == bool_code && type.bits == 8 && type.lanes == 1) return boolean;
   for (const detail::TypeRow& row : detail::type_table) {
     if (type.code == row.dlpack_code && type.bits == row.bits && type.lanes == 1) return row.type;
   }

@@ -20,6 +20,29 @@ std::optional<GlobalTensor> table_if(bool present, Arguments& args, const char* 
   return present ? std::optional(args.tensor(name, i32, rank)) : std::nullopt;
 }
 
+std::optional<GlobalTensor> score_tensor(const std::optional<ScoreTensorKind>& kind,
+                                         Arguments& args, const char* name) {
+  if (!kind) return std::nullopt;
+  return args.tensor(name, kind->dtype, 4, kind->pairs ? TensorOptions{.vector = 2} : any_view);
+}
+
+std::vector<ModifierInputs> inputs_of_modifiers(const AttentionConfig& config, Arguments& args) {
+  std::vector<ModifierInputs> all;
+  for (const std::optional<ModifierKind>& kind : config.modifiers) {
+    if (!kind) break;
+    ModifierInputs& inputs = all.emplace_back();
+    for (const ModifierKind::Input& input : std::span(kind->inputs).first(kind->input_count)) {
+      const std::string name = fmt::format("input {} of {}", inputs.size(), kind->modifier.name());
+      if (input.rank == 0) {
+        inputs.emplace_back(args.scalar(name, input.dtype));
+      } else {
+        inputs.emplace_back(args.tensor(name, input.dtype, input.rank, any_view));
+      }
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
 AttentionArguments::AttentionArguments(const AttentionConfig& config, Arguments& args)
@@ -38,23 +61,26 @@ AttentionArguments::AttentionArguments(const AttentionConfig& config, Arguments&
                 .key_offsets = table_if(config.has_key_offsets, args, "key_offsets"),
                 .key_lengths = table_if(config.has_key_lengths, args, "kv_lengths"),
                 .page_table = table_if(config.has_page_table, args, "page_table", 2)},
-      config_(&config) {
-  for (const std::optional<ModifierKind>& kind : config.modifiers) {
-    if (!kind) break;
-    auto& inputs = modifier_inputs_.emplace_back();
-    for (const ModifierKind::Input& input : std::span(kind->inputs).first(kind->input_count)) {
-      const std::string name = fmt::format("input {} of {}", inputs.size(), kind->modifier.name());
-      if (input.rank == 0) {
-        inputs.emplace_back(args.scalar(name, input.dtype));
-      } else {
-        inputs.emplace_back(args.tensor(name, input.dtype, input.rank, any_view));
-      }
-    }
-  }
-}
+      config_(&config),
+      modifier_inputs_(inputs_of_modifiers(config, args)),
+      bias_(score_tensor(config.bias, args, "bias")),
+      mask_(score_tensor(config.mask, args, "mask")),
+      sinks_(config.sinks, args) {}
 
 Value AttentionArguments::softmax_scale() const {
-  return modifier_inputs_.empty() ? scale : constant(f32, 1);
+  return config_->scales_scores() ? constant(f32, 1) : scale;
+}
+
+Tile AttentionArguments::normalizer_of(const OnlineSoftmax::Totals& totals,
+                                       const Tile& heads) const {
+  if (!sinks_) return totals.normalizer;
+  return totals.normalizer *
+         sinks_.keys_share(log_sum_exp(totals.peak, totals.sum, softmax_scale()), heads);
+}
+
+Tile AttentionArguments::lse_of(const OnlineSoftmax::Totals& totals, const Tile& heads) const {
+  const Tile of_keys = log_sum_exp(totals.peak, totals.sum, softmax_scale());
+  return sinks_ ? sinks_.added_to(of_keys, heads) : of_keys;
 }
 
 Tile AttentionArguments::modified(Tile scores, const QueryRows& rows,
@@ -80,12 +106,20 @@ Tile AttentionArguments::modified(Tile scores, const QueryRows& rows,
     scores =
         result.dtype() == boolean ? where(result, scores, -infinity) : result.broadcast(layout);
   }
-  return scores;
+  const auto read = [&](const GlobalTensor& tensor) {
+    const auto line = [&](const Value& row) {
+      return rows.line_in(tensor[rows.sequence.index], row)
+          .window({layout.shape()[1]}, {first_key});
+    };
+    return load_rows(line, layout);
+  };
+  if (bias_) scores = scores + read(*bias_).to(f32);
+  return mask_ ? where(read(*mask_) != 0, scores, -infinity) : scores;
 }
 
 Tile AttentionArguments::scores(const Tile& products, const QueryRows& rows,
                                 const Value& first_key) const {
-  TileVar result(modifier_inputs_.empty() ? products : modified(products * scale, rows, first_key));
+  TileVar result(modified(config_->scales_scores() ? products * scale : products, rows, first_key));
   when(!window.sees_all(rows.sequence, rows.first_query, rows.last_query, first_key,
                         products.shape()[1]),
        [&] { result = window.masked(result, rows.sequence, rows.queries, first_key); });
@@ -97,20 +131,30 @@ QueryWork AttentionArguments::work_of(const QueryTile& tile, const Operand& is_e
   const KeyTiles seen = window.tiles(tile.sequence, tile.first_query, last, config_->tile_keys);
   const Value is_empty =
       config_->has_query_offsets ? last < tile.first_query : constant(boolean, false);
-  return {tile, seen, where(is_extra | is_empty, 1, seen.count)};
+  const Value backwards = config_->batch_invariant ? constant(boolean, false) : tile.backwards;
+  return {{tile.sequence, tile.head, tile.first_query, backwards},
+          seen,
+          where(is_extra | is_empty, 1, seen.count)};
 }
 
-KeyStream AttentionArguments::stream(const char* name, const GlobalTensor& tensor, int warps,
-                                     bool clears) const {
-  return {name,
-          tensor,
-          sequences,
-          {.tile = {config_->tile_keys, config_->head_dim},
-           .consumer_warps = warps,
-           .page_rows = config_->page_rows,
-           .clears_unused = clears,
-           .read_by = config_->cores == TensorCores::tcgen05 ? Reader::tcgen05 : Reader::wgmma,
-           .window = window}};
+KeyStreamOptions AttentionArguments::stream_options(int width, int warps, int stages,
+                                                    bool clears) const {
+  return {.tile = {config_->tile_keys, width},
+          .stages = stages,
+          .consumer_warps = warps,
+          .page_rows = config_->page_rows,
+          .clears_unused = clears,
+          .read_by = config_->cores == TensorCores::tcgen05 ? Reader::tcgen05 : Reader::wgmma,
+          .window = window};
+}
+
+KeyStream AttentionArguments::key_stream(int warps, int stages) const {
+  return {"k", k, sequences,
+          stream_options(config_->head_dim, warps, stages, config_->values_in_keys)};
+}
+
+KeyStream AttentionArguments::value_stream(int warps, int stages) const {
+  return {"v", v, sequences, stream_options(config_->value_dim, warps, stages, true)};
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -3,10 +3,12 @@
 // The arguments that the attention kernels share, and what they all do with them.
 
 #include "attention/config.hpp"
+#include "attention/sinks.hpp"
 
 #include <lanewise/kit/attention.hpp>
 #include <lanewise/ops/attention_scores.hpp>
 
+#include <functional>
 #include <numbers>
 #include <optional>
 #include <variant>
@@ -23,14 +25,21 @@ struct QueryRows {
   /// Bounds on those positions.
   Value first_query;
   Value last_query;
+  /// From a tensor [H,Sq,...] to a row's line in it.
+  std::function<GlobalTensor(const GlobalTensor&, const Value& row)> line_in;
 };
 
 /// For scores in this layout, of one head's queries from `first_query` on.
 inline QueryRows rows_of(const QueryTile& tile, const TileLayout& scores,
                          const Value& first_query) {
-  return {tile.sequence, Tile::full(scores.reduced(1), i32, tile.head),
-          Tile::coordinates(scores.reduced(1), 0) + first_query, first_query,
-          first_query + (scores.shape()[0] - 1)};
+  return {tile.sequence,
+          Tile::full(scores.reduced(1), i32, tile.head),
+          Tile::coordinates(scores.reduced(1), 0) + first_query,
+          first_query,
+          first_query + (scores.shape()[0] - 1),
+          [head = tile.head, first_query](const GlobalTensor& tensor, const Value& row) {
+            return tensor[head][first_query + row];
+          }};
 }
 
 /// A tile of queries, and the tiles of keys that its steps take. There is at least one step.
@@ -62,6 +71,8 @@ inline Tile as_output(const Tile& mean, DType type) {
   return where(abs(mean) < infinity, max(min(mean, largest), -largest), mean).to(type);
 }
 
+using ModifierInputs = std::vector<std::variant<Value, GlobalTensor>>;
+
 class AttentionArguments {
  public:
   /// Declares the arguments.
@@ -69,6 +80,12 @@ class AttentionArguments {
 
   /// What `scores` gives must still be multiplied by this.
   [[nodiscard]] Value softmax_scale() const;
+  [[nodiscard]] OnlineSoftmax softmax_of(const TileLayout& scores) const {
+    return {scores, softmax_scale(), {.independent_rows = config_->batch_invariant}};
+  }
+  /// These two count the sinks of the rows' heads.
+  [[nodiscard]] Tile normalizer_of(const OnlineSoftmax::Totals& totals, const Tile& heads) const;
+  [[nodiscard]] Tile lse_of(const OnlineSoftmax::Totals& totals, const Tile& heads) const;
   /// The products with the keys from `first_key`, modified and masked.
   [[nodiscard]] Tile scores(const Tile& products, const QueryRows& rows,
                             const Value& first_key) const;
@@ -77,8 +94,8 @@ class AttentionArguments {
   [[nodiscard]] QueryWork work_of(const QueryTile& tile, const Operand& is_extra = false) const;
 
   [[nodiscard]] Value heads_per_group() const { return q.extent(1) / k.extent(1); }
-  [[nodiscard]] KeyStream key_stream(int warps) const { return stream("k", k, warps, false); }
-  [[nodiscard]] KeyStream value_stream(int warps) const { return stream("v", v, warps, true); }
+  [[nodiscard]] KeyStream key_stream(int warps, int stages = 2) const;
+  [[nodiscard]] KeyStream value_stream(int warps, int stages = 2) const;
 
   GlobalTensor q;
   GlobalTensor k;
@@ -90,12 +107,15 @@ class AttentionArguments {
   Sequences sequences;
 
  private:
-  [[nodiscard]] KeyStream stream(const char* name, const GlobalTensor& tensor, int warps,
-                                 bool clears) const;
+  [[nodiscard]] KeyStreamOptions stream_options(int width, int warps, int stages,
+                                                bool clears) const;
   [[nodiscard]] Tile modified(Tile scores, const QueryRows& rows, const Value& first_key) const;
 
   const AttentionConfig* config_;
-  std::vector<std::vector<std::variant<Value, GlobalTensor>>> modifier_inputs_;
+  std::vector<ModifierInputs> modifier_inputs_;
+  std::optional<GlobalTensor> bias_;
+  std::optional<GlobalTensor> mask_;
+  Sinks sinks_;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -5,12 +5,20 @@
 #include "support/staging.hpp"
 #include "support/wanted_kernels.hpp"
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <optional>
 #include <vector>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
+
+/// The kernels add two positions, and count tiles, in 32 bits.
+inline constexpr std::int64_t most_positions = (std::int64_t{1} << 30) - 1024;
+
+inline std::int64_t window_side(const std::optional<std::int64_t>& side) {
+  return std::min(side.value_or(most_positions), most_positions);
+}
 
 /// A call to attention: checked, put in the kernels' terms, and planned.
 class AttentionCall {
@@ -31,6 +39,9 @@ class AttentionCall {
   void check_tables() const;
   void describe_options();
   void describe_modifiers();
+  void describe_score_tensors();
+  /// As [B,H,Sq,Sk].
+  [[nodiscard]] TensorView spread_over_scores(Named tensor) const;
   void choose();
   void want_other_lengths(WantedKernels& wanted) const;
   [[nodiscard]] CombineConfig combine_config() const;
@@ -40,6 +51,7 @@ class AttentionCall {
   void for_each_input(const Visit& visit) const;
   [[nodiscard]] bool is_empty() const;
   [[nodiscard]] std::int64_t prefill_tiles() const;
+  [[nodiscard]] std::int64_t decoding_blocks(std::int64_t room) const;
   void combine_parts(const TensorView& partial, const TensorView& totals, const TensorView& result,
                      const Stream& stream) const;
   [[nodiscard]] TensorView parts(std::int64_t width) const;
@@ -53,10 +65,32 @@ class AttentionCall {
   TensorView v_;
   TensorView out_;
   std::optional<TensorView> lse_;
+  std::optional<TensorView> bias_;
+  std::optional<TensorView> mask_;
   float scale_ = 1;
   AttentionShape shape_{};
   AttentionConfig config_{};
   AttentionTuning tuning_{};
 };
+
+template <class Visit>
+void AttentionCall::for_each_input(const Visit& visit) const {
+  visit({"q", q_});
+  visit({"k", k_});
+  visit({"v", v_});
+  if (options_->query_offsets) visit({"query_offsets", *options_->query_offsets});
+  if (options_->key_offsets) visit({"key_offsets", *options_->key_offsets});
+  if (options_->kv_lengths) visit({"kv_lengths", *options_->kv_lengths});
+  if (options_->page_table) visit({"page_table", *options_->page_table});
+  if (options_->sinks) visit({"sinks", *options_->sinks});
+  if (options_->bias) visit({"bias", *options_->bias});
+  if (options_->mask) visit({"mask", *options_->mask});
+  for (const ScoreModifier& modifier : options_->modifiers) {
+    for (const LaunchArgument& input : modifier.inputs()) {
+      if (const auto* view = std::get_if<TensorView>(&input.content()))
+        visit({modifier.name(), *view});
+    }
+  }
+}
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

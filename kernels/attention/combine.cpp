@@ -7,7 +7,7 @@
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
 Kernel combine_kernel(const CombineConfig& config) {
-  constexpr std::int64_t parts_at_once = 32;
+  const std::int64_t parts_at_once = config.value_dim > widest_accumulator ? 16 : 32;
   return trace(
       "attention_join", {.target = config.target, .threads = most_key_splits},
       [&](Arguments& args) {
@@ -26,6 +26,7 @@ Kernel combine_kernel(const CombineConfig& config) {
         const GlobalTensor totals = own(all_totals);
         std::optional<GlobalTensor> lse;
         if (config.writes_lse) lse = args.tensor("lse", f32, 4, {.contiguous_axis = std::nullopt});
+        const Sinks sinks(config.sinks, args);
         grid::wait_for_previous();
         grid::allow_next();
         Value is_used = constant(boolean, true);
@@ -48,7 +49,7 @@ Kernel combine_kernel(const CombineConfig& config) {
                 sums * fast::exp2((maxima - row_max.values()[0]) * (scale * std::numbers::log2e)));
           };
           const TileLayout layout =
-              TileLayout::coalesced({parts_at_once, config.head_dim}, most_key_splits, 4);
+              TileLayout::coalesced({parts_at_once, config.value_dim}, most_key_splits, 4);
           TileVar weighted(Tile::full(layout, f32, 0));
           TileVar total(Tile::full(layout.reduced(1), f32, 0));
           for (const Value first : range(0, parts.extent(0), parts_at_once)) {
@@ -58,12 +59,13 @@ Kernel combine_kernel(const CombineConfig& config) {
             total += share;
           }
           const Tile sum = reduce(total, 0, combine::sum);
-          const Tile result =
-              reduce(weighted, 0, combine::sum) * where(sum == 0, 0, fast::rcp(sum));
+          const Tile of_keys = log_sum_exp(row_max, Tile(row_max.layout(), sum.values()), scale);
+          const Tile heads = Tile::full(row_max.layout(), i32, head);
+          const Tile mean = reduce(weighted, 0, combine::sum) * where(sum == 0, 0, fast::rcp(sum));
+          const Tile result = sinks ? mean * sinks.keys_share(of_keys, heads).values()[0] : mean;
           store(out[batch][head][query], as_output(result, config.dtype));
           if (lse)
-            store((*lse)[batch][head][query],
-                  log_sum_exp(row_max, Tile(row_max.layout(), sum.values()), scale));
+            store((*lse)[batch][head][query], sinks ? sinks.added_to(of_keys, heads) : of_keys);
         });
       });
 }

@@ -4,6 +4,7 @@
 #include <lanewise/kit/tensor_cores.hpp>
 #include <lanewise/ops/attention.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -16,6 +17,9 @@ using kit::TensorCores;
 inline constexpr int decoding_queries = 64;
 inline constexpr int three_warpgroup_queries = 192;
 inline constexpr int tensor_memory_queries = 256;
+
+/// The most columns of an accumulator that a warp has registers for.
+inline constexpr int widest_accumulator = 256;
 
 /// What the kernel knows of a modifier and its inputs.
 struct ModifierKind {
@@ -38,10 +42,22 @@ struct ModifierKind {
   }
 };
 
+/// What the kernel knows of a tensor with an element for each score.
+struct ScoreTensorKind {
+  DType dtype;
+  /// Its keys are contiguous, in aligned pairs.
+  bool pairs;
+
+  bool operator==(const ScoreTensorKind&) const = default;
+};
+
 struct AttentionConfig {
   DType dtype;
-  /// Rounded up to a tuned one.
+  /// Those of k and of v, each rounded up to a tuned one.
   int head_dim;
+  int value_dim = head_dim;
+  /// V is the first columns of K, and the kernel reads it there.
+  bool values_in_keys = false;
   bool limits_left = false;
   bool limits_right = false;
   bool top_left = false;
@@ -51,6 +67,10 @@ struct AttentionConfig {
   bool has_key_lengths = false;
   bool has_page_table = false;
   std::array<std::optional<ModifierKind>, 4> modifiers{};
+  std::optional<ScoreTensorKind> bias{};
+  std::optional<ScoreTensorKind> mask{};
+  std::optional<DType> sinks{};
+  bool batch_invariant = false;
   Target target = Target::sm_90a;
 
   // These follow from the tuning.
@@ -58,10 +78,22 @@ struct AttentionConfig {
   int tile_queries = 0;
   int tile_keys = 0;
   bool splits_keys = false;
-  /// The rows that TMA copies from a page at a time.
+  /// The rows that TMA copies from a page at a time, or 1 where it cannot.
   int page_rows = 0;
 
   [[nodiscard]] bool decodes() const { return tile_queries == decoding_queries; }
+  [[nodiscard]] int widest_dim() const { return std::max(head_dim, value_dim); }
+  /// Then only the decoding kernels serve, with their queries in shared memory.
+  [[nodiscard]] bool is_wide() const { return widest_dim() > widest_accumulator; }
+  /// Warps that have the same rows divide the output's columns, and each finds all the scores.
+  [[nodiscard]] int column_parts() const { return value_dim > widest_accumulator ? 2 : 1; }
+  /// Wide queries would fill too much of the smallest shared memory.
+  [[nodiscard]] int tile_rows() const {
+    return is_wide() && cores == TensorCores::mma_sync ? tile_queries / 2 : tile_queries;
+  }
+  /// Otherwise the scale goes into the exponential.
+  [[nodiscard]] bool scales_scores() const { return modifiers[0] || bias; }
+  [[nodiscard]] bool changes_scores() const { return scales_scores() || mask; }
   [[nodiscard]] bool has_tables() const {
     return has_query_offsets || has_key_offsets || has_key_lengths || has_page_table;
   }
@@ -79,14 +111,15 @@ struct AttentionConfig {
 inline constexpr int most_key_splits = 256;
 
 // The first four take q, k, v and out, all [B,H,S,D] with Sk > 0; the scale; then whichever they
-// have of: the window's left and right, the log-sum-exp [B,H,S,1], the four tables, and the
-// modifiers' inputs.
+// have of: the window's left and right, the log-sum-exp [B,H,S,1], the four tables, the
+// modifiers' inputs, the bias and the mask [B,H,Sq,Sk], and the sinks.
 
 /// Then 1 to schedule tiles in pairs, or 0. Each block must get a tile.
 Kernel sm90_kernel(const AttentionConfig& config);
 Kernel sm100_kernel(const AttentionConfig& config);
 /// If it splits the keys, then f32 parts [splits,B,H,S,D] and their totals [splits,B,H,S,2].
 Kernel sm90_decode_kernel(const AttentionConfig& config);
+Kernel sm90_wide_kernel(const AttentionConfig& config);
 /// Decodes likewise, or else takes nothing more, and a block for each tile.
 Kernel sm80_kernel(const AttentionConfig& config);
 
@@ -95,6 +128,7 @@ inline Kernel attention_kernel(const AttentionConfig& config) {
     case TensorCores::mma_sync:
       return sm80_kernel(config);
     case TensorCores::wgmma:
+      if (config.is_wide()) return sm90_wide_kernel(config);
       return config.decodes() ? sm90_decode_kernel(config) : sm90_kernel(config);
     case TensorCores::tcgen05:
       return sm100_kernel(config);
@@ -105,15 +139,16 @@ inline Kernel attention_kernel(const AttentionConfig& config) {
 struct CombineConfig {
   Target target;
   DType dtype;
-  int head_dim;
+  int value_dim;
   bool writes_lse;
   bool has_query_offsets;
+  std::optional<DType> sinks{};
 
   bool operator==(const CombineConfig&) const = default;
 };
 
-/// Takes the parts, their totals, out and the scale; then the log-sum-exp and the query offsets, if
-/// it has them. Needs a block for each row of out.
+/// Takes the parts, their totals, out and the scale; then the log-sum-exp, the sinks and the query
+/// offsets, if it has them. Needs a block for each row of out.
 Kernel combine_kernel(const CombineConfig& config);
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

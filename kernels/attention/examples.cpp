@@ -60,11 +60,12 @@ std::vector<OpArguments> with_tables(const OpArguments& dense, std::int64_t page
 
 std::vector<OpArguments> to_precompile(const Op& op, Target target, DType dtype,
                                        const Sizes& sizes) {
-  check_head_dimension(sizes.at("head-dim"));
+  check_head_dimension(sizes.at("head-dim"), "v", widest_values);
   std::vector<OpArguments> calls;
   const auto add = [&](const OpArguments& call, bool has_tables) {
     const AttentionConfig config{.dtype = dtype,
                                  .head_dim = tuned_head_dim(sizes.at("head-dim")),
+                                 .value_dim = tuned_value_dim(sizes.at("head-dim")),
                                  .has_key_lengths = has_tables};
     for (const auto& tuning : texts_of(tunings_for_any_shape(config, best_tensor_cores(target)))) {
       for (const bool causal : {false, true})
@@ -80,7 +81,7 @@ std::vector<OpArguments> to_precompile(const Op& op, Target target, DType dtype,
 std::vector<SampleGroup> samples(const Op& op, Target target, bool small) {
   std::vector<SampleGroup> groups;
   for (const Target family : families_on(target)) {
-    for (const int head_dim : tuned_head_dims) {
+    for (const int head_dim : {64, 96, 128, 192, 256, widest_values}) {
       if (has_tensor_memory(family) && head_dim > widest_in_tensor_memory) continue;
       const Sizes sizes{{"batch", 1},
                         {"heads", small ? 1 : 80},
@@ -138,8 +139,8 @@ std::vector<AttentionConfig> forms_of(Target target, int head_dim) {
 }
 
 /// Those that run on these tensor cores.
-void add_tunings(std::vector<Variant>& variants, const AttentionConfig& form, TensorCores cores) {
-  constexpr int page_keys = 16;
+void add_tunings(std::vector<Variant>& variants, const AttentionConfig& form, TensorCores cores,
+                 int page_keys) {
   for (const AttentionTuning& tuning : tunings_for(form, cores)) {
     AttentionConfig config = form;
     apply_tuning(config, tuning, cores, page_keys);
@@ -150,17 +151,48 @@ void add_tunings(std::vector<Variant>& variants, const AttentionConfig& form, Te
   }
 }
 
+/// What serving needs besides, for one pair of head dimensions.
+std::vector<AttentionConfig> serving_forms(Target target, int head_dim, int value_dim) {
+  const AttentionConfig biased{.dtype = bf16,
+                               .head_dim = head_dim,
+                               .value_dim = value_dim,
+                               .bias = {{.dtype = bf16, .pairs = true}},
+                               .mask = {{.dtype = u8, .pairs = true}},
+                               .target = target};
+  AttentionConfig paged = biased;
+  paged.bias = paged.mask = std::nullopt;
+  paged.limits_left = paged.limits_right = paged.writes_lse = true;
+  paged.has_query_offsets = paged.has_key_lengths = paged.has_page_table = true;
+  paged.sinks = f32;
+  paged.values_in_keys = paged.is_wide() && value_dim < head_dim;
+  return {biased, paged};
+}
+
 std::vector<Variant> variants(Target target) {
   std::vector<Variant> all;
+  const auto add = [&](const AttentionConfig& form, int page_keys) {
+    add_tunings(all, form, best_tensor_cores(target), page_keys);
+    if (best_tensor_cores(target) != TensorCores::mma_sync)
+      add_tunings(all, form, TensorCores::mma_sync, page_keys);
+  };
+  for (const auto& [head_dim, value_dim] :
+       {std::pair{64, 64}, {128, 128}, {192, 128}, {320, 256}, {576, 512}}) {
+    for (const AttentionConfig& form : serving_forms(target, head_dim, value_dim))
+      add(form, head_dim == widest_keys ? 64 : 1);
+  }
+  all.push_back({[=] {
+    return combine_kernel({.target = target,
+                           .dtype = bf16,
+                           .value_dim = widest_values,
+                           .writes_lse = true,
+                           .has_query_offsets = false,
+                           .sinks = bf16});
+  }});
   for (const int head_dim : tuned_head_dims) {
-    for (const AttentionConfig& form : forms_of(target, head_dim)) {
-      add_tunings(all, form, best_tensor_cores(target));
-      if (best_tensor_cores(target) != TensorCores::mma_sync)
-        add_tunings(all, form, TensorCores::mma_sync);
-    }
+    for (const AttentionConfig& form : forms_of(target, head_dim)) add(form, 16);
     const CombineConfig combine{.target = target,
                                 .dtype = bf16,
-                                .head_dim = head_dim,
+                                .value_dim = head_dim,
                                 .writes_lse = true,
                                 .has_query_offsets = true};
     all.push_back({[=] { return combine_kernel(combine); }});
@@ -198,8 +230,11 @@ Examples examples() {
 std::vector<AttentionTuning> catalog::attention_tunings(Target target,
                                                         std::int64_t head_dimension) {
   using namespace kernels::attention;
-  check_head_dimension(head_dimension);
-  return tunings_for({.dtype = bf16, .head_dim = tuned_head_dim(head_dimension), .target = target},
+  check_head_dimension(head_dimension, "v", widest_values);
+  return tunings_for({.dtype = bf16,
+                      .head_dim = tuned_head_dim(head_dimension),
+                      .value_dim = tuned_value_dim(head_dimension),
+                      .target = target},
                      best_tensor_cores(target));
 }
 

@@ -14,11 +14,14 @@ const auto& definition() {
   using C = lanewise_attention_options;
   static const TypedOp<AttentionCall, Options, 4> op({
       .name = "attention",
-      .summary = "softmax(scale * q @ k.mT) @ v, for q [B,H,Sq,D] and k and v [B,Hkv,Sk,D], in any "
-                 "strides.\n\nA causal mask aligns bottom-right unless `top_left`. Lengths, "
-                 "offsets and pages are int32.\n`lse`, float32 [B,H,Sq], receives each query's "
-                 "log-sum-exp.",
-      .parameters = {input("q", "*D"), input("k"), input("v"),
+      .summary = "softmax(scale * q @ k.mT) @ v, for q [B,H,Sq,D], k [B,Hkv,Sk,D] and v "
+                 "[B,Hkv,Sk,Dv], in any strides.\n\nA causal mask aligns bottom-right unless "
+                 "`top_left`. Lengths, offsets and pages are int32.\n`lse`, float32 [B,H,Sq], "
+                 "receives each query's log-sum-exp.\n`bias` and `mask` (true where a key is seen) "
+                 "broadcast to [B,H,Sq,Sk]; `sinks` is [H].",
+      .parameters = {input("q", "*D"),
+                     input("k"),
+                     input("v", "*E"),
                      option<&Options::causal>("causal", &C::causal),
                      option<&Options::scale>("scale", &C::scale),
                      option<&Options::kv_lengths>("kv_lengths", &C::kv_lengths),
@@ -30,9 +33,14 @@ const auto& definition() {
                      option<&Options::page_table>("page_table", &C::page_table),
                      appended_option<&Options::modifiers, soft_cap>("soft_cap", &C::soft_cap),
                      appended_option<&Options::modifiers, alibi>("alibi_slopes", &C::alibi_slopes),
-                     output("out", "*D", {.keeps_head_order = true}),
-                     option<&Options::tuning>("tuning"), option<&Options::portable>("portable"),
-                     optional_output<&Options::lse>("lse", &C::lse, "*", f32)},
+                     output("out", "*E", {.keeps_head_order = true}),
+                     option<&Options::tuning>("tuning"),
+                     option<&Options::portable>("portable"),
+                     optional_output<&Options::lse>("lse", &C::lse, "*", f32),
+                     option<&Options::sinks>("sinks", &C::sinks),
+                     option<&Options::bias>("bias", &C::bias),
+                     option<&Options::mask>("mask", &C::mask),
+                     option<&Options::batch_invariant>("batch_invariant", &C::batch_invariant)},
       .positional = 6,
       .c_defaults = c_bytes_of<C>(LANEWISE_ATTENTION_DEFAULTS),
       // The probabilities are rounded as well as the output, and differently for each tile size.

@@ -28,18 +28,19 @@ class Output {
   void write(const Tile& accumulator, const OnlineSoftmax::Totals& totals) {
     when(own_rows() > 0, [&] {
       write_lse(totals);
+      const Tile factor = arguments_->normalizer_of(totals, heads_of(totals));
       // A piece at a time, so that it needs few registers.
       for (std::int64_t column = 0; column < accumulator.shape()[1]; column += columns_)
-        write_piece(as_output(accumulator.slice(1, column, columns_) * totals.normalizer,
-                              arguments_->out.dtype()),
-                    column);
+        write_piece(
+            as_output(accumulator.slice(1, column, columns_) * factor, arguments_->out.dtype()),
+            column);
     });
   }
 
   void write_lse(const OnlineSoftmax::Totals& totals) const {
     if (arguments_->lse)
       store_rows([&](const Value& row) { return line_in(*arguments_->lse, row); },
-                 log_sum_exp(totals.peak, totals.sum, arguments_->softmax_scale()));
+                 arguments_->lse_of(totals, heads_of(totals)));
   }
 
   void write_piece(const Tile& piece, const Operand& column) {
@@ -67,6 +68,10 @@ class Output {
  private:
   /// What each warp has of a warpgroup's tile.
   static constexpr std::int64_t warpgroup_warp_rows = 16;
+
+  [[nodiscard]] Tile heads_of(const OnlineSoftmax::Totals& totals) const {
+    return Tile::full(totals.sum.layout(), i32, head_);
+  }
 
   /// Known for a packed batch, which saves a register.
   [[nodiscard]] Value batch() const {

@@ -5,12 +5,26 @@
 #include "attention/arguments.hpp"
 
 #include <functional>
+#include <numeric>
 #include <optional>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
-inline LineOfRow in_vectors(const LineOfRow& line) {
-  return [=](const Value& row) { return vectors_from(line(row), 0); };
+inline LineOfRow in_vectors(const LineOfRow& line, const Operand& column = 0) {
+  return [=](const Value& row) { return vectors_from(line(row), column); };
+}
+
+/// The elements that one cp.async copies.
+inline int vector_of(DType type) { return 16 / byte_width(type); }
+
+/// Starts this thread's share of its role's copy, whose rows lie anywhere.
+inline void copy_rows(const SharedTensor& to, const LineOfRow& line) {
+  const Shape shape = to.shape();
+  const int vector = vector_of(to.dtype());
+  constexpr int vectors_in_a_cache_line = 8;
+  const std::int64_t across = std::gcd(shape[1] / vector, vectors_in_a_cache_line);
+  for (const Value row : range(role::thread_index() / across, shape[0], role::threads() / across))
+    cp_async::copy(to[row], line(row), TileLayout::coalesced({shape[1]}, across, vector));
 }
 
 /// Rows of one sequence that share their keys, and this block's part of those. Rows count through
@@ -32,8 +46,14 @@ struct RowTile {
 
   [[nodiscard]] QueryRows rows(const TileLayout& scores) const {
     const Tile numbers = Tile::coordinates(scores.reduced(1), 0);
-    return {sequence, numbers.map([&](const Value& row) { return head_of(row); }),
-            numbers.map([&](const Value& row) { return query_of(row); }), first_query, last_query};
+    return {sequence,
+            numbers.map([&](const Value& row) { return head_of(row); }),
+            numbers.map([&](const Value& row) { return query_of(row); }),
+            first_query,
+            last_query,
+            [this](const GlobalTensor& tensor, const Value& row) {
+              return tensor[head_of(row)][query_of(row)];
+            }};
   }
 
   /// The same from a later row on.
@@ -71,22 +91,28 @@ class RowOutput {
     return parts_ ? parts_->outputs.extent(0) : constant(i32, 1);
   }
 
-  void write(const RowTile& tile, const Tile& accumulator,
-             const OnlineSoftmax::Totals& totals) const {
-    const Tile result = accumulator * totals.normalizer;
+  /// The accumulator has the output's columns from `column` on.
+  void write(const RowTile& tile, const Tile& accumulator, const OnlineSoftmax::Totals& totals,
+             const Value& column = constant(i32, 0)) const {
     if (parts_) {
+      const Tile result = accumulator * totals.normalizer;
       const GlobalTensor own_totals = parts_->totals[tile.split];
-      store_rows(in_vectors(tile.line_in(parts_->outputs[tile.split])), result);
-      store_rows(tile.line_in(own_totals), totals.peak);
-      store_rows(tile.line_in(own_totals.window({1, 1, 1, 1}, {0, 0, 0, 1})), totals.sum);
+      store_rows(in_vectors(tile.line_in(parts_->outputs[tile.split]), column), result);
+      when(column == 0, [&] {
+        store_rows(tile.line_in(own_totals), totals.peak);
+        store_rows(tile.line_in(own_totals.window({1, 1, 1, 1}, {0, 0, 0, 1})), totals.sum);
+      });
       return;
     }
-    store_rows(in_vectors(tile.line_in(arguments_->out)),
+    const Tile heads = Tile::coordinates(totals.sum.layout(), 0).map([&](const Value& row) {
+      return tile.head_of(row);
+    });
+    const Tile result = accumulator * arguments_->normalizer_of(totals, heads);
+    store_rows(in_vectors(tile.line_in(arguments_->out), column),
                as_output(result, arguments_->out.dtype()));
-    if (arguments_->lse) {
-      store_rows(tile.line_in(*arguments_->lse),
-                 log_sum_exp(totals.peak, totals.sum, arguments_->softmax_scale()));
-    }
+    if (!arguments_->lse) return;
+    when(column == 0,
+         [&] { store_rows(tile.line_in(*arguments_->lse), arguments_->lse_of(totals, heads)); });
   }
 
  private:
@@ -100,19 +126,24 @@ class RowOutput {
 };
 
 /// This block's tiles, each of all the heads that share their keys.
-inline void for_each_decoding_tile(const AttentionArguments& arguments, const Value& splits,
-                                   int tile_keys, const std::function<void(const RowTile&)>& body) {
+inline void for_each_decoding_tile(const AttentionConfig& config,
+                                   const AttentionArguments& arguments, const Value& splits,
+                                   const std::function<void(const RowTile&)>& body) {
+  const int rows = config.tile_rows();
   const Value groups = arguments.k.extent(1);
   const Value heads = arguments.heads_per_group();
-  for (const Value item :
-       range(block::index(), arguments.sequences.count() * splits * groups, grid::blocks())) {
+  const Value items = arguments.sequences.count() * splits * groups;
+  // Wide heads have no prefill kernel, so spare blocks take turns at a sequence's tiles.
+  const Value turns = config.is_wide() ? max(grid::blocks() / items, 1) : constant(i32, 1);
+  for (const Value share : range(block::index(), items * turns, grid::blocks())) {
+    const Value item = share / turns;
     const Sequence sequence = arguments.sequences[item / groups / splits];
     const Value split = item / groups % splits;
-    for (const Value first_row : range(0, sequence.queries.count * heads, decoding_queries)) {
+    for (const Value first_row :
+         range(share % turns * rows, sequence.queries.count * heads, turns * rows)) {
       const Value first = first_row / heads;
-      const Value last =
-          min((first_row + (decoding_queries - 1)) / heads, sequence.queries.count - 1);
-      const KeyTiles seen = arguments.window.tiles(sequence, first, last, tile_keys);
+      const Value last = min((first_row + (rows - 1)) / heads, sequence.queries.count - 1);
+      const KeyTiles seen = arguments.window.tiles(sequence, first, last, config.tile_keys);
       const Value each = ceil_div(seen.count, splits);
       const Value group = item % groups;
       body({sequence, group, group * heads, heads, first_row, first, last, split,

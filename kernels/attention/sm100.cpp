@@ -52,10 +52,10 @@ class Sm100Attention {
   Sm100Attention(const AttentionConfig& config, Arguments& args)
       : config_(config),
         tile_keys_(config.tile_keys),
-        memory_({.columns = halves * (config.tile_keys + config.head_dim)}),
+        memory_({.columns = halves * (config.tile_keys + config.value_dim)}),
         arguments_(config, args),
         schedule_(arguments_.sequences, config.tile_queries, args.scalar("paired", i32)),
-        queries_("q", {.stages = config.head_dim <= 64 ? 2 : 1, .read_by = Reader::tcgen05}),
+        queries_("q", {.stages = config.widest_dim() <= 64 ? 2 : 1, .read_by = Reader::tcgen05}),
         keys_(arguments_.key_stream(1)),
         values_(arguments_.value_stream(1)),
         query_stages_(queries_.buffer(
@@ -128,7 +128,7 @@ class Sm100Attention {
     const Value half = role::warpgroup_index();
     const TmemTensor memory = memory_.tensor().own_rows();
     const TileLayout layout = tmem::row_layout({warp_threads, tile_keys_});
-    OnlineSoftmax softmax(layout, arguments_.softmax_scale());
+    OnlineSoftmax softmax = arguments_.softmax_of(layout);
     Output output(arguments_, {.buffers = 0, .rows = warp_threads});
     Var round(0);
     for_each_tile([&](const QueryWork& work) {
@@ -147,7 +147,7 @@ class Sm100Attention {
         round += 1;
       }
       const OnlineSoftmax::Totals totals = softmax.finish();
-      factors_.send(half, totals.normalizer);
+      factors_.send(half, arguments_.normalizer_of(totals, rows.heads));
       output.aim_at(work.tile, first_query);
       output.write_lse(totals);
     });
@@ -207,8 +207,8 @@ class Sm100Attention {
     return scores_in(memory, half).as(config_.dtype).columns(0, tile_keys_);
   }
   [[nodiscard]] TmemTensor accumulator_in(const TmemTensor& memory, const Operand& half) const {
-    return memory.columns(halves * tile_keys_ + half.value(i32) * config_.head_dim,
-                          config_.head_dim);
+    return memory.columns(halves * tile_keys_ + half.value(i32) * config_.value_dim,
+                          config_.value_dim);
   }
 
   void store_probabilities(const TmemTensor& to, OnlineSoftmax& softmax, const Tile& scores) const {

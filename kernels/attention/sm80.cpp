@@ -13,45 +13,35 @@ int rows_per_warp(const AttentionConfig& config) {
   constexpr int one_fragment = 16;
   // Of the accumulator and the scores together.
   constexpr int most_columns_for_two = 176;
-  const bool has_extras = config.limits_left || config.has_tables() || config.modifiers[0];
-  const bool has_room = config.head_dim + config.tile_keys <= most_columns_for_two;
+  const bool has_extras =
+      config.limits_left || config.has_tables() || config.changes_scores() || config.sinks;
+  const bool has_room = config.widest_dim() + config.tile_keys <= most_columns_for_two;
   return !config.decodes() && !has_extras && has_room ? 2 * one_fragment : one_fragment;
-}
-
-/// The elements that one cp.async copies.
-int vector_of(DType type) { return 16 / byte_width(type); }
-
-/// Starts this thread's share of a copy whose rows lie anywhere.
-void copy_rows(const SharedTensor& to, const LineOfRow& line) {
-  const Shape shape = to.shape();
-  const int vector = vector_of(to.dtype());
-  constexpr int vectors_in_a_cache_line = 8;
-  const std::int64_t across = std::gcd(shape[1] / vector, vectors_in_a_cache_line);
-  for (const Value row : range(thread::index() / across, shape[0], block::threads() / across))
-    cp_async::copy(to[row], line(row), TileLayout::coalesced({shape[1]}, across, vector));
 }
 
 class Sm80Attention {
  public:
   Sm80Attention(const AttentionConfig& config, const AttentionArguments& arguments,
                 const RowOutput& output)
-      : arguments_(arguments),
+      : config_(config),
+        arguments_(arguments),
         output_(output),
         rows_(rows_per_warp(config)),
         keys_(config.tile_keys),
         head_dim_(config.head_dim),
+        columns_(config.value_dim / config.column_parts()),
         mma_k_(kit::mma_k(TensorCores::mma_sync, config.dtype)),
-        q_("q", SharedLayout::swizzled(config.dtype, {config.tile_queries, head_dim_})),
+        q_("q", SharedLayout::swizzled(config.dtype, {config.tile_rows(), head_dim_})),
         k_("k", SharedLayout::swizzled(config.dtype, {keys_, head_dim_})),
-        v_("v", k_.layout()) {}
+        v_("v", SharedLayout::swizzled(config.dtype, {keys_, config.value_dim})) {}
 
   void attend(const RowTile& tile) const {
     const profile::Span span("tile");
-    const RowTile own = tile.from_row(warp::index() * rows_);
+    const RowTile own = tile.from_row(row_group() * rows_);
     const TileLayout layout = warp::mma_layout({rows_, keys_});
     const QueryRows rows = own.rows(layout);
-    OnlineSoftmax softmax(layout, arguments_.softmax_scale());
-    TileVar accumulator(Tile::full(warp::mma_layout({rows_, head_dim_}), f32, 0));
+    OnlineSoftmax softmax = arguments_.softmax_of(layout);
+    TileVar accumulator(Tile::full(warp::mma_layout({rows_, columns_}), f32, 0));
     when(tile.first_tile < tile.past_tile, [&] {
       copy_rows(q_, tile.line_in(arguments_.q));
       fetch(k_, arguments_.k, tile, tile.first_tile);
@@ -67,14 +57,17 @@ class Sm80Attention {
       const Tile probabilities = next.weights.to(v_.dtype());
       for (std::int64_t i = 0; i < keys_ / mma_k_; ++i) {
         accumulator = warp::mma(accumulator, probabilities.slice(1, mma_k_ * i, mma_k_),
-                                load(v_.transposed().tile({head_dim_, mma_k_}, {0, i}),
-                                     warp::mma_b_layout({head_dim_, mma_k_}, v_.dtype())));
+                                load(v_.transposed().tile({columns_, mma_k_}, {column_part(), i}),
+                                     warp::mma_b_layout({columns_, mma_k_}, v_.dtype())));
       }
     }
-    output_.write(own, accumulator, softmax.finish());
+    output_.write(own, accumulator, softmax.finish(), column_part() * columns_);
   }
 
  private:
+  [[nodiscard]] Value row_group() const { return warp::index() / config_.column_parts(); }
+  [[nodiscard]] Value column_part() const { return warp::index() % config_.column_parts(); }
+
   /// The barrier also frees the buffer that was read last.
   static void await_copies() {
     cp_async::wait();
@@ -96,9 +89,11 @@ class Sm80Attention {
       return tensor[page][tile.key_head][key % tensor.extent(2)];
     };
     const std::int64_t rows_at_once =
-        block::threads() / std::gcd(head_dim_ / vector_of(to.dtype()), block::threads());
-    // The widest accumulator leaves no registers for the addresses of an unrolled copy.
-    if (head_dim_ == 256 || hides || arguments_.sequences.has_ragged_keys() ||
+        block::threads() / std::gcd(to.shape()[1] / vector_of(to.dtype()), block::threads());
+    // These leave no registers for the addresses of an unrolled copy.
+    const bool is_crowded =
+        config_.widest_dim() >= widest_accumulator || config_.bias || config_.mask;
+    if (is_crowded || hides || arguments_.sequences.has_ragged_keys() ||
         keys_ % rows_at_once != 0) {
       copy_rows(to, line);
     } else {
@@ -109,7 +104,7 @@ class Sm80Attention {
   }
 
   [[nodiscard]] Tile multiply_keys(const TileLayout& layout) const {
-    const SharedTensor own = q_.tile({rows_, head_dim_}, {warp::index(), 0});
+    const SharedTensor own = q_.tile({rows_, head_dim_}, {row_group(), 0});
     TileVar products(Tile::full(layout, f32, 0));
     const auto add = [&](const SharedTensor& queries, const SharedTensor& keys) {
       for (std::int64_t i = 0; i < keys.shape()[1] / mma_k_; ++i) {
@@ -120,22 +115,25 @@ class Sm80Attention {
                                   warp::mma_b_layout({keys_, mma_k_}, k_.dtype())));
       }
     };
-    if (head_dim_ < 256) {
+    if (config_.widest_dim() < widest_accumulator) {
       add(own, k_);
     } else {
       // A loop, or the assembler starts more loads than there are registers beside the accumulator.
-      for (const Value half : range(2))
-        add(own.tile({rows_, head_dim_ / 2}, {0, half}),
-            k_.tile({keys_, head_dim_ / 2}, {0, half}));
+      const std::int64_t width = head_dim_ == widest_accumulator ? 128 : std::gcd(head_dim_, 64);
+      for (const Value part : range(head_dim_ / width))
+        add(own.tile({rows_, width}, {0, part}), k_.tile({keys_, width}, {0, part}));
     }
     return products;
   }
 
+  const AttentionConfig& config_;
   const AttentionArguments& arguments_;
   const RowOutput& output_;
   std::int64_t rows_;
   std::int64_t keys_;
   std::int64_t head_dim_;
+  /// Of the output, in each warp.
+  std::int64_t columns_;
   std::int64_t mma_k_;
   SharedTensor q_;
   SharedTensor k_;
@@ -147,7 +145,7 @@ class Sm80Attention {
 Kernel sm80_kernel(const AttentionConfig& config) {
   const KernelOptions options{
       .target = config.target,
-      .threads = config.tile_queries / rows_per_warp(config) * warp_threads};
+      .threads = config.tile_rows() / rows_per_warp(config) * config.column_parts() * warp_threads};
   return trace(config.decodes() ? "attention_decode" : "attention", options, [&](Arguments& args) {
     const AttentionArguments arguments(config, args);
     const RowOutput output(config, arguments, args);
@@ -155,7 +153,7 @@ Kernel sm80_kernel(const AttentionConfig& config) {
     grid::wait_for_previous();
     grid::allow_next();
     if (config.decodes()) {
-      for_each_decoding_tile(arguments, output.splits(), config.tile_keys,
+      for_each_decoding_tile(config, arguments, output.splits(),
                              [&](const RowTile& tile) { kernel.attend(tile); });
       return;
     }

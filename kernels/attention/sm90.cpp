@@ -55,8 +55,8 @@ Kernel sm90_kernel(const AttentionConfig& config) {
           const TileLayout layout = warpgroup::mma_layout({warpgroup::mma_rows, config.tile_keys});
           const Turns turns("tensor cores");
           Output output(arguments, memory.writer);
-          OnlineSoftmax softmax(layout, arguments.softmax_scale());
-          Accumulator accumulator({warpgroup::mma_rows, config.head_dim});
+          OnlineSoftmax softmax = arguments.softmax_of(layout);
+          Accumulator accumulator({warpgroup::mma_rows, config.value_dim});
           TileVar probabilities(Tile::full(layout, config.dtype, 0));
           Var accumulates(false);
           queries.start();

@@ -22,7 +22,7 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
         const auto stream = [&](KeyStream& rows) {
           grid::wait_for_previous();
           grid::allow_next();
-          for_each_decoding_tile(arguments, splits, tile_keys, [&](const RowTile& work) {
+          for_each_decoding_tile(config, arguments, splits, [&](const RowTile& work) {
             for (const Value tile : range(work.first_tile, work.past_tile))
               rows.fetch(work.sequence, work.key_head, tile);
           });
@@ -36,8 +36,8 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
               load_rows(in_vectors(work.line_in(arguments.q)),
                         warpgroup::mma_a_layout({decoding_queries, config.head_dim}, config.dtype));
 
-          OnlineSoftmax softmax(layout, arguments.softmax_scale());
-          Accumulator accumulator({decoding_queries, config.head_dim});
+          OnlineSoftmax softmax = arguments.softmax_of(layout);
+          Accumulator accumulator({decoding_queries, config.value_dim});
           for (const Value tile : range(work.first_tile, work.past_tile)) {
             Accumulator scores(layout.shape());
             warpgroup::mma(scores, queries, keys.wait(), {.accumulate = false});
@@ -56,7 +56,7 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
 
         const auto attend_all = [&] {
           grid::wait_for_previous();
-          for_each_decoding_tile(arguments, splits, tile_keys, attend);
+          for_each_decoding_tile(config, arguments, splits, attend);
         };
         block::specialize({{.warps = 4, .body = attend_all, .name = "attender"},
                            {.warps = 1, .body = [&] { stream(keys); }, .name = "key loader"},

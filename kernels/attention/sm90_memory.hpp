@@ -14,7 +14,7 @@ struct Sm90Memory {
         producer_registers(groups == 2 ? 40 : 32),
         consumer_registers(groups == 2 ? 232 : 160) {
     // Two each of K and V. More gain nothing.
-    constexpr std::int64_t key_and_value_stages = 4;
+    constexpr std::int64_t stages = 2;
     // Barriers, and the padding that aligns each buffer.
     constexpr std::int64_t overhead_bytes = 3072;
     constexpr std::int64_t wide_piece = 64;
@@ -24,20 +24,21 @@ struct Sm90Memory {
     const std::int64_t query_bytes = column_bytes * config.head_dim;
     std::int64_t room =
         max_shared_bytes(Target::sm_90a) - overhead_bytes - query_bytes -
-        bytes_of(config.dtype, key_and_value_stages * config.tile_keys * config.head_dim);
+        bytes_of(config.dtype, stages * config.tile_keys * (config.head_dim + config.value_dim));
     // The output needs room for two pieces.
     if (room >= query_bytes + 2 * narrow_piece * column_bytes) {
       query_stages = 2;
       room -= query_bytes;
     }
-    const bool is_wide = config.head_dim % wide_piece == 0 && room >= 2 * wide_piece * column_bytes;
+    const bool is_wide =
+        config.value_dim % wide_piece == 0 && room >= 2 * wide_piece * column_bytes;
     const std::int64_t columns = is_wide ? wide_piece : narrow_piece;
     writer = {.columns = columns,
               .buffers = static_cast<int>(
-                  std::min(room / (columns * column_bytes), config.head_dim / columns))};
+                  std::min(room / (columns * column_bytes), config.value_dim / columns))};
     // The widest accumulator leaves no registers for both ways of storing that a packed batch
     // needs.
-    if (config.head_dim == 256 && config.has_query_offsets) writer.buffers = 0;
+    if (config.value_dim == widest_accumulator && config.has_query_offsets) writer.buffers = 0;
   }
 
   /// Consumer warpgroups.

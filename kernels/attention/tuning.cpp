@@ -51,14 +51,24 @@ constexpr auto candidates = std::to_array<Candidate>({
 });
 
 bool suits(const Candidate& candidate, const AttentionConfig& config, TensorCores preferred) {
-  const Extras needed = config.modifiers[0]   ? Extras::modifiers
-                        : config.has_tables() ? Extras::tables
-                        : config.limits_left  ? Extras::window
-                                              : Extras::none;
+  const Extras needed = config.changes_scores() || config.sinks ? Extras::modifiers
+                        : config.has_tables()                   ? Extras::tables
+                        : config.limits_left                    ? Extras::window
+                                                                : Extras::none;
   const bool falls_back =
-      preferred == TensorCores::tcgen05 && config.head_dim > widest_in_tensor_memory;
+      preferred == TensorCores::tcgen05 && config.widest_dim() > widest_in_tensor_memory;
   return candidate.cores == (falls_back ? TensorCores::mma_sync : preferred) &&
-         candidate.head_dim == config.head_dim && needed <= candidate.room;
+         candidate.head_dim == config.widest_dim() && needed <= candidate.room;
+}
+
+/// Batch-invariant kernels all take the same steps along the keys, whatever the options.
+AttentionTuning invariant_prefill(const AttentionConfig& config, TensorCores preferred) {
+  return std::ranges::find_if(candidates,
+                              [&](const Candidate& candidate) {
+                                return candidate.room == Extras::modifiers &&
+                                       suits(candidate, config, preferred);
+                              })
+      ->tuning;
 }
 
 /// In proportion to the busiest multiprocessor's time.
@@ -84,20 +94,31 @@ double estimated_cost(const Candidate& candidate, const AttentionConfig& config,
 }
 
 bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) {
+  if (config.is_wide()) return true;
   // Packed lengths are not known here, and one long sequence would fall to few blocks.
   if (config.has_query_offsets) return shape.queries <= 2;
   return shape.queries * (shape.heads / shape.key_heads) <= decoding_queries || shape.queries <= 16;
 }
 
-int decoding_keys(int head_dim) { return head_dim == 64 ? 128 : head_dim < 256 ? 64 : 32; }
+int decoding_keys(const AttentionConfig& config, TensorCores preferred) {
+  if (config.is_wide())
+    return preferred != TensorCores::wgmma ? 16 : config.values_in_keys ? 64 : 32;
+  if (config.batch_invariant) return invariant_prefill(config, preferred).tile_keys;
+  const int keys = config.widest_dim() == 64 ? 128 : config.widest_dim() < 256 ? 64 : 32;
+  // The portable kernel has no registers for so much of a bias or a mask.
+  return preferred != TensorCores::wgmma && (config.bias || config.mask) ? keys / 2 : keys;
+}
 
 AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,
                          int multiprocessors) {
   // The portable kernel has only one tile in flight, so it takes two blocks to keep one of them
   // busy.
   if (shape.cores != TensorCores::wgmma) multiprocessors *= 2;
-  const int tile_keys = decoding_keys(config.head_dim);
-  const std::int64_t items = shape.sequences * shape.key_heads;
+  const int tile_keys = decoding_keys(config, shape.cores);
+  if (config.batch_invariant) return {.tile_queries = decoding_queries, .tile_keys = tile_keys};
+  const std::int64_t rows = shape.queries * (shape.heads / shape.key_heads);
+  const std::int64_t items =
+      shape.sequences * shape.key_heads * (config.is_wide() ? ceil_div(rows, decoding_queries) : 1);
   const std::int64_t steps = ceil_div(shape.visible_keys, tile_keys);
   // This share of the multiprocessors can use all the memory's bandwidth.
   constexpr double saturating_share = 0.75;
@@ -134,20 +155,30 @@ TensorCores cores_of(const AttentionTuning& tuning, TensorCores preferred) {
 
 }  // namespace
 
-void check_head_dimension(std::int64_t head_dimension) {
-  if (head_dimension < 8 || head_dimension > 256 || head_dimension % 8 != 0)
-    checks.refuse("the head dimension is {} but must be a multiple of 8 up to 256", head_dimension);
+void check_head_dimension(std::int64_t head_dimension, std::string_view tensor, int most) {
+  if (head_dimension < 8 || head_dimension > most || head_dimension % 8 != 0) {
+    checks.refuse("the head dimension is {} in '{}' but must be a multiple of 8 up to {}",
+                  head_dimension, tensor, most);
+  }
 }
 
 int tuned_head_dim(std::int64_t head_dimension) {
+  if (head_dimension > widest_accumulator)
+    return static_cast<int>(ceil_div(head_dimension, panel_columns) * panel_columns);
   return std::ranges::find_if(candidates,
                               [&](const Candidate& c) { return c.head_dim >= head_dimension; })
       ->head_dim;
 }
 
+int tuned_value_dim(std::int64_t value_dimension) {
+  if (value_dimension <= widest_accumulator) return tuned_head_dim(value_dimension);
+  return 2 * tuned_head_dim(value_dimension / 2);
+}
+
 AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,
                               int multiprocessors) {
   if (suits_decoding(config, shape)) return decoding(config, shape, multiprocessors);
+  if (config.batch_invariant) return invariant_prefill(config, shape.cores);
   std::array<double, candidates.size()> costs{};
   std::ranges::transform(candidates, costs.begin(), [&](const Candidate& candidate) {
     return suits(candidate, config, shape.cores)
@@ -164,6 +195,10 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
   const auto add = [&](const AttentionTuning& tuning) {
     if (std::ranges::find(tunings, tuning) == tunings.end()) tunings.push_back(tuning);
   };
+  if (config.batch_invariant) {
+    std::ranges::for_each(tunings_for_any_shape(config, shape.cores), add);
+    return tunings;
+  }
   for (const Candidate& candidate : candidates) {
     if (suits(candidate, config, shape.cores)) add(candidate.tuning);
   }
@@ -179,8 +214,13 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
 
 std::vector<AttentionTuning> tunings_for_any_shape(const AttentionConfig& config,
                                                    TensorCores preferred) {
-  const int keys = decoding_keys(config.head_dim);
-  std::vector<AttentionTuning> tunings{{decoding_queries, keys, 1}, {decoding_queries, keys, 2}};
+  const int keys = decoding_keys(config, preferred);
+  std::vector<AttentionTuning> tunings{{decoding_queries, keys, 1}};
+  if (config.batch_invariant) {
+    if (!config.is_wide()) tunings.push_back(invariant_prefill(config, preferred));
+    return tunings;
+  }
+  tunings.push_back({decoding_queries, keys, 2});
   for (const Candidate& candidate : candidates) {
     if (suits(candidate, config, preferred)) tunings.push_back(candidate.tuning);
   }
@@ -193,9 +233,9 @@ void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, Tensor
   config.tile_queries = tuning.tile_queries;
   config.tile_keys = tuning.tile_keys;
   config.splits_keys = tuning.splits > 1;
-  config.page_rows = config.has_page_table && config.cores != TensorCores::mma_sync
-                         ? static_cast<int>(std::gcd(page_keys, tuning.tile_keys))
-                         : 0;
+  const auto page_rows = static_cast<int>(std::gcd(page_keys, tuning.tile_keys));
+  const bool streams_pages = config.has_page_table && config.cores != TensorCores::mma_sync;
+  config.page_rows = !streams_pages ? 0 : page_rows % 8 == 0 ? page_rows : 1;
 }
 
 void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
@@ -204,11 +244,22 @@ void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
   const bool in_tensor_memory = cores == TensorCores::tcgen05;
   const bool decodes = tuning.tile_queries == decoding_queries;
   if (tuning.tile_queries < 64 || tuning.tile_queries > 256 || tuning.tile_queries % 64 != 0 ||
-      (in_tensor_memory && (config.head_dim > widest_in_tensor_memory ||
+      (in_tensor_memory && (config.widest_dim() > widest_in_tensor_memory ||
                             (tuning.tile_keys != 64 && tuning.tile_keys != 128))) ||
       tuning.tile_keys < 16 || tuning.tile_keys > 256 || tuning.tile_keys % 16 != 0 ||
       tuning.splits < 1 || tuning.splits > (decodes ? most_key_splits : 1)) {
     checks.refuse("the tuning '{}' is outside what AttentionTuning allows", to_string(tuning));
+  }
+  if (config.is_wide() && !decodes) {
+    checks.refuse("the tuning '{}' has {} queries, but head dimensions over {} need {}",
+                  to_string(tuning), tuning.tile_queries, widest_accumulator, decoding_queries);
+  }
+  if (config.batch_invariant) {
+    const std::vector<AttentionTuning> allowed = tunings_for_any_shape(config, preferred);
+    if (std::ranges::find(allowed, tuning) == allowed.end()) {
+      checks.refuse("the tuning '{}' is not batch-invariant, as '{}' is", to_string(tuning),
+                    to_string(allowed.back()));
+    }
   }
   if (cores != TensorCores::mma_sync && cores != best_tensor_cores(config.target)) {
     checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),

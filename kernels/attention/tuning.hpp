@@ -19,6 +19,12 @@ inline constexpr Checks checks("attention");
 /// Tensor memory has no room for a wider accumulator.
 inline constexpr int widest_in_tensor_memory = 128;
 
+/// Of 16-bit elements in swizzled shared memory.
+inline constexpr std::int64_t panel_columns = 64;
+
+inline constexpr int widest_keys = 576;
+inline constexpr int widest_values = 2 * widest_accumulator;
+
 /// What the choice depends on, besides the kernel's options.
 struct AttentionShape {
   std::int64_t sequences;
@@ -33,9 +39,11 @@ struct AttentionShape {
   TensorCores cores;
 };
 
-void check_head_dimension(std::int64_t head_dimension);
+void check_head_dimension(std::int64_t head_dimension, std::string_view tensor = "q",
+                          int most = widest_keys);
 /// The least tuned head dimension that holds this one.
 int tuned_head_dim(std::int64_t head_dimension);
+int tuned_value_dim(std::int64_t value_dimension);
 
 /// `config` lacks only what follows from the tuning.
 AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,

@@ -93,6 +93,7 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
   }
   for (std::size_t i = 0; i < inputs.size(); ++i)
     add_input(ProblemName("input {}", i).text(), inputs[i], out);
+  shape_.batch_invariant = options.batch_invariant;
   prepare(options.tuning, options.portable);
 }
 
@@ -118,6 +119,7 @@ GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorVi
   add_matrix({"w_gate", w_gate}, out, shape_.n, shape_.k, "[N,K]");
   add_matrix({"w_up", w_up}, out, shape_.n, shape_.k, "[N,K]");
   add_output(out);
+  shape_.batch_invariant = options.batch_invariant;
   prepare(options.tuning, options.portable);
 }
 
@@ -224,6 +226,9 @@ void GemmCall::describe_inputs() {
 void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   config_.target = device_->target();
   shape_.cores = preferred_cores(*device_, portable);
+  // The other tensor cores' kernels always add in order.
+  config_.batch_invariant =
+      shape_.batch_invariant && best_tensor_cores(config_.target) == TensorCores::wgmma;
   shape_.cluster_blocks = device_->limits().cluster_blocks;
   if (std::max({shape_.batches, shape_.m, shape_.n, shape_.k}) > most_extent) {
     checks_.refuse("M, N, K and the batch are {}, {}, {} and {}, but each must be at most {}",
@@ -342,13 +347,14 @@ ProblemName GemmCall::name() const {
 }
 
 ProblemName GemmCall::plain_name() const {
-  return ProblemName("{} {}>{} batches={} m={} n={} k={} contiguous={}{} extra={},{}{}",
+  return ProblemName("{} {}>{} batches={} m={} n={} k={} contiguous={}{} extra={},{}{}{}",
                      config_.b_count() == 2 ? "gemm_swiglu" : "gemm", to_string(config_.dtype),
                      to_string(config_.out_dtype), shape_.batches, shape_.m, shape_.n,
                      config_.empty_sum ? 0 : shape_.k, shape_.a.axis == 1 ? 'k' : 'm',
                      shape_.b.axis == 1 ? 'k' : 'n', shape_.bytes_per_element,
                      shape_.bytes_per_column,
-                     shape_.cores != best_tensor_cores(config_.target) ? " portable" : "");
+                     shape_.cores != best_tensor_cores(config_.target) ? " portable" : "",
+                     shape_.batch_invariant ? " invariant" : "");
 }
 
 std::vector<GemmTuning> GemmCall::candidates() const {

@@ -45,6 +45,8 @@ struct GemmConfig {
   std::optional<GateActivation> gate{};
   /// So there are here, and the user's epilogue joins their products.
   bool dual = false;
+  /// Every tile adds along K in the same order.
+  bool batch_invariant = false;
 
   /// The epilogue's steps, in order. They take the inputs: alpha; beta and C; the bias; the rest.
   bool scales = false;

@@ -42,7 +42,7 @@ struct Sm90Gemm {
             tma::load(operands.a[stage.index], a, stage.full, operands.a_options);
           });
         }
-        backwards = !backwards;
+        if (!config.batch_invariant) backwards = !backwards;
       }
       if (config.tuning.cluster > 1) operands.pipeline.drain();
     });

@@ -98,6 +98,7 @@ bool is_allowed(const GemmTuning& tuning, const GemmShape& shape) {
 bool suits(const GemmTuning& tuning, const GemmShape& shape) {
   if (row_of(tuning.schedule).cores != shape.cores || tuning.cluster > shape.cluster_blocks)
     return false;
+  if (shape.batch_invariant && tuning.schedule == split_k) return false;
   if (shape.cores != TensorCores::wgmma) return is_allowed(tuning, shape);
   const bool has_both_inputs = shape.bytes_per_element > 0 && shape.bytes_per_column > 0;
   const bool is_light = shape.stores_by_tma && holds_matrices(tuning, shape) &&
@@ -157,6 +158,8 @@ void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmShap
     checks.refuse("the tuning '{}' is outside what GemmTuning allows{}", to_string(tuning),
                   shape.b_count > 1 && shape.b.axis == 0 ? " for weights contiguous along N" : "");
   }
+  if (shape.batch_invariant && tuning.schedule == split_k)
+    checks.refuse("the tuning '{}' splits K, so it is not batch-invariant", to_string(tuning));
   if (tuning.schedule != portable && row_of(tuning.schedule).cores != best_tensor_cores(target)) {
     checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),
                   tuning.schedule == tensor_memory ? "sm_100a or sm_103a" : "sm_90a",

@@ -67,6 +67,7 @@ struct GemmShape {
   TensorCores cores = TensorCores::wgmma;
   /// The most that the device has.
   int cluster_blocks = 16;
+  bool batch_invariant = false;
 
   bool operator==(const GemmShape&) const = default;
 };

@@ -37,6 +37,7 @@ def gemm(
     tuning: str | None = None,
     workspace: _Tensor | None = None,
     portable: bool = False,
+    batch_invariant: bool = False,
 ) -> _T: ...
 def gemm_swiglu(
     x: _T,
@@ -49,6 +50,7 @@ def gemm_swiglu(
     tuning: str | None = None,
     workspace: _Tensor | None = None,
     portable: bool = False,
+    batch_invariant: bool = False,
 ) -> _T: ...
 def attention(
     q: _T,
@@ -66,9 +68,13 @@ def attention(
     page_table: _Tensor | None = None,
     soft_cap: float | None = None,
     alibi_slopes: _Tensor | None = None,
+    sinks: _Tensor | None = None,
+    bias: _Tensor | None = None,
+    mask: _Tensor | None = None,
     out: _T | None = None,
     lse: Any = None,
     tuning: str | None = None,
     workspace: _Tensor | None = None,
     portable: bool = False,
+    batch_invariant: bool = False,
 ) -> _T: ...

@@ -24,13 +24,15 @@ constexpr std::size_t rotation_bytes = std::size_t{128} << 20;
 constexpr std::size_t most_sets = 32;
 constexpr double timed_seconds = 2e-3;
 
-/// Copies of the caller's tensors, with the same strides and alignment.
+/// Copies of the caller's tensors, with the same strides and alignment. An input that lies within
+/// an earlier one stays there, since that can choose the kernel.
 class ScratchSets {
  public:
   ScratchSets(const Device& device, const std::vector<TuningTensor>& tensors) : tensors_(&tensors) {
     std::size_t bytes = 1;
     for (const TuningTensor& tensor : tensors) {
-      originals_.push_back(initial_bytes(device, tensor));
+      const bool has_own_copy = holder_of(originals_.size()) == originals_.size();
+      originals_.push_back(has_own_copy ? initial_bytes(device, tensor) : Bytes());
       bytes += originals_.back().size();
     }
     views_.resize(device.is_simulator() ? 1 : std::min(most_sets, rotation_bytes / bytes + 1));
@@ -39,9 +41,11 @@ class ScratchSets {
         const TensorView& view = tensors[i].view;
         const Buffer& buffer = buffers_.emplace_back(device, lead(i) + originals_[i].size());
         buffer.write(originals_[i], lead(i));
+        const std::size_t holder = holder_of(i);
+        void* memory = buffers_[buffers_.size() - 1 - (i - holder)].data();
         const std::size_t first =
-            std::bit_cast<std::uintptr_t>(view.data()) - view.addresses().begin;
-        set.emplace_back(static_cast<std::byte*>(buffer.data()) + lead(i) + first, view.dtype(),
+            std::bit_cast<std::uintptr_t>(view.data()) - tensors[holder].view.addresses().begin;
+        set.emplace_back(static_cast<std::byte*>(memory) + lead(holder) + first, view.dtype(),
                          view.shape(), view.strides());
       }
     }
@@ -84,6 +88,17 @@ class ScratchSets {
     Bytes bytes(end - begin);
     backend_of(device)->download(bytes, std::bit_cast<void*>(begin));
     return bytes;
+  }
+
+  [[nodiscard]] std::size_t holder_of(std::size_t i) const {
+    const TuningTensor& inner = (*tensors_)[i];
+    const auto [begin, end] = inner.view.addresses();
+    for (std::size_t other = 0; other < i && inner.use == Use::input && begin < end; ++other) {
+      const TuningTensor& outer = (*tensors_)[other];
+      const TensorView::AddressRange range = outer.view.addresses();
+      if (outer.use == Use::input && range.begin <= begin && end <= range.end) return other;
+    }
+    return i;
   }
 
   [[nodiscard]] std::size_t lead(std::size_t i) const {

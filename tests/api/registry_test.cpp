@@ -63,7 +63,9 @@ TEST(Registry, OutputsTakeTheirExtentsFromTheInputs) {
   EXPECT_EQ(shape("gemm", "out", {{"a", {1, 3, 4}}, {"b", {0, 4, 5}}}), (Dims{0, 3, 5}));
   EXPECT_EQ(shape("gemm_swiglu", "out", {{"x", {3, 4}}, {"w_gate", {1, 5, 4}}, {"w_up", {5, 4}}}),
             (Dims{1, 3, 5}));
-  EXPECT_EQ(shape("attention", "lse", {{"q", {2, 3, 4, 8}}}), (Dims{2, 3, 4}));
+  const std::map<std::string_view, Dims> heads{{"q", {2, 3, 4, 24}}, {"v", {2, 1, 9, 16}}};
+  EXPECT_EQ(shape("attention", "out", heads), (Dims{2, 3, 4, 16}));
+  EXPECT_EQ(shape("attention", "lse", heads), (Dims{2, 3, 4}));
   EXPECT_TRUE(fails(ErrorKind::argument, {"gemm: 'b' has 1 axes but must have 2 axes, [K,N]"},
                     [&] { shape("gemm", "out", {{"a", {3, 4}}, {"b", {4}}}); }));
 }

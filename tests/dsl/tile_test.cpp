@@ -81,6 +81,23 @@ TEST_P(Tiles, SharedMemoryKeepsElementsAcrossLayouts) {
   }
 }
 
+TEST_P(Tiles, ALeadingPartNeedNotDivideASharedTensor) {
+  const GuardedTensor x(device(), f16, {8, 192}, {}, counting(1536));
+  const GuardedTensor y(device(), f16, {5, 128});
+  const auto copy = [&](const Shape& part) {
+    run({}, 1, {x, y}, [&](const Tensors& t) {
+      const SharedTensor shared("s", SharedLayout::swizzled(f16, {8, 192}));
+      store(shared, load(t[0], TileLayout::coalesced({8, 192}, 128)));
+      block::sync();
+      const SharedTensor first = shared.leading(part);
+      store(t[1], load(first, TileLayout::coalesced(part, 128)));
+    });
+  };
+  copy({5, 128});
+  EXPECT_EQ(y.read(), sequence(640, [](std::int64_t i) { return i + i / 128 * 64; }));
+  EXPECT_TRUE(fails(ErrorKind::trace, {"is no part of a shared tensor"}, [&] { copy({9, 128}); }));
+}
+
 TEST_P(Tiles, ReduceBroadcastSliceAndTranspose) {
   const Numbers values = small_integers(std::int64_t{64} * 32);
   const GuardedTensor x(device(), f32, {64, 32}, {}, values);

@@ -4,6 +4,7 @@
 #include <lanewise/ops/attention_scores.hpp>
 
 #include <cmath>
+#include <limits>
 
 namespace lanewise::test {
 namespace {
@@ -29,6 +30,109 @@ TEST_P(AttentionFeatures, AnyMultipleOfEightIsAHeadDimension) {
     EXPECT_TRUE(
         AttentionBatch({{70}, {150}, 1, 1, depth, f16}).matches(device(), {.causal = true}));
     EXPECT_TRUE(AttentionBatch({{2}, {700}, 2, 1, depth}).matches(device(), {}));
+  }
+}
+
+TEST_P(AttentionFeatures, ValuesHaveAHeadDimensionOfTheirOwn) {
+  for (const auto& [depth, value_depth] : {std::pair{192, 128}, {72, 40}, {24, 104}, {64, 256}}) {
+    AttentionBatch batch{
+        .queries = {70}, .keys = {100}, .depth = depth, .value_depth = value_depth};
+    EXPECT_TRUE(batch.matches(device(), {.causal = true}));
+    batch.queries = {3};
+    EXPECT_TRUE(batch.matches(device(), {.tuning = {{64, 32, 2}}}));
+  }
+}
+
+TEST_P(AttentionFeatures, LatentAttentionReadsItsValuesFromItsKeys) {
+  AttentionBatch batch{.queries = {1, 1, 1},
+                       .keys = {150, 0, 7},
+                       .heads = 16,
+                       .depth = 576,
+                       .storage = KeyStorage::paged,
+                       .page_size = 64,
+                       .value_depth = 512,
+                       .values_in_keys = true};
+  EXPECT_TRUE(batch.matches(device(), {}));
+  batch.page_size = 1;
+  batch.queries = {5, 0, 2};
+  batch.packs_queries = true;
+  EXPECT_TRUE(batch.matches(device(), {.causal = true, .tuning = {{64, 16, 2}}}));
+}
+
+TEST_P(AttentionFeatures, WideHeadsTakeAnyNumberOfQueries) {
+  for (const auto& [depth, value_depth] : {std::pair{288, 256}, {512, 512}, {64, 264}}) {
+    const AttentionBatch batch{.queries = {70},
+                               .keys = {40},
+                               .heads = 2,
+                               .depth = depth,
+                               .value_depth = value_depth,
+                               .values_in_keys = depth > value_depth};
+    EXPECT_TRUE(batch.matches(device(), {.causal = true}));
+    EXPECT_TRUE(fails(ErrorKind::argument, {"over 256 need 64"},
+                      [&] { (void)batch.matches(device(), {.tuning = {{128, 64}}}); }));
+  }
+  EXPECT_TRUE(fails(ErrorKind::argument, {"520 in 'v'", "up to 512"},
+                    [&] { (void)AttentionBatch({{1}, {1}, 1, 1, 520}).matches(device(), {}); }));
+}
+
+TEST_P(AttentionFeatures, SinksTakeTheirShareOfEachRow) {
+  // The first queries see no key.
+  AttentionBatch batch{
+      .queries = {40}, .keys = {37}, .heads = 4, .sinks = {1.5, -HUGE_VAL, -90, 200}};
+  EXPECT_TRUE(matches(batch, {.causal = true}));
+  batch.keys = {0};
+  EXPECT_TRUE(batch.matches(device(), {}));
+}
+
+TEST_P(AttentionFeatures, BiasAndMaskBroadcastInAnyStrides) {
+  for (const std::int64_t keys : {70, 71}) {
+    const Numbers biases = normal(40 * keys * 2, f16, 9);
+    const DeviceTensor bias(device(), f16, {2, 40, keys}, biases);
+    const auto is_seen = [](std::int64_t i) { return i % 3 != 0; };
+    const DeviceTensor mask(device(), boolean, {2, 1, 1, keys}, sequence(2 * keys, is_seen));
+    AttentionBatch batch{{40, 40}, {keys, keys}, 2, 1};
+    batch.modify = [&](double score, const ScorePlace& at) {
+      const auto place = static_cast<std::size_t>((at.head * 40 + at.query) * keys + at.key);
+      return is_seen(at.sequence * keys + at.key) ? 3 * std::tanh(score / 3) + biases[place]
+                                                  : -HUGE_VAL;
+    };
+    EXPECT_TRUE(matches(batch, {.modifiers = {soft_cap(3)}, .bias = bias, .mask = mask}));
+  }
+}
+
+TEST_P(AttentionFeatures, WithTablesAMaskHidesWhatLiesPastItsEnd) {
+  const auto is_seen = [](std::int64_t query, std::int64_t key) {
+    return query < 6 && key < 50 && (query + key) % 4 != 0;
+  };
+  const DeviceTensor mask(device(), u8, {50, 6}, sequence(300, [&](std::int64_t i) {
+                            return 7 * int{is_seen(i % 6, i / 6)};
+                          }));
+  const AttentionBatch batch{.queries = {7, 2},
+                             .keys = {30, 90},
+                             .packs_queries = true,
+                             .storage = KeyStorage::paged,
+                             .modify = [&](double score, const ScorePlace& at) {
+                               return is_seen(at.query, at.key) ? score : -HUGE_VAL;
+                             }};
+  EXPECT_TRUE(matches(batch, {.mask = mask.transposed()}));
+}
+
+TEST_P(AttentionFeatures, TheLowestBiasesHideKeysAsTheyDoInPyTorch) {
+  // A row of the lowest float is a mean of all its values, and one of -inf is empty.
+  constexpr double lowest = std::numeric_limits<float>::lowest();
+  const Numbers biases = sequence(400, [](std::int64_t i) {
+    return i % 200 < 70 && i % 100 < 70 ? 0 : i < 200 ? lowest : -HUGE_VAL;
+  });
+  const DeviceTensor bias(device(), f32, {4, 100}, biases);
+  const DeviceTensor ones(device(), bf16, {1, 1, 100, 8}, Numbers(800, 1));
+  const DeviceTensor v(device(), bf16, ones.shape(),
+                       sequence(800, [](std::int64_t i) { return i < 560 ? 10 : 20; }));
+  for (const AttentionTuning& tuning : {AttentionTuning{prefill_queries(), 64}, {64, 32, 3}}) {
+    const GuardedTensor out(device(), bf16, {1, 1, 4, 8});
+    attention(ones.slice(2, 0, 4), ones, v, out, stream(), {.tuning = tuning, .bias = bias});
+    EXPECT_EQ(out.read(), sequence(32, [](std::int64_t i) {
+                return std::array{10, 13, 10, 0}.at(static_cast<std::size_t>(i / 8));
+              }));
   }
 }
 
@@ -80,7 +184,7 @@ TEST_P(AttentionFeatures, MoreSequencesThanAWarpSearchesAtOnce) {
 }
 
 TEST_P(AttentionFeatures, PagesOfAnySizeInAnyOrder) {
-  for (const std::int64_t page_size : {8, 48, 256}) {
+  for (const std::int64_t page_size : {1, 6, 8, 48, 256}) {
     AttentionBatch batch{.queries = {2, 2, 2},
                          .keys = {300, 0, 64},
                          .heads = 4,
@@ -203,7 +307,13 @@ TEST_P(AttentionFeatures, RefusesOptionsThatDoNotFit) {
   EXPECT_TRUE(refused("'lse' overlaps 'out'", {.lse = {{out.data(), f32, {2, 3, 4}}}}));
   EXPECT_TRUE(refused("[rows,H,D], since offsets are given", {.query_offsets = table}));
   EXPECT_TRUE(refused("'kv_lengths' is i32[1]", {.kv_lengths = {{table.data(), i32, {1}}}}));
-  EXPECT_TRUE(refused("a page has 4 keys", {.page_table = table}));
+  EXPECT_TRUE(refused("'sinks' has shape [2]", {.sinks = {{table.data(), f32, {2}}}}));
+  EXPECT_TRUE(refused("'bias' is i32", {.bias = table}));
+  EXPECT_TRUE(refused("numbers to add go in 'bias'", {.mask = x}));
+  EXPECT_TRUE(
+      refused("[2, 3, 4, 8], which does not broadcast to [B,H,Sq,Sk] = [2, 3, 4, 4]", {.bias = x}));
+  EXPECT_TRUE(refused("'out' overlaps 'bias'", {.bias = out.slice(3, 0, 4)}));
+  EXPECT_TRUE(refused("not batch-invariant", {.tuning = {{64, 64, 2}}, .batch_invariant = true}));
   EXPECT_TRUE(refused("slopes are f32[2]", {.modifiers = {alibi({table.data(), f32, {2}})}}));
   EXPECT_TRUE(refused("'integers' gives i32", {.modifiers = {integers}}));
   EXPECT_TRUE(
@@ -216,8 +326,13 @@ TEST_P(AttentionFeatures, RefusesOptionsThatDoNotFit) {
 
 TEST_P(AttentionFeatures, PagesBehindTheWindowMayHoldAnything) {
   EXPECT_TRUE(matches({{1}, {2}}, {.causal = true, .window_left = 0}));
-  EXPECT_TRUE(matches({.queries = {2, 2}, .keys = {100, 37}, .storage = KeyStorage::paged},
-                      {.causal = true, .window_left = 9}));
+  for (const std::int64_t page_size : {16, 1}) {
+    EXPECT_TRUE(matches({.queries = {2, 2},
+                         .keys = {100, 37},
+                         .storage = KeyStorage::paged,
+                         .page_size = page_size},
+                        {.causal = true, .window_left = 9}));
+  }
 }
 
 TEST_P(AttentionFeatures, AMeanOfTheLargestF16IsThatNumber) {

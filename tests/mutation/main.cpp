@@ -63,7 +63,10 @@ class Campaign {
       ++harmless_[*reason];
     } else {
       ++unexplained_;
-      fmt::print("SURVIVED in {}: {}\n", kernel.name(), to_string(mutation));
+      std::string arguments;
+      for (const auto& argument : detail::module_of(kernel).arguments)
+        arguments += (arguments.empty() ? "" : ", ") + argument.name;
+      fmt::print("SURVIVED in {}({}): {}\n", kernel.name(), arguments, to_string(mutation));
     }
   }
 

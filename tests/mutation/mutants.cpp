@@ -99,6 +99,13 @@ std::vector<const ir::Op*> hardware_ops(const Kernel& kernel) {
   return ops;
 }
 
+/// Whether anything but the block's own threads can signal its mbarriers.
+bool is_signalled_from_outside(const Kernel& kernel) {
+  return kernel.cluster() > 1 || std::ranges::any_of(hardware_ops(kernel), [](const ir::Op* op) {
+           return op->opcode == tma_load || op->opcode == tcgen05_commit;
+         });
+}
+
 bool is_last_of_its_kind(const Kernel& kernel, const ir::Op& op) {
   const std::vector<const ir::Op*> ops = hardware_ops(kernel);
   return std::none_of(std::ranges::find(ops, &op) + 1, ops.end(),
@@ -193,6 +200,8 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
   if (op.opcode == copy_wait && kernel.name().starts_with("gemm") &&
       is_last_of_its_kind(kernel, op))
     return "the portable GEMM's last wait covers only zeros past the end of K, which nothing reads";
+  if (op.opcode == fence_mbarrier_init && !is_signalled_from_outside(kernel))
+    return "only the block's own threads use its mbarriers, after a block barrier";
   if (op.opcode == tmem_fence && op.attribute<bool>(0) && precedes_product(kernel, op))
     return "a product has another fence before it, or only TMA had signalled the barrier";
   return std::nullopt;

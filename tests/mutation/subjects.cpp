@@ -58,22 +58,30 @@ Dims gemm_shape(const Kernel& kernel, const std::string& argument, bool one_step
 }
 
 /// A paged cache has one page, which holds all the keys. There are more queries than keys, so under
-/// a causal mask some tiles take one step and others several.
-Dims attention_shape(const Kernel& kernel, const Argument& argument) {
+/// a causal mask some tiles take one step and others several. With `one_step`, all take one.
+Dims attention_shape(const Kernel& kernel, const Argument& argument, bool one_step) {
   const std::string& name = argument.name;
   const std::int64_t queries = kernel.name() == "attention" ? 600 : 70;
   const std::int64_t width = name == "lse" ? 1 : name == "totals" ? 2 : 256;
   if (name == "page_table") return {1, 1};
   if (argument.extents.size() == 1) return {2};
   if (argument.extents.size() == 5) return {2, 1, 1, queries, width};
-  return {1, 1, name == "k" || name == "v" ? 336 : queries, width};
+  const std::int64_t keys = one_step ? 16 : 336;
+  if (name == "bias" || name == "mask") return {1, 1, queries, keys};
+  return {1, 1, name == "k" || name == "v" ? keys : queries, width};
 }
 
 Dims shape_for(const Kernel& kernel, const Argument& argument, bool one_step) {
   if (kernel.name() == "softmax")
     return argument.name == "summaries" ? Dims{2, 2, 1} : Dims{2, 8192};
-  if (kernel.name().starts_with("attention")) return attention_shape(kernel, argument);
+  if (kernel.name().starts_with("attention")) return attention_shape(kernel, argument, one_step);
   return gemm_shape(kernel, argument.name, one_step);
+}
+
+int number_for(const Kernel& kernel, const std::string& name) {
+  // Aligned top-left, few queries would see too few keys to go round the pipeline.
+  if (name == "window_right" && kernel.name() == "attention_decode") return 200;
+  return name == "window_left" ? 1000 : 1;
 }
 
 /// As queries and keys, these make each row's peak move, so that sums are rescaled.
@@ -92,14 +100,15 @@ std::optional<std::string> simulate_once(const Kernel& kernel, std::uint64_t see
   std::vector<LaunchArgument> arguments;
   for (const Argument& argument : detail::module_of(kernel).arguments) {
     if (!argument.is_tensor) {
-      arguments.emplace_back(argument.name == "window_left" ? 1000 : 1);
+      arguments.emplace_back(number_for(kernel, argument.name));
       continue;
     }
     const Dims shape = shape_for(kernel, argument, one_step);
     const bool by_columns = shape.size() == 3 && argument.contiguous_axis == 1;
     const DeviceTensor& tensor = tensors.emplace_back(
         device, argument.type, by_columns ? Dims{1, shape[2], shape[1]} : shape);
-    tensor.buffer().write(std::vector<std::byte>(tensor.buffer().size()));
+    const auto filler = static_cast<std::byte>(argument.name == "mask");
+    tensor.buffer().write(std::vector(tensor.buffer().size(), filler));
     if (argument.name == "q" || argument.name == "k") tensor.write(rising_by_row(tensor));
     if (argument.name == "query_offsets") tensor.write({0, 590});
     if (argument.name == "key_offsets") tensor.write({0, 330});
@@ -135,7 +144,8 @@ std::vector<Kernel> distinct_kernels() {
 
 std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
   const std::optional<std::string> report = simulate_once(kernel, seed, false);
-  return report || !steals_tiles(kernel) ? report : simulate_once(kernel, seed, true);
+  const bool short_tiles_differ = steals_tiles(kernel) || kernel.name() == "attention";
+  return report || !short_tiles_differ ? report : simulate_once(kernel, seed, true);
 }
 
 }  // namespace lanewise::test

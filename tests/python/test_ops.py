@@ -37,6 +37,28 @@ def test_gemm_swiglu(normal):
     assert_close(lanewise.gemm_swiglu(x, gate, up, activation="gelu"), expected)
 
 
+def test_latent_attention_with_sinks(normal):
+    q, cache, sinks = normal(2, 16, 1, 576), normal(2, 1, 20, 576), normal(16)
+
+    def attend(q, cache):
+        return lanewise.attention(q, cache, cache[..., :512], sinks=sinks)
+
+    plain, sums = references.attention(q, cache, cache[..., :512])
+    assert_close(attend(q, cache), plain * (sums - sinks[:, None]).sigmoid()[..., None], 2)
+    assert torch.equal(torch.compile(attend, fullgraph=True)(q, cache), attend(q, cache))
+
+
+def test_batch_invariant_rows_are_the_same_alone(normal):
+    x, w = normal(70, 2048), normal(16, 2048) / 32
+    q = x.view(1, 1, -1, 64)[:, :, :300]
+    for call, rows in [
+        (lambda x: lanewise.gemm(x, w.T, out_dtype=torch.float32, batch_invariant=True), x),
+        (lambda x: lanewise.gemm_swiglu(x, w, w, out_dtype=torch.float32, batch_invariant=True), x),
+        (lambda x: lanewise.attention(x, q, q, batch_invariant=True), q),
+    ]:
+        assert torch.equal(call(rows)[..., -1:, :], call(rows[..., -1:, :]))
+
+
 def test_attention_and_its_options(normal, device):
     q, k, v = normal(2, 9, 4, 64).transpose(1, 2), normal(2, 2, 32, 64), normal(2, 2, 32, 64)
     i, j = torch.arange(9, device=device)[:, None], torch.arange(32, device=device)
@@ -57,6 +79,9 @@ def test_attention_and_its_options(normal, device):
         {"soft_cap": 2.0, "alibi_slopes": slopes},
         change=lambda s: 2 * (s / 2).tanh() - slopes.view(4, 1, 1) * (i + 23 - j).abs(),
     )
+
+    bias, mask = normal(4, 9, 32), (j % 3 != 0).expand(2, 1, 1, 32)
+    check({"bias": bias, "mask": mask}, seen=mask, change=lambda s: s + bias)
 
     expected = references.attention(q, k, v)[0]
     pages = torch.tensor([[1], [0]], device=device).int()

@@ -76,6 +76,20 @@ TEST_P(Autotune, AnUpdatedTensorStartsAfreshForEachCandidate) {
   EXPECT_EQ(x.read(), counting(64));
 }
 
+TEST_P(Autotune, AnInputWithinAnotherStaysThere) {
+  const DeviceTensor x(device(), f32, {64}, counting(64));
+  const DeviceTensor y(device(), f32, {64});
+  const TuningCandidate plain = scaling("plain", {32, 2, 0});
+  const auto run = [&](const std::vector<TensorView>& copies, const Stream& stream) {
+    EXPECT_NE(copies[0].data(), x.data());
+    EXPECT_EQ(copies[1].data(), copies[0].slice(0, 5, 9).data());
+    plain.run(copies, stream);
+  };
+  const TuningResult result = autotune(
+      device(), "nested", {{x}, {x.slice(0, 5, 9)}, {y, Use::output}}, {{"checking", run}});
+  EXPECT_EQ(result.winner, "checking");
+}
+
 TEST_P(Autotune, RefusesWhatItCannotCheck) {
   const DeviceTensor x(device(), f32, {8}, counting(8));
   const auto refused = [&](const std::string& message, Use use,

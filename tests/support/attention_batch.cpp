@@ -72,55 +72,75 @@ double normalise(Numbers& scores) {
   return peak + std::log(total);
 }
 
+/// A batch's inputs, and its outputs in float64.
+struct Reference {
+  Reference(const AttentionBatch& given, const AttentionOptions& chosen)
+      : batch(given), options(chosen) {
+    for (std::size_t sequence = 0; sequence < batch.queries.size(); ++sequence) {
+      const std::int64_t shift =
+          options.top_left ? 0 : batch.keys[sequence] - batch.queries[sequence];
+      for (std::int64_t i = 0; i < batch.queries[sequence] * batch.heads; ++i) {
+        const std::int64_t query = i / batch.heads;
+        const std::int64_t head = i % batch.heads;
+        attend({static_cast<std::int64_t>(sequence), head, query, 0, query + shift},
+               q_place.rows[sequence][static_cast<std::size_t>(query)] * batch.heads + head);
+      }
+    }
+    for (std::int64_t i = 0; i < std::ssize(is_used); ++i) {
+      if (is_used[static_cast<std::size_t>(i)]) continue;
+      std::fill_n(k.begin() + i * batch.depth, batch.depth, NAN);
+      std::fill_n(v.begin() + i * batch.value_depth, batch.value_depth, NAN);
+    }
+  }
+
+  /// `line` counts the rows of q, of all heads.
+  void attend(ScorePlace at, std::int64_t line) {
+    const auto& key_rows = k_place.rows[static_cast<std::size_t>(at.sequence)];
+    const auto key_line = [&](std::size_t key) {
+      return key_rows[key] * batch.key_heads + at.head / (batch.heads / batch.key_heads);
+    };
+    const double scale = options.scale.value_or(1 / std::sqrt(batch.depth));
+    const auto own = q.begin() + line * batch.depth;
+    Numbers scores(key_rows.size(), -HUGE_VAL);
+    for (std::size_t key = 0; key < key_rows.size(); ++key) {
+      at.key = static_cast<std::int64_t>(key);
+      if (!is_seen(options, at)) continue;
+      is_used[static_cast<std::size_t>(key_line(key))] = true;
+      const double score = scale * std::inner_product(own, own + batch.depth,
+                                                      k.begin() + key_line(key) * batch.depth, 0.0);
+      scores[key] = batch.modify ? batch.modify(score, at) : score;
+    }
+    if (!batch.sinks.empty()) scores.push_back(batch.sinks[static_cast<std::size_t>(at.head)]);
+    lse[static_cast<std::size_t>(line)] = normalise(scores);
+    double* row = out.data() + line * batch.value_depth;
+    std::fill_n(row, batch.value_depth, 0);
+    for (std::size_t key = 0; key < key_rows.size(); ++key) {
+      const double* values = batch.values_in_keys ? k.data() + key_line(key) * batch.depth
+                                                  : v.data() + key_line(key) * batch.value_depth;
+      for (std::int64_t i = 0; i < batch.value_depth; ++i) row[i] += scores[key] * values[i];
+    }
+  }
+
+  const AttentionBatch& batch;
+  const AttentionOptions& options;
+  Placement q_place =
+      placed(batch.queries, batch.packs_queries ? KeyStorage::packed : KeyStorage::dense, 1);
+  Placement k_place = placed(batch.keys, batch.storage, batch.page_size);
+  Numbers q = filled(q_place, batch.heads* batch.depth, batch.dtype, 1, 2);
+  Numbers k = filled(k_place, batch.key_heads* batch.depth, batch.dtype, 2, 1);
+  Numbers v = filled(k_place, batch.key_heads* batch.value_depth, batch.dtype, 3, 1);
+  Numbers lse = Numbers(q.size() / static_cast<std::size_t>(batch.depth), NAN);
+  Numbers out = Numbers(lse.size() * static_cast<std::size_t>(batch.value_depth), NAN);
+  std::vector<bool> is_used = std::vector<bool>(k.size() / static_cast<std::size_t>(batch.depth));
+};
+
 }  // namespace
 
 testing::AssertionResult AttentionBatch::matches(const Device& device,
                                                  AttentionOptions options) const {
-  const Placement q_place =
-      placed(queries, packs_queries ? KeyStorage::packed : KeyStorage::dense, 1);
-  const Placement k_place = placed(keys, storage, page_size);
-  const Numbers q = filled(q_place, heads * depth, dtype, 1, 2);
-  Numbers k = filled(k_place, key_heads * depth, dtype, 2, 1);
-  Numbers v = filled(k_place, key_heads * depth, dtype, 3, 1);
-
-  Numbers expected(q.size(), NAN);
-  Numbers expected_lse(q.size() / static_cast<std::size_t>(depth), NAN);
-  const double scale = options.scale.value_or(1 / std::sqrt(depth));
-  std::vector<bool> is_used(k.size() / static_cast<std::size_t>(depth));
-  const auto attend = [&](ScorePlace at, std::int64_t line) {
-    const auto& key_rows = k_place.rows[static_cast<std::size_t>(at.sequence)];
-    const auto start = [&](std::size_t key) {
-      return (key_rows[key] * key_heads + at.head / (heads / key_heads)) * depth;
-    };
-    Numbers scores;
-    for (at.key = 0; at.key < std::ssize(key_rows); ++at.key) {
-      const auto own = q.begin() + line * depth;
-      const double score =
-          scale * std::inner_product(own, own + depth, k.begin() + start(scores.size()), 0.0);
-      if (is_seen(options, at))
-        is_used[static_cast<std::size_t>(start(scores.size()) / depth)] = true;
-      scores.push_back(!is_seen(options, at) ? -HUGE_VAL : modify ? modify(score, at) : score);
-    }
-    expected_lse[static_cast<std::size_t>(line)] = normalise(scores);
-    double* row = expected.data() + line * depth;
-    std::fill_n(row, depth, 0);
-    for (std::size_t key = 0; key < scores.size(); ++key) {
-      for (std::int64_t i = 0; i < depth; ++i) row[i] += scores[key] * v.data()[start(key) + i];
-    }
-  };
-  for (std::size_t sequence = 0; sequence < queries.size(); ++sequence) {
-    for (std::int64_t i = 0; i < queries[sequence] * heads; ++i) {
-      const std::int64_t query = i / heads;
-      attend({static_cast<std::int64_t>(sequence), i % heads, query, 0,
-              options.top_left ? query : query + keys[sequence] - queries[sequence]},
-             q_place.rows[sequence][static_cast<std::size_t>(query)] * heads + i % heads);
-    }
-  }
-
-  for (std::size_t i = 0; i < k.size(); ++i) {
-    if (!is_used[i / static_cast<std::size_t>(depth)]) k[i] = v[i] = NAN;
-  }
-
+  const Reference reference(*this, options);
+  const Placement& q_place = reference.q_place;
+  const Placement& k_place = reference.k_place;
   const auto tensor = [&](const Placement& place, bool packed, const Dims& row, DType type,
                           const Numbers& values) {
     std::vector<std::int64_t> shape{place.batches, place.length};
@@ -131,7 +151,7 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
     return packed ? whole : whole.transposed(1, 2);
   };
   const bool packs_keys = storage == KeyStorage::packed;
-  const GuardedTensor out = tensor(q_place, packs_queries, {heads, depth}, dtype, {});
+  const GuardedTensor out = tensor(q_place, packs_queries, {heads, value_depth}, dtype, {});
   const GuardedTensor lse = tensor(q_place, packs_queries, {heads}, f32, {});
   const auto count = std::ssize(keys);
   const DeviceTensor query_table(device, i32, {std::ssize(q_place.table)}, q_place.table);
@@ -143,16 +163,23 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
   if (storage == KeyStorage::lengths || storage == KeyStorage::paged) options.kv_lengths = lengths;
   if (storage == KeyStorage::paged)
     options.page_table = TensorView(key_table.data(), i32, {count, key_table.size() / count});
-  attention(view(tensor(q_place, packs_queries, {heads, depth}, dtype, q), packs_queries),
-            view(tensor(k_place, packs_keys, {key_heads, depth}, dtype, k), packs_keys),
-            view(tensor(k_place, packs_keys, {key_heads, depth}, dtype, v), packs_keys),
+  const DeviceTensor sink_table(device, f32, {std::ssize(sinks)}, sinks);
+  if (!sinks.empty()) options.sinks = sink_table;
+  const GuardedTensor key_tensor =
+      tensor(k_place, packs_keys, {key_heads, depth}, dtype, reference.k);
+  const GuardedTensor value_tensor =
+      tensor(k_place, packs_keys, {key_heads, value_depth}, dtype, reference.v);
+  attention(view(tensor(q_place, packs_queries, {heads, depth}, dtype, reference.q), packs_queries),
+            view(key_tensor, packs_keys),
+            view(values_in_keys ? key_tensor.slice(-1, 0, value_depth) : TensorView(value_tensor),
+                 packs_keys),
             view(out, packs_queries), device.stream(), options);
 
   // The probabilities are rounded as well as the output.
-  testing::AssertionResult result = close(out.read(), expected, dtype, 5);
+  testing::AssertionResult result = close(out.read(), reference.out, dtype, 5);
   if (result)
-    result = close(lse.read(), expected_lse, f32, modify ? 8192 : 256) << " in the log-sum-exp";
-  return result << " for depth " << depth
+    result = close(lse.read(), reference.lse, f32, modify ? 8192 : 256) << " in the log-sum-exp";
+  return result << " for depth " << depth << " and " << value_depth
                 << (options.tuning ? ", " + to_string(*options.tuning) : "");
 }
 

@@ -35,8 +35,14 @@ struct AttentionBatch {
   std::int64_t page_size = 16;
   /// What the options' modifiers do to a scaled score.
   std::function<double(double, const ScorePlace&)> modify{};
+  std::int64_t value_depth = depth;
+  /// V is then the first columns of K.
+  bool values_in_keys = false;
+  /// For each head, or none.
+  Numbers sinks{};
 
-  /// Whether the output and the log-sum-exp match float64. It adds the tables to the options.
+  /// Whether the output and the log-sum-exp match float64. It adds the tables and sinks to the
+  /// options.
   [[nodiscard]] testing::AssertionResult matches(const Device& device,
                                                  AttentionOptions options) const;
 };

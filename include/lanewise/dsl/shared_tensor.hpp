@@ -213,6 +213,21 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
     return SharedTensor(view_->moved(divided.mode(0), offset_of(divided.mode(1), which)));
   }
 
+  /// The first `shape` elements along each axis.
+  [[nodiscard]] SharedTensor leading(const Shape& shape, CallSite site = {}) const {
+    detail::at(site);
+    detail::require_rank("the shape", shape.size(), rank());
+    std::vector<Layout> modes = layout().layout.modes();
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] < 1 || shape[axis] > modes[axis].size()) {
+        detail::trace_error(detail::shape_text(shape), " is no part of a shared tensor of ",
+                            detail::shape_text(this->shape()));
+      }
+      modes[axis] = composition(modes[axis], Layout(shape[axis], 1));
+    }
+    return SharedTensor(view_->moved(Layout::of_modes(modes), constant(i32, 0)));
+  }
+
   [[nodiscard]] SharedTensor transposed(CallSite site = {}) const {
     detail::at(site);
     detail::require_rank("a transpose", 2, rank());

@@ -71,7 +71,7 @@ LANEWISE_API ScoreModifier alibi(const TensorView& slopes);
 struct AttentionTuning {
   /// 64 for the decoding kernel, whose rows are all the heads that share their keys; 128; 192 on
   /// sm_90a; or 256 on sm_100a and sm_103a, for the tensor-memory kernel, with head dimensions up
-  /// to 128.
+  /// to 128. Head dimensions over 256 have only the decoding kernel.
   int tile_queries;
   /// A multiple of 16 up to 256; with 256 queries, 64 or 128.
   int tile_keys;
@@ -105,8 +105,7 @@ struct AttentionOptions {
   std::optional<TensorView> key_offsets{};
   /// [B]: how many of its keys each sequence uses. The rest may hold anything.
   std::optional<TensorView> kv_lengths{};
-  /// [B, pages]: each sequence's pages in k and v, which are then [all pages,Hkv,page size,D], with
-  /// a page size that is a multiple of 8.
+  /// [B, pages]: each sequence's pages in k and v, which are then [all pages,Hkv,page size,D].
   std::optional<TensorView> page_table{};
 
   /// Up to 4, applied in order.
@@ -116,10 +115,20 @@ struct AttentionOptions {
   std::optional<Workspace> workspace{};
   /// Has the library choose among its portable kernels, as LANEWISE_PORTABLE=1 does for every call.
   bool portable = false;
+
+  /// [H], in f32, f16 or bf16: one more score in each of a head's rows, which has no value.
+  std::optional<TensorView> sinks{};
+  /// Both broadcast to [B,H,Sq,Sk], and apply after the modifiers. `bias` is f32, f16 or bf16, and
+  /// is added to the scaled scores. `mask` is boolean or u8, and hides a key where it is 0.
+  std::optional<TensorView> bias{};
+  std::optional<TensorView> mask{};
+  /// A query's bits depend only on it and its sequence's keys, values and options.
+  bool batch_invariant = false;
 };
 
-/// out = softmax(scale q k') v, in f16 or bf16, for q and out [B,H,Sq,D] and k and v [B,Hkv,Sk,D]
-/// in any order in memory. Hkv divides H, and D is a multiple of 8 up to 256.
+/// out = softmax(scale q k') v, in f16 or bf16, for q [B,H,Sq,D], k [B,Hkv,Sk,D], v [B,Hkv,Sk,Dv]
+/// and out [B,H,Sq,Dv], in any order in memory. Hkv divides H. D and Dv are multiples of 8, up to
+/// 576 and 512.
 LANEWISE_API void attention(const TensorView& q, const TensorView& k, const TensorView& v,
                             const TensorView& out, const Stream& stream,
                             const AttentionOptions& options = {});

@@ -60,6 +60,8 @@ struct GemmOptions {
   std::optional<Workspace> workspace{};
   /// Has the library choose among its portable kernels, as LANEWISE_PORTABLE=1 does for every call.
   bool portable = false;
+  /// A row's bits do not depend on its place, the other rows, M or the batch.
+  bool batch_invariant = false;
 };
 
 /// out [M,N] = alpha a b + beta c + bias, for a [M,K] and b [K,N] in f16 or bf16, with f32
@@ -89,6 +91,8 @@ struct GatedOptions {
   std::optional<Workspace> workspace{};
   /// Has the library choose among its portable kernels, as LANEWISE_PORTABLE=1 does for every call.
   bool portable = false;
+  /// A row's bits do not depend on its place, the other rows, M or the batch.
+  bool batch_invariant = false;
 };
 
 /// out [M,N] = activation(x w_gate') * (x w_up'), for x [M,K] and weights [N,K], in one kernel.

@@ -5,6 +5,7 @@
 #include <lanewise/kit/attention/key_window.hpp>
 
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <string>
 
@@ -15,7 +16,8 @@ struct KeyStreamOptions {
   Shape tile;
   int stages = 2;
   int consumer_warps = 4;
-  /// With a page table: a multiple of 8 that divides both the tile and a page.
+  /// With a page table: a number that divides both the tile and a page. TMA needs a multiple of 8;
+  /// otherwise the warp copies each row by cp.async, and has one tile in flight.
   std::int64_t page_rows = 0;
   /// Rows past the sequence's end become zeros. Values need that, since a weight of 0 does not
   /// hide a NaN.
@@ -37,7 +39,8 @@ class KeyStream {
         pipeline_(name, {.stages = options.stages,
                          .consumer_warps = options.consumer_warps,
                          .read_by = options.read_by}) {
-    if (options.clears_unused && (sequences.has_ragged_keys() || options.window.hides_keys()))
+    if (options.clears_unused && !copies_rows() &&
+        (sequences.has_ragged_keys() || options.window.hides_keys()))
       landed_.emplace(name + " landed", 1);
     stages_.emplace(pipeline_.buffer(name, SharedLayout::swizzled(tensor.dtype(), options.tile)));
   }
@@ -45,6 +48,10 @@ class KeyStream {
   /// By one whole warp.
   void fetch(const Sequence& sequence, const Value& head, const Value& tile) {
     const Value first = tile * options_.tile[0];
+    if (copies_rows()) {
+      fetch_rows(sequence, head, first);
+      return;
+    }
     const Value page = page_table_ ? page_of(sequence, first) : Value();
     const Pipeline::Stage stage = pipeline_.acquire();
     const SharedTensor to = (*stages_)[stage.index];
@@ -82,6 +89,36 @@ class KeyStream {
   void release(CallSite site = {}) { pipeline_.release(site); }
 
  private:
+  [[nodiscard]] bool copies_rows() const { return page_table_ && options_.page_rows % 8 != 0; }
+
+  /// Each lane finds one key's place, and hands it to the lanes that copy that row.
+  void fetch_rows(const Sequence& sequence, const Value& head, const Value& first) {
+    const int vector = 16 / byte_width(tensor_.dtype());
+    const std::int64_t across = std::gcd(options_.tile[1] / vector, 8);
+    const TileLayout line = TileLayout::coalesced({options_.tile[1]}, across, vector);
+    const auto [first_seen, past_seen] = options_.window.seen(sequence);
+    const Pipeline::Stage stage = pipeline_.acquire();
+    for (const Value run : range(0, constant(i32, options_.tile[0]), warp_threads)) {
+      const Value key = first + run + thread::lane();
+      const Value page =
+          load((*page_table_)(sequence.index, detail::index_div(key, tensor_.extent(2))),
+               (key >= first_seen) & (key < past_seen), -1);
+      const Value place = detail::index_rem(key, tensor_.extent(2));
+      for (const Value step :
+           range(0, min(options_.tile[0] - run, warp_threads), warp_threads / across)) {
+        const Value row = step + detail::index_div(thread::lane(), across);
+        const GlobalTensor own_page = tensor_[warp::shuffle(page, row)];
+        cp_async::copy((*stages_)[stage.index][run + row],
+                       own_page[head][warp::shuffle(place, row)], line);
+      }
+    }
+    cp_async::commit();
+    cp_async::wait();
+    fence_async_shared();
+    warp::sync();
+    when(warp::elect(), [&] { stage.full.arrive(); });
+  }
+
   /// Each lane copies a part of the tile. A part with no key comes from outside the tensor.
   [[nodiscard]] Value page_of(const Sequence& sequence, const Value& first) const {
     const Value key = first + thread::lane() * options_.page_rows;

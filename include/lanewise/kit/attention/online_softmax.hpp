@@ -8,6 +8,12 @@
 
 namespace lanewise::inline LANEWISE_ABI {
 
+struct OnlineSoftmaxOptions {
+  /// A row's peak moves only for its own scores, so its bits do not depend on the warp's other
+  /// rows.
+  bool independent_rows = false;
+};
+
 /// Softmax of `scale * scores` along axis 1, over scores that arrive a tile at a time. Each row
 /// must lie within one warp.
 ///
@@ -41,8 +47,10 @@ class OnlineSoftmax {
   };
 
   /// `layout` is that of the scores, and `scale` an f32 from 2^-30 to 2^60.
-  OnlineSoftmax(const TileLayout& layout, const Operand& scale)
-      : scale_log2_(scale.value(f32) * std::numbers::log2e),
+  OnlineSoftmax(const TileLayout& layout, const Operand& scale,
+                const OnlineSoftmaxOptions& options = {})
+      : options_(options),
+        scale_log2_(scale.value(f32) * std::numbers::log2e),
         exact_scale_((scale.value(f32).bitcast(u32) & 0x7f800000U).bitcast(f32)),
         margin_(margin_log2 * fast::rcp(scale_log2_)),
         row_max_(Tile::full(layout.reduced(1), f32, -infinity)),
@@ -64,7 +72,12 @@ class OnlineSoftmax {
     for (const Value& row : passes.values()) any |= row;
     const Value rescales = warp::any(any);
     TileVar rescale(Tile::full(row_max_.layout(), f32, 1));
-    when(rescales, [&] { rescale = raise_max(reduce(own_max, 1, combine::max)); });
+    when(rescales, [&] {
+      const Tile highest = reduce(own_max, 1, combine::max);
+      rescale = raise_max(options_.independent_rows
+                              ? where(highest > row_max_ + margin_, highest, -infinity)
+                              : highest);
+    });
     return {.rescales = rescales, .rescale = rescale};
   }
 
@@ -125,6 +138,7 @@ class OnlineSoftmax {
     return rescale;
   }
 
+  OnlineSoftmaxOptions options_;
   Value scale_log2_;
   Value exact_scale_;
   Value margin_;
