@@ -94,8 +94,8 @@ class AttentionArguments {
   [[nodiscard]] QueryWork work_of(const QueryTile& tile, const Operand& is_extra = false) const;
 
   [[nodiscard]] Value heads_per_group() const { return q.extent(1) / k.extent(1); }
-  [[nodiscard]] KeyStream key_stream(int warps, int stages = 2) const;
-  [[nodiscard]] KeyStream value_stream(int warps, int stages = 2) const;
+  [[nodiscard]] KeyStream key_stream(int warps, int stages = stream_stages) const;
+  [[nodiscard]] KeyStream value_stream(int warps, int stages = stream_stages) const;
 
   GlobalTensor q;
   GlobalTensor k;

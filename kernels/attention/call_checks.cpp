@@ -211,18 +211,14 @@ TensorView AttentionCall::spread_over_scores(Named tensor) const {
     if (!is_in_tables) return known;
     return view.rank() < -axis || view.extent(axis) == 1 ? most_positions : view.extent(axis);
   };
-  const bool has_key_tables =
-      config_.has_key_offsets || config_.has_key_lengths || config_.has_page_table;
   const Dims shape{is_empty() ? q_.extent(0) : shape_.sequences, q_.extent(1),
                    length(-2, config_.has_query_offsets, q_.extent(2)),
-                   length(-1, has_key_tables, k_.extent(2))};
-  for (int axis = -view.rank(); axis < 0; ++axis) {
-    if (axis < -4 || (view.extent(axis) != 1 && view.extent(axis) != shape[4 + axis])) {
-      checks.refuse("'{}' has shape {}, which does not broadcast to [B,H,Sq,Sk] = [{}, {}, {}, {}]",
-                    tensor.name, to_string(view.shape()), shape[0], shape[1],
-                    config_.has_query_offsets ? "any" : std::to_string(shape[2]),
-                    has_key_tables ? "any" : std::to_string(shape[3]));
-    }
+                   length(-1, config_.has_key_tables(), k_.extent(2))};
+  if (!can_broadcast(view.shape(), shape)) {
+    checks.refuse("'{}' has shape {}, which does not broadcast to [B,H,Sq,Sk] = [{}, {}, {}, {}]",
+                  tensor.name, to_string(view.shape()), shape[0], shape[1],
+                  config_.has_query_offsets ? "any" : std::to_string(shape[2]),
+                  config_.has_key_tables() ? "any" : std::to_string(shape[3]));
   }
   return broadcast(view, shape);
 }

@@ -20,6 +20,13 @@ inline constexpr int tensor_memory_queries = 256;
 
 /// The most columns of an accumulator that a warp has registers for.
 inline constexpr int widest_accumulator = 256;
+/// Of 16-bit elements in swizzled shared memory.
+inline constexpr int panel_columns = 64;
+
+/// Of K, and of V. More gain nothing.
+inline constexpr int stream_stages = 2;
+/// Shared memory for barriers, and the padding that aligns each buffer.
+inline constexpr std::int64_t overhead_bytes = 3072;
 
 /// What the kernel knows of a modifier and its inputs.
 struct ModifierKind {
@@ -94,9 +101,10 @@ struct AttentionConfig {
   /// Otherwise the scale goes into the exponential.
   [[nodiscard]] bool scales_scores() const { return modifiers[0] || bias; }
   [[nodiscard]] bool changes_scores() const { return scales_scores() || mask; }
-  [[nodiscard]] bool has_tables() const {
-    return has_query_offsets || has_key_offsets || has_key_lengths || has_page_table;
+  [[nodiscard]] bool has_key_tables() const {
+    return has_key_offsets || has_key_lengths || has_page_table;
   }
+  [[nodiscard]] bool has_tables() const { return has_query_offsets || has_key_tables(); }
   /// Lets a device free the kernel once a modifier has gone.
   auto leases() {
     std::vector<decltype(&lease_of(modifiers[0]->modifier))> all;

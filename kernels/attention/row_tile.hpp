@@ -33,6 +33,9 @@ struct RowTile {
   [[nodiscard]] Value head_of(const Value& row) const {
     return first_head + (first_row + row) % heads;
   }
+  [[nodiscard]] Tile heads_of(const Tile& rows) const {
+    return rows.map([&](const Value& row) { return head_of(row); });
+  }
   [[nodiscard]] Value query_of(const Value& row) const { return (first_row + row) / heads; }
 
   /// Of a [B,H,S,D] tensor.
@@ -47,7 +50,7 @@ struct RowTile {
   [[nodiscard]] QueryRows rows(const TileLayout& scores) const {
     const Tile numbers = Tile::coordinates(scores.reduced(1), 0);
     return {sequence,
-            numbers.map([&](const Value& row) { return head_of(row); }),
+            heads_of(numbers),
             numbers.map([&](const Value& row) { return query_of(row); }),
             first_query,
             last_query,
@@ -104,9 +107,7 @@ class RowOutput {
       });
       return;
     }
-    const Tile heads = Tile::coordinates(totals.sum.layout(), 0).map([&](const Value& row) {
-      return tile.head_of(row);
-    });
+    const Tile heads = tile.heads_of(Tile::coordinates(totals.sum.layout(), 0));
     const Tile result = accumulator * arguments_->normalizer_of(totals, heads);
     store_rows(in_vectors(tile.line_in(arguments_->out), column),
                as_output(result, arguments_->out.dtype()));

@@ -119,7 +119,8 @@ class Sm80Attention {
       add(own, k_);
     } else {
       // A loop, or the assembler starts more loads than there are registers beside the accumulator.
-      const std::int64_t width = head_dim_ == widest_accumulator ? 128 : std::gcd(head_dim_, 64);
+      const std::int64_t width =
+          head_dim_ == widest_accumulator ? 128 : std::gcd(head_dim_, panel_columns);
       for (const Value part : range(head_dim_ / width))
         add(own.tile({rows_, width}, {0, part}), k_.tile({keys_, width}, {0, part}));
     }

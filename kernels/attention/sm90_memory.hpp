@@ -13,18 +13,14 @@ struct Sm90Memory {
       : groups(static_cast<int>(config.tile_queries / warpgroup::mma_rows)),
         producer_registers(groups == 2 ? 40 : 32),
         consumer_registers(groups == 2 ? 232 : 160) {
-    // Two each of K and V. More gain nothing.
-    constexpr std::int64_t stages = 2;
-    // Barriers, and the padding that aligns each buffer.
-    constexpr std::int64_t overhead_bytes = 3072;
     constexpr std::int64_t wide_piece = 64;
     constexpr std::int64_t narrow_piece = 32;
 
     const std::int64_t column_bytes = bytes_of(config.dtype, config.tile_queries);
     const std::int64_t query_bytes = column_bytes * config.head_dim;
-    std::int64_t room =
-        max_shared_bytes(Target::sm_90a) - overhead_bytes - query_bytes -
-        bytes_of(config.dtype, stages * config.tile_keys * (config.head_dim + config.value_dim));
+    std::int64_t room = max_shared_bytes(Target::sm_90a) - overhead_bytes - query_bytes -
+                        bytes_of(config.dtype, std::int64_t{stream_stages} * config.tile_keys *
+                                                   (config.head_dim + config.value_dim));
     // The output needs room for two pieces.
     if (room >= query_bytes + 2 * narrow_piece * column_bytes) {
       query_stages = 2;

@@ -12,8 +12,6 @@ namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 namespace {
 
 int stages_of(const AttentionConfig& config) {
-  // Barriers, and the padding that aligns each buffer.
-  constexpr std::int64_t overhead_bytes = 3072;
   const std::int64_t room =
       max_shared_bytes(Target::sm_90a) - overhead_bytes -
       bytes_of(config.dtype, std::int64_t{decoding_queries} * config.head_dim);
@@ -28,7 +26,7 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
   const int tile_keys = config.tile_keys;
   const int warps = 4 * config.column_parts();
   const int columns = config.value_dim / config.column_parts();
-  const int depth = std::gcd(config.head_dim, 64);
+  const int depth = std::gcd(config.head_dim, panel_columns);
   const KernelOptions options{.threads = warp_threads * (warps + 4), .allow_advisories = true};
 
   return trace("attention_decode", options, [&](Arguments& args) {

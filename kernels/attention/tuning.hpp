@@ -19,9 +19,6 @@ inline constexpr Checks checks("attention");
 /// Tensor memory has no room for a wider accumulator.
 inline constexpr int widest_in_tensor_memory = 128;
 
-/// Of 16-bit elements in swizzled shared memory.
-inline constexpr std::int64_t panel_columns = 64;
-
 inline constexpr int widest_keys = 576;
 inline constexpr int widest_values = 2 * widest_accumulator;
 

@@ -86,12 +86,9 @@ void Checks::same_type(Named tensor, Named other) const {
 }
 
 void Checks::broadcasts(Named tensor, Named to) const {
-  for (int axis = -tensor.view.rank(); axis < 0; ++axis) {
-    const std::int64_t extent = tensor.view.extent(axis);
-    if (-axis > to.view.rank() || (extent != 1 && extent != to.view.extent(axis))) {
-      refuse("'{}' has shape {}, which does not broadcast to the {} of '{}'", tensor.name,
-             to_string(tensor.view.shape()), to_string(to.view.shape()), to.name);
-    }
+  if (!can_broadcast(tensor.view.shape(), to.view.shape())) {
+    refuse("'{}' has shape {}, which does not broadcast to the {} of '{}'", tensor.name,
+           to_string(tensor.view.shape()), to_string(to.view.shape()), to.name);
   }
 }
 
@@ -115,6 +112,12 @@ void Checks::same_or_apart(Named output, Named input) const {
   for (int axis = 0; same && axis < output.view.rank(); ++axis)
     same = output.view.extent(axis) == 1 || output.view.stride(axis) == input.view.stride(axis);
   if (!same) apart(output, input);
+}
+
+bool can_broadcast(const Dims& from, const Dims& to) {
+  return from.size() <= to.size() &&
+         std::equal(from.begin(), from.end(), to.end() - from.size(),
+                    [](std::int64_t own, std::int64_t other) { return own == 1 || own == other; });
 }
 
 TensorView broadcast(const TensorView& view, const Dims& shape) {

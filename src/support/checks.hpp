@@ -21,7 +21,9 @@ struct Named {
 /// Leaves room to count past the last tile in 32 bits.
 inline constexpr std::int64_t most_extent = (std::int64_t{1} << 31) - 1024;
 
-/// The view repeated to fill `shape`, by NumPy's rule, which it must meet.
+/// By NumPy's rule.
+bool can_broadcast(const Dims& from, const Dims& to);
+/// The view repeated to fill `shape`, which that rule must allow.
 TensorView broadcast(const TensorView& view, const Dims& shape);
 
 /// False if the two lie apart, or are different columns of rows with a common pitch.
