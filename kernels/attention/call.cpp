@@ -26,13 +26,14 @@ void AttentionCall::choose() {
   apply_tuning(config_, tuning_, shape_.cores, k_.extent(2));
 }
 
-CombineConfig AttentionCall::combine_config() const {
+CombineConfig AttentionCall::combine_config(bool balances) const {
   return {.target = config_.target,
           .dtype = config_.dtype,
           .value_dim = config_.value_dim,
           .writes_lse = config_.writes_lse,
           .has_query_offsets = config_.has_query_offsets,
-          .sinks = config_.sinks};
+          .sinks = config_.sinks,
+          .balances = balances};
 }
 
 void AttentionCall::want_other_lengths(WantedKernels& wanted) const {
@@ -41,12 +42,35 @@ void AttentionCall::want_other_lengths(WantedKernels& wanted) const {
     AttentionConfig config = config_;
     apply_tuning(config, tuning, shape_.cores, k_.extent(2));
     wanted.add(*device_, attention_kernel, config);
+    if (config.balances) wanted.add(*device_, schedule_kernel, config);
+    if (config.splits_keys) wanted.add(*device_, combine_kernel, combine_config(config.balances));
   }
-  if (!config_.batch_invariant) wanted.add(*device_, combine_kernel, combine_config());
 }
 
-TensorView AttentionCall::parts(std::int64_t width) const {
-  return {nullptr, f32, {tuning_.splits, q_.extent(0), q_.extent(1), q_.extent(2), width}};
+/// How many work at once. Only the smaller kernels fit twice in a multiprocessor.
+std::int64_t AttentionCall::balanced_blocks() const {
+  const bool is_small = config_.decodes() && !config_.is_wide();
+  return std::int64_t{device_->multiprocessors()} * (is_small ? 2 : 1);
+}
+
+std::int64_t AttentionCall::most_parts() const {
+  if (!config_.splits_keys || k_.size() == 0) return 0;
+  const std::int64_t rows = q_.extent(0) * q_.extent(1) * q_.extent(2);
+  if (!config_.balances) return rows * tuning_.splits;
+  // A schedule that needs more takes fewer splits.
+  constexpr std::int64_t whole_tiles_per_block = 4;
+  const std::int64_t in_a_tile = q_.extent(2) * (shape_.heads / shape_.key_heads);
+  return std::min(rows * most_key_splits,
+                  balanced_blocks() * std::min(whole_tiles_per_block * config_.tile_rows(),
+                                               most_schedule_rounds * in_a_tile));
+}
+
+AttentionCall::Buffers AttentionCall::buffers() const {
+  const std::int64_t parts = most_parts();
+  return {.parts = {nullptr, f32, {parts, v_.extent(3)}},
+          .totals = {nullptr, f32, {parts, 2}},
+          .schedule = {nullptr, i32, {config_.balances ? shape_.sequences : 0, schedule_columns}},
+          .counts = {nullptr, i32, {config_.balances ? schedule_counts : 0}}};
 }
 
 AttentionPlan AttentionCall::plan() const {
@@ -58,8 +82,9 @@ AttentionPlan AttentionCall::plan() const {
   for (const TensorView* view : {&q_, &k_, &v_, &out_})
     plan.workspace_bytes += tma_can_load(*view) ? 0 : Scratch::bytes_for(*view);
   plan.repacks = plan.workspace_bytes > 0;
-  if (tuning_.splits > 1)
-    plan.workspace_bytes += Scratch::bytes_for(parts(v_.extent(3))) + Scratch::bytes_for(parts(2));
+  if (!config_.balances && !config_.splits_keys) return plan;
+  Buffers shapes = buffers();
+  for (const TensorView* view : shapes.all()) plan.workspace_bytes += Scratch::bytes_for(*view);
   return plan;
 }
 
@@ -88,8 +113,15 @@ std::int64_t AttentionCall::prefill_tiles() const {
                              : shape_.sequences * ceil_div(q_.extent(2), rows));
 }
 
-/// As `for_each_decoding_tile` deals them.
-std::int64_t AttentionCall::decoding_blocks(std::int64_t room) const {
+/// As RowScheduler deals them.
+std::int64_t AttentionCall::row_blocks(std::int64_t room) const {
+  if (config_.balances) {
+    if (config_.cores != TensorCores::mma_sync) return room;
+    // With a block for each item, the GPU's own queue deals them.
+    const std::int64_t rows = q_.extent(0) * q_.extent(1) * q_.extent(2);
+    return rows / config_.tile_rows() + shape_.sequences * shape_.key_heads +
+           (config_.splits_keys ? most_schedule_rounds * balanced_blocks() : 0);
+  }
   const std::int64_t items = shape_.sequences * shape_.key_heads * tuning_.splits;
   if (!config_.is_wide()) return blocks_for(items, room);
   const std::int64_t tiles =
@@ -101,22 +133,43 @@ bool AttentionCall::is_empty() const {
   return out_.size() == 0 || (options_->query_offsets && options_->query_offsets->size() == 1);
 }
 
-void AttentionCall::combine_parts(const TensorView& partial, const TensorView& totals,
+/// Adds it to the attention kernel's arguments.
+void AttentionCall::make_schedule(const Buffers& buffers, std::vector<LaunchArgument>& arguments,
+                                  const Stream& stream) const {
+  arguments.insert(arguments.end(),
+                   {buffers.schedule, buffers.counts, balanced_blocks(), buffers.parts.extent(0)});
+  device_->load(schedule_kernel, config_).launch(stream, 1, arguments);
+  arguments.erase(arguments.end() - 2, arguments.end());
+}
+
+/// Without `splits`, as the schedule says.
+void AttentionCall::combine_parts(const Buffers& buffers, std::optional<int> splits,
                                   const TensorView& result, const Stream& stream) const {
-  const Function function = device_->load(combine_kernel, combine_config());
+  const Function function = device_->load(combine_kernel, combine_config(!splits));
   auto& arguments = emptied_arguments<CombineConfig>();
-  arguments.assign({partial, totals, result, config_.scales_scores() ? 1.0F : scale_});
+  arguments.assign(
+      {buffers.parts, buffers.totals, result, config_.scales_scores() ? 1.0F : scale_});
   if (lse_) arguments.emplace_back(*lse_);
   if (options_->sinks) arguments.emplace_back(*options_->sinks);
   if (options_->query_offsets) arguments.emplace_back(*options_->query_offsets);
-  function.launch(stream, out_.size() / out_.extent(3), arguments);
+  const std::int64_t rows = out_.size() / out_.extent(3);
+  if (splits) {
+    arguments.emplace_back(*splits);
+    function.launch(stream, rows, arguments);
+    return;
+  }
+  arguments.insert(arguments.end(), {buffers.schedule, buffers.counts});
+  const int rows_in_a_block = combine_threads / combine_config(true).threads_per_row();
+  function.launch(
+      stream, std::min<std::int64_t>(ceil_div(rows, rows_in_a_block), function.resident_blocks()),
+      arguments);
 }
 
 void AttentionCall::run(const Stream& stream) const {
   if (is_empty()) return;
   if (k_.size() == 0 && (config_.has_query_offsets || config_.sinks)) {
     // Combining no parts gives zeros, and only in the sequences' own rows.
-    combine_parts(parts(v_.extent(3)).slice(0, 0, 0), parts(2).slice(0, 0, 0), out_, stream);
+    combine_parts(buffers(), 0, out_, stream);
     return;
   }
   if (k_.size() == 0) {
@@ -144,21 +197,25 @@ void AttentionCall::run(const Stream& stream) const {
   append_options(arguments);
 
   const std::int64_t room = function.resident_blocks();
-  if (!config_.decodes() && config_.cores == TensorCores::mma_sync) {
+  if (config_.decodes() || config_.balances) {
+    Buffers passed = buffers();
+    for (TensorView* view : passed.all()) {
+      if (view->size() > 0) *view = scratch.like(*view);
+    }
+    const std::optional<int> splits =
+        config_.balances ? std::nullopt : std::optional(tuning_.splits);
+    if (config_.balances) make_schedule(passed, arguments, stream);
+    if (splits > 1) arguments.emplace_back(*splits);
+    if (config_.splits_keys) arguments.insert(arguments.end(), {passed.parts, passed.totals});
+    function.launch(stream, row_blocks(room), arguments);
+    if (config_.splits_keys) combine_parts(passed, splits, result, stream);
+  } else if (config_.cores == TensorCores::mma_sync) {
     function.launch(stream, prefill_tiles(), arguments);
-  } else if (!config_.decodes()) {
+  } else {
     const bool paired = config_.limits_right && !config_.limits_left && prefill_tiles() > room;
     arguments.emplace_back(paired ? 1 : 0);
     const std::int64_t shares = ceil_div(prefill_tiles(), paired ? 2 : 1);
     function.launch(stream, blocks_for(shares, room), arguments);
-  } else if (tuning_.splits == 1) {
-    function.launch(stream, decoding_blocks(room), arguments);
-  } else {
-    const TensorView partial = scratch.like(parts(v_.extent(3)));
-    const TensorView totals = scratch.like(parts(2));
-    arguments.insert(arguments.end(), {partial, totals});
-    function.launch(stream, decoding_blocks(room), arguments);
-    combine_parts(partial, totals, result, stream);
   }
   if (repacks_out) copy(result, out_, stream);
 }

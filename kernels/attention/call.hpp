@@ -34,6 +34,16 @@ class AttentionCall {
   [[nodiscard]] std::vector<AttentionTuning> candidates() const;
 
  private:
+  /// What the kernels pass to each other. Those that a call does not need are empty.
+  struct Buffers {
+    TensorView parts;
+    TensorView totals;
+    TensorView schedule;
+    TensorView counts;
+
+    std::array<TensorView*, 4> all() { return {&parts, &totals, &schedule, &counts}; }
+  };
+
   void check_tensors(const TensorView& q, const TensorView& k, const TensorView& v,
                      const TensorView& out) const;
   void check_tables() const;
@@ -44,17 +54,21 @@ class AttentionCall {
   [[nodiscard]] TensorView spread_over_scores(Named tensor) const;
   void choose();
   void want_other_lengths(WantedKernels& wanted) const;
-  [[nodiscard]] CombineConfig combine_config() const;
+  [[nodiscard]] CombineConfig combine_config(bool balances) const;
 
   /// Every tensor that is only read.
   template <class Visit>
   void for_each_input(const Visit& visit) const;
   [[nodiscard]] bool is_empty() const;
   [[nodiscard]] std::int64_t prefill_tiles() const;
-  [[nodiscard]] std::int64_t decoding_blocks(std::int64_t room) const;
-  void combine_parts(const TensorView& partial, const TensorView& totals, const TensorView& result,
+  [[nodiscard]] std::int64_t row_blocks(std::int64_t room) const;
+  [[nodiscard]] std::int64_t balanced_blocks() const;
+  [[nodiscard]] std::int64_t most_parts() const;
+  [[nodiscard]] Buffers buffers() const;
+  void make_schedule(const Buffers& buffers, std::vector<LaunchArgument>& arguments,
                      const Stream& stream) const;
-  [[nodiscard]] TensorView parts(std::int64_t width) const;
+  void combine_parts(const Buffers& buffers, std::optional<int> splits, const TensorView& result,
+                     const Stream& stream) const;
   void append_options(std::vector<LaunchArgument>& arguments) const;
 
   const Device* device_;

@@ -15,6 +15,7 @@ using kit::TensorCores;
 
 // An AttentionTuning's `tile_queries` also names the kernel.
 inline constexpr int decoding_queries = 64;
+inline constexpr int mixed_queries = 128;
 inline constexpr int three_warpgroup_queries = 192;
 inline constexpr int tensor_memory_queries = 256;
 
@@ -84,6 +85,9 @@ struct AttentionConfig {
   TensorCores cores = TensorCores::wgmma;
   int tile_queries = 0;
   int tile_keys = 0;
+  /// The work follows a schedule that is made on the device.
+  bool balances = false;
+  /// Every sequence's keys are split, or if it balances, any may be.
   bool splits_keys = false;
   /// The rows that TMA copies from a page at a time, or 1 where it cannot.
   int page_rows = 0;
@@ -118,18 +122,28 @@ struct AttentionConfig {
 
 inline constexpr int most_key_splits = 256;
 
-// The first four take q, k, v and out, all [B,H,S,D] with Sk > 0; the scale; then whichever they
+/// A schedule is i32: this many numbers for each sequence, to fill a sector, and this many counts.
+inline constexpr int schedule_columns = 8;
+inline constexpr int schedule_counts = 3;
+/// Splitting adds about this many items for each block, at most.
+inline constexpr int most_schedule_rounds = 8;
+
+// The first seven take q, k, v and out, all [B,H,S,D] with Sk > 0; the scale; then whichever they
 // have of: the window's left and right, the log-sum-exp [B,H,S,1], the four tables, the
 // modifiers' inputs, the bias and the mask [B,H,Sq,Sk], and the sinks.
 
 /// Then 1 to schedule tiles in pairs, or 0. Each block must get a tile.
 Kernel sm90_kernel(const AttentionConfig& config);
 Kernel sm100_kernel(const AttentionConfig& config);
-/// If it splits the keys, then f32 parts [splits,B,H,S,D] and their totals [splits,B,H,S,2].
+/// Then the schedule and its counts if it balances, or else the number of splits if it splits the
+/// keys. If it splits them either way, then f32 parts [n,D] and their totals [n,2].
+Kernel sm90_mixed_kernel(const AttentionConfig& config);
 Kernel sm90_decode_kernel(const AttentionConfig& config);
 Kernel sm90_wide_kernel(const AttentionConfig& config);
 /// Decodes likewise, or else takes nothing more, and a block for each tile.
 Kernel sm80_kernel(const AttentionConfig& config);
+/// Then the schedule and its counts, how many blocks work at once, and the most parts. One block.
+Kernel schedule_kernel(const AttentionConfig& config);
 
 inline Kernel attention_kernel(const AttentionConfig& config) {
   switch (config.cores) {
@@ -137,12 +151,15 @@ inline Kernel attention_kernel(const AttentionConfig& config) {
       return sm80_kernel(config);
     case TensorCores::wgmma:
       if (config.is_wide()) return sm90_wide_kernel(config);
-      return config.decodes() ? sm90_decode_kernel(config) : sm90_kernel(config);
+      if (config.decodes()) return sm90_decode_kernel(config);
+      return config.balances ? sm90_mixed_kernel(config) : sm90_kernel(config);
     case TensorCores::tcgen05:
       return sm100_kernel(config);
   }
   throw Error(ErrorKind::internal, "attention: no kernel runs on these tensor cores");
 }
+
+inline constexpr int combine_threads = 256;
 
 struct CombineConfig {
   Target target;
@@ -151,12 +168,18 @@ struct CombineConfig {
   bool writes_lse;
   bool has_query_offsets;
   std::optional<DType> sinks{};
+  bool balances = false;
 
+  /// A schedule can have thousands of rows with few parts each.
+  [[nodiscard]] int threads_per_row() const {
+    return balances && value_dim <= widest_accumulator ? 32 : combine_threads;
+  }
   bool operator==(const CombineConfig&) const = default;
 };
 
 /// Takes the parts, their totals, out and the scale; then the log-sum-exp, the sinks and the query
-/// offsets, if it has them. Needs a block for each row of out.
+/// offsets, if it has them. Then the schedule and its counts, with any number of blocks; or the
+/// number of splits, with a block for each row of out.
 Kernel combine_kernel(const CombineConfig& config);
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -144,11 +144,34 @@ void add_tunings(std::vector<Variant>& variants, const AttentionConfig& form, Te
   for (const AttentionTuning& tuning : tunings_for(form, cores)) {
     AttentionConfig config = form;
     apply_tuning(config, tuning, cores, page_keys);
-    // The split form of the decoding kernel has all that the whole one has.
-    if (config.cores == cores && tuning.splits == (config.decodes() && config.writes_lse ? 2 : 1))
+    // The balanced form of the decoding kernel has nearly all that the others have.
+    const int splits = !config.decodes()     ? tuning.splits
+                       : config.has_tables() ? AttentionTuning::balanced
+                       : config.writes_lse   ? 2
+                                             : 1;
+    if (config.cores == cores && tuning.splits == splits)
       variants.push_back(
           {.trace = [=] { return attention_kernel(config); }, .uses_tensor_cores = true});
   }
+}
+
+/// For a server's usual batch, and then for one with every option that it reads.
+void add_schedulers(std::vector<Variant>& variants, Target target) {
+  AttentionConfig usual{.dtype = bf16,
+                        .head_dim = 128,
+                        .limits_right = true,
+                        .has_query_offsets = true,
+                        .has_key_lengths = true,
+                        .has_page_table = true,
+                        .target = target};
+  AttentionConfig windowed = usual;
+  windowed.limits_left = windowed.has_key_offsets = true;
+  windowed.has_page_table = false;
+  const TensorCores cores = best_tensor_cores(target);
+  apply_tuning(usual, {mixed_queries, 128, AttentionTuning::balanced}, cores, 16);
+  apply_tuning(windowed, {decoding_queries, 64, AttentionTuning::balanced}, cores, 16);
+  for (const AttentionConfig& config : {usual, windowed})
+    variants.push_back({[=] { return schedule_kernel(config); }});
 }
 
 /// What serving needs besides, for one pair of head dimensions.
@@ -180,22 +203,21 @@ std::vector<Variant> variants(Target target) {
     for (const AttentionConfig& form : serving_forms(target, head_dim, value_dim))
       add(form, head_dim == widest_keys ? 64 : 1);
   }
-  all.push_back({[=] {
-    return combine_kernel({.target = target,
-                           .dtype = bf16,
-                           .value_dim = widest_values,
-                           .writes_lse = true,
-                           .has_query_offsets = false,
-                           .sinks = bf16});
-  }});
   for (const int head_dim : tuned_head_dims) {
     for (const AttentionConfig& form : forms_of(target, head_dim)) add(form, 16);
-    const CombineConfig combine{.target = target,
-                                .dtype = bf16,
-                                .value_dim = head_dim,
-                                .writes_lse = true,
-                                .has_query_offsets = true};
-    all.push_back({[=] { return combine_kernel(combine); }});
+  }
+  add_schedulers(all, target);
+  for (const int value_dim : {64, 96, 128, 192, 256, widest_values}) {
+    for (const bool balances : {false, true}) {
+      const CombineConfig combine{.target = target,
+                                  .dtype = bf16,
+                                  .value_dim = value_dim,
+                                  .writes_lse = true,
+                                  .has_query_offsets = true,
+                                  .sinks = bf16,
+                                  .balances = balances};
+      all.push_back({[=] { return combine_kernel(combine); }});
+    }
   }
   return all;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Tiles whose rows can belong to several heads, and how the decoding kernels schedule them.
+// Tiles whose rows can belong to several heads, and where their results go.
 
 #include "attention/arguments.hpp"
 
@@ -17,15 +17,46 @@ inline LineOfRow in_vectors(const LineOfRow& line, const Operand& column = 0) {
 /// The elements that one cp.async copies.
 inline int vector_of(DType type) { return 16 / byte_width(type); }
 
-/// Starts this thread's share of its role's copy, whose rows lie anywhere.
-inline void copy_rows(const SharedTensor& to, const LineOfRow& line) {
+/// Starts this thread's share of a copy whose rows lie anywhere.
+inline void copy_rows(const SharedTensor& to, const LineOfRow& line,
+                      const Value& thread = role::thread_index(), int threads = role::threads()) {
   const Shape shape = to.shape();
   const int vector = vector_of(to.dtype());
   constexpr int vectors_in_a_cache_line = 8;
   const std::int64_t across = std::gcd(shape[1] / vector, vectors_in_a_cache_line);
-  for (const Value row : range(role::thread_index() / across, shape[0], role::threads() / across))
+  for (const Value row : range(thread / across, shape[0], threads / across))
     cp_async::copy(to[row], line(row), TileLayout::coalesced({shape[1]}, across, vector));
 }
+
+/// For wgmma to read. `sync` joins the threads that copy, which are those that multiply.
+inline void replace_queries(const SharedTensor& to, const LineOfRow& line, const Value& thread,
+                            int threads, const std::function<void()>& sync) {
+  // Every warp has finished with the last tile's.
+  sync();
+  copy_rows(to, line, thread, threads);
+  cp_async::commit();
+  cp_async::wait();
+  fence_async_shared();
+  sync();
+}
+
+/// What each split of the keys leaves of a row: its mean of the values, and its peak and sum.
+struct Parts {
+  /// Declares the arguments.
+  explicit Parts(Arguments& args)
+      : outputs(args.tensor("parts", f32, 2, {.vector = 4})),
+        totals(args.tensor("totals", f32, 2)) {}
+
+  GlobalTensor outputs;
+  GlobalTensor totals;
+};
+
+/// A sequence's parts count through the splits, then this many queries, then the heads.
+struct PartPlaces {
+  Value first;
+  Value splits;
+  Value queries;
+};
 
 /// Rows of one sequence that share their keys, and this block's part of those. Rows count through
 /// `heads` heads, and then on to the next query.
@@ -47,6 +78,15 @@ struct RowTile {
     };
   }
 
+  /// Of a tensor of `Parts`.
+  [[nodiscard]] LineOfRow part_in(const GlobalTensor& tensor) const {
+    return [this, tensor](const Value& row) {
+      const Value place = head_of(row) * parts.queries + query_of(row);
+      return tensor[where(query_of(row) < sequence.queries.count,
+                          parts.first + place * parts.splits, -1)];
+    };
+  }
+
   [[nodiscard]] QueryRows rows(const TileLayout& scores) const {
     const Tile numbers = Tile::coordinates(scores.reduced(1), 0);
     return {sequence,
@@ -59,10 +99,15 @@ struct RowTile {
             }};
   }
 
+  /// By one whole warp.
+  void fetch_into(KeyStream& stream) const {
+    for (const Value tile : range(first_tile, past_tile)) stream.fetch(sequence, key_head, tile);
+  }
+
   /// The same from a later row on.
   [[nodiscard]] RowTile from_row(const Value& row) const {
     return {sequence,      key_head,   first_head, heads,      first_row + row,
-            query_of(row), last_query, split,      first_tile, past_tile};
+            query_of(row), last_query, parts,      first_tile, past_tile};
   }
 
   Sequence sequence;
@@ -73,7 +118,8 @@ struct RowTile {
   /// Bounds on the rows' queries.
   Value first_query;
   Value last_query;
-  Value split;
+  /// From this tile's split on.
+  PartPlaces parts;
   /// Of keys.
   Value first_tile;
   Value past_tile;
@@ -82,75 +128,45 @@ struct RowTile {
 /// Where a tile's results go: to the output, or to the parts that `combine_kernel` takes.
 class RowOutput {
  public:
-  /// Declares the parts, if the keys are split.
+  /// Declares the parts, if keys can be split.
   RowOutput(const AttentionConfig& config, const AttentionArguments& arguments, Arguments& args)
-      : arguments_(&arguments) {
-    if (!config.splits_keys) return;
-    parts_.emplace(Parts{args.tensor("parts", f32, 5, {.vector = 4}),  //
-                         args.tensor("totals", f32, 5)});
-  }
-
-  [[nodiscard]] Value splits() const {
-    return parts_ ? parts_->outputs.extent(0) : constant(i32, 1);
+      : arguments_(&arguments), always_splits_(!config.balances) {
+    if (config.splits_keys) parts_.emplace(args);
   }
 
   /// The accumulator has the output's columns from `column` on.
   void write(const RowTile& tile, const Tile& accumulator, const OnlineSoftmax::Totals& totals,
              const Value& column = constant(i32, 0)) const {
-    if (parts_) {
-      const Tile result = accumulator * totals.normalizer;
-      const GlobalTensor own_totals = parts_->totals[tile.split];
-      store_rows(in_vectors(tile.line_in(parts_->outputs[tile.split]), column), result);
+    const auto as_part = [&] {
+      store_rows(in_vectors(tile.part_in(parts_->outputs), column),
+                 accumulator * totals.normalizer);
       when(column == 0, [&] {
-        store_rows(tile.line_in(own_totals), totals.peak);
-        store_rows(tile.line_in(own_totals.window({1, 1, 1, 1}, {0, 0, 0, 1})), totals.sum);
+        store_rows(tile.part_in(parts_->totals), totals.peak);
+        store_rows(tile.part_in(parts_->totals.window({1, 1}, {0, 1})), totals.sum);
       });
-      return;
+    };
+    const auto whole = [&] {
+      const Tile heads = tile.heads_of(Tile::coordinates(totals.sum.layout(), 0));
+      const Tile result = accumulator * arguments_->normalizer_of(totals, heads);
+      store_rows(in_vectors(tile.line_in(arguments_->out), column),
+                 as_output(result, arguments_->out.dtype()));
+      if (!arguments_->lse) return;
+      when(column == 0,
+           [&] { store_rows(tile.line_in(*arguments_->lse), arguments_->lse_of(totals, heads)); });
+    };
+    if (!parts_) {
+      whole();
+    } else if (always_splits_) {
+      as_part();
+    } else {
+      when(tile.parts.splits > 1, as_part, whole);
     }
-    const Tile heads = tile.heads_of(Tile::coordinates(totals.sum.layout(), 0));
-    const Tile result = accumulator * arguments_->normalizer_of(totals, heads);
-    store_rows(in_vectors(tile.line_in(arguments_->out), column),
-               as_output(result, arguments_->out.dtype()));
-    if (!arguments_->lse) return;
-    when(column == 0,
-         [&] { store_rows(tile.line_in(*arguments_->lse), arguments_->lse_of(totals, heads)); });
   }
 
  private:
-  struct Parts {
-    GlobalTensor outputs;
-    GlobalTensor totals;
-  };
-
   const AttentionArguments* arguments_;
+  bool always_splits_;
   std::optional<Parts> parts_;
 };
-
-/// This block's tiles, each of all the heads that share their keys.
-inline void for_each_decoding_tile(const AttentionConfig& config,
-                                   const AttentionArguments& arguments, const Value& splits,
-                                   const std::function<void(const RowTile&)>& body) {
-  const int rows = config.tile_rows();
-  const Value groups = arguments.k.extent(1);
-  const Value heads = arguments.heads_per_group();
-  const Value items = arguments.sequences.count() * splits * groups;
-  // Wide heads have no prefill kernel, so spare blocks take turns at a sequence's tiles.
-  const Value turns = config.is_wide() ? max(grid::blocks() / items, 1) : constant(i32, 1);
-  for (const Value share : range(block::index(), items * turns, grid::blocks())) {
-    const Value item = share / turns;
-    const Sequence sequence = arguments.sequences[item / groups / splits];
-    const Value split = item / groups % splits;
-    for (const Value first_row :
-         range(share % turns * rows, sequence.queries.count * heads, turns * rows)) {
-      const Value first = first_row / heads;
-      const Value last = min((first_row + (rows - 1)) / heads, sequence.queries.count - 1);
-      const KeyTiles seen = arguments.window.tiles(sequence, first, last, config.tile_keys);
-      const Value each = ceil_div(seen.count, splits);
-      const Value group = item % groups;
-      body({sequence, group, group * heads, heads, first_row, first, last, split,
-            seen.first + split * each, seen.first + min((split + 1) * each, seen.count)});
-    }
-  }
-}
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -1,7 +1,7 @@
 // Flash attention for every target, by cp.async and mma.sync. Each warp owns 16 or 32 rows. A
 // step's values load while its keys are multiplied, and the next keys while its values are.
 
-#include "attention/row_tile.hpp"
+#include "attention/row_scheduler.hpp"
 
 #include <numeric>
 
@@ -149,13 +149,13 @@ Kernel sm80_kernel(const AttentionConfig& config) {
       .threads = config.tile_rows() / rows_per_warp(config) * config.column_parts() * warp_threads};
   return trace(config.decodes() ? "attention_decode" : "attention", options, [&](Arguments& args) {
     const AttentionArguments arguments(config, args);
+    RowScheduler schedule(config, arguments, args);
     const RowOutput output(config, arguments, args);
     const Sm80Attention kernel(config, arguments, output);
     grid::wait_for_previous();
     grid::allow_next();
     if (config.decodes()) {
-      for_each_decoding_tile(config, arguments, output.splits(),
-                             [&](const RowTile& tile) { kernel.attend(tile); });
+      schedule.follow([&](const RowTile& tile) { kernel.attend(tile); });
       return;
     }
     // A loop over tiles would have the compilers keep every address in a register between them.
@@ -164,7 +164,7 @@ Kernel sm80_kernel(const AttentionConfig& config) {
     const QueryTile& tile = work.tile;
     kernel.attend({tile.sequence, tile.head / arguments.heads_per_group(), tile.head,
                    constant(i32, 1), tile.first_query, tile.first_query,
-                   tile.first_query + (config.tile_queries - 1), constant(i32, 0), work.keys.first,
+                   tile.first_query + (config.tile_queries - 1), {}, work.keys.first,
                    work.keys.first + work.steps});
   });
 }

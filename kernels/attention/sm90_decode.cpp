@@ -2,7 +2,7 @@
 // queries of all the heads that share those, so each is read once. Several blocks can divide a
 // sequence's keys, and a second kernel then combines their parts.
 
-#include "attention/row_tile.hpp"
+#include "attention/row_scheduler.hpp"
 
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
@@ -14,18 +14,20 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
       {.threads = warpgroup_threads + 2 * warp_threads, .allow_advisories = true},
       [&](Arguments& args) {
         const AttentionArguments arguments(config, args);
+        RowScheduler schedule(config, arguments, args, 5);
         const RowOutput output(config, arguments, args);
-        const Value splits = output.splits();
         KeyStream keys = arguments.key_stream(4);
         KeyStream values = arguments.value_stream(4);
 
-        const auto stream = [&](KeyStream& rows) {
+        const auto load_keys = [&] {
           grid::wait_for_previous();
           grid::allow_next();
-          for_each_decoding_tile(config, arguments, splits, [&](const RowTile& work) {
-            for (const Value tile : range(work.first_tile, work.past_tile))
-              rows.fetch(work.sequence, work.key_head, tile);
-          });
+          schedule.lead([&](const RowTile& work) { work.fetch_into(keys); });
+        };
+        const auto load_values = [&] {
+          grid::wait_for_previous();
+          grid::allow_next();
+          schedule.follow([&](const RowTile& work) { work.fetch_into(values); });
         };
 
         const auto attend = [&](const RowTile& work) {
@@ -56,11 +58,11 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
 
         const auto attend_all = [&] {
           grid::wait_for_previous();
-          for_each_decoding_tile(config, arguments, splits, attend);
+          schedule.follow(attend);
         };
         block::specialize({{.warps = 4, .body = attend_all, .name = "attender"},
-                           {.warps = 1, .body = [&] { stream(keys); }, .name = "key loader"},
-                           {.warps = 1, .body = [&] { stream(values); }, .name = "value loader"}});
+                           {.warps = 1, .body = load_keys, .name = "key loader"},
+                           {.warps = 1, .body = load_values, .name = "value loader"}});
       });
 }
 

@@ -2,7 +2,7 @@
 // shared memory, and two warpgroups each have half the output's columns. Where V is the first
 // columns of K, one load serves both products.
 
-#include "attention/row_tile.hpp"
+#include "attention/row_scheduler.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -31,25 +31,20 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
 
   return trace("attention_decode", options, [&](Arguments& args) {
     const AttentionArguments arguments(config, args);
+    RowScheduler schedule(config, arguments, args, warps + (config.values_in_keys ? 0 : 1));
     const RowOutput output(config, arguments, args);
-    const Value splits = output.splits();
     const SharedTensor queries(
         "q", SharedLayout::swizzled(config.dtype, {decoding_queries, config.head_dim}));
     KeyStream keys = arguments.key_stream(warps, stages_of(config));
     std::optional<KeyStream> values;
     if (!config.values_in_keys) values.emplace(arguments.value_stream(warps, stages_of(config)));
 
-    const auto stream = [&](KeyStream& rows) {
-      for_each_decoding_tile(config, arguments, splits, [&](const RowTile& work) {
-        for (const Value tile : range(work.first_tile, work.past_tile))
-          rows.fetch(work.sequence, work.key_head, tile);
-      });
-    };
     const auto produce = [&] {
       grid::wait_for_previous();
       grid::allow_next();
-      when(role::warp_index() == 0, [&] { stream(keys); });
-      if (values) when(role::warp_index() == 1, [&] { stream(*values); });
+      when(role::warp_index() == 0, [&] { schedule.lead([&](const RowTile& work) { work.fetch_into(keys); }); });
+      if (!values) return;
+      when(role::warp_index() == 1, [&] { schedule.follow([&](const RowTile& work) { work.fetch_into(*values); }); });
     };
 
     const auto attend = [&](const RowTile& work) {
@@ -57,13 +52,8 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
       const TileLayout layout = warpgroup::mma_layout({decoding_queries, tile_keys});
       const QueryRows rows = work.rows(layout);
       const Value part = role::warpgroup_index();
-      // Every warp has finished with the last tile's queries.
-      role::sync();
-      copy_rows(queries, work.line_in(arguments.q));
-      cp_async::commit();
-      cp_async::wait();
-      fence_async_shared();
-      role::sync();
+      replace_queries(queries, work.line_in(arguments.q), role::thread_index(), role::threads(),
+                      [] { role::sync(); });
 
       OnlineSoftmax softmax = arguments.softmax_of(layout);
       Accumulator accumulator({decoding_queries, columns});
@@ -90,7 +80,7 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
     };
     const auto attend_all = [&] {
       grid::wait_for_previous();
-      for_each_decoding_tile(config, arguments, splits, attend);
+      schedule.follow(attend);
     };
 
     // One warpgroup of attenders has all the registers that a thread can use.

@@ -93,11 +93,66 @@ double estimated_cost(const Candidate& candidate, const AttentionConfig& config,
   return (rounds * (steps + 0.5) + 1) * tuning.tile_queries * tuning.tile_keys / candidate.rate;
 }
 
+bool has_mixed_kernel(const AttentionConfig& config, TensorCores preferred) {
+  return preferred == TensorCores::wgmma && !config.is_wide();
+}
+
+/// It has the registers of the prefill kernel with as many rows, and needs them for its schedule
+/// as that does for tables.
+const Candidate& mixed_candidate(const AttentionConfig& config) {
+  return *std::ranges::find_if(candidates, [&](const Candidate& candidate) {
+    return candidate.tuning.tile_queries == mixed_queries &&
+           candidate.room >= (config.batch_invariant ? Extras::modifiers : Extras::tables) &&
+           suits(candidate, config, TensorCores::wgmma);
+  });
+}
+
+AttentionTuning mixed(const AttentionConfig& config) {
+  return {mixed_queries, mixed_candidate(config).tuning.tile_keys, AttentionTuning::balanced};
+}
+
+/// In the units of `estimated_cost`. These shares are estimates, chosen to favour the prefill
+/// kernel unless it leaves many multiprocessors or rows idle.
+double mixed_cost(const AttentionConfig& config, const AttentionShape& shape, int multiprocessors) {
+  constexpr double relative_rate = 0.8;
+  // In steps: to start a tile, and for the kernels before and after.
+  constexpr double starting = 1.5;
+  constexpr double other_kernels = 8;
+  const Candidate& candidate = mixed_candidate(config);
+  const int tile_keys = candidate.tuning.tile_keys;
+  const std::int64_t tiles =
+      shape.sequences * shape.key_heads *
+      ceil_div(shape.queries * (shape.heads / shape.key_heads), mixed_queries);
+  const std::int64_t unseen = config.limits_right ? std::min(shape.queries, shape.keys) / 2 : 0;
+  const std::int64_t keys = std::min(shape.visible_keys + mixed_queries, shape.keys - unseen);
+  const double steps = static_cast<double>(ceil_div(keys, tile_keys)) + starting;
+  const double rounds = static_cast<double>(tiles) / multiprocessors;
+  const double busiest = steps * (config.batch_invariant ? std::ceil(rounds) : rounds);
+  return (busiest + other_kernels) * mixed_queries * tile_keys / (relative_rate * candidate.rate);
+}
+
+/// A packed batch that attends to more than itself can hold any mixture of decoding and prefill.
+bool may_be_mixed(const AttentionConfig& config, const AttentionShape& shape) {
+  const bool attends_to_itself =
+      config.has_key_offsets && !config.has_key_lengths && shape.keys <= shape.queries;
+  return config.has_query_offsets && !attends_to_itself;
+}
+
 bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) {
   if (config.is_wide()) return true;
-  // Packed lengths are not known here, and one long sequence would fall to few blocks.
-  if (config.has_query_offsets) return shape.queries <= 2;
-  return shape.queries * (shape.heads / shape.key_heads) <= decoding_queries || shape.queries <= 16;
+  const std::int64_t rows = shape.queries * (shape.heads / shape.key_heads);
+  if (!config.has_query_offsets) return rows <= decoding_queries || shape.queries <= 16;
+  // The mean says little of packed lengths, unless it is 1.
+  if (has_mixed_kernel(config, shape.cores)) return shape.queries == 1;
+  return shape.queries <= 2 || (may_be_mixed(config, shape) && rows <= decoding_queries);
+}
+
+/// Whether one sequence could take so much longer than the rest that a schedule is worth its kernel.
+bool may_be_skewed(const AttentionConfig& config, const AttentionShape& shape) {
+  constexpr std::int64_t most_even_keys = 1024;
+  if (config.has_query_offsets) return true;
+  if (config.has_key_offsets) return shape.sequences * shape.keys > most_even_keys;
+  return config.has_key_lengths && shape.visible_keys > most_even_keys;
 }
 
 int decoding_keys(const AttentionConfig& config, TensorCores preferred) {
@@ -111,10 +166,11 @@ int decoding_keys(const AttentionConfig& config, TensorCores preferred) {
 
 AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,
                          int multiprocessors) {
+  const int tile_keys = decoding_keys(config, shape.cores);
+  if (may_be_skewed(config, shape)) return {decoding_queries, tile_keys, AttentionTuning::balanced};
   // The portable kernel has only one tile in flight, so it takes two blocks to keep one of them
   // busy.
   if (shape.cores != TensorCores::wgmma) multiprocessors *= 2;
-  const int tile_keys = decoding_keys(config, shape.cores);
   if (config.batch_invariant) return {.tile_queries = decoding_queries, .tile_keys = tile_keys};
   const std::int64_t rows = shape.queries * (shape.heads / shape.key_heads);
   const std::int64_t items =
@@ -178,15 +234,18 @@ int tuned_value_dim(std::int64_t value_dimension) {
 AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,
                               int multiprocessors) {
   if (suits_decoding(config, shape)) return decoding(config, shape, multiprocessors);
-  if (config.batch_invariant) return invariant_prefill(config, shape.cores);
+  const bool can_mix = has_mixed_kernel(config, shape.cores);
+  if (can_mix && may_be_mixed(config, shape)) return mixed(config);
   std::array<double, candidates.size()> costs{};
   std::ranges::transform(candidates, costs.begin(), [&](const Candidate& candidate) {
-    return suits(candidate, config, shape.cores)
+    const bool is_allowed = !config.batch_invariant || candidate.room == Extras::modifiers;
+    return is_allowed && suits(candidate, config, shape.cores)
                ? estimated_cost(candidate, config, shape, multiprocessors)
                : HUGE_VAL;
   });
-  return candidates.at(static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin()))
-      .tuning;
+  const auto* const least = std::ranges::min_element(costs);
+  if (can_mix && mixed_cost(config, shape, multiprocessors) < *least) return mixed(config);
+  return candidates.at(static_cast<std::size_t>(least - costs.begin())).tuning;
 }
 
 std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
@@ -202,10 +261,11 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
   for (const Candidate& candidate : candidates) {
     if (suits(candidate, config, shape.cores)) add(candidate.tuning);
   }
+  if (has_mixed_kernel(config, shape.cores)) add(mixed(config));
   AttentionTuning split = decoding(config, shape, multiprocessors);
-  const int chosen = split.splits;
-  for (const int splits :
-       {1, std::max(chosen / 2, 1), chosen, std::min(2 * chosen, most_key_splits)}) {
+  const int chosen = std::max(split.splits, 1);
+  for (const int splits : {1, std::max(chosen / 2, 1), chosen,
+                           std::min(2 * chosen, most_key_splits), AttentionTuning::balanced}) {
     split.splits = splits;
     if (shape.queries <= 128) add(split);
   }
@@ -216,6 +276,8 @@ std::vector<AttentionTuning> tunings_for_any_shape(const AttentionConfig& config
                                                    TensorCores preferred) {
   const int keys = decoding_keys(config, preferred);
   std::vector<AttentionTuning> tunings{{decoding_queries, keys, 1}};
+  if (config.has_tables()) tunings.push_back({decoding_queries, keys, AttentionTuning::balanced});
+  if (has_mixed_kernel(config, preferred)) tunings.push_back(mixed(config));
   if (config.batch_invariant) {
     if (!config.is_wide()) tunings.push_back(invariant_prefill(config, preferred));
     return tunings;
@@ -232,7 +294,8 @@ void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, Tensor
   config.cores = cores_of(tuning, preferred);
   config.tile_queries = tuning.tile_queries;
   config.tile_keys = tuning.tile_keys;
-  config.splits_keys = tuning.splits > 1;
+  config.balances = tuning.splits == AttentionTuning::balanced;
+  config.splits_keys = tuning.splits > 1 || (config.balances && !config.batch_invariant);
   const auto page_rows = static_cast<int>(std::gcd(page_keys, tuning.tile_keys));
   const bool streams_pages = config.has_page_table && config.cores != TensorCores::mma_sync;
   config.page_rows = !streams_pages ? 0 : page_rows % 8 == 0 ? page_rows : 1;
@@ -243,11 +306,12 @@ void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
   const TensorCores cores = cores_of(tuning, preferred);
   const bool in_tensor_memory = cores == TensorCores::tcgen05;
   const bool decodes = tuning.tile_queries == decoding_queries;
+  const bool mixes = tuning.tile_queries == mixed_queries && cores == TensorCores::wgmma;
   if (tuning.tile_queries < 64 || tuning.tile_queries > 256 || tuning.tile_queries % 64 != 0 ||
       (in_tensor_memory && (config.widest_dim() > widest_in_tensor_memory ||
                             (tuning.tile_keys != 64 && tuning.tile_keys != 128))) ||
       tuning.tile_keys < 16 || tuning.tile_keys > 256 || tuning.tile_keys % 16 != 0 ||
-      tuning.splits < 1 || tuning.splits > (decodes ? most_key_splits : 1)) {
+      tuning.splits < (decodes || mixes ? AttentionTuning::balanced : 1) || tuning.splits > (decodes ? most_key_splits : 1)) {
     checks.refuse("the tuning '{}' is outside what AttentionTuning allows", to_string(tuning));
   }
   if (config.is_wide() && !decodes) {

@@ -11,11 +11,12 @@ namespace {
 
 class AttentionFeatures : public DeviceTest {
  protected:
-  /// Through the prefill kernel, and the decoding one both whole and split.
+  /// Through the prefill kernel, and the decoding one both whole and split, and balanced.
   [[nodiscard]] testing::AssertionResult matches(const AttentionBatch& batch,
                                                  AttentionOptions options = {}) const {
     for (const AttentionTuning& tuning :
-         {AttentionTuning{prefill_queries(), 64}, {64, 64}, {64, 32, 3}}) {
+         {AttentionTuning{prefill_queries(), 64}, {64, 64}, {64, 32, 3},
+          {family() == Target::sm_90a ? 128 : 64, 32, AttentionTuning::balanced}}) {
       options.tuning = tuning;
       if (testing::AssertionResult result = batch.matches(device(), options); !result)
         return result;

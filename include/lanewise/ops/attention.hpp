@@ -75,8 +75,12 @@ struct AttentionTuning {
   int tile_queries;
   /// A multiple of 16 up to 256; with 256 queries, 64 or 128.
   int tile_keys;
-  /// For decoding: how many blocks, up to 256, divide each sequence's keys.
+  /// For decoding: how many blocks, up to 256, divide each sequence's keys. Or `balanced`, for
+  /// decoding and, on sm_90a, for 128 queries.
   int splits = 1;
+
+  /// The device reads the tables, and then splits and orders the sequences as they need.
+  static constexpr int balanced = 0;
 
   bool operator==(const AttentionTuning&) const = default;
 };

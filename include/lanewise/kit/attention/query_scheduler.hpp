@@ -2,6 +2,7 @@
 
 #include <lanewise/dsl/control.hpp>
 #include <lanewise/kit/attention/sequences.hpp>
+#include <lanewise/kit/search.hpp>
 
 #include <cstdint>
 
@@ -70,23 +71,10 @@ class QueryScheduler {
     return detail::index_div(offset, tile_queries_) + index;
   }
 
-  /// The lanes try 32 sequences at a time.
   [[nodiscard]] Value sequence_at(const Value& slot) const {
-    Var low(0);
-    Var span(sequences_.count());
-    loop_while([&] { return span > 1; },
-               [&] {
-                 const Value step = (span + 31) >> 5;
-                 const Value ahead = thread::lane() * step;
-                 const Value tried = (ahead > 0) & (ahead < span);
-                 const Value offset = max(load((*sequences_.query_offsets)(low + ahead), tried), 0);
-                 const Value passed =
-                     popcount(warp::ballot(tried & (first_slot(offset, low + ahead) <= slot))) *
-                     step;
-                 low += passed;
-                 span = min(step, span - passed);
-               });
-    return low;
+    return kit::last_passing(sequences_.count(), [&](const Value& index, const Value& tried) {
+      return first_slot(max(load((*sequences_.query_offsets)(index), tried), 0), index) <= slot;
+    });
   }
 
   [[nodiscard]] QueryTile within(const Sequence& sequence, const Value& order,

@@ -43,26 +43,33 @@ struct Sequences {
   /// Whether other data, rather than the tensor's edge, can follow a sequence's last key.
   [[nodiscard]] bool has_ragged_keys() const { return key_offsets || key_lengths || page_table; }
 
-  /// For whole warps.
+  /// For whole warps. The shuffle proves to the assembler that it is the same across the warp.
   Sequence operator[](const Value& index) const {
-    const SequenceRows keys = rows_of(k, key_offsets, index);
-    const Value room = page_table ? page_table->extent(1) * k.extent(2) : keys.count;
-    const Value used = key_lengths ? min(max(entry(*key_lengths, index), 0), room) : room;
-    return {index, rows_of(q, query_offsets, index), {keys.batch, keys.first, used}};
+    return read(index, [](const Pointer& entry) { return warp::shuffle(load(entry), 0); });
+  }
+
+  /// Where each thread has a sequence of its own.
+  [[nodiscard]] Sequence of_thread(const Value& index) const {
+    return read(index, [](const Pointer& entry) { return load(entry); });
   }
 
  private:
-  /// The shuffle proves to the assembler that it is the same across the warp.
-  static Value entry(const GlobalTensor& table, const Value& index) {
-    return warp::shuffle(load(table(index)), 0);
+  using ReadEntry = Value (*)(const Pointer&);
+
+  [[nodiscard]] Sequence read(const Value& index, ReadEntry entry) const {
+    const SequenceRows keys = rows_of(k, key_offsets, index, entry);
+    const Value room = page_table ? page_table->extent(1) * k.extent(2) : keys.count;
+    const Value used = key_lengths ? min(max(entry((*key_lengths)(index)), 0), room) : room;
+    return {index, rows_of(q, query_offsets, index, entry), {keys.batch, keys.first, used}};
   }
 
   static SequenceRows rows_of(const GlobalTensor& tensor,
-                              const std::optional<GlobalTensor>& offsets, const Value& index) {
+                              const std::optional<GlobalTensor>& offsets, const Value& index,
+                              ReadEntry entry) {
     const Value zero = constant(i32, 0);
     if (!offsets) return {index, zero, tensor.extent(2)};
-    const Value first = min(max(entry(*offsets, index), 0), tensor.extent(2));
-    return {zero, first, min(max(entry(*offsets, index + 1), first), tensor.extent(2)) - first};
+    const Value first = min(max(entry((*offsets)(index)), 0), tensor.extent(2));
+    return {zero, first, min(max(entry((*offsets)(index + 1)), first), tensor.extent(2)) - first};
   }
 };
 
