@@ -22,8 +22,17 @@ void AttentionCall::choose() {
   std::optional<AttentionTuning> tuning = options_->tuning;
   if (!tuning) tuning = stored_tuning<AttentionTuning>(checks, *device_, [&] { return name(); });
   if (tuning) check_tuning(*tuning, config_, shape_.cores);
-  tuning_ = tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());
-  apply_tuning(config_, tuning_, shape_.cores, k_.extent(2));
+  const auto settle = [&] {
+    tuning_ = tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());
+    apply_tuning(config_, tuning_, shape_.cores, k_.extent(2));
+  };
+  settle();
+  // Released programs may pass only what an even division needs, which for prefill is nothing.
+  const std::optional<Workspace>& workspace = options_->workspace;
+  if (config_.balances && workspace && workspace->bytes < plan().workspace_bytes) {
+    shape_.can_balance = false;
+    settle();
+  }
 }
 
 CombineConfig AttentionCall::combine_config(bool balances) const {

@@ -30,13 +30,13 @@ class RowScheduler {
   }
 
   /// This block's tiles, in the warp that loads the keys.
-  void lead(const Body& body) {
+  void lead(const Body& body) const {
     if (!queue_) return follow(body);
     queue_->lead(schedule_->items(), [&](const Value& item) { body(scheduled(item)); });
   }
 
   /// The same in the others.
-  void follow(const Body& body) {
+  void follow(const Body& body) const {
     if (queue_) {
       queue_->follow(schedule_->items(), [&](const Value& item) { body(scheduled(item)); });
     } else if (schedule_) {
@@ -98,8 +98,8 @@ class RowScheduler {
       const SequenceRows& queries = sequence.queries;
       const PartPlaces parts{(queries.batch * q.extent(1) * q.extent(2) + queries.first) * splits_,
                              splits_, q.extent(2)};
-      for (const Value first_row : range(
-               share % turns * rows, queries.count * arguments_->heads_per_group(), turns * rows))
+      for (const Value first_row :
+           range(share % turns * rows, queries.count * arguments_->heads_per_group(), turns * rows))
         body(tile_of(sequence, item % groups, first_row, item / groups % splits_, parts));
     }
   }

@@ -4,7 +4,6 @@
 
 #include "attention/arguments.hpp"
 
-#include <functional>
 #include <numeric>
 #include <optional>
 
@@ -12,6 +11,14 @@ namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
 inline LineOfRow in_vectors(const LineOfRow& line, const Operand& column = 0) {
   return [=](const Value& row) { return vectors_from(line(row), column); };
+}
+
+/// In slices that number their columns alike. Otherwise the compiler holds every column's number
+/// across the main loop.
+inline void store_in_slices(const LineOfRow& line, const Value& column, const Tile& tile) {
+  const std::int64_t width = std::gcd(tile.shape()[1], panel_columns);
+  for (std::int64_t first = 0; first < tile.shape()[1]; first += width)
+    store_rows(in_vectors(line, column + first), tile.slice(1, first, width));
 }
 
 /// The elements that one cp.async copies.
@@ -28,16 +35,14 @@ inline void copy_rows(const SharedTensor& to, const LineOfRow& line,
     cp_async::copy(to[row], line(row), TileLayout::coalesced({shape[1]}, across, vector));
 }
 
-/// For wgmma to read. `sync` joins the threads that copy, which are those that multiply.
+/// For wgmma to read. The threads must meet at a barrier before, once they have finished with the
+/// last tile's, and again after.
 inline void replace_queries(const SharedTensor& to, const LineOfRow& line, const Value& thread,
-                            int threads, const std::function<void()>& sync) {
-  // Every warp has finished with the last tile's.
-  sync();
+                            int threads) {
   copy_rows(to, line, thread, threads);
   cp_async::commit();
   cp_async::wait();
   fence_async_shared();
-  sync();
 }
 
 /// What each split of the keys leaves of a row: its mean of the values, and its peak and sum.
@@ -138,8 +143,7 @@ class RowOutput {
   void write(const RowTile& tile, const Tile& accumulator, const OnlineSoftmax::Totals& totals,
              const Value& column = constant(i32, 0)) const {
     const auto as_part = [&] {
-      store_rows(in_vectors(tile.part_in(parts_->outputs), column),
-                 accumulator * totals.normalizer);
+      store_in_slices(tile.part_in(parts_->outputs), column, accumulator * totals.normalizer);
       when(column == 0, [&] {
         store_rows(tile.part_in(parts_->totals), totals.peak);
         store_rows(tile.part_in(parts_->totals.window({1, 1}, {0, 1})), totals.sum);
@@ -148,8 +152,8 @@ class RowOutput {
     const auto whole = [&] {
       const Tile heads = tile.heads_of(Tile::coordinates(totals.sum.layout(), 0));
       const Tile result = accumulator * arguments_->normalizer_of(totals, heads);
-      store_rows(in_vectors(tile.line_in(arguments_->out), column),
-                 as_output(result, arguments_->out.dtype()));
+      store_in_slices(tile.line_in(arguments_->out), column,
+                      as_output(result, arguments_->out.dtype()));
       if (!arguments_->lse) return;
       when(column == 0,
            [&] { store_rows(tile.line_in(*arguments_->lse), arguments_->lse_of(totals, heads)); });

@@ -32,7 +32,9 @@ class Schedule {
   /// These four are for whole warps.
   [[nodiscard]] Value items() const { return uniform(counts_(Count::items)); }
   [[nodiscard]] Value joined_rows() const { return uniform(counts_(Count::joined_rows)); }
-  [[nodiscard]] Entry with_item(const Value& item) const { return last_to(Field::first_item, item); }
+  [[nodiscard]] Entry with_item(const Value& item) const {
+    return last_to(Field::first_item, item);
+  }
   [[nodiscard]] Entry with_joined(const Value& row) const {
     return last_to(Field::first_joined, row);
   }

@@ -149,7 +149,7 @@ Kernel sm80_kernel(const AttentionConfig& config) {
       .threads = config.tile_rows() / rows_per_warp(config) * config.column_parts() * warp_threads};
   return trace(config.decodes() ? "attention_decode" : "attention", options, [&](Arguments& args) {
     const AttentionArguments arguments(config, args);
-    RowScheduler schedule(config, arguments, args);
+    const RowScheduler schedule(config, arguments, args);
     const RowOutput output(config, arguments, args);
     const Sm80Attention kernel(config, arguments, output);
     grid::wait_for_previous();
@@ -162,9 +162,15 @@ Kernel sm80_kernel(const AttentionConfig& config) {
     const QueryWork work = arguments.work_of(
         QueryScheduler(arguments.sequences, config.tile_queries, 0)[constant(i32, 0)]);
     const QueryTile& tile = work.tile;
-    kernel.attend({tile.sequence, tile.head / arguments.heads_per_group(), tile.head,
-                   constant(i32, 1), tile.first_query, tile.first_query,
-                   tile.first_query + (config.tile_queries - 1), {}, work.keys.first,
+    kernel.attend({tile.sequence,
+                   tile.head / arguments.heads_per_group(),
+                   tile.head,
+                   constant(i32, 1),
+                   tile.first_query,
+                   tile.first_query,
+                   tile.first_query + (config.tile_queries - 1),
+                   {},
+                   work.keys.first,
                    work.keys.first + work.steps});
   });
 }

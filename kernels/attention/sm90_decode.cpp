@@ -14,7 +14,7 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
       {.threads = warpgroup_threads + 2 * warp_threads, .allow_advisories = true},
       [&](Arguments& args) {
         const AttentionArguments arguments(config, args);
-        RowScheduler schedule(config, arguments, args, 5);
+        const RowScheduler schedule(config, arguments, args, 5);
         const RowOutput output(config, arguments, args);
         KeyStream keys = arguments.key_stream(4);
         KeyStream values = arguments.value_stream(4);

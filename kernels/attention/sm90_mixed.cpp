@@ -14,7 +14,7 @@ Kernel sm90_mixed_kernel(const AttentionConfig& config) {
 
   return trace("attention_mixed", options, [&](Arguments& args) {
     const AttentionArguments arguments(config, args);
-    RowScheduler schedule(config, arguments, args, warps + 1);
+    const RowScheduler schedule(config, arguments, args, warps + 1);
     const RowOutput output(config, arguments, args);
     const SharedTensor all_queries(
         "q", SharedLayout::swizzled(config.dtype, {warpgroup::mma_rows, config.head_dim})
@@ -25,15 +25,19 @@ Kernel sm90_mixed_kernel(const AttentionConfig& config) {
     const auto produce = [&] {
       grid::wait_for_previous();
       grid::allow_next();
-      when(role::warp_index() == 0, [&] { schedule.lead([&](const RowTile& work) { work.fetch_into(keys); }); });
-      when(role::warp_index() == 1, [&] { schedule.follow([&](const RowTile& work) { work.fetch_into(values); }); });
+      when(role::warp_index() == 0,
+           [&] { schedule.lead([&](const RowTile& work) { work.fetch_into(keys); }); });
+      when(role::warp_index() == 1,
+           [&] { schedule.follow([&](const RowTile& work) { work.fetch_into(values); }); });
     };
 
     const auto attend = [&](const RowTile& work, const Turns& turns) {
       const profile::Span span("tile");
       const SharedTensor queries = all_queries[role::warpgroup_index()];
+      warpgroup::sync();
+      // The first turn is the barrier after this.
       replace_queries(queries, work.line_in(arguments.q), warpgroup::thread_index(),
-                      warpgroup_threads, [] { warpgroup::sync(); });
+                      warpgroup_threads);
 
       const TileLayout layout = warpgroup::mma_layout({warpgroup::mma_rows, config.tile_keys});
       const QueryRows rows = work.rows(layout);
@@ -82,8 +86,9 @@ Kernel sm90_mixed_kernel(const AttentionConfig& config) {
       grid::wait_for_previous();
       schedule.follow([&](const RowTile& work) {
         const RowTile own = work.from_row(warpgroup::mma_rows * role::warpgroup_index());
-        when(own.first_query <= own.last_query, [&] { attend(own, turns); },
-             [&] { stand_by(own, turns); });
+        when(
+            own.first_query <= own.last_query, [&] { attend(own, turns); },
+            [&] { stand_by(own, turns); });
       });
     };
 

@@ -31,7 +31,7 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
 
   return trace("attention_decode", options, [&](Arguments& args) {
     const AttentionArguments arguments(config, args);
-    RowScheduler schedule(config, arguments, args, warps + (config.values_in_keys ? 0 : 1));
+    const RowScheduler schedule(config, arguments, args, warps + (config.values_in_keys ? 0 : 1));
     const RowOutput output(config, arguments, args);
     const SharedTensor queries(
         "q", SharedLayout::swizzled(config.dtype, {decoding_queries, config.head_dim}));
@@ -42,9 +42,11 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
     const auto produce = [&] {
       grid::wait_for_previous();
       grid::allow_next();
-      when(role::warp_index() == 0, [&] { schedule.lead([&](const RowTile& work) { work.fetch_into(keys); }); });
+      when(role::warp_index() == 0,
+           [&] { schedule.lead([&](const RowTile& work) { work.fetch_into(keys); }); });
       if (!values) return;
-      when(role::warp_index() == 1, [&] { schedule.follow([&](const RowTile& work) { work.fetch_into(*values); }); });
+      when(role::warp_index() == 1,
+           [&] { schedule.follow([&](const RowTile& work) { work.fetch_into(*values); }); });
     };
 
     const auto attend = [&](const RowTile& work) {
@@ -52,8 +54,9 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
       const TileLayout layout = warpgroup::mma_layout({decoding_queries, tile_keys});
       const QueryRows rows = work.rows(layout);
       const Value part = role::warpgroup_index();
-      replace_queries(queries, work.line_in(arguments.q), role::thread_index(), role::threads(),
-                      [] { role::sync(); });
+      role::sync();
+      replace_queries(queries, work.line_in(arguments.q), role::thread_index(), role::threads());
+      role::sync();
 
       OnlineSoftmax softmax = arguments.softmax_of(layout);
       Accumulator accumulator({decoding_queries, columns});

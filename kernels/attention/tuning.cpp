@@ -143,13 +143,16 @@ bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) 
   const std::int64_t rows = shape.queries * (shape.heads / shape.key_heads);
   if (!config.has_query_offsets) return rows <= decoding_queries || shape.queries <= 16;
   // The mean says little of packed lengths, unless it is 1.
+  if (!shape.can_balance) return shape.queries <= 2;
   if (has_mixed_kernel(config, shape.cores)) return shape.queries == 1;
   return shape.queries <= 2 || (may_be_mixed(config, shape) && rows <= decoding_queries);
 }
 
-/// Whether one sequence could take so much longer than the rest that a schedule is worth its kernel.
+/// Whether one sequence could take so much longer than the rest that a schedule is worth its
+/// kernel.
 bool may_be_skewed(const AttentionConfig& config, const AttentionShape& shape) {
   constexpr std::int64_t most_even_keys = 1024;
+  if (!shape.can_balance) return false;
   if (config.has_query_offsets) return true;
   if (config.has_key_offsets) return shape.sequences * shape.keys > most_even_keys;
   return config.has_key_lengths && shape.visible_keys > most_even_keys;
@@ -234,7 +237,7 @@ int tuned_value_dim(std::int64_t value_dimension) {
 AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,
                               int multiprocessors) {
   if (suits_decoding(config, shape)) return decoding(config, shape, multiprocessors);
-  const bool can_mix = has_mixed_kernel(config, shape.cores);
+  const bool can_mix = shape.can_balance && has_mixed_kernel(config, shape.cores);
   if (can_mix && may_be_mixed(config, shape)) return mixed(config);
   std::array<double, candidates.size()> costs{};
   std::ranges::transform(candidates, costs.begin(), [&](const Candidate& candidate) {
@@ -311,7 +314,8 @@ void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
       (in_tensor_memory && (config.widest_dim() > widest_in_tensor_memory ||
                             (tuning.tile_keys != 64 && tuning.tile_keys != 128))) ||
       tuning.tile_keys < 16 || tuning.tile_keys > 256 || tuning.tile_keys % 16 != 0 ||
-      tuning.splits < (decodes || mixes ? AttentionTuning::balanced : 1) || tuning.splits > (decodes ? most_key_splits : 1)) {
+      tuning.splits < (decodes || mixes ? AttentionTuning::balanced : 1) ||
+      tuning.splits > (decodes ? most_key_splits : 1)) {
     checks.refuse("the tuning '{}' is outside what AttentionTuning allows", to_string(tuning));
   }
   if (config.is_wide() && !decodes) {

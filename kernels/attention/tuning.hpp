@@ -34,6 +34,8 @@ struct AttentionShape {
   std::int64_t visible_keys;
   /// Those that the call prefers. A tuning can choose others.
   TensorCores cores;
+  /// Whether the workspace has room for a schedule.
+  bool can_balance = true;
 };
 
 void check_head_dimension(std::int64_t head_dimension, std::string_view tensor = "q",

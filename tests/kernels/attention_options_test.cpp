@@ -11,12 +11,15 @@ namespace {
 
 class AttentionFeatures : public DeviceTest {
  protected:
+  [[nodiscard]] AttentionTuning balanced() const {
+    return {family() == Target::sm_90a ? 128 : 64, 32, AttentionTuning::balanced};
+  }
+
   /// Through the prefill kernel, and the decoding one both whole and split, and balanced.
   [[nodiscard]] testing::AssertionResult matches(const AttentionBatch& batch,
                                                  AttentionOptions options = {}) const {
     for (const AttentionTuning& tuning :
-         {AttentionTuning{prefill_queries(), 64}, {64, 64}, {64, 32, 3},
-          {family() == Target::sm_90a ? 128 : 64, 32, AttentionTuning::balanced}}) {
+         {AttentionTuning{prefill_queries(), 64}, {64, 64}, {64, 32, 3}, balanced()}) {
       options.tuning = tuning;
       if (testing::AssertionResult result = batch.matches(device(), options); !result)
         return result;
@@ -58,6 +61,8 @@ TEST_P(AttentionFeatures, LatentAttentionReadsItsValuesFromItsKeys) {
   batch.queries = {5, 0, 2};
   batch.packs_queries = true;
   EXPECT_TRUE(batch.matches(device(), {.causal = true, .tuning = {{64, 16, 2}}}));
+  batch.keys = {700, 0, 7};
+  EXPECT_TRUE(batch.matches(device(), {.causal = true}));
 }
 
 TEST_P(AttentionFeatures, WideHeadsTakeAnyNumberOfQueries) {
@@ -283,7 +288,8 @@ TEST_P(AttentionFeatures, WrongTableEntriesStayInsideTheTensors) {
   const DeviceTensor x(device(), f16, {40, 1, 8}, Numbers(320, 1));
   const GuardedTensor out(device(), f16, {40, 1, 8});
   const DeviceTensor offsets(device(), i32, {3}, {-7, 20, 2e9});
-  for (const AttentionTuning& tuning : {AttentionTuning{prefill_queries(), 64}, {64, 64, 2}}) {
+  for (const AttentionTuning& tuning :
+       {AttentionTuning{prefill_queries(), 64}, {64, 64, 2}, balanced()}) {
     attention(x, x, x, out, stream(),
               {.query_offsets = offsets,
                .key_offsets = offsets,

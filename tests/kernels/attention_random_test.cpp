@@ -16,7 +16,8 @@ class RandomAttention : public DeviceTest {
         .causal = chance(2), .top_left = chance(4), .batch_invariant = chance(4)};
     if (chance(4)) options.window_left = up_to(90);
     if (chance(6)) options.window_right = up_to(90);
-    if (!options.batch_invariant && chance(4)) options.tuning = {64, 16, 3};
+    if (!options.batch_invariant && chance(4))
+      options.tuning = {64, 16, one_of({3, AttentionTuning::balanced})};
 
     // One number for each key serves as both.
     const std::int64_t keys = std::ranges::max(batch.keys);

@@ -121,6 +121,21 @@ bool precedes_product(const Kernel& kernel, const ir::Op& fence) {
   return next != ops.end() && ir::row((*next)->opcode).family == ir::Family::tcgen05;
 }
 
+/// Whether it is in a loop that takes turns at the tensor cores, but multiplies nothing.
+bool only_stands_by(const Kernel& kernel, const ir::Op& wait) {
+  bool stands_by = false;
+  ir::for_each_op(detail::module_of(kernel).body, [&](const ir::Op& outer) {
+    for (const ir::Region& region : outer.regions) {
+      const auto has = [&](ir::Opcode opcode) {
+        return std::ranges::find(region, opcode, &ir::Op::opcode) != region.end();
+      };
+      if (std::ranges::any_of(region, [&](const ir::Op& op) { return &op == &wait; }))
+        stands_by = has(barrier_arrive) && !has(wgmma_commit);
+    }
+  });
+  return stands_by;
+}
+
 }  // namespace
 
 bool synchronises(const ir::Op& op) {
@@ -197,6 +212,9 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
       is_last_release_of_split(kernel, op)) {
     return "a split-K block has one tile, so nothing waits for its last stage to be released";
   }
+  if (op.opcode == mbarrier_wait && kernel.name() == "attention_mixed" &&
+      only_stands_by(kernel, op))
+    return "a warpgroup with no rows reads nothing, and its turns keep it in step with the other";
   if (op.opcode == copy_wait && kernel.name().starts_with("gemm") &&
       is_last_of_its_kind(kernel, op))
     return "the portable GEMM's last wait covers only zeros past the end of K, which nothing reads";

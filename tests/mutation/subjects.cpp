@@ -57,18 +57,46 @@ Dims gemm_shape(const Kernel& kernel, const std::string& argument, bool one_step
   return argument == "b" || argument.starts_with("w_") ? Dims{1, n, k} : Dims{1, m, n};
 }
 
+constexpr int key_splits = 2;
+
+/// More than a schedule's block sorts at once.
+std::int64_t sequences_for(const Kernel& kernel) {
+  return kernel.name() == "attention_schedule" ? 260 : 1;
+}
+
+/// A schedule needs enough tiles to go twice round its queue. The last is under half full.
+std::int64_t queries_for(const Kernel& kernel) {
+  const auto& all = detail::module_of(kernel).arguments;
+  if (std::ranges::find(all, "schedule", &Argument::name) != all.end()) return 300;
+  return kernel.name() == "attention" ? 600 : 70;
+}
+
 /// A paged cache has one page, which holds all the keys. There are more queries than keys, so under
 /// a causal mask some tiles take one step and others several. With `one_step`, all take one.
 Dims attention_shape(const Kernel& kernel, const Argument& argument, bool one_step) {
   const std::string& name = argument.name;
-  const std::int64_t queries = kernel.name() == "attention" ? 600 : 70;
+  const std::int64_t sequences = sequences_for(kernel);
+  const std::int64_t queries = queries_for(kernel);
   const std::int64_t width = name == "lse" ? 1 : name == "totals" ? 2 : 256;
-  if (name == "page_table") return {1, 1};
-  if (argument.extents.size() == 1) return {2};
-  if (argument.extents.size() == 5) return {2, 1, 1, queries, width};
+  if (name == "page_table") return {sequences, 1};
+  if (name == "schedule") return {sequences, 8};
+  if (name == "counts") return {3};
+  if (argument.extents.size() == 1) return {sequences + 1};
+  if (argument.extents.size() == 2) return {key_splits * queries, width};
   const std::int64_t keys = one_step ? 16 : 336;
   if (name == "bias" || name == "mask") return {1, 1, queries, keys};
   return {1, 1, name == "k" || name == "v" ? keys : queries, width};
+}
+
+/// The first entries of an attention kernel's tables. The rest are zero.
+std::vector<double> entries_of(const std::string& name) {
+  if (name == "query_offsets") return {0, 590};
+  if (name == "key_offsets") return {0, 330};
+  if (name == "kv_lengths") return {330};
+  if (name == "schedule") return {0, key_splits};
+  // Items, and rows to join.
+  if (name == "counts") return {6, 9};
+  return {};
 }
 
 Dims shape_for(const Kernel& kernel, const Argument& argument, bool one_step) {
@@ -81,6 +109,7 @@ Dims shape_for(const Kernel& kernel, const Argument& argument, bool one_step) {
 int number_for(const Kernel& kernel, const std::string& name) {
   // Aligned top-left, few queries would see too few keys to go round the pipeline.
   if (name == "window_right" && kernel.name() == "attention_decode") return 200;
+  if (name == "splits") return key_splits;
   return name == "window_left" ? 1000 : 1;
 }
 
@@ -110,9 +139,10 @@ std::optional<std::string> simulate_once(const Kernel& kernel, std::uint64_t see
     const auto filler = static_cast<std::byte>(argument.name == "mask");
     tensor.buffer().write(std::vector(tensor.buffer().size(), filler));
     if (argument.name == "q" || argument.name == "k") tensor.write(rising_by_row(tensor));
-    if (argument.name == "query_offsets") tensor.write({0, 590});
-    if (argument.name == "key_offsets") tensor.write({0, 330});
-    if (argument.name == "kv_lengths") tensor.write({330, 0});
+    if (std::vector<double> entries = entries_of(argument.name); !entries.empty()) {
+      entries.resize(static_cast<std::size_t>(tensor.size()));
+      tensor.write(entries);
+    }
     arguments.emplace_back(by_columns ? tensor.transposed()
                                       : TensorView(tensor.data(), argument.type, shape));
   }
@@ -144,7 +174,8 @@ std::vector<Kernel> distinct_kernels() {
 
 std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
   const std::optional<std::string> report = simulate_once(kernel, seed, false);
-  const bool short_tiles_differ = steals_tiles(kernel) || kernel.name() == "attention";
+  const bool has_queue = shared_bytes(kernel, "items") > 0;
+  const bool short_tiles_differ = steals_tiles(kernel) || has_queue || kernel.name() == "attention";
   return report || !short_tiles_differ ? report : simulate_once(kernel, seed, true);
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <lanewise/dsl/pipeline.hpp>
 #include <lanewise/dsl.hpp>
 
 #include <functional>
@@ -14,49 +13,60 @@ class WorkQueue {
  public:
   using Body = std::function<void(const Value& item)>;
 
-  /// Make it before `block::specialize`. `claimed` is an i32 in global memory that starts at 0.
+  /// Make it before `block::specialize` or a block barrier. `claimed` is an i32 in global memory
+  /// that starts at 0.
   WorkQueue(const std::string& name, const Pointer& claimed, int following_warps)
       : claimed_(claimed),
-        pipeline_(name, {.stages = stages, .consumer_warps = following_warps}),
-        items_(name, i32, {stages}) {}
+        full_(name + " full", 1, slots),
+        empty_(name + " empty", following_warps, slots),
+        items_(name, i32, {slots}) {}
 
   /// By one whole warp, usually the one that runs furthest ahead.
-  void lead(const Value& count, const Body& body) {
-    for_each(count, body, [&] {
-      const Pipeline::Stage stage = pipeline_.acquire();
+  void lead(const Value& count, const Body& body) const {
+    for_each(count, body, [&](const Value& slot, const Value& lap) {
       Var item(0);
       when(thread::lane() == 0, [&] {
         item = grid::blocks() + atomic::add(claimed_, 1);
-        store(items_(stage.index), item);
-        stage.full.arrive();
+        empty_[slot].wait(lap + 1, Scope::block);
+        store(items_(slot), item);
+        full_[slot].arrive();
       });
       return item.get();
     });
   }
 
   /// By each of the following warps.
-  void follow(const Value& count, const Body& body) {
-    for_each(count, body, [&] {
-      const Value item = load(items_(pipeline_.wait()));
-      pipeline_.release();
-      return item;
+  void follow(const Value& count, const Body& body) const {
+    for_each(count, body, [&](const Value& slot, const Value& lap) {
+      Var item(0);
+      when(thread::lane() == 0, [&] {
+        full_[slot].wait(lap, Scope::block);
+        item = load(items_(slot));
+        empty_[slot].arrive();
+      });
+      return item.get();
     });
   }
 
  private:
-  static constexpr int stages = 2;
+  static constexpr int slots = 2;
 
-  static void for_each(const Value& count, const Body& body, const std::function<Value()>& next) {
+  /// `next` gives the next item in lane 0.
+  static void for_each(const Value& count, const Body& body,
+                       const std::function<Value(const Value& slot, const Value& lap)>& next) {
     Var item(block::index());
+    Var passed(0);
     loop_while([&] { return item < count; },
                [&] {
                  body(item);
-                 item = warp::shuffle(next(), 0);
+                 item = warp::shuffle(next(passed % slots, passed / slots), 0);
+                 passed += 1;
                });
   }
 
   Pointer claimed_;
-  Pipeline pipeline_;
+  MBarrier full_;
+  MBarrier empty_;
   SharedTensor items_;
 };
 
