@@ -1,4 +1,5 @@
 #include "case_parts.hpp"
+#include "seeded.hpp"
 
 #include <lanewise/ops.hpp>
 
@@ -7,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <random>
+#include <tuple>
 
 namespace lanewise::bench {
 namespace {
@@ -18,6 +20,7 @@ struct Setting {
   AttentionVariant variant;
   double work;
   std::string unit;
+  bool has_bias = false;
 };
 
 Case contest_of(const std::string& name, const Setting& setting) {
@@ -31,7 +34,11 @@ Case contest_of(const std::string& name, const Setting& setting) {
             const Rotating k = random_sets(stream, sets, bf16, setting.k_shape);
             const Rotating v = random_sets(stream, sets, bf16, setting.k_shape);
             const Rotating out = random_sets(stream, sets, bf16, setting.q_shape);
-            const AttentionVariant& variant = setting.variant;
+            AttentionVariant variant = setting.variant;
+            if (setting.has_bias) {
+              variant.bias = random_normal(
+                  stream, bf16, {1, setting.q_shape[2], setting.q_shape[1], setting.k_shape[1]}, 0);
+            }
             std::vector<double> sums{0};
             for (const std::int64_t length : variant.lengths)
               sums.push_back(sums.back() + static_cast<double>(length));
@@ -43,13 +50,14 @@ Case contest_of(const std::string& name, const Setting& setting) {
                             : tensor.transposed(1, 2);
             };
             AttentionOptions options{.causal = variant.causal, .window_left = variant.window_left};
+            if (variant.bias) options.bias = *variant.bias;
             if (packed) options.query_offsets = options.key_offsets = offsets;
             const Buffer workspace(stream.device(),
                                    plan_attention(view(q[0]), view(k[0]), view(v[0]), view(out[0]),
                                                   stream.device(), options)
                                        .workspace_bytes);
             options.workspace = {workspace.data(), workspace.size()};
-            const Call ours = [=, kept = std::pair(offsets, workspace)](std::size_t set) {
+            const Call ours = [=, kept = std::tuple(offsets, workspace, variant)](std::size_t set) {
               attention(view(q[set]), view(k[set]), view(v[set]), view(out[set]), stream, options);
             };
             return checked({{"lanewise", "cudnn"},
@@ -123,6 +131,28 @@ std::vector<Case> model_attention_cases() {
                       (causal ? 2e-12 : 4e-12) * 32768 * 1920 * 4096,
                       "TFLOP/s"}));
     }
+  }
+  return cases;
+}
+
+std::vector<Case> uneven_attention_cases() {
+  std::vector<Case> cases;
+  const auto add = [&](std::string_view family, const Dims& q, const Dims& k) {
+    const auto products = static_cast<double>(q[0] * q[1] * q[2] * q[3] * k[1]);
+    cases.push_back(contest_of(
+        fmt::format("{}/{}x{}on{}x{}on{}/d{}", family, q[0], q[2], k[2], q[1], k[1], q[3]),
+        {q, k, {}, 4e-12 * products, "TFLOP/s", family == "biased"}));
+  };
+  Seeded random(4);
+  for (int i = 0; i < 10; ++i) {
+    const std::int64_t depth = i % 2 == 0 ? 64 : 128;
+    const std::int64_t few = random.log_uniform(1, 4);
+    const std::int64_t queries = random.log_uniform(2, 512);
+    add("few_queries", {few, queries, 32, 128}, {few, random.log_uniform(8192, 65536), 8, 128});
+    const Dims brief{random.log_uniform(64, 1024), random.log_uniform(16, 256), 12, depth};
+    add("short_sequences", brief, brief);
+    const Dims biased{random.log_uniform(4, 64), 8 * random.log_uniform(16, 256), 12, depth};
+    add("biased", biased, biased);
   }
   return cases;
 }

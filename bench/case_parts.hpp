@@ -49,5 +49,9 @@ Case attention_case(std::int64_t depth, bool causal, std::int64_t length);
 Case decode_case(std::int64_t batch, std::int64_t keys);
 /// Grouped heads, a packed batch, a sliding window, and the other tuned head dimensions.
 std::vector<Case> model_attention_cases();
+/// Few queries on many keys, many short sequences, and bias tensors.
+std::vector<Case> uneven_attention_cases();
+/// Mixed batches, MLA, and pages of one key.
+std::vector<Case> paged_attention_cases();
 
 }  // namespace lanewise::bench

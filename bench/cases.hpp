@@ -3,6 +3,7 @@
 #include "timing.hpp"
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct Contest {
   std::string unit;
   /// For another contender to use: the inputs and then the output, each for every set.
   std::vector<std::vector<DeviceTensor>> tensors{};
+  /// A time to compare with that no contender measures.
+  std::optional<double> floor_seconds{};
 };
 
 struct Case {
@@ -29,6 +32,8 @@ struct Case {
 std::vector<Case> scorecard();
 /// Random shapes and special uses, which take as long again.
 std::vector<Case> further_cases();
+/// Ragged products, mixed batches of attention and odd softmaxes.
+std::vector<Case> serving_cases();
 /// The short kernels of the tensor and block levels.
 std::vector<Case> level_cases();
 

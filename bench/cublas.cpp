@@ -20,12 +20,19 @@ cublasLtHandle_t library() {
 }
 
 /// cuBLAS is column-major, so it sees each matrix transposed.
-cublasLtMatrixLayoutOpaque_t layout_of(const TensorView& matrix) {
+cublasLtMatrixLayoutOpaque_t layout_of(const TensorView& matrices) {
   cublasLtMatrixLayoutOpaque_t layout{};
-  require_success(
-      cublasLtMatrixLayoutInit(&layout, CUDA_R_16BF, static_cast<std::uint64_t>(matrix.extent(1)),
-                               static_cast<std::uint64_t>(matrix.extent(0)), matrix.stride(0)),
-      "cublasLtMatrixLayoutInit");
+  require_success(cublasLtMatrixLayoutInit(
+                      &layout, CUDA_R_16BF, static_cast<std::uint64_t>(matrices.extent(-1)),
+                      static_cast<std::uint64_t>(matrices.extent(-2)), matrices.stride(-2)),
+                  "cublasLtMatrixLayoutInit");
+  if (matrices.rank() == 2) return layout;
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    require_success(cublasLtMatrixLayoutSetAttribute(&layout, attribute, &value, sizeof value),
+                    "cublasLtMatrixLayoutSetAttribute");
+  };
+  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(matrices.extent(0)));
+  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrices.stride(0));
   return layout;
 }
 

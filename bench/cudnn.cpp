@@ -86,6 +86,16 @@ Call cudnn_attention(const Stream& stream, const Rotating& q, const Rotating& k,
                         .set_generate_stats(false)
                         .set_causal_mask(variant.causal)
                         .set_attn_scale(1 / std::sqrt(static_cast<float>(q[0].extent(3))));
+  // Its number comes after any table's.
+  constexpr std::int64_t bias_id = 100;
+  const std::optional<DeviceTensor> bias = variant.bias;
+  if (bias) {
+    attributes.set_bias(
+        graph->tensor(Attributes()
+                          .set_uid(bias_id)
+                          .set_dim({1, bias->extent(1), bias->extent(2), bias->extent(3)})
+                          .set_stride({bias->size(), bias->stride(1), bias->stride(2), 1})));
+  }
   // cuDNN's bound counts the query's own key.
   if (variant.window_left)
     attributes.set_diagonal_band_left_bound(static_cast<int>(*variant.window_left + 1));
@@ -110,6 +120,7 @@ Call cudnn_attention(const Stream& stream, const Rotating& q, const Rotating& k,
           {1, q[set].data()}, {2, k[set].data()}, {3, v[set].data()}, {4, out[set].data()}};
       for (const DeviceTensor& each : tables)
         pointers.emplace(std::ssize(pointers) + 1, each.data());
+      if (bias) pointers.emplace(bias_id, bias->data());
       require_good(graph->execute_plan_at_index(handle, pointers, workspace.data(), plan));
     });
   }

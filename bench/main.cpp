@@ -1,7 +1,8 @@
 // The scorecard. It takes Google Benchmark's flags, such as --benchmark_filter=gemm and
 // --benchmark_out=FILE for JSON, and LANEWISE_BENCH_ROUTE=nvrtc times the other route.
-// With --further it runs the random shapes and special uses instead, with --levels the short
-// kernels, and with --accuracy it compares attention's error with cuDNN's.
+// With --further it runs the random shapes and special uses instead, with --serving the shapes that
+// a server sends, with --levels the short kernels, and with --accuracy it compares attention's
+// error with cuDNN's.
 
 #include "accuracy.hpp"
 #include "cases.hpp"
@@ -35,13 +36,17 @@ Device open_gpu() {
 void measure(benchmark::State& state, const Case& one, const Stream& stream) {
   const Contest contest = one.prepare(stream);
   while (state.KeepRunning()) {
-    const std::vector<double> seconds =
+    std::vector<double> seconds =
         (one.sustained ? time_sustained : time_in_bursts)(stream, contest.calls, contest.sets);
+    std::vector<std::string> names = contest.names;
+    if (contest.floor_seconds) {
+      names.emplace_back("floor");
+      seconds.push_back(*contest.floor_seconds);
+    }
     state.SetIterationTime(seconds[0]);
     for (std::size_t i = 0; i < seconds.size(); ++i) {
-      state.counters[contest.names[i]] = contest.work / seconds[i];
-      if (i > 0)
-        state.counters[std::string(ratio_prefix) + contest.names[i]] = seconds[i] / seconds[0];
+      state.counters[names[i]] = contest.work / seconds[i];
+      if (i > 0) state.counters[std::string(ratio_prefix) + names[i]] = seconds[i] / seconds[0];
     }
   }
   state.SetLabel(contest.unit);
@@ -79,6 +84,7 @@ int main(int argc, char** argv) {
     const std::string_view mode = argc == 2 ? argv[1] : "";
     if (mode == "--accuracy") return compare_accuracy(open_gpu().create_stream()) ? 0 : 1;
     if (mode == "--further") return run_cases(further_cases()) ? 0 : 1;
+    if (mode == "--serving") return run_cases(serving_cases()) ? 0 : 1;
     if (mode == "--levels") return run_cases(level_cases()) ? 0 : 1;
     return !benchmark::ReportUnrecognizedArguments(argc, argv) && run_cases(scorecard()) ? 0 : 1;
   } catch (const std::exception& error) {

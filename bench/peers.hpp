@@ -19,7 +19,7 @@ struct Transposes {
   bool w = false;
 };
 
-/// out [M,N] = a [M,K] times w [N,K] transposed, in bf16.
+/// out [M,N] = a [M,K] times w [N,K] transposed, in bf16. All may have a batch axis first.
 Call cublas_gemm(const Stream& stream, const Rotating& a, const Rotating& w, const Rotating& out,
                  Transposes transposes = {});
 
@@ -30,6 +30,8 @@ struct AttentionVariant {
   std::optional<std::int64_t> window_left{};
   /// Of the sequences that are packed along S, for queries and keys alike.
   std::vector<std::int64_t> lengths{};
+  /// bf16 [1,H,Sq,Sk], the same for every set.
+  std::optional<DeviceTensor> bias{};
 };
 
 /// Tensors are bf16 [B,S,H,D].

@@ -2,10 +2,11 @@
 
 import math
 import re
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from results import HEADLINES, PEERS, Case
+from results import HEADLINES, PEERS, RANDOM, SERVING, Case
 
 # A title, the case and its peer, and the library's kernel.
 COMPARED = [
@@ -85,6 +86,42 @@ def ratio_bars(cases: list[Case]) -> Picture:
                 y=y,
                 text_anchor="start" if ahead else "end",
             )
+    return picture
+
+
+def distributions(cases: list[Case]) -> Picture:
+    """A strip for each sweep, with a point for each case on a logarithmic axis."""
+    sweeps = [
+        (title, peer, [c for c in cases if c.family == family])
+        for family, title, peer in RANDOM + SERVING
+    ]
+    sweeps = [sweep for sweep in sweeps if sweep[2]]
+    octaves = [math.log2(c.ratio(peer)) for _, peer, own in sweeps for c in own]
+    low, high = math.floor(min([-1, *octaves])), math.ceil(max([1, *octaves]))
+    strip, top, margin, width = 64, 24, 20, 760
+    picture = Picture(width, top + strip * len(sweeps))
+
+    def x(ratio: float) -> float:
+        return margin + (math.log2(ratio) - low) / (high - low) * (width - 2 * margin)
+
+    ticks = [2 ** (half / 2) for half in range(2 * low, 2 * high + 1)]
+    for tick in ticks:
+        picture.add("text", f"{tick:.2f}", x=x(tick), y=16, text_anchor="middle", fill="#444")
+    for i, (title, peer, own) in enumerate(sweeps):
+        y = top + i * strip
+        worst = min(own, key=partial(Case.ratio, peer=peer))
+        picture.add("text", f"{title} against {PEERS[peer]}", x=8, y=y + 14, font_weight="bold")
+        label = f"worst {worst.ratio(peer):.3f}, at {worst.name}"
+        picture.add("text", label, x=width - 8, y=y + 14, text_anchor="end")
+        for tick in ticks:
+            stroke = "#444" if tick == 1 else "#e4e4e4"
+            picture.add("line", x1=x(tick), x2=x(tick), y1=y + 20, y2=y + strip - 4, stroke=stroke)
+        for place, case in enumerate(own):
+            ratio = case.ratio(peer)
+            colour = "#2b6cb0" if ratio >= 1 else "#dd6b20"
+            # Staggered, so that equal ratios do not hide each other.
+            down = 26 + place % 8 * 4
+            picture.add("circle", cx=x(ratio), cy=y + down, r=2.5, fill=colour, fill_opacity=0.7)
     return picture
 
 

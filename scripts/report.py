@@ -9,12 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import charts
-from results import HEADLINES, PEERS, Case, read_cases
+from results import HEADLINES, PEERS, RANDOM, SERVING, Case, read_cases
 
-RANDOM = [
-    ("random_log", "GEMM, random log-uniform extents", "cublas"),
-    ("random_even", "GEMM, random uniform extents", "cublas"),
-]
 LEVELS = [
     ("tensor_softmax", "Softmax, tensor level", "copy"),
     ("tensor_rms_norm", "RMSNorm with a residual, tensor level", "copy"),
@@ -26,7 +22,12 @@ PYTORCH = [
     for family, title, _ in HEADLINES
     for peer in ("eager", "compile", "triton")
 ]
-SUMMARIES = {"headlines": HEADLINES + RANDOM, "levels": LEVELS, "pytorch": PYTORCH}
+SUMMARIES = {
+    "headlines": HEADLINES + RANDOM,
+    "levels": LEVELS,
+    "pytorch": PYTORCH,
+    "serving": SERVING,
+}
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -96,6 +97,7 @@ def main() -> None:
     for page in ("README.md", "docs/performance.md"):
         rewrite(arguments.root / page, cases)
     charts.ratio_bars(cases).save(arguments.root / "docs/performance.svg")
+    charts.distributions(cases).save(arguments.root / "docs/sweeps.svg")
     if any(case.family.startswith("block_") for case in cases):
         charts.lines_and_speed(cases, arguments.root).save(
             arguments.root / "docs/lines-and-speed.svg"

@@ -17,6 +17,8 @@ PEERS = {
     "triton": "Triton",
     "plain": "the plain GEMM",
     "unfused": "the GEMM, then a second kernel",
+    "floor": "the hardware's floor",
+    "invariant": "the batch-invariant call",
 }
 # The headline comparisons: family, title and peer.
 HEADLINES = [
@@ -25,6 +27,26 @@ HEADLINES = [
     ("gemm_swiglu", "GEMM+SwiGLU", "cublas"),
     ("attention", "Attention", "cudnn"),
     ("decode", "Attention, decoding", "cudnn"),
+]
+RANDOM = [
+    ("random_log", "GEMM, random log-uniform extents", "cublas"),
+    ("random_even", "GEMM, random uniform extents", "cublas"),
+]
+SERVING = [
+    ("layer_gemm", "GEMM, models' layers", "cublas"),
+    ("layer_swiglu", "GEMM+SwiGLU, models' layers", "cublas"),
+    ("long_k", "GEMM, small outputs with a long K", "cublas"),
+    ("small_batched", "GEMM, batches of small odd matrices", "cublas"),
+    ("invariant_gemm", "GEMM, batch-invariant", "library"),
+    ("mixed", "Attention, mixed batches", "floor"),
+    ("mixed", "Attention, mixed batches", "invariant"),
+    ("latent", "Attention, MLA decoding", "floor"),
+    ("single_key_pages", "Attention, pages of one key", "floor"),
+    ("few_queries", "Attention, few queries on many keys", "cudnn"),
+    ("short_sequences", "Attention, many short sequences", "cudnn"),
+    ("biased", "Attention with a bias", "cudnn"),
+    ("vocabulary_softmax", "Softmax, a few vocabulary-sized rows", "copy"),
+    ("narrow_softmax", "Softmax, odd widths under 64", "copy"),
 ]
 
 

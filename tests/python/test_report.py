@@ -23,7 +23,14 @@ def test_tables_and_charts_follow_the_results_and_short_kernels_stay_short(tmp_p
     for folder in ("docs", "examples", "kernels"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "README.md", tmp_path)
-    peers = {"copy": 400, "cublas": 300, "cudnn": 250, "library": 310}
+    peers = {
+        "copy": 400,
+        "cublas": 300,
+        "cudnn": 250,
+        "library": 310,
+        "floor": 375,
+        "invariant": 200,
+    }
     limits = {
         "tensor_softmax/bf16/32768x4096": 4,
         "block_softmax/bf16/32768x4096": 12,
@@ -32,7 +39,7 @@ def test_tables_and_charts_follow_the_results_and_short_kernels_stay_short(tmp_p
         "block_attention/d128/causal/s4096": 40,
     }
     names = [f"{op}/<a&b>" for op in ("softmax", "gemm", "gemm_swiglu", "attention", "decode")]
-    names += ["random_log/8x8x8", "random_even/8x8x8"]
+    names += ["random_log/8x8x8", "random_even/8x8x8", "mixed/<c&d>"]
     results = tmp_path / "results.json"
     results.write_text(json.dumps({"benchmarks": [result(n, **peers) for n in [*names, *limits]]}))
     subprocess.run(
@@ -43,6 +50,11 @@ def test_tables_and_charts_follow_the_results_and_short_kernels_stay_short(tmp_p
     assert "| Softmax | a plain copy | 1 | 0.750 |" in readme
     assert "| GEMM, random uniform extents | cuBLASLt | 1 | 1.000 |" in readme
     assert "<a&b>" in ElementTree.parse(tmp_path / "docs/performance.svg").getroot().itertext()
+    sweeps = ElementTree.parse(tmp_path / "docs/sweeps.svg").getroot()
+    assert "worst 0.800, at <c&d>" in sweeps.itertext()
+    assert len(sweeps.findall("{*}circle")) == 4
+    performance = (tmp_path / "docs/performance.md").read_text()
+    assert "| Attention, mixed batches | the hardware's floor | 1 | 0.800 |" in performance
     chart = (tmp_path / "docs/lines-and-speed.svg").read_text()
     lines = map(int, re.findall(r">(?:tensor|block), (\d+)<", chart))
     assert all(0 < count <= limit for count, limit in zip(lines, limits.values(), strict=True))
