@@ -174,6 +174,22 @@ void AttentionCall::combine_parts(const Buffers& buffers, std::optional<int> spl
       arguments);
 }
 
+/// For the kernels that take their tiles from a RowScheduler.
+void AttentionCall::run_by_rows(const Function& function, std::vector<LaunchArgument>& arguments,
+                                const TensorView& result, Scratch& scratch,
+                                const Stream& stream) const {
+  Buffers passed = buffers();
+  for (TensorView* view : passed.all()) {
+    if (view->size() > 0) *view = scratch.like(*view);
+  }
+  const std::optional<int> splits = config_.balances ? std::nullopt : std::optional(tuning_.splits);
+  if (config_.balances) make_schedule(passed, arguments, stream);
+  if (splits > 1) arguments.emplace_back(*splits);
+  if (config_.splits_keys) arguments.insert(arguments.end(), {passed.parts, passed.totals});
+  function.launch(stream, row_blocks(function.resident_blocks()), arguments);
+  if (config_.splits_keys) combine_parts(passed, splits, result, stream);
+}
+
 void AttentionCall::run(const Stream& stream) const {
   if (is_empty()) return;
   if (k_.size() == 0 && (config_.has_query_offsets || config_.sinks)) {
@@ -205,22 +221,12 @@ void AttentionCall::run(const Stream& stream) const {
   arguments.emplace_back(result);
   append_options(arguments);
 
-  const std::int64_t room = function.resident_blocks();
   if (config_.decodes() || config_.balances) {
-    Buffers passed = buffers();
-    for (TensorView* view : passed.all()) {
-      if (view->size() > 0) *view = scratch.like(*view);
-    }
-    const std::optional<int> splits =
-        config_.balances ? std::nullopt : std::optional(tuning_.splits);
-    if (config_.balances) make_schedule(passed, arguments, stream);
-    if (splits > 1) arguments.emplace_back(*splits);
-    if (config_.splits_keys) arguments.insert(arguments.end(), {passed.parts, passed.totals});
-    function.launch(stream, row_blocks(room), arguments);
-    if (config_.splits_keys) combine_parts(passed, splits, result, stream);
+    run_by_rows(function, arguments, result, scratch, stream);
   } else if (config_.cores == TensorCores::mma_sync) {
     function.launch(stream, prefill_tiles(), arguments);
   } else {
+    const std::int64_t room = function.resident_blocks();
     const bool paired = config_.limits_right && !config_.limits_left && prefill_tiles() > room;
     arguments.emplace_back(paired ? 1 : 0);
     const std::int64_t shares = ceil_div(prefill_tiles(), paired ? 2 : 1);

@@ -69,6 +69,8 @@ class AttentionCall {
                      const Stream& stream) const;
   void combine_parts(const Buffers& buffers, std::optional<int> splits, const TensorView& result,
                      const Stream& stream) const;
+  void run_by_rows(const Function& function, std::vector<LaunchArgument>& arguments,
+                   const TensorView& result, Scratch& scratch, const Stream& stream) const;
   void append_options(std::vector<LaunchArgument>& arguments) const;
 
   const Device* device_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <ranges>
 #include <stdexcept>
 
 namespace lanewise::test {
@@ -146,8 +147,8 @@ class AttentionSchedule : public testing::Test {
   static Kernel paged_scheduler() {
     // They come near the end, and tracing the rest is slow.
     const auto variants = catalog::variants(Target::sm_90a);
-    for (auto variant = variants.rbegin(); variant != variants.rend(); ++variant) {
-      const Kernel kernel = (*variant)();
+    for (const auto& variant : std::views::reverse(variants)) {
+      const Kernel kernel = variant();
       const auto& arguments = detail::module_of(kernel).arguments;
       if (kernel.name() == "attention_schedule" &&
           std::ranges::count(arguments, "page_table", &detail::ir::Argument::name) > 0)
@@ -161,7 +162,7 @@ class AttentionSchedule : public testing::Test {
 };
 
 TEST_F(AttentionSchedule, SkewedBatchesKeepEveryBlockBusy) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto log_uniform = [&](double least, double most) {
     return std::llround(least * std::pow(most / least, std::uniform_real_distribution()(random)));
   };
