@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 #include <tuple>
 
 namespace lanewise::bench {
@@ -95,12 +94,12 @@ Case decode_case(std::int64_t batch, std::int64_t keys) {
 }
 
 std::vector<Case> model_attention_cases() {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  Seeded random(1);
   std::vector<std::int64_t> lengths(16);
   std::int64_t rows = 0;
   std::int64_t pairs = 0;
   for (std::int64_t& length : lengths) {
-    length = 64 + static_cast<std::int64_t>(random() % 4033);
+    length = random.uniform(64, 4096);
     rows += length;
     pairs += length * length / 2;
   }

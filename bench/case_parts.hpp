@@ -39,10 +39,35 @@ inline Contest checked(Contest contest, std::size_t peer, const DeviceTensor& ou
                                        contest.names[peer], error));
 }
 
+using Views = std::vector<TensorView>;
+
+/// One of the library's cases, with another contender first and the library as one more peer.
+inline Case beside(const std::string& prefix, const Case& library,
+                   const std::function<void(const Views&, const Stream&)>& run) {
+  return {prefix + '_' + library.name, [=](const Stream& stream) {
+            Contest contest = library.prepare(stream);
+            contest.names[0] = "library";
+            contest.names.insert(contest.names.begin(), "lanewise");
+            contest.calls.insert(contest.calls.begin(),
+                                 [=, tensors = contest.tensors](std::size_t set) {
+                                   Views views;
+                                   for (const Rotating& sets : tensors) views.push_back(sets[set]);
+                                   run(views, stream);
+                                 });
+            return checked(contest, 1, contest.tensors.back()[0], stream);
+          }};
+}
+
+inline Case in_family(const std::string& family, Case one) {
+  one.name.replace(0, one.name.find('/'), family);
+  return one;
+}
+
 using Triple = std::array<std::int64_t, 3>;
 
 Case softmax_case(DType dtype, std::int64_t rows, std::int64_t width);
-Case gemm_case(const Triple& shape, const std::string& family = "gemm", Transposes transposes = {});
+Case gemm_case(const Triple& shape, const std::string& family = "gemm", Transposes transposes = {},
+               std::optional<std::int64_t> batches = {});
 Case swiglu_case(const Triple& shape);
 Case attention_case(std::int64_t depth, bool causal, std::int64_t length);
 /// One query in each of 32 heads, on 8 heads of keys.

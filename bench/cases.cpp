@@ -1,4 +1,5 @@
 #include "case_parts.hpp"
+#include "seeded.hpp"
 
 #include <lanewise/ops.hpp>
 #include <lanewise/ops/gemm_epilogue.hpp>
@@ -6,7 +7,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <random>
 
 namespace lanewise::bench {
 
@@ -25,30 +25,37 @@ Case softmax_case(DType dtype, std::int64_t rows, std::int64_t width) {
       }};
 }
 
-Case gemm_case(const Triple& shape, const std::string& family, Transposes transposes) {
+Case gemm_case(const Triple& shape, const std::string& family, Transposes transposes,
+               std::optional<std::int64_t> batches) {
   // As BLAS names the layouts of row-major A [M,K] and B [K,N].
   const std::string layout =
       family == "gemm" ? ""
                        : fmt::format("/{}{}", transposes.a ? 't' : 'n', transposes.w ? 'n' : 't');
-  return {
-      fmt::format("{}/{}{}", family, fmt::join(shape, "x"), layout), [=](const Stream& stream) {
-        const auto [m, n, k] = shape;
-        const std::size_t sets = rotating_sets(static_cast<double>(2 * (m + n) * k));
-        const Rotating a = random_sets(stream, sets, bf16, transposes.a ? Dims{k, m} : Dims{m, k});
-        const Rotating w = random_sets(stream, sets, bf16, transposes.w ? Dims{k, n} : Dims{n, k});
-        const Rotating out = random_sets(stream, sets, bf16, {m, n});
-        const Call ours = [=](std::size_t set) {
-          gemm(transposes.a ? a[set].transposed() : TensorView(a[set]),
-               transposes.w ? TensorView(w[set]) : w[set].transposed(), out[set], stream);
-        };
-        return checked({{"lanewise", "cublas"},
-                        {ours, cublas_gemm(stream, a, w, out, transposes)},
-                        sets,
-                        2e-12 * static_cast<double>(m * n * k),
-                        "TFLOP/s",
-                        {a, w, out}},
-                       1, out[0], stream);
-      }};
+  const std::string prefix = batches ? fmt::format("{}x", *batches) : "";
+  return {fmt::format("{}/{}{}{}", family, prefix, fmt::join(shape, "x"), layout),
+          [=](const Stream& stream) {
+            const auto [m, n, k] = shape;
+            const std::int64_t count = batches.value_or(1);
+            const std::size_t sets = rotating_sets(static_cast<double>(2 * count * (m + n) * k));
+            const auto matrices = [&](std::int64_t rows, std::int64_t columns) {
+              return random_sets(stream, sets, bf16,
+                                 batches ? Dims{count, rows, columns} : Dims{rows, columns});
+            };
+            const Rotating a = transposes.a ? matrices(k, m) : matrices(m, k);
+            const Rotating w = transposes.w ? matrices(k, n) : matrices(n, k);
+            const Rotating out = matrices(m, n);
+            const Call ours = [=](std::size_t set) {
+              gemm(transposes.a ? a[set].transposed() : TensorView(a[set]),
+                   transposes.w ? TensorView(w[set]) : w[set].transposed(), out[set], stream);
+            };
+            return checked({{"lanewise", "cublas"},
+                            {ours, cublas_gemm(stream, a, w, out, transposes)},
+                            sets,
+                            2e-12 * static_cast<double>(count * m * n * k),
+                            "TFLOP/s",
+                            {a, w, out}},
+                           1, out[0], stream);
+          }};
 }
 
 Case swiglu_case(const Triple& shape) {
@@ -168,12 +175,12 @@ std::vector<Case> further_cases() {
   // Multiples of 8 from 16 to 16384: first even in the logarithm, which gives mostly small and
   // narrow products, and then even in the extent, which gives large ones.
   for (const bool logarithmic : {true, false}) {
-    std::mt19937 random(logarithmic ? 1 : 2);  // NOLINT(bugprone-random-generator-seed)
+    Seeded random(logarithmic ? 1 : 2);
     for (int i = 0; i < 40; ++i) {
       Triple shape{};
       for (std::int64_t& extent : shape) {
-        const double share = static_cast<double>(random()) / std::mt19937::max();
-        extent = 8 * std::llround(logarithmic ? 2 * std::pow(1024, share) : 2 + 2046 * share);
+        extent = 8 * (logarithmic ? random.log_uniform(2, 2048)
+                                  : std::llround(2 + 2046 * random.share()));
       }
       cases.push_back(
           gemm_case(shape, logarithmic ? "random_log" : "random_even", {i % 2 == 1, i % 4 >= 2}));
@@ -183,10 +190,8 @@ std::vector<Case> further_cases() {
     for (const Triple& shape : {Triple{4096, 4096, 4096}, {8192, 8192, 1024}, {8192, 4096, 14336}})
       cases.push_back(epilogue_case(shape, adds_residual));
   }
-  for (const auto& [rows, width] : {std::pair{1, 2'000'000}, {4, 16'000'000}, {256, 1'000'000}}) {
-    cases.push_back(softmax_case(bf16, rows, width));
-    cases.back().name.insert(0, "long_");
-  }
+  for (const auto& [rows, width] : {std::pair{1, 2'000'000}, {4, 16'000'000}, {256, 1'000'000}})
+    cases.push_back(in_family("long_softmax", softmax_case(bf16, rows, width)));
   return cases;
 }
 

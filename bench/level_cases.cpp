@@ -7,25 +7,6 @@
 namespace lanewise::bench {
 namespace {
 
-using Views = std::vector<TensorView>;
-
-/// One of the library's cases, with a short kernel first and the library as one more peer.
-Case beside(const std::string& level, const Case& library,
-            const std::function<void(const Views&, const Stream&)>& run) {
-  return {level + '_' + library.name, [=](const Stream& stream) {
-            Contest contest = library.prepare(stream);
-            contest.names[0] = "library";
-            contest.names.insert(contest.names.begin(), "lanewise");
-            contest.calls.insert(contest.calls.begin(),
-                                 [=, tensors = contest.tensors](std::size_t set) {
-                                   Views views;
-                                   for (const Rotating& sets : tensors) views.push_back(sets[set]);
-                                   run(views, stream);
-                                 });
-            return checked(contest, 1, contest.tensors.back()[0], stream);
-          }};
-}
-
 /// It reads two matrices and writes two, and so does the copy.
 Case rms_norm_case(std::int64_t rows, std::int64_t width) {
   return {fmt::format("tensor_rms_norm/bf16/{}x{}", rows, width), [=](const Stream& stream) {

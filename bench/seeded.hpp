@@ -13,14 +13,16 @@ class Seeded {
  public:
   explicit Seeded(std::uint32_t seed) : engine_(seed) {}
 
+  /// From 0 to 1.
+  double share() { return static_cast<double>(engine_()) / std::mt19937::max(); }
+
   std::int64_t uniform(std::int64_t least, std::int64_t most) {
     return least + static_cast<std::int64_t>(engine_()) % (most - least + 1);
   }
 
   std::int64_t log_uniform(std::int64_t least, std::int64_t most) {
-    const double share = static_cast<double>(engine_()) / std::mt19937::max();
     const auto low = static_cast<double>(least);
-    return std::llround(low * std::pow(static_cast<double>(most) / low, share));
+    return std::llround(low * std::pow(static_cast<double>(most) / low, share()));
   }
 
   template <class Choices>

@@ -30,44 +30,8 @@ constexpr auto layers = std::to_array<Layer>({
     {3072, 3072, 3072, 8192},   // Phi-3 mini
 });
 
-Case in_family(const std::string& family, Case one) {
-  one.name.replace(0, one.name.find('/'), family);
-  return one;
-}
-
-/// With `batch_invariant`, beside the same product without.
-Case invariant_gemm(const Case& plain) {
-  const auto prepare = [=](const Stream& stream) {
-    const Contest usual = plain.prepare(stream);
-    const Call ours = [=, tensors = usual.tensors](std::size_t set) {
-      gemm(tensors[0][set], tensors[1][set].transposed(), tensors[2][set], stream,
-           {.batch_invariant = true});
-    };
-    return checked(
-        {{"lanewise", "library"}, {ours, usual.calls[0]}, usual.sets, usual.work, usual.unit}, 1,
-        usual.tensors[2][0], stream);
-  };
-  return in_family("invariant_gemm", {plain.name, prepare});
-}
-
-Case batched_case(std::int64_t count, const Triple& shape) {
-  return {fmt::format("small_batched/{}x{}", count, fmt::join(shape, "x")),
-          [=](const Stream& stream) {
-            const auto [m, n, k] = shape;
-            const std::size_t sets = rotating_sets(static_cast<double>(2 * count * (m + n) * k));
-            const Rotating a = random_sets(stream, sets, bf16, {count, m, k});
-            const Rotating w = random_sets(stream, sets, bf16, {count, n, k});
-            const Rotating out = random_sets(stream, sets, bf16, {count, m, n});
-            const Call ours = [=](std::size_t set) {
-              gemm(a[set], w[set].transposed(1, 2), out[set], stream);
-            };
-            return checked({{"lanewise", "cublas"},
-                            {ours, cublas_gemm(stream, a, w, out)},
-                            sets,
-                            2e-12 * static_cast<double>(count * m * n * k),
-                            "TFLOP/s"},
-                           1, out[0], stream);
-          }};
+void invariant_gemm(const Views& t, const Stream& stream) {
+  gemm(t[0], t[1].transposed(), t[2], stream, {.batch_invariant = true});
 }
 
 /// Each of a layer's four products in turn. In alternate layers M is even, or even in its
@@ -87,7 +51,7 @@ void add_layers(std::vector<Case>& cases) {
                                           {m, layer.hidden, layer.feed_forward}}};
     const Case plain = gemm_case(products.at(static_cast<std::size_t>(i % 4)));
     cases.push_back(in_family("layer_gemm", plain));
-    if (i % 5 == 0) cases.push_back(invariant_gemm(plain));
+    if (i % 5 == 0) cases.push_back(beside("invariant", plain, invariant_gemm));
   }
 }
 
@@ -102,7 +66,7 @@ void add_small_outputs(std::vector<Case>& cases) {
   for (int i = 0; i < 20; ++i) {
     const Triple shape{random.log_uniform(16, 400) | 1, random.log_uniform(16, 400) | 1,
                        i % 2 == 0 ? 32 * random.uniform(1, 4) : random.log_uniform(16, 400) | 1};
-    cases.push_back(batched_case(random.log_uniform(32, 1024), shape));
+    cases.push_back(gemm_case(shape, "small_batched", {}, random.log_uniform(32, 1024)));
   }
 }
 
