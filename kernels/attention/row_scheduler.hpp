@@ -47,6 +47,15 @@ class RowScheduler {
     }
   }
 
+  /// By a role of loaders: its first warp leads and streams the keys, and its second any values.
+  void fetch(KeyStream& keys, KeyStream* values) const {
+    when(role::warp_index() == 0,
+         [&] { lead([&](const RowTile& work) { work.fetch_into(keys); }); });
+    if (values == nullptr) return;
+    when(role::warp_index() == 1,
+         [&] { follow([&](const RowTile& work) { work.fetch_into(*values); }); });
+  }
+
  private:
   [[nodiscard]] RowTile tile_of(const Sequence& sequence, const Value& group,
                                 const Value& first_row, const Value& split,

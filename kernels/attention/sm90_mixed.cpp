@@ -25,10 +25,7 @@ Kernel sm90_mixed_kernel(const AttentionConfig& config) {
     const auto produce = [&] {
       grid::wait_for_previous();
       grid::allow_next();
-      when(role::warp_index() == 0,
-           [&] { schedule.lead([&](const RowTile& work) { work.fetch_into(keys); }); });
-      when(role::warp_index() == 1,
-           [&] { schedule.follow([&](const RowTile& work) { work.fetch_into(values); }); });
+      schedule.fetch(keys, &values);
     };
 
     const auto attend = [&](const RowTile& work, const Turns& turns) {

@@ -42,11 +42,7 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
     const auto produce = [&] {
       grid::wait_for_previous();
       grid::allow_next();
-      when(role::warp_index() == 0,
-           [&] { schedule.lead([&](const RowTile& work) { work.fetch_into(keys); }); });
-      if (!values) return;
-      when(role::warp_index() == 1,
-           [&] { schedule.follow([&](const RowTile& work) { work.fetch_into(*values); }); });
+      schedule.fetch(keys, values ? &*values : nullptr);
     };
 
     const auto attend = [&](const RowTile& work) {
