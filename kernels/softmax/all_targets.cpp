@@ -152,6 +152,7 @@ void in_two_passes(const SoftmaxConfig& config, const Row& row, const GlobalTens
 }  // namespace
 
 Kernel softmax_kernel(const SoftmaxConfig& config) {
+  if (config.access == RowAccess::runs) return narrow_rows_kernel(config);
   const RowTuning tuning = config.tuning;
   const KernelOptions options{
       .target = config.target, .threads = config.block_threads(), .cluster = tuning.cluster};

@@ -1,5 +1,6 @@
 #include "softmax/call.hpp"
 
+#include "softmax/tuning.hpp"
 #include "support/tensor_cores.hpp"
 
 #include <lanewise/layout/int_tuple.hpp>
@@ -72,6 +73,7 @@ SoftmaxPlan SoftmaxCall::plan() const {
 
 void SoftmaxCall::run(const Stream& stream) const {
   if (rows_ == 0) return;
+  if (WantedKernels* wanted = WantedKernels::current()) want_other_lengths(*wanted);
   Scratch scratch(checks, stream, options_.workspace, plan().workspace_bytes,
                   {{"x", x_}, {"y", y_}});
   if (from_ && to_) {
@@ -94,8 +96,24 @@ ProblemName SoftmaxCall::name() const {
 }
 
 std::vector<RowTuning> SoftmaxCall::candidates() const {
-  return candidate_row_tunings(tuned_for(), byte_width(config_.dtype), width_,
-                               widest_ != RowAccess::elements);
+  std::vector<RowTuning> tunings = candidate_row_tunings(tuned_for(), byte_width(config_.dtype),
+                                                         width_, widest_ != RowAccess::elements);
+  const RowTuning own = own_choice(rows_ * width_ / device_.multiprocessors());
+  std::erase(tunings, own);
+  tunings.insert(tunings.begin(), own);
+  return tunings;
+}
+
+std::optional<RowTuning> SoftmaxCall::tuning_for_runs() const {
+  const auto is_one_line = [&](const std::optional<TensorView>& rows) {
+    return rows && rows->stride(0) == width_ &&
+           std::bit_cast<std::uintptr_t>(rows->data()) % 16 == 0;
+  };
+  if (width_ == 0 || width_ > widest_narrow_row || widest_ == RowAccess::vectors || !is_one_line(from_) ||
+      !is_one_line(to_)) {
+    return std::nullopt;
+  }
+  return RowTuning{1, static_cast<int>(ceil_div(width_, narrow_step) * narrow_step), 1};
 }
 
 void SoftmaxCall::check_arguments() const {
@@ -118,8 +136,32 @@ RowTuning SoftmaxCall::preferred() const {
   if (options_.tuning) return *options_.tuning;
   if (const auto stored = stored_tuning<RowTuning>(checks, device_, [&] { return name(); }))
     return *stored;
-  return choose_row_tuning(tuned_for(), byte_width(config_.dtype), width_,
-                           widest_ != RowAccess::elements);
+  return own_choice(rows_ * width_ / device_.multiprocessors());
+}
+
+RowTuning SoftmaxCall::own_choice(std::int64_t elements_for_each) const {
+  if (const auto runs = tuning_for_runs()) return *runs;
+  const int bytes = byte_width(config_.dtype);
+  const RowTuning usual =
+      choose_row_tuning(tuned_for(), bytes, width_, widest_ != RowAccess::elements);
+  if (!usual.shared) return usual;
+  return spread_tuning(tuned_for(), bytes, width_, elements_for_each).value_or(usual);
+}
+
+void SoftmaxCall::want_other_lengths(WantedKernels& wanted) const {
+  if (options_.tuning) return;
+  for (const std::int64_t elements : {few_elements, some_elements, INT64_MAX}) {
+    SoftmaxConfig config = config_;
+    config.tuning = own_choice(elements);
+    config.access = access_with(config.tuning);
+    if (capacity(config.tuning) >= width_) wanted.add(device_, softmax_kernel, config);
+  }
+}
+
+RowAccess SoftmaxCall::access_with(const RowTuning& tuning) const {
+  if (tuning == tuning_for_runs()) return RowAccess::runs;
+  const bool lacks_threads = widest_ == RowAccess::ragged && tuning.threads < least_ragged_threads;
+  return lacks_threads ? RowAccess::elements : widest_;
 }
 
 void SoftmaxCall::choose() {
@@ -132,8 +174,7 @@ void SoftmaxCall::choose() {
     parts_ = std::min({ceil_div(width_, capacity(tuning)), most_row_parts,
                        ceil_div(std::int64_t{64} * device_.multiprocessors(), rows_)});
   }
-  if (config_.access == RowAccess::ragged && tuning.threads < least_ragged_threads)
-    config_.access = RowAccess::elements;
+  config_.access = access_with(tuning);
   if (tuning.shared && config_.access == RowAccess::elements) {
     checks.refuse("the tuning '{}' needs the rows of x and y to be aligned alike",
                   to_string(tuning));
@@ -143,13 +184,21 @@ void SoftmaxCall::choose() {
 void SoftmaxCall::launch(const TensorView& from, const TensorView& to, Scratch& scratch,
                          const Stream& stream) const {
   if (parts_ == 0) {
-    // Kernels count rows and blocks in 32 bits.
-    constexpr std::int64_t most_rows = std::int64_t{1} << 26;
+    // Kernels count rows, blocks and the elements of runs in 32 bits.
+    constexpr std::int64_t most_rows = std::int64_t{1} << 24;
     const Function function = device_.load(softmax_kernel, config_);
     for (std::int64_t first = 0; first < rows_; first += most_rows) {
       const std::int64_t rows = std::min(rows_ - first, most_rows);
-      function.launch(stream, ceil_div(rows, config_.rows_per_block()) * config_.tuning.cluster,
-                      {from.slice(0, first, rows), to.slice(0, first, rows), options_.scale});
+      const std::int64_t blocks = ceil_div(rows, config_.rows_per_block()) * config_.tuning.cluster;
+      const TensorView x = from.slice(0, first, rows);
+      const TensorView y = to.slice(0, first, rows);
+      if (config_.access == RowAccess::runs) {
+        function.launch(stream, blocks,
+                        {TensorView(x.data(), x.dtype(), {x.size()}),
+                         TensorView(y.data(), y.dtype(), {y.size()}), options_.scale, width_});
+      } else {
+        function.launch(stream, blocks, {x, y, options_.scale});
+      }
     }
     return;
   }

@@ -3,6 +3,7 @@
 #include "softmax/config.hpp"
 #include "support/row_tuning.hpp"
 #include "support/staging.hpp"
+#include "support/wanted_kernels.hpp"
 
 #include <lanewise/ops/softmax.hpp>
 
@@ -27,8 +28,14 @@ class SoftmaxCall {
  private:
   void check_arguments() const;
   [[nodiscard]] support::RowRoom tuned_for() const;
+  /// If the rows can be read in runs, the tuning that does so.
+  [[nodiscard]] std::optional<RowTuning> tuning_for_runs() const;
   [[nodiscard]] RowTuning preferred() const;
+  /// For a call with this many elements for each multiprocessor.
+  [[nodiscard]] RowTuning own_choice(std::int64_t elements_for_each) const;
+  [[nodiscard]] RowAccess access_with(const RowTuning& tuning) const;
   void choose();
+  void want_other_lengths(support::WantedKernels& wanted) const;
 
   [[nodiscard]] TensorView dense() const { return {nullptr, x_.dtype(), x_.shape()}; }
   [[nodiscard]] TensorView summaries() const { return {nullptr, f32, {rows_, 2, parts_}}; }

@@ -12,6 +12,7 @@ enum class RowAccess : std::uint8_t {
   vectors,  ///< Rows start and end at multiples of 16 bytes.
   ragged,  ///< Each row of x and of y is misaligned alike: vectors, and a few elements at each end.
   elements,  ///< One at a time.
+  runs,      ///< Narrow rows that follow one another, many at a time.
 };
 
 enum class SoftmaxPass : std::uint8_t {
@@ -19,6 +20,10 @@ enum class SoftmaxPass : std::uint8_t {
   summarise,  ///< Each block summarises a part of a longer row.
   finish,     ///< Each block joins the summaries, and reads its part again.
 };
+
+/// Runs take the tuning of one thread for each row, with the width rounded up to a multiple of this.
+inline constexpr int narrow_step = 8;
+inline constexpr int widest_narrow_row = 64;
 
 struct SoftmaxConfig {
   Target target;
@@ -30,7 +35,10 @@ struct SoftmaxConfig {
   bool log = false;
 
   [[nodiscard]] int block_threads() const { return std::max(tuning.threads, 128); }
-  [[nodiscard]] int rows_per_block() const { return block_threads() / tuning.threads; }
+  [[nodiscard]] int rows_per_block() const {
+    if (access == RowAccess::runs) return block_threads() * std::max(32 / tuning.values, 1);
+    return block_threads() / tuning.threads;
+  }
   bool operator==(const SoftmaxConfig&) const = default;
 };
 
@@ -43,5 +51,8 @@ inline constexpr std::int64_t most_row_parts = 1024;
 /// Takes x and y, both [rows, width], and the scale. Two passes also take f32 summaries
 /// [rows, 2, parts], and a block for each part of each row.
 Kernel softmax_kernel(const SoftmaxConfig& config);
+/// For runs: takes x and y as single lines that start at multiples of 16 bytes, the scale, and the
+/// width.
+Kernel narrow_rows_kernel(const SoftmaxConfig& config);
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::softmax

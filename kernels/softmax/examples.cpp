@@ -2,7 +2,7 @@
 
 #include "reference/reference.hpp"
 #include "softmax/config.hpp"
-#include "support/row_tuning.hpp"
+#include "softmax/tuning.hpp"
 #include "support/tensor_cores.hpp"
 
 #include <lanewise/ops/catalog.hpp>
@@ -25,8 +25,12 @@ std::vector<OpArguments> to_precompile(const Op& op, Target /*target*/, DType dt
   std::vector<OpArguments> calls;
   // The tunings' capacities are further apart than these widths.
   for (std::int64_t step = 1; step < 1 << 19; step += step / 8 + 1) {
-    for (const std::int64_t width : {8 * step, 8 * step - 1})
-      calls.push_back(op.example(dtype, {{"m", 64}, {"width", width}}));
+    for (const std::int64_t width : {8 * step, 8 * step - 1}) {
+      for (const std::int64_t elements : {few_elements / 2, 2 * few_elements, 2 * some_elements}) {
+        const std::int64_t rows = std::max<std::int64_t>(elements * h100_multiprocessors / width, 2);
+        calls.push_back(op.example(dtype, {{"m", rows}, {"width", width}}));
+      }
+    }
   }
   return calls;
 }
@@ -72,8 +76,21 @@ std::vector<Variant> variants(Target target) {
                                : access == vectors || tuning.threads >= least_ragged_threads)
           add(tuning, SoftmaxPass::whole);
       }
+      for (const SpreadTuning& spread : spread_tunings) {
+        if (access != elements && is_allowed(spread.tuning, target, byte_width(dtype)))
+          add(spread.tuning, SoftmaxPass::whole);
+      }
       add(two_pass_tuning, SoftmaxPass::summarise);
       add(two_pass_tuning, SoftmaxPass::finish);
+    }
+    for (int values = narrow_step; values <= widest_narrow_row; values += narrow_step) {
+      const SoftmaxConfig config{.target = target,
+                                 .dtype = dtype,
+                                 .tuning = {1, values, 1},
+                                 .access = runs,
+                                 .scaled = dtype == f16,
+                                 .log = dtype == f16};
+      all.push_back({std::bind_front(softmax_kernel, config)});
     }
   }
   return all;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 namespace lanewise::test {
 namespace {
@@ -42,6 +43,22 @@ TEST_P(Softmax, EveryConfigurationFullAndRagged) {
       }
     }
   }
+}
+
+TEST_P(Softmax, NarrowRowsOfEveryWidth) {
+  // More than one block's, and ending within a vector.
+  constexpr std::int64_t rows = 515;
+  for (std::int64_t width = 1; width < 67; width += device().is_simulator() && width > 9 ? 5 : 1) {
+    const DType dtype = std::array{bf16, f32, f16}.at(static_cast<std::size_t>(width % 3));
+    Numbers values = normal(rows * width, dtype, 1, 3);
+    // These must not reach their neighbours.
+    values[static_cast<std::size_t>(width)] = inf;
+    std::fill_n(values.begin() + 3 * width, width, -inf);
+    EXPECT_TRUE(matches(dtype, {rows, width}, values));
+  }
+  const DeviceTensor x(device(), f32, {2, 3}, {0, -500, -inf, 1, 1, -inf});
+  softmax(x, x, stream(), {.scale = 2, .log = true});
+  EXPECT_TRUE(close(x.read(), {0, -1000, -inf, -std::numbers::ln2, -std::numbers::ln2, -inf}, f32, 32));
 }
 
 class SoftmaxElsewhere : public Softmax {};
