@@ -109,7 +109,7 @@ Contest paged_contest(const PagedBatch& batch, const Stream& stream) {
     };
   };
   // Memory from the pool would put an allocation in the graph.
-  const Buffer memory(stream.device(), std::size_t{256} << 20);
+  const Buffer memory(stream.device(), std::size_t{1} << 30);
   const Workspace workspace{memory.data(), memory.size()};
   const Call ours = [memory, call = with({.workspace = workspace})](std::size_t set) { call(set); };
   // The kernel that checks ours neither balances nor splits.

@@ -21,7 +21,7 @@ std::int64_t blocks_for(std::int64_t shares, std::int64_t room) {
 void AttentionCall::choose() {
   std::optional<AttentionTuning> tuning = options_->tuning;
   if (!tuning) tuning = stored_tuning<AttentionTuning>(checks, *device_, [&] { return name(); });
-  if (tuning) check_tuning(*tuning, config_, shape_.cores);
+  if (tuning) check_tuning(*tuning, config_, shape_);
   const auto settle = [&] {
     tuning_ = tuning ? *tuning : choose_tuning(config_, shape_, device_->multiprocessors());
     apply_tuning(config_, tuning_, shape_.cores, k_.extent(2));
@@ -66,6 +66,10 @@ std::int64_t AttentionCall::most_parts() const {
   if (!config_.splits_keys || k_.size() == 0) return 0;
   const std::int64_t rows = q_.extent(0) * q_.extent(1) * q_.extent(2);
   if (!config_.balances) return rows * tuning_.splits;
+  if (config_.batch_invariant) {
+    return std::min(rows * invariant_splits(config_, shape_),
+                    shape_.sequences * shape_.key_heads * most_invariant_parts);
+  }
   // A schedule that needs more takes fewer splits.
   constexpr std::int64_t whole_tiles_per_block = 4;
   const std::int64_t in_a_tile = q_.extent(2) * (shape_.heads / shape_.key_heads);

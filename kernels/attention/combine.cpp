@@ -52,7 +52,7 @@ class Joiner {
 
  private:
   [[nodiscard]] TileLayout layout_of_parts() const {
-    constexpr int most_registers = 32;
+    constexpr int most_registers = 64;
     const int threads = config_.threads_per_row();
     const auto fitting = static_cast<unsigned>(most_registers * threads / config_.value_dim);
     return TileLayout::coalesced({std::min(std::bit_floor(fitting), 32U), config_.value_dim},
@@ -64,31 +64,36 @@ class Joiner {
     const auto part_of = [&](const Value& split) {
       return where(split < splits, first_part + split, -1);
     };
-    const auto totals = [&](const Tile& which, int column, float fill) {
-      return which.map([&](const Value& split) {
-        return load(parts_.totals(part_of(split), column), split < splits, fill);
-      });
+    const auto total_of = [&](const Value& split, int column, float fill) {
+      return load(parts_.totals(part_of(split), column), split < splits, fill);
     };
     const TileLayout each = TileLayout::coalesced({most_key_splits}, config_.threads_per_row());
-    const Tile row_max = reduce(totals(Tile::coordinates(each, 0), 0, -infinity), 0, combine::max);
+    const Tile maxima = Tile::coordinates(each, 0).map(
+        [&](const Value& split) { return total_of(split, 0, -infinity); });
+    const Tile row_max = reduce(maxima, 0, combine::max);
 
     const TileLayout layout = layout_of_parts();
-    TileVar weighted(Tile::full(layout, f32, 0));
-    TileVar total(Tile::full(layout.reduced(1), f32, 0));
-    for (const Value first : range(0, splits, layout.shape()[0])) {
+    const std::int64_t at_once = layout.shape()[0];
+    // Each lane weighs one part, and a thread adds up its own before it meets the others.
+    TileVar weighted(thread::reduce(Tile::full(layout, f32, 0), 0, combine::sum));
+    Var total(0.0F);
+    for (const Value first : range(0, splits, at_once)) {
       const Tile part =
           load_rows([&](const Value& row) { return parts_.outputs[part_of(first + row)]; }, layout);
-      const Tile which = Tile::coordinates(layout.reduced(1), 0) + first;
-      const Tile maxima = totals(which, 0, -infinity);
-      const Tile sums = totals(which, 1, 0);
-      const Tile share =
-          where(maxima == -infinity, sums,
-                sums * fast::exp2((maxima - row_max.values()[0]) * (scale_ * std::numbers::log2e)));
-      weighted = fma(part, share, weighted);
+      const Value own = where(thread::lane() < at_once, first + thread::lane(), splits);
+      const Value peak = total_of(own, 0, -infinity);
+      const Value sum = total_of(own, 1, 0);
+      const Value share =
+          where(peak == -infinity, sum,
+                sum * fast::exp2((peak - row_max.values()[0]) * (scale_ * std::numbers::log2e)));
+      const Tile shares = Tile::coordinates(layout.reduced(1), 0).map([&](const Value& row) {
+        return warp::shuffle(share, row);
+      });
+      weighted += thread::reduce(part * shares, 0, combine::sum);
       total += share;
     }
-    const Tile sum = reduce(total, 0, combine::sum);
-    const Tile of_keys = log_sum_exp(row_max, Tile(row_max.layout(), sum.values()), scale_);
+    const Value sum = warp::reduce(total, combine::sum);
+    const Tile of_keys = log_sum_exp(row_max, Tile::full(row_max.layout(), f32, sum), scale_);
     const Tile heads = Tile::full(row_max.layout(), i32, head);
     const Tile mean = reduce(weighted, 0, combine::sum) * where(sum == 0, 0, fast::rcp(sum));
     const Tile result = sinks_ ? mean * sinks_.keys_share(of_keys, heads).values()[0] : mean;

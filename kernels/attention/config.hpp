@@ -122,6 +122,12 @@ struct AttentionConfig {
 
 inline constexpr int most_key_splits = 256;
 
+/// With `batch_invariant`, a sequence's splits follow from its own lengths: one for this many keys,
+/// within a limit on them, and another on the parts of the rows that share a head of keys.
+inline constexpr int invariant_split_keys = 1024;
+inline constexpr int most_invariant_splits = 32;
+inline constexpr int most_invariant_parts = 512;
+
 /// A schedule is i32: this many numbers for each sequence, to fill a sector, and this many counts.
 inline constexpr int schedule_columns = 8;
 inline constexpr int schedule_counts = 3;

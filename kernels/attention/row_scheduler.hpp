@@ -64,7 +64,11 @@ class RowScheduler {
     const Value first = first_row / heads;
     const Value last =
         min((first_row + (config_->tile_rows() - 1)) / heads, sequence.queries.count - 1);
-    const KeyTiles seen = arguments_->window.tiles(sequence, first, last, config_->tile_keys);
+    // Invariant splits must not depend on how the rows fall into tiles.
+    const Value takes_all = config_->batch_invariant ? parts.splits > 1 : constant(boolean, false);
+    const KeyTiles seen = arguments_->window.tiles(
+        sequence, where(takes_all, 0, first), where(takes_all, sequence.queries.count - 1, last),
+        config_->tile_keys);
     const Value each = ceil_div(seen.count, parts.splits);
     const Value past = min((split + 1) * each, seen.count);
     return {sequence,

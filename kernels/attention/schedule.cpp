@@ -6,6 +6,7 @@
 #include "attention/arguments.hpp"
 
 #include <array>
+#include <optional>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 namespace {
@@ -17,7 +18,7 @@ constexpr int schedule_threads = warp_threads * static_cast<int>(rounds_to_try.s
 
 // Times are in keys: what a block takes over one key and its value.
 /// To claim an item, and load and store its rows.
-constexpr float item_time = 128;
+constexpr float item_time = 320;
 /// A part is f32, and is written and then read.
 constexpr float part_time = 2;
 /// To join rows at all, and for each split of a row.
@@ -38,9 +39,12 @@ struct Demand {
   /// Of a tile: the most steps, and the mean as an f32.
   Value most_steps;
   Value mean_steps;
+  /// Where they may not depend on the other sequences.
+  std::optional<Value> own_splits;
 
   /// `rate` is the splits for each step. Rounding down keeps the items within their rounds.
   [[nodiscard]] Value splits(const Value& rate) const {
+    if (own_splits) return *own_splits;
     constexpr float rounding = 0.01F;
     const Value wanted = fma(most_steps.to(f32), rate, rounding).to(i32);
     return max(min(wanted, min(most_steps, most_key_splits)), 1);
@@ -76,7 +80,8 @@ class Scheduler {
     }
     const Value steps = max(block::reduce(own_steps, combine::sum), 1);
     const Value longest = block::reduce(own_longest, combine::max).to(f32);
-    const Value rate = config_.splits_keys ? best_rate(steps, longest) : constant(f32, 0);
+    const Value rate = config_.splits_keys && !config_.batch_invariant ? best_rate(steps, longest)
+                                                                       : constant(f32, 0);
     list(rate, least_long(rate, longest));
   }
 
@@ -99,7 +104,16 @@ class Scheduler {
     return {.rows = queries * arguments_.q.extent(1),
             .tiles = ceil_div(queries * heads, config_.tile_rows()) * arguments_.k.extent(1),
             .most_steps = max(early, late),
-            .mean_steps = (early + late).to(f32) * 0.5};
+            .mean_steps = (early + late).to(f32) * 0.5,
+            .own_splits = invariant_splits(sequence, queries * heads)};
+  }
+
+  [[nodiscard]] std::optional<Value> invariant_splits(const Sequence& sequence,
+                                                      const Value& rows) const {
+    if (!config_.batch_invariant || !config_.splits_keys) return std::nullopt;
+    const auto [first, past] = arguments_.window.seen(sequence);
+    const Value most = min(most_invariant_parts / max(rows, 1), most_invariant_splits);
+    return max(min((past - first) / invariant_split_keys, most), 1);
   }
 
   /// In steps.

@@ -158,6 +158,9 @@ bool may_be_skewed(const AttentionConfig& config, const AttentionShape& shape) {
   return config.has_key_lengths && shape.visible_keys > most_even_keys;
 }
 
+/// For sequences that would leave most of the usual tile empty, which TMA is slow to fill.
+constexpr std::array short_key_tiles{32, 64};
+
 int decoding_keys(const AttentionConfig& config, TensorCores preferred) {
   if (config.is_wide())
     return preferred != TensorCores::wgmma ? 16 : config.values_in_keys ? 64 : 32;
@@ -170,11 +173,16 @@ int decoding_keys(const AttentionConfig& config, TensorCores preferred) {
 AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,
                          int multiprocessors) {
   const int tile_keys = decoding_keys(config, shape.cores);
-  if (may_be_skewed(config, shape)) return {decoding_queries, tile_keys, AttentionTuning::balanced};
+  if (may_be_skewed(config, shape) || invariant_splits(config, shape) > 1)
+    return {decoding_queries, tile_keys, AttentionTuning::balanced};
   // The portable kernel has only one tile in flight, so it takes two blocks to keep one of them
   // busy.
   if (shape.cores != TensorCores::wgmma) multiprocessors *= 2;
   if (config.batch_invariant) return {.tile_queries = decoding_queries, .tile_keys = tile_keys};
+  for (const int keys : short_key_tiles) {
+    if (shape.keys <= keys && keys < tile_keys && !config.is_wide())
+      return {decoding_queries, keys};
+  }
   const std::int64_t rows = shape.queries * (shape.heads / shape.key_heads);
   const std::int64_t items =
       shape.sequences * shape.key_heads * (config.is_wide() ? ceil_div(rows, decoding_queries) : 1);
@@ -202,6 +210,16 @@ AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& sh
   }
   return {
       .tile_queries = decoding_queries, .tile_keys = tile_keys, .splits = static_cast<int>(best)};
+}
+
+std::vector<AttentionTuning> invariant_tunings(const AttentionConfig& config,
+                                               const AttentionShape& shape) {
+  std::vector<AttentionTuning> tunings = tunings_for_any_shape(config, shape.cores);
+  if (invariant_splits(config, shape) > 1) {
+    std::erase_if(tunings,
+                  [](const AttentionTuning& t) { return t.splits != AttentionTuning::balanced; });
+  }
+  return tunings;
 }
 
 /// The tuning's own, where only one kernel takes its tiles.
@@ -234,11 +252,21 @@ int tuned_value_dim(std::int64_t value_dimension) {
   return 2 * tuned_head_dim(value_dimension / 2);
 }
 
+std::int64_t invariant_splits(const AttentionConfig& config, const AttentionShape& shape) {
+  if (!config.batch_invariant || shape.cores != TensorCores::wgmma) return 1;
+  const std::int64_t keys = shape.keys * (config.has_key_offsets ? shape.sequences : 1);
+  const std::int64_t rows =
+      (config.has_query_offsets ? 1 : shape.queries) * (shape.heads / shape.key_heads);
+  return std::clamp<std::int64_t>(
+      std::min(keys / invariant_split_keys, most_invariant_parts / rows), 1, most_invariant_splits);
+}
+
 AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,
                               int multiprocessors) {
   if (suits_decoding(config, shape)) return decoding(config, shape, multiprocessors);
   const bool can_mix = shape.can_balance && has_mixed_kernel(config, shape.cores);
-  if (can_mix && may_be_mixed(config, shape)) return mixed(config);
+  if ((can_mix && may_be_mixed(config, shape)) || invariant_splits(config, shape) > 1)
+    return mixed(config);
   std::array<double, candidates.size()> costs{};
   std::ranges::transform(candidates, costs.begin(), [&](const Candidate& candidate) {
     const bool is_allowed = !config.batch_invariant || candidate.room == Extras::modifiers;
@@ -258,7 +286,7 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
     if (std::ranges::find(tunings, tuning) == tunings.end()) tunings.push_back(tuning);
   };
   if (config.batch_invariant) {
-    std::ranges::for_each(tunings_for_any_shape(config, shape.cores), add);
+    std::ranges::for_each(invariant_tunings(config, shape), add);
     return tunings;
   }
   for (const Candidate& candidate : candidates) {
@@ -279,13 +307,17 @@ std::vector<AttentionTuning> tunings_for_any_shape(const AttentionConfig& config
                                                    TensorCores preferred) {
   const int keys = decoding_keys(config, preferred);
   std::vector<AttentionTuning> tunings{{decoding_queries, keys, 1}};
-  if (config.has_tables()) tunings.push_back({decoding_queries, keys, AttentionTuning::balanced});
+  if (config.has_tables() || (config.batch_invariant && preferred == TensorCores::wgmma))
+    tunings.push_back({decoding_queries, keys, AttentionTuning::balanced});
   if (has_mixed_kernel(config, preferred)) tunings.push_back(mixed(config));
   if (config.batch_invariant) {
     if (!config.is_wide()) tunings.push_back(invariant_prefill(config, preferred));
     return tunings;
   }
   tunings.push_back({decoding_queries, keys, 2});
+  for (const int fewer : short_key_tiles) {
+    if (fewer < keys && !config.is_wide()) tunings.push_back({decoding_queries, fewer});
+  }
   for (const Candidate& candidate : candidates) {
     if (suits(candidate, config, preferred)) tunings.push_back(candidate.tuning);
   }
@@ -298,15 +330,17 @@ void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, Tensor
   config.tile_queries = tuning.tile_queries;
   config.tile_keys = tuning.tile_keys;
   config.balances = tuning.splits == AttentionTuning::balanced;
-  config.splits_keys = tuning.splits > 1 || (config.balances && !config.batch_invariant);
+  config.splits_keys =
+      tuning.splits > 1 ||
+      (config.balances && (!config.batch_invariant || preferred == TensorCores::wgmma));
   const auto page_rows = static_cast<int>(std::gcd(page_keys, tuning.tile_keys));
   const bool streams_pages = config.has_page_table && config.cores != TensorCores::mma_sync;
   config.page_rows = !streams_pages ? 0 : page_rows % 8 == 0 ? page_rows : 1;
 }
 
 void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
-                  TensorCores preferred) {
-  const TensorCores cores = cores_of(tuning, preferred);
+                  const AttentionShape& shape) {
+  const TensorCores cores = cores_of(tuning, shape.cores);
   const bool in_tensor_memory = cores == TensorCores::tcgen05;
   const bool decodes = tuning.tile_queries == decoding_queries;
   const bool mixes = tuning.tile_queries == mixed_queries && cores == TensorCores::wgmma;
@@ -323,7 +357,7 @@ void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
                   to_string(tuning), tuning.tile_queries, widest_accumulator, decoding_queries);
   }
   if (config.batch_invariant) {
-    const std::vector<AttentionTuning> allowed = tunings_for_any_shape(config, preferred);
+    const std::vector<AttentionTuning> allowed = invariant_tunings(config, shape);
     if (std::ranges::find(allowed, tuning) == allowed.end()) {
       checks.refuse("the tuning '{}' is not batch-invariant, as '{}' is", to_string(tuning),
                     to_string(allowed.back()));

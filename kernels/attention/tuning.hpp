@@ -44,6 +44,9 @@ void check_head_dimension(std::int64_t head_dimension, std::string_view tensor =
 int tuned_head_dim(std::int64_t head_dimension);
 int tuned_value_dim(std::int64_t value_dimension);
 
+/// The most splits that a batch-invariant call must make of a sequence's keys.
+std::int64_t invariant_splits(const AttentionConfig& config, const AttentionShape& shape);
+
 /// `config` lacks only what follows from the tuning.
 AttentionTuning choose_tuning(const AttentionConfig& config, const AttentionShape& shape,
                               int multiprocessors);
@@ -60,7 +63,7 @@ void apply_tuning(AttentionConfig& config, const AttentionTuning& tuning, Tensor
                   std::int64_t page_keys);
 
 void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
-                  TensorCores preferred);
+                  const AttentionShape& shape);
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention
 

@@ -109,5 +109,55 @@ TEST_P(BatchInvariance, AQueryIsTheSameInPrefillInAChunkAndInDecoding) {
   }
 }
 
+/// Only Hopper's kernels split a batch-invariant call's keys.
+class InvariantSplits : public BatchInvariance {};
+INSTANTIATE_TEST_SUITE_P(On, InvariantSplits, DeviceTest::backends(), DeviceTest::name);
+
+TEST_P(InvariantSplits, ALongRequestIsTheSameAloneAndAmongOthers) {
+  constexpr std::int64_t heads = 8;
+  constexpr std::int64_t depth = 64;
+  constexpr std::int64_t page_keys = 256;
+  constexpr double keys = 3100;
+  const DeviceTensor q = random({100, heads, depth}, 4);
+  const DeviceTensor k = random({16, 1, page_keys, depth});
+  const DeviceTensor v = random(k.shape());
+  // The request's queries come first in q. Every sequence has the same pages.
+  for (const std::int64_t count : {1, 11}) {
+    const auto attend = [&](const Numbers& starts, const Numbers& lengths, std::int64_t pages) {
+      const auto rows = static_cast<std::int64_t>(starts.back());
+      const DeviceTensor out(device(), bf16, {rows, heads, depth});
+      const DeviceTensor offsets(device(), i32, {std::ssize(starts)}, starts);
+      const DeviceTensor used(device(), i32, {std::ssize(lengths)}, lengths);
+      Numbers entries;
+      for (std::int64_t i = 0; i < std::ssize(lengths) * pages; ++i)
+        entries.push_back(static_cast<double>(i % pages));
+      const DeviceTensor table(device(), i32, {std::ssize(lengths), pages}, entries);
+      attention(q.slice(0, 0, rows), k, v, out, stream(),
+                {.causal = true,
+                 .query_offsets = offsets,
+                 .kv_lengths = used,
+                 .page_table = table,
+                 .batch_invariant = true});
+      return out.read();
+    };
+    const auto own = static_cast<double>(count);
+    const Numbers alone = attend({0, own}, {keys}, 13);
+    EXPECT_TRUE(alone == part_of(attend({0, own, own + 1, 40}, {keys, 4000, 100}, 16), 0, alone));
+
+    const auto dense = [&](const TensorView& pages) {
+      return TensorView(pages.data(), bf16, {1, 1, static_cast<std::int64_t>(keys), depth});
+    };
+    const auto by_head = [&](const TensorView& rows) {
+      return TensorView(rows.data(), bf16, {1, count, heads, depth}).transposed(1, 2);
+    };
+    const DeviceTensor out(device(), bf16, {count, heads, depth});
+    attention(by_head(q), dense(k), dense(v), by_head(out), stream(),
+              {.causal = true, .batch_invariant = true});
+    EXPECT_TRUE(alone == out.read()) << count << " queries";
+    attention(by_head(q), dense(k), dense(v), by_head(out), stream(), {.causal = true});
+    EXPECT_TRUE(close(alone, out.read(), bf16, 4));
+  }
+}
+
 }  // namespace
 }  // namespace lanewise::test

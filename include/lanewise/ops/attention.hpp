@@ -126,7 +126,7 @@ struct AttentionOptions {
   /// is added to the scaled scores. `mask` is boolean or u8, and hides a key where it is 0.
   std::optional<TensorView> bias{};
   std::optional<TensorView> mask{};
-  /// A query's bits depend only on it and its sequence's keys, values and options.
+  /// A sequence's bits depend only on its own queries, keys, values and options.
   bool batch_invariant = false;
 };
 
