@@ -92,7 +92,7 @@ def ratio_bars(cases: list[Case]) -> Picture:
 def distributions(cases: list[Case]) -> Picture:
     """A strip for each sweep, with a point for each case on a logarithmic axis."""
     sweeps = [
-        (title, peer, [c for c in cases if c.family == family])
+        (title, peer, [c for c in cases if c.family == family and peer in c.peers])
         for family, title, peer in RANDOM + SERVING
     ]
     sweeps = [sweep for sweep in sweeps if sweep[2]]

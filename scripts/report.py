@@ -38,7 +38,9 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 def summary(cases: list[Case], comparisons: list[tuple[str, str, str]]) -> str:
     rows = []
     for family, title, peer in comparisons:
-        ratios = [case.ratio(peer) for case in cases if case.family == family]
+        ratios = [
+            case.ratio(peer) for case in cases if case.family == family and peer in case.peers
+        ]
         if ratios:
             figures = (statistics.geometric_mean(ratios), min(ratios), max(ratios))
             rows.append([title, PEERS[peer], str(len(ratios)), *(f"{x:.3f}" for x in figures)])

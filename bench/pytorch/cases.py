@@ -8,10 +8,9 @@ from itertools import product
 import lanewise
 import torch
 import triton_kernels
+from graphs import Function
 from torch import Tensor
 from torch.nn import functional
-
-Function = Callable[..., Tensor]
 
 
 @dataclass

@@ -3,14 +3,12 @@
 
 import argparse
 import json
-import math
 import multiprocessing
 import re
 import statistics
 import sys
-import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -18,12 +16,10 @@ import lanewise
 import torch
 import torch._inductor.config
 import triton
-from cases import Case, Function, scorecard
+from cases import Case, scorecard
+from graphs import ROUND_SECONDS, Function, as_graph, median_seconds, rotating
 from torch import Tensor
 from torch.nn import functional
-
-L2_BYTES = 50 << 20
-ROUND_SECONDS = 0.02
 
 # Otherwise a choice made while other processes shared the GPU would be kept.
 torch._inductor.config.autotune_local_cache = False
@@ -54,38 +50,8 @@ def fill_caches(index: int) -> None:
     torch.cuda.empty_cache()
 
 
-def as_graph(function: Function, sets: list[list[Tensor]], seconds: float) -> Callable[[], float]:
-    """Gives what times about `seconds` of back-to-back calls, and returns the time of one."""
-
-    def captured(calls: int) -> Callable[[], float]:
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin()
-        for i in range(calls):
-            function(*sets[i % len(sets)])
-        graph.capture_end()
-        graph.replay()
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-
-        def run(replays: int = 1) -> float:
-            start.record()
-            for _ in range(replays):
-                graph.replay()
-            end.record()
-            end.synchronize()
-            return float(start.elapsed_time(end)) / 1e3 / calls / replays
-
-        replays = max(round(seconds / run() / calls), 1)
-        return lambda: run(replays)
-
-    function(*sets[0])
-    return captured(len(sets) * math.ceil(4 / len(sets)))
-
-
 def measure(case: Case) -> dict[str, object]:
-    sets = [case.inputs()]
-    sets += [
-        case.inputs() for _ in range(math.ceil(3 * L2_BYTES / sum(t.nbytes for t in sets[0])) - 1)
-    ]
+    sets = rotating(case.inputs)
     fastest = min(
         settings_that_fit(case, sets[0]), key=lambda s: as_graph(s, sets, ROUND_SECONDS / 4)()
     )
@@ -100,15 +66,7 @@ def measure(case: Case) -> dict[str, object]:
         error = float((function(*sets[0]) - expected).norm() / expected.norm())
         if not error < 0.01:
             sys.exit(f"{case.name}: {name} is {error} away from eager PyTorch")
-    graphs = {
-        name: as_graph(function, sets, ROUND_SECONDS) for name, function in contenders.items()
-    }
-    times: dict[str, list[float]] = {name: [] for name in graphs}
-    for _ in range(7):
-        for name, graph in graphs.items():
-            time.sleep(0.03)
-            times[name].append(graph())
-    rates = {name: case.work / statistics.median(each) for name, each in times.items()}
+    rates = {name: case.work / each for name, each in median_seconds(contenders, sets).items()}
     ratios = {f"ratio_to_{name}": rates["lanewise"] / rates[name] for name in list(rates)[1:]}
     print(
         f"{case.name:36}",
