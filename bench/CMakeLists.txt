@@ -29,3 +29,15 @@ target_compile_definitions(lanewise_bench_host PRIVATE LANEWISE_BUILD_CUDA_HOME=
 
 add_executable(lanewise_bench_simulator simulator.cpp)
 target_link_libraries(lanewise_bench_simulator PRIVATE lanewise::lanewise benchmark::benchmark)
+
+# It has its own copy of the cost model, which the library does not export.
+find_library(LANEWISE_CMINPACK cminpack REQUIRED)
+find_path(LANEWISE_CMINPACK_INCLUDE cminpack.h PATH_SUFFIXES cminpack-1 REQUIRED)
+add_executable(lanewise_fit
+  fit/main.cpp fit/model.cpp fit/plan.cpp fit/sweep.cpp fit/timings.cpp device_kernels.cpp timing.cpp
+  ../kernels/gemm/cost.cpp ../kernels/gemm/tuning.cpp)
+lanewise_compile_as_one(lanewise_fit)
+target_include_directories(lanewise_fit PRIVATE ../kernels ../src)
+target_include_directories(lanewise_fit SYSTEM PRIVATE ${LANEWISE_CMINPACK_INCLUDE})
+target_link_libraries(lanewise_fit PRIVATE
+  lanewise::lanewise lanewise_cuda_headers fmt::fmt ${LANEWISE_CMINPACK} ${LANEWISE_libcudart.so.13})

@@ -46,10 +46,11 @@ MAY_USE = {
     "python/": [PUBLIC, "src/api/"],
     "examples/": [PUBLIC],
     "bench/": [PUBLIC, "examples/"],
+    "bench/fit/": [PUBLIC, "bench/", "kernels/gemm/cost", "kernels/gemm/tuning"],
 }
 
 # In kernels/<op>/, these are host code, and all else is kernel code.
-HOST_CODE = {"op", "call", "call_checks", "tuning", "cost", "examples"}
+HOST_CODE = {"op", "call", "call_checks", "tuning", "cost", "cost_16_bit", "examples"}
 HOST_CODE_MAY_USE = [PUBLIC, "src/api/", "src/support/", "src/reference/"]
 # Users of the library, who have no business with `detail`.
 PUBLIC_NAMES_ONLY = ("kernels/", "examples/", "bench/")

@@ -102,7 +102,7 @@ need_disassembler() {
 }
 
 need_vendor_libraries() {
-  need_packages libbenchmark-dev
+  need_packages libbenchmark-dev libcminpack-dev
   system_cuda_with include/cublasLt.h >/dev/null || need_wheels nvidia-cublas==13.1.0.3
   system_cuda_with include/cudnn.h >/dev/null || need_wheels nvidia-cudnn-cu13==9.19.0.56
   need_wheels nvidia-cudnn-frontend==1.18.0

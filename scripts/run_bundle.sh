@@ -21,13 +21,13 @@ case $command in
   random) program=lanewise_differential ;;
   tool) program=lanewise ;;
   host) program=lanewise_bench_host ;;
-  bench)
-    program=lanewise_bench
+  bench | fit)
+    program=lanewise_$command
     mapfile -t -O "${#folders[@]}" folders < <(wheel_folders)
     folders+=("${CUDA_HOME:-/usr/local/cuda}/lib64")
     ;;
   *)
-    echo "usage: run demo|test|random|bench|host|tool [ARGUMENT...]"
+    echo "usage: run demo|test|random|bench|fit|host|tool [ARGUMENT...]"
     [[ $command == --help ]]
     exit
     ;;

@@ -26,6 +26,10 @@ class MatrixArguments {
   }
 
   [[nodiscard]] int b_count() const { return static_cast<int>(tensors_.size()) - 1; }
+  [[nodiscard]] Value batches() const { return tensors_[0].extent(0); }
+  [[nodiscard]] Value rows_of(int matrix) const {
+    return tensors_.at(static_cast<std::size_t>(matrix)).extent(1);
+  }
   [[nodiscard]] Value k_extent() const { return tensors_[0].extent(2); }
 
   /// Tile number `index` along the rows, and `k` along K.

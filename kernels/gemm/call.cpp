@@ -1,7 +1,6 @@
 #include "gemm/call.hpp"
 
 #include "support/argument_list.hpp"
-#include "support/staging.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -217,6 +216,10 @@ void GemmCall::describe_inputs() {
         .varies_by_row = view->stride(1) != 0,
         .varies_by_column = view->stride(2) != 0,
         .pairs = shape_.n % 2 == 0 && view->has_aligned_lines(2, 2 * byte_width(view->dtype()))};
+    kind.stageable = shape_.cores == TensorCores::wgmma && shape_.stageable_bytes == 0 &&
+                     kind.varies_by_row && kind.pairs && is_float(kind.dtype) &&
+                     tma_can_load(*view);
+    if (kind.stageable) shape_.stageable_bytes = byte_width(kind.dtype);
     if (kind.varies_by_column)
       (kind.varies_by_row ? shape_.bytes_per_element : shape_.bytes_per_column) +=
           held_bytes(kind.dtype);
@@ -229,6 +232,7 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   // The other tensor cores' kernels always add in order.
   config_.batch_invariant =
       shape_.batch_invariant && best_tensor_cores(config_.target) == TensorCores::wgmma;
+  shape_.operand_bits = bit_width(config_.dtype);
   shape_.cluster_blocks = device_->limits().cluster_blocks;
   if (std::max({shape_.batches, shape_.m, shape_.n, shape_.k}) > most_extent) {
     checks_.refuse("M, N, K and the batch are {}, {}, {} and {}, but each must be at most {}",
@@ -255,6 +259,10 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
     if (access->alignment == 0) access->alignment = 128;
   }
 
+  choose(forced);
+}
+
+void GemmCall::choose(const std::optional<GemmTuning>& forced) {
   is_forced_ = forced.has_value();
   std::optional<GemmTuning> tuning = forced;
   if (!tuning && config_.user)
@@ -262,6 +270,11 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   if (!tuning) tuning = stored_tuning<GemmTuning>(checks_, *device_, [&] { return plain_name(); });
   if (tuning) check_tuning(checks_, *tuning, shape_, config_.target);
   config_.tuning = tuning ? *tuning : choose_tuning(shape_, device_->multiprocessors());
+  if (!forced && config_.tuning.splits > 1 && workspace_ &&
+      workspace_->bytes < plan().workspace_bytes) {
+    shape_.has_workspace = false;
+    config_.tuning = choose_tuning(shape_, device_->multiprocessors());
+  }
   if (config_.empty_sum) {
     config_.tuning = {.tile_m = 128,
                       .tile_n = 128,
@@ -285,12 +298,16 @@ bool GemmCall::is_ragged(const GemmTuning& tuning) const {
 }
 
 void GemmCall::want_other_lengths(WantedKernels& wanted) const {
+  // One row is aligned whatever its length.
+  if (bytes_of(config_.dtype, shape_.k) % 16 != 0)
+    wanted.add(*device_, repack_kernel, config_.target);
   if (is_forced_ || config_.empty_sum) return;
   GemmConfig config = config_;
-  for (const GemmTuning& tuning : candidates()) {
+  for (const GemmTuning& tuning : tunings_for_any_extents(shape_)) {
     config.tuning = tuning;
     config.ragged = is_ragged(tuning);
-    wanted.add(*device_, gemm_kernel, config);
+    wanted.add(*device_, gemm_kernel, tuning.splits > 1 ? config.for_sums() : config);
+    if (tuning.splits > 1) wanted.add(*device_, combine_kernel, config.for_combining());
   }
 }
 
@@ -300,7 +317,7 @@ GemmPlan GemmCall::plan() const {
       .repacks_a = false,
       .repacks_b = false,
       .stores_by_tma = config_.stores_by_tma && config_.tuning.schedule != GemmSchedule::portable,
-      .workspace_bytes = 0};
+      .workspace_bytes = config_.tuning.splits > 1 ? Scratch::bytes_for(sums()) : 0};
   for (std::size_t i = 0; i < output_index(); ++i) {
     if (!repacks_.at(i)) continue;
     ((i == 0) != config_.transposed ? plan.repacks_a : plan.repacks_b) = true;
@@ -315,7 +332,11 @@ void GemmCall::run(const Stream& stream) {
   if (WantedKernels* wanted = WantedKernels::current()) want_other_lengths(*wanted);
   // Tracing runs the user's epilogue, which could make a call of its own.
   std::vector<LaunchArgument> kept = std::move(*arguments_);
-  const Function function = device_->load(gemm_kernel, config_);
+  const bool splits = config_.tuning.splits > 1;
+  const Function function =
+      splits ? device_->load(gemm_kernel, config_.for_sums()) : device_->load(gemm_kernel, config_);
+  std::optional<Function> combine;
+  if (splits) combine = device_->load(combine_kernel, config_.for_combining());
   *arguments_ = std::move(kept);
 
   const std::size_t bytes = plan().workspace_bytes;
@@ -323,15 +344,15 @@ void GemmCall::run(const Stream& stream) {
   for (std::size_t i = 0; bytes > 0 && i < arguments_->size(); ++i) {
     if (as_tensor((*arguments_)[i]) != nullptr) scratch.require_apart({"an input", tensor(i)});
   }
-  for (std::size_t i = 0; bytes > 0 && i < output_index(); ++i) {
-    if (!repacks_.at(i)) continue;
-    const int axis = i == 0 ? config_.a_axis : config_.b_axis;
-    (*arguments_)[i] = with_axis_last(scratch.copy_of(with_axis_last(tensor(i), axis)), axis);
-  }
+  if (repacks_ != decltype(repacks_){}) repack(scratch, stream);
   // Unread, but they must pass the launch's checks.
   for (std::size_t i = 0; config_.empty_sum && i < output_index(); ++i)
     (*arguments_)[i] = tensor(i).slice(2, 0, 0);
 
+  if (combine) {
+    run_splits(function, *combine, scratch.like(sums()), stream);
+    return;
+  }
   // No more clusters than it takes to finish in the same number of rounds: idle ones save power.
   const std::int64_t cluster = config_.tuning.cluster;
   const std::int64_t blocks = block_count(config_.tuning, shape_);
@@ -339,6 +360,51 @@ void GemmCall::run(const Stream& stream) {
                                   ? ceil_div(blocks, function.resident_blocks())
                                   : 1;
   function.launch(stream, ceil_div(blocks / cluster, rounds) * cluster, *arguments_);
+}
+
+void GemmCall::repack(Scratch& scratch, const Stream& stream) {
+  auto& copies = emptied_arguments<Scratch>();
+  std::int64_t all_blocks = 0;
+  for (std::size_t i = 0; i < repacks_.size(); ++i) {
+    TensorView from(nullptr, u16, {0, 0, 0});
+    TensorView to = from;
+    if (repacks_.at(i)) {
+      const int axis = i == 0 ? config_.a_axis : config_.b_axis;
+      const TensorView given = with_axis_last(tensor(i), axis);
+      const TensorView distinct = without_repeats(given);
+      const TensorView packed = scratch.like(distinct);
+      (*arguments_)[i] = with_axis_last(broadcast(packed, given.shape()), axis);
+      if (packed.size() > INT32_MAX) {
+        copy(distinct, packed, stream);
+      } else {
+        from = {distinct.data(), u16, distinct.shape(), distinct.strides()};
+        to = {packed.data(), u16, padded_shape(packed)};
+      }
+    }
+    const std::int64_t blocks = ceil_div(bytes_of(u16, to.size()), 16 * repack_threads);
+    copies.insert(copies.end(), {from, to, blocks});
+    all_blocks += blocks;
+  }
+  if (all_blocks > 0)
+    device_->load(repack_kernel, config_.target).launch(stream, all_blocks, copies);
+}
+
+TensorView GemmCall::sums() const {
+  return {
+      nullptr, f32, {shape_.batches * config_.tuning.splits, shape_.m, ceil_div(shape_.n, 4) * 4}};
+}
+
+void GemmCall::run_splits(const Function& product, const Function& combine, const TensorView& sums,
+                          const Stream& stream) {
+  product.launch(stream, block_count(config_.tuning, shape_), {tensor(0), tensor(1), sums});
+  const std::int64_t splits = config_.tuning.splits;
+  (*arguments_)[1] =
+      TensorView(sums.data(), f32, {shape_.batches, splits, shape_.m, sums.extent(2)},
+                 {splits * sums.stride(0), sums.stride(0), sums.stride(1), 1});
+  combine.launch(
+      stream,
+      shape_.batches * ceil_div(shape_.m, combined_rows) * ceil_div(shape_.n, combined_columns),
+      std::span<const LaunchArgument>(*arguments_).subspan(1));
 }
 
 ProblemName GemmCall::name() const {
@@ -358,7 +424,11 @@ ProblemName GemmCall::plain_name() const {
 }
 
 std::vector<GemmTuning> GemmCall::candidates() const {
-  return candidate_tunings(shape_, device_->multiprocessors());
+  // The model is never so far out that the rest are worth compiling.
+  constexpr std::size_t most = 32;
+  std::vector<GemmTuning> tunings = candidate_tunings(shape_, device_->multiprocessors());
+  tunings.resize(std::min(tunings.size(), most));
+  return tunings;
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

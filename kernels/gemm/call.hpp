@@ -2,6 +2,7 @@
 
 #include "gemm/config.hpp"
 #include "gemm/tuning.hpp"
+#include "support/staging.hpp"
 #include "support/wanted_kernels.hpp"
 
 #include <optional>
@@ -22,7 +23,9 @@ class GemmCall {
            const TensorView& out, const Device& device, const GatedOptions& options);
 
   [[nodiscard]] GemmPlan plan() const;
-  [[nodiscard]] Kernel kernel() const { return gemm_kernel(config_); }
+  [[nodiscard]] Kernel kernel() const {
+    return gemm_kernel(config_.tuning.splits > 1 ? config_.for_sums() : config_);
+  }
   /// At most once, and before this thread makes another call.
   void run(const Stream& stream);
 
@@ -46,8 +49,16 @@ class GemmCall {
   void transpose();
   void describe_inputs();
   void prepare(const std::optional<GemmTuning>& forced, bool portable);
+  void choose(const std::optional<GemmTuning>& forced);
   [[nodiscard]] bool is_ragged(const GemmTuning& tuning) const;
   void want_other_lengths(WantedKernels& wanted) const;
+
+  /// Puts aligned copies in place of the matrices that need them.
+  void repack(Scratch& scratch, const Stream& stream);
+  /// The shape of the splits' sums, [B*S,M,N], with N padded to whole vectors.
+  [[nodiscard]] TensorView sums() const;
+  void run_splits(const Function& product, const Function& combine, const TensorView& sums,
+                  const Stream& stream);
 
   Checks checks_;
   const Device* device_;

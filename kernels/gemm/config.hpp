@@ -19,6 +19,8 @@ struct InputKind {
   bool varies_by_column = false;
   /// Its columns are contiguous, in aligned pairs.
   bool pairs = false;
+  /// It is the first matrix that TMA can read.
+  bool stageable = false;
 
   bool operator==(const InputKind&) const = default;
 };
@@ -59,6 +61,25 @@ struct GemmConfig {
   [[nodiscard]] int b_count() const { return gate || dual ? 2 : 1; }
   /// Of the output, in one tile.
   [[nodiscard]] std::int64_t columns() const { return tuning.tile_n / b_count(); }
+  /// The input that comes through shared memory, or -1.
+  [[nodiscard]] int staged_input() const {
+    const auto* const input = std::ranges::find_if(inputs, &InputKind::stageable);
+    const bool is_staged =
+        input != inputs.end() && staged_bytes(tuning, b_count(), byte_width(input->dtype)) > 0;
+    return is_staged ? static_cast<int>(input - inputs.begin()) : -1;
+  }
+  /// For the two kernels of a tuning with splits: only what each depends on.
+  [[nodiscard]] GemmConfig for_sums() const {
+    GemmConfig sums{dtype, f32, tuning, target, a_axis, b_axis};
+    sums.tuning.splits = 1;
+    return sums;
+  }
+  [[nodiscard]] GemmConfig for_combining() const {
+    GemmConfig combining = *this;
+    combining.tuning = {};
+    combining.a_axis = combining.b_axis = 1;
+    return combining;
+  }
   /// Lets a device free the kernel once the epilogue has gone.
   auto leases() {
     return user ? std::vector{&lease_of(*user)} : std::vector<decltype(&lease_of(*user))>();
@@ -72,9 +93,18 @@ struct GemmConfig {
 /// For any grid up to the device's capacity.
 Kernel sm90_kernel(const GemmConfig& config);
 // These take a cluster for each tile.
+/// With an output of [B*S,M,N], it makes S splits of K.
 Kernel sm90_split_k_kernel(const GemmConfig& config);
 Kernel sm100_kernel(const GemmConfig& config);
 Kernel sm80_kernel(const GemmConfig& config);
+
+/// Takes f32 sums [B,S,M,N] in place of A and B, and a block for each of its own tiles.
+Kernel combine_kernel(const GemmConfig& config);
+
+inline constexpr int repack_threads = 256;
+/// For each of three matrices it takes the view as u16, its copy with the padding of its rows, and
+/// a number of blocks that gives a thread to each 16 bytes of that, under 2^31 of them.
+Kernel repack_kernel(const Target& target);
 
 inline Kernel gemm_kernel(const GemmConfig& config) {
   switch (config.tuning.schedule) {

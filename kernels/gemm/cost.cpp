@@ -1,12 +1,14 @@
-// A step along K takes as long as the slowest of the tensor cores, the block's own loads and
-// the L2 cache. The constants are a least-squares fit to timings of about 230 shapes, most of them
-// random, in all four transposes.
+// A step along K takes as long as the slowest of the tensor cores, the block's own loads, the L2
+// cache, and the latency that the pipeline can hide.
 
 #include "gemm/cost.hpp"
+
+#include "gemm/cost_16_bit.hpp"
 
 #include <lanewise/layout/int_tuple.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -15,190 +17,311 @@ namespace {
 
 using enum GemmSchedule;
 
-/// Times are in microseconds. Those that grow with a tile are for one of 128 x 256.
-namespace fit {
-
-/// It holds for operands this wide.
-constexpr DType operands = bf16;
 constexpr std::int64_t unit_area = std::int64_t{128} * 256;
-/// The rows of A and B together that the times of loads are for.
 constexpr double unit_rows = 256;
 
-// One step.
-constexpr double tensor_core_step = 0.374;
-/// The clock falls as more of the GPU works.
-constexpr double slowdown_when_all_busy = 0.74;
-constexpr double receiving_step = 0.333;
-constexpr double cache_step = 0.386;
-constexpr double step_sharpness = 8;
-/// The operand that is not multicast comes sooner when many neighbouring blocks ask for it.
-constexpr double lone_operand_delay = 0.5;
-constexpr double least_neighbours = 4;
-
-// What a row costs beyond an aligned one, to the block that receives it and to the cache.
-constexpr double narrow_panel = 0.34;
-constexpr double received_straddling_lines = 0.36;
-constexpr double received_outside = 0.18;
-constexpr double cached_straddling_lines = 0.34;
-constexpr double cached_straddling_sectors = 0.68;
-/// What the cache serves of a multicast row.
-constexpr double multicast_share = 0.39;
-
-constexpr double between_other_tiles = 0.99;
-constexpr double between_held_tiles = 1.585;
-constexpr double between_stored_tiles = 2.41;
-constexpr double gating = 0.96;
-constexpr double late_matrix = 6;
-constexpr double late_vector_ping_pong = 0.5;
-constexpr double late_vector = 2;
-
-constexpr double per_megabyte = 0.307;
-constexpr double memory_slowdown_when_idle = 0.2;
-constexpr double memory_sharpness = 4;
-
-constexpr double split_start = 0.87;
-constexpr double split_further_round = 2;
-constexpr double ping_pong_start = 1.39;
-constexpr double cooperative_start = 1.53;
-/// A grid that leaves multiprocessors free starts while the previous kernel still runs.
-constexpr double start_when_busy = 2.08;
-constexpr double busy_share_that_delays = 0.7;
-constexpr double split_epilogue = 7.97;
-constexpr double last_epilogue = 1.54;
-
-}  // namespace fit
-
-constexpr std::int64_t step_k = kit::stage_k(fit::operands);
+std::int64_t k_steps(const GemmShape& shape) {
+  return ceil_div(shape.k * shape.operand_bits, 8 * kit::stage_k_bytes);
+}
 
 /// Large clusters do not tile an H100's groups of multiprocessors.
-int usable_multiprocessors(int multiprocessors, int cluster) {
-  constexpr int h100 = 132;
-  constexpr int in_clusters_of_4 = 120;
-  constexpr int in_clusters_of_8 = 112;
-  if (cluster <= 2) return multiprocessors;
-  return multiprocessors * (cluster <= 4 ? in_clusters_of_4 : in_clusters_of_8) / h100;
+std::int64_t usable_blocks(int multiprocessors, int cluster) {
+  constexpr std::array on_an_h100{132, 132, 117, 120, 110, 102, 105, 112};
+  const int usable =
+      multiprocessors * on_an_h100.at(static_cast<std::size_t>(cluster - 1)) / on_an_h100[0];
+  return std::int64_t{std::max(usable / cluster, 1)} * cluster;
 }
 
 double ratio(std::int64_t a, std::int64_t b) {
   return static_cast<double>(a) / static_cast<double>(b);
 }
 
-/// Limits that are close to each other are not both hidden.
-double soft_maximum(std::initializer_list<double> limits, double sharpness) {
+/// Limits that are close to each other are not both hidden. It is their norm of order 2^Squarings.
+template <int Squarings>
+double soft_maximum(std::initializer_list<double> limits) {
   double sum = 0;
-  for (const double limit : limits) sum += std::pow(limit, sharpness);
-  return std::pow(sum, 1 / sharpness);
+  for (double limit : limits) {
+    for (int i = 0; i < Squarings; ++i) limit *= limit;
+    sum += limit;
+  }
+  for (int i = 0; i < Squarings; ++i) sum = std::sqrt(sum);
+  return sum;
 }
 
 /// A or B in one step, counted in aligned rows of 128 bytes.
 struct Loads {
-  Loads(const MatrixAccess& access, std::int64_t extent, int tile, int spread, int sharing,
-        double rounds) {
-    const std::int64_t tiles = ceil_div(extent, std::int64_t{tile} * spread) * spread;
-    rows_inside = ratio(extent, tiles);
+  Loads(const CostConstants& fit, const MatrixAccess& access, std::int64_t extent, int tile,
+        int spread, int sharing)
+      : tiles(ceil_div(extent, std::int64_t{tile} * spread) * spread),
+        rows_inside(ratio(extent, tiles)),
+        rows_outside(ratio(std::min<std::int64_t>(tiles * tile - extent, tile), 1)) {
     // Panels narrower than 128 bytes take more requests, and so do rows that straddle cache lines.
     const double narrow =
-        access.axis == 0 ? 1 + fit::narrow_panel * (ratio(64, std::gcd(tile, 64)) - 1) : 1;
+        access.axis == 0 ? 1 + fit.narrow_panel * (ratio(64, std::gcd(tile, 64)) - 1) : 1;
     const bool straddles = access.alignment < 128;
-    const auto rows_outside =
-        access.axis == 0 ? 0 : std::min<std::int64_t>(tiles * tile - extent, tile);
-    received = tile * (1 + (straddles ? fit::received_straddling_lines / sharing : 0)) * narrow +
-               fit::received_outside * static_cast<double>(rows_outside) / rounds;
+    const auto slabs = ceil_div(tile - static_cast<std::int64_t>(rows_outside), slab_rows);
+    const std::int64_t per_tallest = tallest_slab_rows / slab_rows;
+    const std::int64_t copies =
+        slabs / per_tallest + std::popcount(static_cast<unsigned>(slabs % per_tallest));
+    const double trimmed = ratio(slabs * slab_rows, 1) + fit.further_copy * ratio(copies - 1, 1);
+    const double rows = access.axis == 0 ? tile
+                        : slabs * slab_rows > most_trimmed_rows(tile)
+                            ? tile + fit.received_outside * rows_outside
+                        : extent < tile ? trimmed
+                                        : std::max<double>(tile, trimmed);
+    received = rows * (1 + (straddles ? fit.received_straddling_lines / sharing : 0)) * narrow;
     from_cache = rows_inside *
-                 (1 + (straddles ? fit::cached_straddling_lines : 0) +
-                  (access.alignment < 32 ? fit::cached_straddling_sectors : 0)) *
-                 narrow * (sharing > 1 ? fit::multicast_share : 1);
+                 (1 + (straddles ? fit.cached_straddling_lines : 0) +
+                  (access.alignment < 32 ? fit.cached_straddling_sectors : 0)) *
+                 narrow * (sharing > 1 ? fit.multicast_share : 1);
   }
 
+  std::int64_t tiles;
   double rows_inside;
+  /// Of the last tile.
+  double rows_outside;
   double received;
   double from_cache;
 };
 
-double between_tiles(const GemmTuning& tuning, const GemmShape& shape) {
-  if (tuning.schedule != cooperative) return fit::between_other_tiles;
-  const int accumulator = accumulator_registers(tuning);
-  const bool holds = accumulator + accumulator / 2 / shape.b_count <= tile_registers;
-  return (holds ? fit::between_held_tiles : fit::between_stored_tiles) +
-         (shape.b_count == 2 ? fit::gating : 0);
-}
+/// One of Hopper's tunings on one shape.
+class Estimate {
+ public:
+  Estimate(const CostConstants& fit, const GemmTuning& tuning, const GemmShape& shape,
+           int multiprocessors)
+      : fit_(fit),
+        tuning_(tuning),
+        shape_(shape),
+        splits_k_(tuning.schedule == split_k),
+        along_m_(!splits_k_ && tuning.cluster_axis == 0 ? tuning.cluster : 1),
+        along_n_(!splits_k_ && tuning.cluster_axis == 1 ? tuning.cluster : 1),
+        a_(fit, shape.a, std::max<std::int64_t>(shape.m, 1), tuning.tile_m, along_m_, along_n_),
+        b_(fit, shape.b, std::max<std::int64_t>(shape.n, 1) * shape.b_count, tuning.tile_n,
+           along_n_, along_m_),
+        multiprocessors_(multiprocessors),
+        area_(ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, unit_area)),
+        area_inside_(a_.rows_inside * b_.rows_inside / unit_area),
+        steps_(ratio(ceil_div(k_steps(shape), splits_k_ ? tuning.cluster * tuning.splits : 1), 1)) {
+    const std::int64_t blocks = std::max<std::int64_t>(block_count(tuning, shape), 1);
+    rounds_ = ratio(ceil_div(blocks, usable_blocks(multiprocessors, tuning.cluster)), 1);
+    busy_share_ = ratio(blocks, multiprocessors) / rounds_;
+    if (splits_k_) {
+      const SplitBudget budget(tuning, shape.b_count);
+      stages_ = budget.stages;
+      shares_multiprocessor_ = budget.takes_half;
+    } else {
+      const kit::GemmBudget budget(tile_of(tuning, bf16, shape.b_count, shape.stageable_bytes));
+      stages_ = budget.stages;
+      holds_ = budget.holds;
+      steps_ = std::max<double>(steps_, budget.overlapped_steps);
+    }
+  }
 
-/// Inputs that do not fit beside the accumulators are loaded only once the product is done.
-double waiting_for_inputs(const GemmTuning& tuning, const GemmShape& shape) {
-  if (!holds_matrices(tuning, shape)) return fit::late_matrix;
-  const int eighths = 8 + 2 * shape.bytes_per_element + shape.bytes_per_column;
-  if (accumulator_registers(tuning) * eighths / 8 <= tile_registers) return 0;
-  return tuning.schedule == ping_pong ? fit::late_vector_ping_pong : fit::late_vector;
-}
+  [[nodiscard]] double working(double step_correction) const {
+    const double megabytes =
+        ratio(shape_.batches, 1'000'000) *
+        (ratio(shape_.m + shape_.n * shape_.b_count, 8) * ratio(shape_.k * shape_.operand_bits, 1) +
+         ratio(shape_.m, 1) * ratio(shape_.n * (2 + shape_.bytes_per_element), 1));
+    const double memory =
+        fit_.per_megabyte * megabytes * (1 + fit_.memory_slowdown_when_idle * (1 - busy_share_)) +
+        fit_.memory_for_each_block * megabytes / (busy_share_ * multiprocessors_);
+    const double flowing = step_while_flowing();
+    const double streaming = std::min(memory / (rounds_ * std::max(steps_, 1.0) * flowing), 1.0);
+    const double waiting =
+        (fit_.load_latency + fit_.latency_when_streaming * streaming) / (stages_ - 1) / together();
+    const double step = step_correction * soft_maximum<3>({flowing, waiting});
+    return soft_maximum<2>({rounds_ * (steps_ * step + past_k() + each_tile()) +
+                                (rounds_ - 1) * between_tiles(),
+                            memory}) +
+           clearing(step);
+  }
+
+  [[nodiscard]] double start_and_end() const {
+    constexpr double busy_share_that_delays = 0.7;
+    const bool is_past_half = busy_share_ * rounds_ > (shares_multiprocessor_ ? 1 : 0.5);
+    const double delay = (shares_multiprocessor_ ? fit_.start_when_sharing : fit_.start_when_busy) *
+                             std::min(busy_share_, busy_share_that_delays) +
+                         (is_past_half ? fit_.start_past_half : 0) +
+                         fit_.first_step * (a_.received + b_.received) / unit_rows;
+    if (!splits_k_) {
+      return delay + fit_.last_epilogue * area_ / shape_.b_count +
+             (tuning_.schedule == ping_pong ? fit_.ping_pong_start : fit_.cooperative_start);
+    }
+    const double sums = ratio(shape_.batches * tuning_.splits * 4, 1'000'000) * ratio(shape_.m, 1) *
+                        ratio(shape_.n, 1);
+    return delay + fit_.split_start +
+           (tuning_.splits == 1 ? 0
+                                : fit_.combining + fit_.combining_each_split * tuning_.splits +
+                                      fit_.combining_per_megabyte * sums);
+  }
+
+ private:
+  /// The blocks that hide each other's waits.
+  [[nodiscard]] double together() const {
+    return shares_multiprocessor_ ? std::min(rounds_, 2.0) : 1;
+  }
+
+  [[nodiscard]] double receiving(double rows) const {
+    constexpr double least_neighbours = 4;
+    const double band =
+        std::min(ratio(a_.tiles, along_m_), ratio(band_rows / along_m_, tuning_.tile_m));
+    const double neighbours = along_m_ > 1 ? multiprocessors_ / 2.0 / band : band;
+    const double alone = along_m_ * along_n_ > 1
+                             ? 1 + fit_.lone_operand_delay / std::max(neighbours, least_neighbours)
+                             : 1;
+    return fit_.receiving_step * rows / unit_rows * alone *
+           (1 + fit_.receiving_when_all_busy * busy_share_);
+  }
+
+  [[nodiscard]] double step_while_flowing() const {
+    const double power = (area_inside_ + fit_.power_of_zeros * (area_ - area_inside_) +
+                          fit_.power_of_loads * (a_.from_cache + b_.from_cache) / unit_rows) /
+                         area_;
+    const double width = soft_maximum<2>({ratio(mma_n(tuning_), 1), fit_.narrowest_full_rate});
+    const double multiplying = fit_.tensor_core_step * mma_m(tuning_) * width / unit_area *
+                               (1 + fit_.slowdown_when_all_busy * busy_share_ * power);
+    const double serving =
+        fit_.cache_step * (a_.from_cache + b_.from_cache) / unit_rows * busy_share_;
+    return soft_maximum<3>(
+        {multiplying, receiving(a_.received + b_.received), serving, fit_.least_step / together()});
+  }
+
+  /// What the steps that fill the stages with an edge's zeros take longer.
+  [[nodiscard]] double clearing(double step) const {
+    const double edges = (a_.rows_outside > 0 && a_.tiles > 1 ? ratio(1, a_.tiles) : 0) +
+                         (b_.rows_outside > 0 && b_.tiles > 1 ? ratio(1, b_.tiles) : 0);
+    const double times = splits_k_ ? rounds_ : std::max(rounds_ * edges, 1.0);
+    const double zeros = fit_.cleared_row * (a_.rows_outside + b_.rows_outside) / unit_rows;
+    return std::min(times * stages_, rounds_ * steps_) * zeros * zeros / (zeros + step);
+  }
+
+  [[nodiscard]] double past_k() const {
+    const double steps = ratio(shape_.k * shape_.operand_bits, 8 * kit::stage_k_bytes);
+    const double outside = splits_k_ ? std::ceil(steps) - steps : steps_ - steps;
+    return fit_.outside_k * outside * (a_.received + b_.received) / unit_rows;
+  }
+
+  [[nodiscard]] double each_tile() const {
+    const double fullest =
+        ratio(std::min<std::int64_t>(shape_.m, tuning_.tile_m) *
+                  std::min<std::int64_t>(shape_.n * shape_.b_count, tuning_.tile_n),
+              unit_area);
+    const double outputs = (rounds_ > 1 ? area_inside_ : fullest) / shape_.b_count;
+    if (splits_k_) {
+      const double parts = tuning_.cluster;
+      // Warps with no rows inside send nothing.
+      const double sent =
+          area_ *
+          std::min(ratio(ceil_div(tuning_.swapped ? shape_.n : shape_.m, SplitBudget::warp_rows) *
+                             SplitBudget::warp_rows,
+                         mma_m(tuning_)),
+                   1.0);
+      const double stores =
+          shape_.stores_by_tma ? fit_.direct_stores : fit_.unaligned_swapped_stores;
+      const double inputs = shape_.bytes_per_element > 0 ? fit_.early_matrix : 0;
+      return (stores + inputs) * outputs / parts +
+             (fit_.split_epilogue * area_ + fit_.cluster_sum * sent * (parts - 1)) / parts;
+    }
+    const double stores = tuning_.swapped ? fit_.unaligned_swapped_stores : fit_.unaligned_stores;
+    return (shape_.stores_by_tma ? 0 : stores * outputs) + area_ * waiting_for_inputs();
+  }
+
+  /// Inputs that do not fit beside the accumulators are loaded only once the product is done.
+  [[nodiscard]] double waiting_for_inputs() const {
+    if (!holds_matrices(tuning_, shape_)) return fit_.late_matrix;
+    const bool takes_turns = tuning_.schedule == ping_pong;
+    const int unstaged = unstaged_bytes(tuning_, shape_);
+    const double matrices = unstaged > 0 ? fit_.early_matrix * (tuning_.swapped ? 4 : 1)
+                            : shape_.bytes_per_element > 0 && !takes_turns ? fit_.staged_matrix
+                                                                           : 0;
+    const int for_vectors = tuning_.swapped ? 0 : shape_.bytes_per_column;
+    const int eighths = 8 + 2 * unstaged + for_vectors;
+    if (accumulator_registers(tuning_) * eighths / 8 <= tile_registers) return matrices;
+    return matrices + (takes_turns ? fit_.late_vector_ping_pong : fit_.late_vector);
+  }
+
+  [[nodiscard]] double between_tiles() const {
+    if (splits_k_)
+      return shares_multiprocessor_ ? fit_.shared_further_round : fit_.split_further_round;
+    if (tuning_.schedule == ping_pong)
+      return fit_.between_any_tiles + area_ * fit_.between_other_tiles;
+    return fit_.between_any_tiles +
+           area_ * ((holds_ ? fit_.between_held_tiles : fit_.between_stored_tiles) +
+                    (shape_.b_count == 2 ? fit_.gating : 0));
+  }
+
+  const CostConstants& fit_;
+  const GemmTuning& tuning_;
+  const GemmShape& shape_;
+  bool splits_k_;
+  /// The blocks of a cluster.
+  int along_m_;
+  int along_n_;
+  Loads a_;
+  Loads b_;
+  int multiprocessors_;
+  /// In unit tiles.
+  double area_;
+  double area_inside_;
+  /// Of each block, for each tile.
+  double steps_;
+  double rounds_ = 0;
+  double busy_share_ = 0;
+  int stages_ = 0;
+  bool shares_multiprocessor_ = false;
+  bool holds_ = false;
+};
 
 /// For the other kernels, from the hardware's nominal rates and not from timings: in cycles, a step
 /// is bound by the tensor cores or by what the block loads.
 double nominal_microseconds(const GemmTuning& tuning, const GemmShape& shape, int multiprocessors) {
+  // Of 16-bit operands, in a step.
+  constexpr double step_k = 64;
   const double products_per_cycle = tuning.schedule == tensor_memory ? 4096 : 1024;
   constexpr double bytes_per_cycle = 40;
   constexpr double stored_per_cycle = 16;
   constexpr double megahertz = 1700;
   const double area = ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, 1);
-  const double step = soft_maximum(
+  const double step = soft_maximum<2>(
       {step_k * area / products_per_cycle,
-       ratio(kit::stage_k_bytes * (tuning.tile_m + own_b_rows(tuning)), 1) / bytes_per_cycle},
-      4);
+       ratio(kit::stage_k_bytes * (tuning.tile_m + own_b_rows(tuning)), 1) / bytes_per_cycle});
   const std::int64_t rounds = ceil_div(block_count(tuning, shape), multiprocessors);
-  return (ratio(rounds, 1) * step * (1 + ratio(shape.k, step_k)) + area / stored_per_cycle) /
-         megahertz;
+  const double steps = ratio(shape.k * shape.operand_bits, 8 * kit::stage_k_bytes);
+  return (ratio(rounds, 1) * step * (1 + steps) + area / stored_per_cycle) / megahertz;
 }
 
 }  // namespace
 
-double estimated_microseconds(const Candidate& candidate, const GemmShape& shape,
-                              int multiprocessors) {
-  const GemmTuning& tuning = candidate.tuning;
+const CostFit& fit_for(int operand_bits) {
+  static constexpr std::array fits{CostFit{16, constants_16_bit, candidates_16_bit}};
+  const auto* const fit = std::ranges::find(fits, operand_bits, &CostFit::operand_bits);
+  if (fit != fits.end()) return *fit;
+  throw Error(ErrorKind::internal,
+              fmt::format("gemm: no cost model is fitted to {}-bit operands", operand_bits));
+}
+
+std::optional<GemmTuning> tuning_for(const Candidate& candidate, const GemmShape& shape,
+                                     int multiprocessors) {
+  GemmTuning tuning = candidate.tuning;
+  if (tuning.splits == 1) return tuning;
+  constexpr int least_steps = 4;
+  tuning.splits = 1;
+  const std::int64_t splits =
+      std::min({usable_blocks(multiprocessors, tuning.cluster) /
+                    std::max<std::int64_t>(block_count(tuning, shape), 1),
+                k_steps(shape) / least_steps / tuning.cluster, std::int64_t{most_splits}});
+  if (splits < 2 || !shape.has_workspace) return std::nullopt;
+  tuning.splits = static_cast<int>(splits);
+  return tuning;
+}
+
+double estimated_microseconds(const CostConstants& constants, const Candidate& candidate,
+                              const GemmShape& shape, int multiprocessors) {
   if (shape.cores != TensorCores::wgmma)
-    return candidate.correction * nominal_microseconds(tuning, shape, multiprocessors);
-  const bool splits = tuning.schedule == split_k;
-  const int along_m = !splits && tuning.cluster_axis == 0 ? tuning.cluster : 1;
-  const int along_n = !splits && tuning.cluster_axis == 1 ? tuning.cluster : 1;
-  const int usable = usable_multiprocessors(multiprocessors, tuning.cluster);
-  const std::int64_t blocks = std::max<std::int64_t>(block_count(tuning, shape), 1);
-  const auto rounds = static_cast<double>(
-      ceil_div(blocks, std::int64_t{std::max(usable / tuning.cluster, 1)} * tuning.cluster));
-  const double busy_share = ratio(blocks, multiprocessors) / rounds;
-  const double area = ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, fit::unit_area);
-
-  const std::int64_t m = std::max<std::int64_t>(shape.m, 1);
-  const std::int64_t n = std::max<std::int64_t>(shape.n, 1) * shape.b_count;
-  const Loads a(shape.a, m, tuning.tile_m, along_m, along_n, rounds);
-  const Loads b(shape.b, n, tuning.tile_n, along_n, along_m, rounds);
-  const double band = std::min(ratio(ceil_div(m, std::int64_t{tuning.tile_m} * along_m), 1),
-                               ratio(band_rows / along_m, tuning.tile_m));
-  const double neighbours = along_m > 1 ? multiprocessors / 2.0 / band : band;
-  const double alone = along_m * along_n > 1 ? 1 + fit::lone_operand_delay /
-                                                       std::max(neighbours, fit::least_neighbours)
-                                             : 1;
-  const double multiplying =
-      fit::tensor_core_step * area * (1 + fit::slowdown_when_all_busy * busy_share);
-  const double receiving = fit::receiving_step * (a.received + b.received) / fit::unit_rows * alone;
-  const double serving =
-      fit::cache_step * (a.from_cache + b.from_cache) / fit::unit_rows * busy_share;
-  const double step =
-      candidate.correction * soft_maximum({multiplying, receiving, serving}, fit::step_sharpness);
-
-  const auto steps = static_cast<double>(ceil_div(shape.k, step_k * (splits ? tuning.cluster : 1)));
-  const double megabytes = 1e-6 * byte_width(fit::operands) * ratio(shape.batches, 1) *
-                           (ratio(m + n, 1) * ratio(shape.k, 1) + ratio(m, 1) * ratio(shape.n, 1));
-  const double working = soft_maximum(
-      {rounds * steps * step + (rounds - 1) * area * between_tiles(tuning, shape),
-       fit::per_megabyte * megabytes * (1 + fit::memory_slowdown_when_idle * (1 - busy_share))},
-      fit::memory_sharpness);
-
-  const double start = (splits ? fit::split_start + fit::split_further_round * (rounds - 1)
-                        : tuning.schedule == ping_pong ? fit::ping_pong_start
-                                                       : fit::cooperative_start) +
-                       fit::start_when_busy * std::min(busy_share, fit::busy_share_that_delays);
-  const double last_epilogue =
-      area / shape.b_count *
-      (splits ? fit::split_epilogue * a.rows_inside / tuning.tile_m : fit::last_epilogue);
-  return start + working + last_epilogue + rounds * area * waiting_for_inputs(tuning, shape);
+    return nominal_microseconds(candidate.tuning, shape, multiprocessors);
+  const Estimate estimate(constants, candidate.tuning, shape, multiprocessors);
+  return candidate.start_correction * estimate.start_and_end() +
+         estimate.working(candidate.step_correction);
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

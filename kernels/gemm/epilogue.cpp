@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <numbers>
+#include <utility>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
@@ -70,6 +71,10 @@ Tile Epilogue::read(std::size_t input, const Place& place, const TileLayout& lay
   return load(from.in(std::get<GlobalTensor>(inputs_[input]), own.shape()), own);
 }
 
+const GlobalTensor& Epilogue::tensor(int input) const {
+  return std::get<GlobalTensor>(inputs_.at(static_cast<std::size_t>(input)));
+}
+
 Epilogue::Loaded Epilogue::load_ahead(const Place& place, const TileLayout& layout,
                                       int registers) const {
   Loaded loaded(inputs_.size());
@@ -79,6 +84,7 @@ Epilogue::Loaded Epilogue::load_ahead(const Place& place, const TileLayout& layo
       const InputKind& kind = config_->inputs.at(i);
       const int needed = layout_of(i, layout).value_count() * held_bytes(kind.dtype) / 4;
       const bool is_matrix = kind.varies_by_row && kind.varies_by_column;
+      if (std::cmp_equal(i, config_->staged_input())) continue;
       if (!kind.is_tensor || is_matrix != matrices || needed > registers) continue;
       registers -= needed;
       // A variable keeps 16-bit elements packed, so nothing waits for them until they are read.

@@ -17,12 +17,13 @@ constexpr GemmShape gated_shape{.batches = 1, .m = 1, .n = 1, .k = 1, .b_count =
 
 std::vector<GemmTuning> tunings_on(Target target, GemmShape shape) {
   shape.cores = best_tensor_cores(target);
-  return candidate_tunings(shape, h100_multiprocessors);
+  return tunings_for_any_extents(shape);
 }
 
 Kernel chosen_kernel(const char* op, Target target, DType dtype, GemmShape shape) {
   Checks(op).half_type(dtype);
   shape.cores = preferred_cores(target, false);
+  shape.has_workspace = false;
   GemmConfig config{.dtype = dtype,
                     .out_dtype = dtype,
                     .tuning = choose_tuning(shape, h100_multiprocessors),
@@ -101,8 +102,12 @@ void add_tunings(std::vector<Variant>& variants, GemmConfig config, const GemmSh
     std::ranges::copy(tunings_on(Target::sm_80, shape), std::back_inserter(tunings));
   for (const GemmTuning& tuning : tunings) {
     config.tuning = tuning;
+    // Such a kernel has no epilogue, so each variant would be the same.
+    if (tuning.splits > 1 && (config.input_count > 0 || !config.stores_by_tma)) continue;
     config.ragged = tuning.schedule == GemmSchedule::portable && !config.stores_by_tma;
-    variants.push_back({.trace = [=] { return gemm_kernel(config); }, .uses_tensor_cores = true});
+    variants.push_back(
+        {.trace = std::bind_front(gemm_kernel, tuning.splits > 1 ? config.for_sums() : config),
+         .uses_tensor_cores = true});
   }
 }
 
@@ -112,13 +117,15 @@ std::vector<Variant> plain_variants(Target target) {
       .dtype = bf16, .is_tensor = true, .varies_by_column = true, .pairs = true};
   InputKind matrix = per_column;
   matrix.varies_by_row = true;
+  matrix.stageable = target == Target::sm_90a;
 
-  std::vector<Variant> all;
+  std::vector<Variant> all{{std::bind_front(repack_kernel, target)}};
   const auto add = [&](const auto& change) {
     GemmConfig config{.dtype = bf16, .out_dtype = bf16, .tuning = {}, .target = target};
     GemmShape shape = plain_shape;
     change(config, shape);
     add_tunings(all, config, shape);
+    if (target == Target::sm_90a) all.push_back({std::bind_front(combine_kernel, config)});
   };
   add([](GemmConfig&, GemmShape&) {});
   add([](GemmConfig& config, GemmShape& shape) {
@@ -139,6 +146,7 @@ std::vector<Variant> plain_variants(Target target) {
     config.input_count = 4;
     config.inputs = {number, number, matrix, per_column};
     shape.bytes_per_element = shape.bytes_per_column = held_bytes(bf16);
+    shape.stageable_bytes = byte_width(bf16);
   });
   return all;
 }
@@ -175,7 +183,10 @@ Examples swiglu_examples() {
 }  // namespace kernels::gemm
 
 std::vector<GemmTuning> catalog::gemm_tunings(Target target) {
-  return kernels::gemm::tunings_on(target, kernels::gemm::plain_shape);
+  std::vector<GemmTuning> tunings = kernels::gemm::tunings_on(target, kernels::gemm::plain_shape);
+  // A caller may force any of these with no workspace.
+  std::erase_if(tunings, [](const GemmTuning& tuning) { return tuning.splits > 1; });
+  return tunings;
 }
 
 std::vector<GemmTuning> catalog::gemm_swiglu_tunings(Target target) {

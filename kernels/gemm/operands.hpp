@@ -27,6 +27,9 @@ class Operands {
                   .pair = a_options.pair},
         matrices_(config, args) {}
 
+  [[nodiscard]] Value batches() const { return matrices_.batches(); }
+  /// A is number 0.
+  [[nodiscard]] Value rows_of(int matrix) const { return matrices_.rows_of(matrix); }
   [[nodiscard]] Value k_tiles() const { return ceil_div(matrices_.k_extent(), tile_k); }
 
   // What step `k` of a tile reads. Steps past the end of K give zeros.

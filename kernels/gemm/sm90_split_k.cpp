@@ -1,108 +1,141 @@
 // A GEMM for outputs with too few tiles to fill the GPU. The blocks of a cluster each take a part
-// of K, and each finishes some of the tile's columns: it is sent every block's partial sums for
-// those, and adds them in the order of their ranks. So the result is deterministic, and needs no
-// workspace.
+// of K, and join their sums through shared memory. With `splits`, several clusters share a tile,
+// and the output has a batch for each of them.
 
+#include "gemm/cluster_sum.hpp"
 #include "gemm/epilogue.hpp"
-#include "gemm/operands.hpp"
+#include "gemm/loader.hpp"
 
 #include <optional>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
+namespace {
+
+/// A buffer for each part that a block finishes, if those are large enough to gain from TMA and
+/// have room in the stages that the inboxes leave alone.
+std::optional<SharedLayout> output_buffers(const GemmConfig& config, const SplitBudget& budget) {
+  constexpr std::int64_t least_columns = 24;
+  const GemmTuning& tuning = config.tuning;
+  const std::int64_t columns = budget.part_columns;
+  if (!config.stores_by_tma || columns < least_columns) return std::nullopt;
+  const Shape shape = tuning.swapped ? Shape{columns, SplitBudget::warp_rows}
+                                     : Shape{SplitBudget::warp_rows, columns};
+  // Odd widths would take many narrow panels, and hardly conflict without a swizzle.
+  const bool swizzles = tuning.swapped || columns % 32 == 0;
+  const SharedLayout buffers = (swizzles ? SharedLayout::swizzled(config.out_dtype, shape)
+                                         : SharedLayout::row_major(config.out_dtype, shape))
+                                   .repeated(budget.inboxes);
+  const bool in_a = (tuning.cluster == 1) == tuning.swapped;
+  const SharedLayout stage = SharedLayout::swizzled(
+      config.dtype, {in_a ? tuning.tile_m : tuning.tile_n, kit::stage_k(config.dtype)},
+      in_a ? config.a_axis : config.b_axis);
+  if (buffers.bytes() > stage.bytes() * budget.stages || buffers.alignment() > stage.alignment())
+    return std::nullopt;
+  return buffers;
+}
+
+void store_by_tma(const GlobalTensor& to, const Tile& tile, const SharedTensor& buffer) {
+  store(buffer, tile);
+  fence_async_shared();
+  warp::sync();
+  when(warp::elect(), [&] {
+    tma::store(to, buffer);
+    tma::commit();
+    tma::wait_read();
+  });
+}
+
+}  // namespace
 
 Kernel sm90_split_k_kernel(const GemmConfig& config) {
   const GemmTuning tuning = config.tuning;
-  constexpr std::int64_t warp_rows = 16;
+  const SplitBudget budget(tuning, config.b_count());
+  const std::optional<SharedLayout> buffers = output_buffers(config, budget);
   constexpr int input_registers = 48;
-  const auto warps = static_cast<int>(tuning.tile_m / warp_rows);
-  const std::int64_t warp_bytes = bytes_of(f32, warp_rows * tuning.tile_n);
-  const int stages =
-      kit::stages_beside(Target::sm_90a, warps * warp_bytes, tuning.tile_m + tuning.tile_n);
-  const KernelOptions options{
-      .threads = warp_threads * (warps + 1), .cluster = tuning.cluster, .allow_advisories = true};
+  const KernelOptions options{.threads = warp_threads * (budget.warps + 1),
+                              .cluster = tuning.cluster,
+                              .allow_advisories = true};
 
   return trace(kernel_name(config), options, [&](Arguments& args) {
-    const MBarrier arrived("sums arrived", 1, warps);
-    Operands operands(config, args,
-                      {.stages = stages, .consumer_warps = warps, .read_by = Reader::wgmma});
-    const GlobalTensor out = declare_direct_output(config, args);
+    Operands operands(
+        config, args,
+        {.stages = budget.stages, .consumer_warps = budget.warps, .read_by = Reader::wgmma});
+    const GlobalTensor out =
+        buffers ? declare_output(config, args) : declare_direct_output(config, args);
     const Epilogue epilogue(config, out, args);
+    const Value splits = out.extent(0) / operands.batches();
+    // As the tensor cores take them.
+    const SharedTensor& tall = tuning.swapped ? operands.b : operands.a;
+    const SharedTensor& wide = tuning.swapped ? operands.a : operands.b;
+    const ClusterSum sum(budget, config.b_count(), wide);
 
-    // A thread's values go to the same thread of another block, so any layout will do on the way.
-    const TileLayout share = warp::mma_layout({warp_rows, config.columns() / tuning.cluster});
-    const TileLayout in_transit =
-        TileLayout::coalesced({warp_rows * share.shape()[1]}, warp_threads, 4);
-    const SharedTensor partials("sums", f32,
-                                {warps, config.b_count(), tuning.cluster, in_transit.shape()[0]});
-
-    const Value steps = ceil_div(operands.k_tiles(), tuning.cluster);
     const Value tiles_m = ceil_div(out.extent(1), tuning.tile_m);
     const Value tiles_n = ceil_div(out.extent(2), config.columns());
     const Value order = cluster::index();
-    const TileIndex tile{order % tiles_m, order / tiles_m % tiles_n, order / tiles_m / tiles_n};
+    const Value out_batch = order / tiles_m / tiles_n;
+    const TileIndex tile{order % tiles_m, order / tiles_m % tiles_n, out_batch / splits};
+
+    // A block with no part of K takes one step past its end, which gives zeros.
+    const Value own = out_batch % splits * tuning.cluster + cluster::rank();
+    const Value each = operands.k_tiles() / (splits * tuning.cluster);
+    const Value longer = operands.k_tiles() % (splits * tuning.cluster);
+    const Value first = own * each + min(own, longer);
+    const Value steps = max(each + (own < longer).to(i32), 1);
 
     const auto produce = [&] {
-      const Value first = cluster::rank() * steps;
       when(role::elect(), [&] { operands.prefetch(tile, first); });
       grid::wait_for_previous();
       grid::allow_next();
       when(role::elect(), [&] {
         const profile::Span span("load");
-        for (const Value k : range(first, first + steps)) {
-          operands.pipeline.produce([&](const Pipeline::Stage& stage) {
-            operands.for_each_copy(tile, k, stage.index,
-                                   [&](const auto& to, const auto& from, const auto& how) {
-                                     tma::load(to, from, stage.full, how);
-                                   });
-          });
-        }
+        Loader loader(config, operands);
+        loader.start(tile);
+        for (const Value k : range(first, first + steps)) loader.load(tile, k);
       });
     };
 
-    const auto reduce_partials = [&](const Tile& partial, const Place& place,
-                                     const Epilogue::Loaded& loaded) {
-      const profile::Span span("join");
-
-      const Value warp = role::warp_index();
-      const std::int64_t columns = share.shape()[1];
-      when(warp::elect(), [&] { arrived[warp].arrive_expecting(warp_bytes); });
-      for (int part = 0; part < config.b_count() * tuning.cluster; ++part) {
-        cluster::send(partials[warp][part / tuning.cluster][cluster::rank()],
-                      {in_transit, partial.slice(1, part * columns, columns).values()},
-                      arrived[warp], part % tuning.cluster);
-      }
-      arrived[warp].wait(0);
-      std::vector<Tile> products;
-      for (int which = 0; which < config.b_count(); ++which) {
-        Tile total = load(partials[warp][which][0], in_transit);
-        for (int rank = 1; rank < tuning.cluster; ++rank)
-          total += load(partials[warp][which][rank], in_transit);
-        products.emplace_back(share, total.values());
-      }
-      store(place.in(out, share.shape()), epilogue.apply(products, place, loaded));
-    };
-
     const auto consume = [&] {
-      const Place place{tile.batch, tile.m * tuning.tile_m + warp_rows * role::warp_index(),
-                        tile.n * config.columns() + cluster::rank() * share.shape()[1]};
+      // In the accumulator's rows and columns.
+      const Value down = SplitBudget::warp_rows * role::warp_index();
+      const Value across = sum.own_part() * budget.part_columns;
+      const Value row = tile.m * tuning.tile_m;
+      const Value column = tile.n * config.columns();
+      // A warp with no part must not read another's inputs, which may also be its output.
+      const Place place{where(sum.own_part() < budget.parts, out_batch, -1),
+                        row + (tuning.swapped ? across : down),
+                        column + (tuning.swapped ? down : across)};
+      const TileLayout layout = tuning.swapped ? sum.layout().transposed() : sum.layout();
       grid::wait_for_previous();
-      const Epilogue::Loaded loaded = epilogue.load_ahead(place, share, input_registers);
+      const Epilogue::Loaded loaded = epilogue.load_ahead(place, layout, input_registers);
+
       std::optional<profile::Span> span(std::in_place, "multiply");
+      Accumulator accumulator(
+          {warpgroup::mma_rows, tuning.swapped ? tuning.tile_m : tuning.tile_n});
       const Value group = role::warpgroup_index();
-      Accumulator accumulator({warpgroup::mma_rows, tuning.tile_n});
       const auto product = [&](const Value& stage, bool accumulate) {
-        const SharedTensor b = operands.b[stage];
-        const SharedTensor a =
-            operands.a[stage].tile({warpgroup::mma_rows, operands.tile_k}, {group, 0});
-        warpgroup::mma(accumulator, a, b, {.accumulate = accumulate});
+        warpgroup::mma(accumulator,
+                       tall[stage].tile({warpgroup::mma_rows, operands.tile_k}, {group, 0}),
+                       wide[stage], {.accumulate = accumulate});
       };
       const Tile partial = kit::main_loop(operands.pipeline, accumulator, steps, product);
-      span.reset();
-      when(place.row < out.extent(1), [&] { reduce_partials(partial, place, loaded); });
+
+      span.emplace("join");
+      // No product still reads the stages that the output is to overwrite.
+      if (buffers && !budget.reuses_stages) role::sync();
+      const Value has_work =
+          tuning.swapped ? column + down < out.extent(2) : row + down < out.extent(1);
+      sum.join(partial, has_work, [&](std::vector<Tile> products) {
+        if (tuning.swapped) products = {products[0].transposed()};
+        const GlobalTensor to = place.in(out, layout.shape());
+        const Tile result = epilogue.apply(products, place, loaded);
+        if (!buffers) return store(to, result);
+        store_by_tma(to, result,
+                     relaid(tuning.cluster == 1 ? wide : tall, *buffers)[sum.own_inbox()]);
+      });
     };
 
     // A block waits for all that is sent to it, so none exits too soon.
-    block::specialize({{.warps = warps, .body = consume, .name = "multiplier"},
+    block::specialize({{.warps = budget.warps, .body = consume, .name = "multiplier"},
                        {.warps = 1, .body = produce, .name = "loader"}},
                       {.sync_cluster_at_end = false});
   });

@@ -2,6 +2,7 @@
 
 // What the kernels and the cost model must agree on.
 
+#include <lanewise/kit/gemm/budget.hpp>
 #include <lanewise/ops/gemm.hpp>
 
 #include <algorithm>
@@ -10,6 +11,24 @@ namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 
 /// Tiles are walked in bands of this many rows, so that a round of them is roughly square.
 inline constexpr int band_rows = 2048;
+
+/// What a tile is cut into where it hangs over an edge.
+inline constexpr std::int64_t slab_rows = 16;
+inline constexpr std::int64_t tallest_slab_rows = 64;
+/// With more inside, the tile is loaded whole: a few zeros cost less than further copies.
+constexpr int most_trimmed_rows(int tile_rows) { return tile_rows - (tile_rows > 64 ? 24 : 8); }
+
+/// A block's tile in the kernel that adds up splits.
+inline constexpr std::int64_t combined_rows = 8;
+inline constexpr std::int64_t combined_columns = 64;
+
+/// A tile's extents as the tensor cores see them.
+inline int mma_m(const GemmTuning& tuning) {
+  return tuning.swapped ? tuning.tile_n : tuning.tile_m;
+}
+inline int mma_n(const GemmTuning& tuning) {
+  return tuning.swapped ? tuning.tile_m : tuning.tile_n;
+}
 
 inline bool is_pair(const GemmTuning& tuning) {
   return tuning.schedule == GemmSchedule::tensor_memory && tuning.cluster == 2;
@@ -22,5 +41,77 @@ inline int held_bytes(DType type) { return std::max(2, byte_width(type)); }
 inline int own_b_rows(const GemmTuning& tuning) {
   return tuning.tile_n / (is_pair(tuning) ? 2 : 1);
 }
+
+/// What a tile of an epilogue's matrix takes of shared memory; 0 if this tuning cannot spare it.
+inline std::int64_t staged_bytes(const GemmTuning& tuning, int b_count, int element_bytes) {
+  constexpr std::int64_t least_for_the_output = 17 << 10;
+  constexpr int least_stages = 4;
+  const std::int64_t bytes = std::int64_t{tuning.tile_m} * tuning.tile_n / b_count * element_bytes;
+  const bool is_persistent =
+      tuning.schedule == GemmSchedule::cooperative || tuning.schedule == GemmSchedule::ping_pong;
+  return is_persistent && tuning.tile_m % 64 == 0 &&
+                 kit::stages_beside(Target::sm_90a, bytes + least_for_the_output,
+                                    tuning.tile_m + tuning.tile_n) >= least_stages
+             ? bytes
+             : 0;
+}
+
+/// For the persistent kernel's budget.
+inline kit::GemmTile tile_of(const GemmTuning& tuning, DType out_dtype, int b_count,
+                             int stageable_bytes) {
+  // Its barriers push it to the next multiple of this.
+  constexpr int alignment = 1024;
+  const std::int64_t staged = staged_bytes(tuning, b_count, stageable_bytes);
+  return {.m = tuning.tile_m,
+          .n = tuning.tile_n,
+          .out_dtype = out_dtype,
+          .ping_pong = tuning.schedule == GemmSchedule::ping_pong,
+          .products = b_count,
+          .swapped = tuning.swapped,
+          .other_shared_bytes = staged > 0 ? staged + alignment : 0};
+}
+
+/// How the `split_k` kernel divides its accumulators and its shared memory.
+struct SplitBudget {
+  static constexpr int warp_rows = 16;
+
+  SplitBudget(const GemmTuning& tuning, int b_count)
+      : warps(mma_m(tuning) / warp_rows), parts(tuning.cluster) {
+    const int columns = mma_n(tuning) / b_count;
+    while (columns % (8 * parts) != 0) --parts;
+    part_columns = columns / parts;
+    inboxes = (warps * parts + tuning.cluster - 1) / tuning.cluster;
+    const std::int64_t inbox_bytes =
+        bytes_of(f32, part_columns * inboxes * (tuning.cluster - 1) * b_count * warp_rows);
+
+    constexpr int ample_stages = 6;
+    const std::int64_t rows = tuning.tile_m + tuning.tile_n;
+    // With half of the memory, the next kernel's blocks can start beside these.
+    const std::int64_t half = kit::shared_bytes_for_tiles(Target::sm_90a) / 2 + 1024;
+    const auto stages_beside = [&](std::int64_t bytes) {
+      constexpr int barrier_bytes = 128;
+      return kit::stages_beside(Target::sm_90a, bytes + barrier_bytes, rows);
+    };
+    stages = stages_beside(half + inbox_bytes);
+    takes_half = stages >= ample_stages;
+    if (takes_half) return;
+    stages = stages_beside(inbox_bytes);
+    const int most = stages_beside(0);
+    reuses_stages = tuning.cluster > 1 && stages < std::min(most, ample_stages) &&
+                    inbox_bytes <= kit::stage_k_bytes * most * mma_n(tuning);
+    if (reuses_stages) stages = most;
+  }
+
+  int warps;
+  /// Of each warp's rows, each of which one block finishes.
+  int parts;
+  std::int64_t part_columns = 0;
+  /// The most parts that one block finishes.
+  int inboxes = 0;
+  int stages = 0;
+  bool takes_half = false;
+  /// The inboxes overwrite the stages of the tensor cores' second operand.
+  bool reuses_stages = false;
+};
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

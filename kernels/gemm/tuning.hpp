@@ -11,6 +11,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -68,25 +69,44 @@ struct GemmShape {
   /// The most that the device has.
   int cluster_blocks = 16;
   bool batch_invariant = false;
+  /// There is room for the sums of splits.
+  bool has_workspace = true;
+  int operand_bits = 16;
+  /// The part of `bytes_per_element` that could come through shared memory.
+  int stageable_bytes = 0;
 
   bool operator==(const GemmShape&) const = default;
 };
 
+inline constexpr int most_splits = 256;
+
 inline int accumulator_registers(const GemmTuning& tuning) {
+  if (tuning.schedule == GemmSchedule::split_k) return mma_n(tuning) / 2;
   return tuning.tile_m * tuning.tile_n / (tuning.schedule == GemmSchedule::ping_pong ? 128 : 256);
 }
 
-/// Whether the epilogue's matrices fit beside the accumulators.
+/// What threads load of the epilogue's matrices, for each element.
+inline int unstaged_bytes(const GemmTuning& tuning, const GemmShape& shape) {
+  const bool is_staged = staged_bytes(tuning, shape.b_count, shape.stageable_bytes) > 0;
+  return shape.bytes_per_element - (is_staged ? shape.stageable_bytes : 0);
+}
+
+/// Whether those fit beside the accumulators.
 inline bool holds_matrices(const GemmTuning& tuning, const GemmShape& shape) {
-  return accumulator_registers(tuning) * (4 + shape.bytes_per_element) / 4 <= tile_registers;
+  return accumulator_registers(tuning) * (4 + unstaged_bytes(tuning, shape)) / 4 <= tile_registers;
 }
 
 /// The blocks that it takes to give each tile its own, or with `split_k` its own cluster.
 std::int64_t block_count(const GemmTuning& tuning, const GemmShape& shape);
 
+/// Whether the library would consider it.
+bool suits(const GemmTuning& tuning, const GemmShape& shape);
+
 GemmTuning choose_tuning(const GemmShape& shape, int multiprocessors);
 /// All that `choose_tuning` weighs for this problem, from the likely fastest.
 std::vector<GemmTuning> candidate_tunings(const GemmShape& shape, int multiprocessors);
+/// Between them these have every kernel that it could pick, whatever M, N, K and the batch.
+std::vector<GemmTuning> tunings_for_any_extents(const GemmShape& shape);
 
 void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmShape& shape,
                   Target target);
@@ -101,6 +121,10 @@ inline void list_fields(TuningFields& fields, GemmTuning& tuning) {
   fields.number("x", tuning.tile_n);
   fields.number(" cluster=", tuning.cluster);
   fields.number(" axis=", tuning.cluster_axis);
+  fields.flag(" swapped", tuning.swapped);
+  bool splits = tuning.splits != 1;
+  fields.flag(" splits=", splits);
+  if (splits) fields.number("", tuning.splits);
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::support

@@ -106,11 +106,11 @@ std::vector<RowTuning> SoftmaxCall::candidates() const {
 
 std::optional<RowTuning> SoftmaxCall::tuning_for_runs() const {
   const auto is_one_line = [&](const std::optional<TensorView>& rows) {
-    return rows && rows->stride(0) == width_ &&
+    return rows && (rows_ == 1 || rows->stride(0) == width_) &&
            std::bit_cast<std::uintptr_t>(rows->data()) % 16 == 0;
   };
-  if (width_ == 0 || width_ > widest_narrow_row || widest_ == RowAccess::vectors || !is_one_line(from_) ||
-      !is_one_line(to_)) {
+  if (width_ == 0 || width_ > widest_narrow_row || widest_ == RowAccess::vectors ||
+      !is_one_line(from_) || !is_one_line(to_)) {
     return std::nullopt;
   }
   return RowTuning{1, static_cast<int>(ceil_div(width_, narrow_step) * narrow_step), 1};

@@ -21,7 +21,8 @@ enum class SoftmaxPass : std::uint8_t {
   finish,     ///< Each block joins the summaries, and reads its part again.
 };
 
-/// Runs take the tuning of one thread for each row, with the width rounded up to a multiple of this.
+/// Runs take the tuning of one thread for each row, with the width rounded up to a multiple of
+/// this.
 inline constexpr int narrow_step = 8;
 inline constexpr int widest_narrow_row = 64;
 

@@ -27,7 +27,8 @@ std::vector<OpArguments> to_precompile(const Op& op, Target /*target*/, DType dt
   for (std::int64_t step = 1; step < 1 << 19; step += step / 8 + 1) {
     for (const std::int64_t width : {8 * step, 8 * step - 1}) {
       for (const std::int64_t elements : {few_elements / 2, 2 * few_elements, 2 * some_elements}) {
-        const std::int64_t rows = std::max<std::int64_t>(elements * h100_multiprocessors / width, 2);
+        const std::int64_t rows =
+            std::max<std::int64_t>(elements * h100_multiprocessors / width, 2);
         calls.push_back(op.example(dtype, {{"m", rows}, {"width", width}}));
       }
     }

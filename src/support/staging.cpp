@@ -71,6 +71,8 @@ TensorView padded(DType dtype, Dims shape) {
   return {nullptr, dtype, shape};
 }
 
+}  // namespace
+
 TensorView without_repeats(TensorView view) {
   for (int axis = 0; axis < view.rank() - 1; ++axis) {
     if (view.stride(axis) == 0 && view.extent(axis) > 1) view = view.slice(axis, 0, 1);
@@ -78,7 +80,7 @@ TensorView without_repeats(TensorView view) {
   return view;
 }
 
-}  // namespace
+Dims padded_shape(const TensorView& view) { return padded(view.dtype(), view.shape()).shape(); }
 
 bool tma_can_load(const TensorView& view, int axis) {
   for (int other = 0; other < view.rank(); ++other) {

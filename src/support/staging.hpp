@@ -18,6 +18,12 @@ namespace lanewise::inline LANEWISE_ABI::support {
 bool tma_can_load(const TensorView& view, int axis = -1);
 bool tma_can_store(const TensorView& view);
 
+/// With one element along each axis but the last on which it repeats.
+TensorView without_repeats(TensorView view);
+
+/// Of what `Scratch::like` gives for this view, with the padding of its rows.
+Dims padded_shape(const TensorView& view);
+
 /// Hands out the caller's workspace, or else memory from the stream's pool.
 class Scratch {
  public:

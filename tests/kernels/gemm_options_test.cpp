@@ -4,7 +4,9 @@
 
 #include <lanewise/ops.hpp>
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 namespace lanewise::test {
@@ -118,13 +120,66 @@ TEST_P(GemmFeatures, FewRowsAndALongSumAreSplitAndRepeatExactly) {
   const GuardedTensor out(device(), f32, {3, 40});
   const GemmPlan plan = plan_gemm(a, w.transposed(), out, device());
   EXPECT_EQ(plan.tuning.schedule == GemmSchedule::split_k, family() == Target::sm_90a);
-  EXPECT_EQ(plan.workspace_bytes, 0);
   gemm(a, w.transposed(), out, stream());
   const Numbers first = out.read();
   EXPECT_TRUE(close(first, products(a, w), f32, 512));
   for (int repeat = 0; repeat < (device().is_simulator() ? 1 : 50); ++repeat) {
     gemm(a, w.transposed(), out, stream());
     ASSERT_EQ(out.read(), first);
+  }
+}
+
+class HopperGemm : public GemmFeatures {
+ protected:
+  void SetUp() override {
+    GemmFeatures::SetUp();
+    if (family() != Target::sm_90a) GTEST_SKIP() << "the portable kernels are forced";
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, HopperGemm, DeviceTest::backends(), DeviceTest::name);
+
+TEST_P(HopperGemm, SplitsAreAddedBeforeTheEpilogueInEachBatch) {
+  const GuardedTensor a = random(bf16, {2, 20, 1400});
+  const GuardedTensor w = random(bf16, {2, 35, 1400});
+  const GuardedTensor c = random(f32, {2, 20, 35});
+  Numbers expected = products(a, w, 2);
+  const Numbers before = c.read();
+  for (std::size_t i = 0; i < expected.size(); ++i) expected[i] = 2 * expected[i] - before[i];
+  const GemmOptions options{
+      .alpha = 2, .beta = -1, .c = c, .tuning = {{64, 64, GemmSchedule::split_k, 2, 0, false, 9}}};
+  EXPECT_EQ(plan_gemm(a, w.transposed(), c, device(), options).workspace_bytes,
+            2 * 9 * 20 * 36 * 4);
+  gemm(a, w.transposed(), c, stream(), options);
+  EXPECT_TRUE(close(c.read(), expected, f32, 512));
+}
+
+TEST_P(HopperGemm, AWorkspaceTooSmallForSplitsIsRefusedOnlyIfTheyWereAskedFor) {
+  const Device h100 = Device::precompiler(Target::sm_90a, {});
+  const DeviceTensor x(h100, bf16, {64, 262144});
+  const DeviceTensor out(h100, bf16, {64, 64});
+  const GemmPlan split = plan_gemm(x, x.transposed(), out, h100);
+  EXPECT_GT(split.tuning.splits, 1);
+  const Workspace none{nullptr, 0};
+  EXPECT_EQ(plan_gemm(x, x.transposed(), out, h100, {.workspace = none}).workspace_bytes, 0);
+  gemm(x, x.transposed(), out, h100.stream(), {.workspace = none});
+  EXPECT_TRUE(fails(ErrorKind::argument, {"the workspace has 0 bytes"}, [&] {
+    gemm(x, x.transposed(), out, h100.stream(), {.tuning = split.tuning, .workspace = none});
+  }));
+}
+
+TEST_P(HopperGemm, EachOfABlocksTilesGetsItsOwnPartOfC) {
+  using enum GemmSchedule;
+  const std::int64_t side = device().is_simulator() ? 520 : 4200;
+  const GuardedTensor a = random(bf16, {side, 16});
+  const Numbers product = products(a, a);
+  for (const GemmTuning& tuning : {GemmTuning{64, 128, ping_pong, 2, 1},
+                                   {128, 128, ping_pong, 1, 0, true},
+                                   {128, 96, cooperative, 2}}) {
+    const GuardedTensor c = random(bf16, {side, side});
+    Numbers expected = c.read();
+    std::ranges::transform(expected, product, expected.begin(), std::plus());
+    gemm(a, a.transposed(), c, stream(), {.beta = 1, .c = c, .tuning = tuning});
+    EXPECT_TRUE(close(c.read(), expected, bf16, 1.01)) << to_string(tuning);
   }
 }
 

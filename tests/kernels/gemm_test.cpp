@@ -48,10 +48,23 @@ INSTANTIATE_TEST_SUITE_P(On, Gemm, DeviceTest::every_family(), DeviceTest::name)
 /// On Hopper a spread, with some that only a caller can choose.
 std::vector<GemmTuning> tunings(Target target) {
   if (target != Target::sm_90a) return catalog::gemm_swiglu_tunings(target);
-  return {{128, 256, cooperative, 2}, {128, 128, cooperative, 1},    {256, 192, cooperative, 2},
-          {128, 128, ping_pong, 1},   {128, 192, ping_pong, 2},      {64, 128, ping_pong, 1},
-          {64, 64, ping_pong, 1},     {256, 128, cooperative, 2, 1}, {128, 160, ping_pong, 2, 1},
-          {64, 128, split_k, 8},      {128, 128, split_k, 2},        {64, 96, split_k, 3}};
+  return {{128, 256, cooperative, 2},
+          {128, 128, cooperative, 1},
+          {256, 192, cooperative, 2},
+          {128, 128, ping_pong, 1},
+          {128, 192, ping_pong, 2},
+          {64, 128, ping_pong, 1},
+          {64, 64, ping_pong, 1},
+          {256, 128, cooperative, 2, 1},
+          {128, 160, ping_pong, 2, 1},
+          {64, 128, split_k, 8},
+          {128, 128, split_k, 2},
+          {64, 96, split_k, 3},
+          {128, 256, split_k, 3},
+          {128, 32, split_k, 1},
+          {176, 256, cooperative, 2, 1, true},
+          {48, 256, cooperative, 2, 0, true},
+          {96, 128, ping_pong, 1, 0, true}};
 }
 
 TEST_P(Gemm, TuningsWithRaggedEdges) {
@@ -80,6 +93,58 @@ TEST_P(Gemm, TuningsWithEveryTranspose) {
     }
     EXPECT_TRUE(
         matches({.m = 136, .n = 72, .k = 72, .a_strides = {1, 136}, .tuning = tuning}, true));
+  }
+}
+
+/// Those of Hopper's that take only one weight.
+std::vector<GemmTuning> plain_tunings() {
+  return {{208, 128, cooperative, 2, 1, true}, {16, 64, ping_pong, 2, 1, true},
+          {16, 64, split_k, 8, 0, true},       {176, 128, split_k, 4, 0, true},
+          {128, 128, split_k, 1, 0, false, 5}, {48, 64, split_k, 2, 0, true, 11}};
+}
+
+TEST_P(Gemm, SwappedAndSplitTunings) {
+  if (family() != Target::sm_90a) {
+    EXPECT_TRUE(fails(ErrorKind::argument, {"swapped' is outside"}, [&] {
+      (void)matches({.m = 8, .n = 8, .k = 8, .tuning = {{64, 64, portable, 1, 0, true}}});
+    }));
+    return;
+  }
+  for (const GemmTuning& tuning : plain_tunings()) {
+    SCOPED_TRACE(to_string(tuning));
+    EXPECT_TRUE(matches({.m = 77, .n = 136, .k = 1032, .tuning = tuning}));
+    EXPECT_TRUE(matches({.m = 21, .n = 35, .k = 72, .dtype = f16, .tuning = tuning}));
+    EXPECT_TRUE(matches({.m = 40,
+                         .n = 72,
+                         .k = 200,
+                         .a_strides = {1, 40},
+                         .w_strides = {1, 72},
+                         .tuning = tuning}));
+  }
+  for (const GemmTuning& in_eights : {GemmTuning{152, 128, cooperative, 2, 0, true},
+                                      {8, 64, split_k, 3, 0, true},
+                                      {88, 256, cooperative, 1, 0, true}}) {
+    EXPECT_TRUE(matches({.m = 170, .n = 136, .k = 584, .tuning = in_eights})) << in_eights.tile_m;
+    EXPECT_TRUE(matches({.m = 104, .n = 16, .k = 584, .a_strides = {1, 104}, .tuning = in_eights}));
+  }
+}
+
+// A block takes whole tiles and short ones in turn, each for more steps than it has stages.
+TEST_P(Gemm, TilesThatHangOverAnEdge) {
+  const std::vector<GemmTuning> hoppers{{128, 128, cooperative, 2, 0},
+                                        {128, 128, ping_pong, 2, 1},
+                                        {112, 256, cooperative, 1, 0, true}};
+  for (const GemmTuning& tuning :
+       family() == Target::sm_90a ? hoppers : tunings_of_each_kind(family())) {
+    SCOPED_TRACE(to_string(tuning));
+    const std::int64_t n = device().is_simulator() ? 552 : 9000;
+    EXPECT_TRUE(matches({.m = 264, .n = n, .k = 520, .tuning = tuning}));
+    EXPECT_TRUE(matches({.m = 136,
+                         .n = n,
+                         .k = 520,
+                         .a_strides = {1, 136},
+                         .w_strides = {1, n},
+                         .tuning = tuning}));
   }
 }
 

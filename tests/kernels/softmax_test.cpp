@@ -58,7 +58,8 @@ TEST_P(Softmax, NarrowRowsOfEveryWidth) {
   }
   const DeviceTensor x(device(), f32, {2, 3}, {0, -500, -inf, 1, 1, -inf});
   softmax(x, x, stream(), {.scale = 2, .log = true});
-  EXPECT_TRUE(close(x.read(), {0, -1000, -inf, -std::numbers::ln2, -std::numbers::ln2, -inf}, f32, 32));
+  EXPECT_TRUE(
+      close(x.read(), {0, -1000, -inf, -std::numbers::ln2, -std::numbers::ln2, -inf}, f32, 32));
 }
 
 class SoftmaxElsewhere : public Softmax {};

@@ -44,7 +44,7 @@ Dims gemm_shape(const Kernel& kernel, const std::string& argument, bool one_step
   if (stages == 0)
     return argument == "a" || argument == "b" || argument.starts_with("w_") ? Dims{1, 16, 512}
                                                                             : Dims{1, 16, 16};
-  const bool splits = shared_bytes(kernel, "sums") > 0;
+  const bool splits = kernel.target() == Target::sm_90a && kernel.threads() % 128 != 0;
   const std::int64_t m = shared_bytes(kernel, "a") / stages / 128;
   const std::int64_t tiles = splits                 ? 1
                              : steals_tiles(kernel) ? stolen_tiles * kernel.cluster()
@@ -58,6 +58,7 @@ Dims gemm_shape(const Kernel& kernel, const std::string& argument, bool one_step
 }
 
 constexpr int key_splits = 2;
+constexpr std::int64_t narrow_width = 3;
 
 /// More than a schedule's block sorts at once.
 std::int64_t sequences_for(const Kernel& kernel) {
@@ -100,6 +101,11 @@ std::vector<double> entries_of(const std::string& name) {
 }
 
 Dims shape_for(const Kernel& kernel, const Argument& argument, bool one_step) {
+  // Narrow rows, which end within a vector.
+  if (kernel.name() == "softmax" && argument.extents.size() == 1) return {narrow_width * 501};
+  if (kernel.name() == "gemm_combine")
+    return argument.name == "sums" ? Dims{1, 2, 8, 64} : Dims{1, 8, 64};
+  if (kernel.name() == "gemm_repack") return {1, 8, 8};
   if (kernel.name() == "softmax")
     return argument.name == "summaries" ? Dims{2, 2, 1} : Dims{2, 8192};
   if (kernel.name().starts_with("attention")) return attention_shape(kernel, argument, one_step);
@@ -110,6 +116,7 @@ int number_for(const Kernel& kernel, const std::string& name) {
   // Aligned top-left, few queries would see too few keys to go round the pipeline.
   if (name == "window_right" && kernel.name() == "attention_decode") return 200;
   if (name == "splits") return key_splits;
+  if (name == "width") return narrow_width;
   return name == "window_left" ? 1000 : 1;
 }
 

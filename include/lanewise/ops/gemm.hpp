@@ -28,9 +28,15 @@ struct GemmTuning {
   int tile_m;  ///< 64 or 128 rows for each warpgroup; with `split_k`, 64 or 128 in all.
   int tile_n;  ///< Up to 256, counting both weights of a gated product; a multiple of 16 for each.
   GemmSchedule schedule;
-  int cluster;  ///< 1 or 2 blocks; with `split_k`, 2 to 8, each with a multiple of 8 columns.
+  int cluster;  ///< 1 or 2 blocks; with `split_k`, up to 8.
   /// Two blocks take neighbouring tiles along M (0) and share B, or along N (1) and share A.
   int cluster_axis = 0;
+  /// On sm_90a: the tensor cores take B as their first operand, so `tile_m` and `tile_n` trade
+  /// their limits, and a tile can have any multiple of 8 rows, or of 16 if blocks share A.
+  bool swapped = false;
+  /// With `split_k`: this many clusters share each tile, and a second kernel adds their sums from
+  /// the workspace. Not for two weights.
+  int splits = 1;
 
   bool operator==(const GemmTuning&) const = default;
 };

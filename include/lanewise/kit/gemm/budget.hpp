@@ -3,6 +3,7 @@
 // How a persistent GEMM with two consumer warpgroups divides its shared memory and registers.
 
 #include <lanewise/kit/tensor_cores.hpp>
+#include <lanewise/layout/tile_layout.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -40,30 +41,34 @@ struct GemmTile {
   int products = 1;
   /// The epilogue has tensors to load between the first steps.
   bool loads_inputs = false;
+  /// wgmma takes B first and gives the tile's transpose, so `m` and `n` trade their limits.
+  bool swapped = false;
+  /// What the kernel keeps in shared memory besides the stages and the output's buffers.
+  std::int64_t other_shared_bytes = 0;
 };
 
 class GemmBudget {
  public:
-  /// A tile goes out in pieces this tall, so that the epilogue needs few registers.
-  static constexpr std::int64_t piece_rows = 64;
-
   explicit GemmBudget(const GemmTile& given)
       : tile(checked(given)),
-        rows(tile.ping_pong ? tile.m : tile.m / warpgroups),
-        columns(tile.n / tile.products),
-        piece_columns(std::gcd(columns, widest_piece_bytes / byte_width(tile.out_dtype))) {
+        rows(tile.ping_pong || tile.swapped ? tile.m : tile.m / warpgroups),
+        columns(tile.n / tile.products / (tile.swapped && !tile.ping_pong ? warpgroups : 1)) {
+    std::int64_t& width = tile.swapped ? piece_rows : piece_columns;
+    const std::int64_t widest = widest_piece_bytes / byte_width(tile.out_dtype);
+    width = tile.swapped ? std::min(rows, widest) : std::gcd(columns, widest);
     // Narrower pieces, if they make room for a stage that matters.
     const int with_wide = stages_beside_buffers();
-    if (with_wide < ample_stages && bytes_of(tile.out_dtype, piece_columns) == widest_piece_bytes) {
-      piece_columns /= 2;
-      if (stages_beside_buffers() == with_wide) piece_columns *= 2;
+    if (with_wide < ample_stages && bytes_of(tile.out_dtype, width) == widest_piece_bytes) {
+      width /= 2;
+      if (stages_beside_buffers() == with_wide) width *= 2;
     }
     stages = stages_beside_buffers();
-    const std::int64_t left =
-        shared_bytes_for_tiles(Target::sm_90a) - stages * (tile.m + tile.n) * stage_k_bytes;
+    const std::int64_t left = shared_bytes_for_tiles(Target::sm_90a) - tile.other_shared_bytes -
+                              stages * (tile.m + tile.n) * stage_k_bytes;
     buffers = static_cast<int>(std::clamp(left / buffer_bytes(), least_buffers, most_buffers));
 
-    const auto accumulators = static_cast<int>(rows * tile.n / threads_per_warpgroup);
+    const auto accumulators =
+        static_cast<int>(rows * columns * tile.products / threads_per_warpgroup);
     const std::int64_t result = bytes_of(tile.out_dtype, accumulators / tile.products) / 4;
     spare_registers = tile_registers - accumulators;
     holds = !tile.ping_pong && result <= spare_registers;
@@ -71,8 +76,12 @@ class GemmBudget {
       overlapped_steps = std::min(pieces(), most_overlapped_steps);
   }
 
+  /// A warpgroup's, with the products side by side.
+  [[nodiscard]] Shape accumulator_shape() const {
+    return tile.swapped ? Shape{columns * tile.products, rows} : Shape{rows, tile.n};
+  }
   [[nodiscard]] int pieces() const {
-    return static_cast<int>(rows / piece_rows * columns / piece_columns);
+    return static_cast<int>(ceil_div(rows, piece_rows) * columns / piece_columns);
   }
   /// Each overlapped step deals with the pieces from its own first up to the next step's.
   [[nodiscard]] int first_piece(int step) const { return pieces() * step / overlapped_steps; }
@@ -81,7 +90,10 @@ class GemmBudget {
   /// Of one warpgroup's part of the output.
   std::int64_t rows;
   std::int64_t columns;
-  std::int64_t piece_columns;
+  /// A part goes out in pieces, so that the epilogue needs few registers. In a swapped tile the
+  /// last row of pieces can be shorter.
+  std::int64_t piece_rows = mma_rows;
+  std::int64_t piece_columns = mma_rows;
   /// Of the pipeline, and of each warp's ring for the output.
   int stages = 0;
   int buffers = 0;
@@ -96,6 +108,7 @@ class GemmBudget {
 
  private:
   static constexpr int warpgroups = 2;
+  static constexpr std::int64_t mma_rows = 64;
   static constexpr int threads_per_warpgroup = 128;
   static constexpr std::int64_t widest_piece_bytes = 128;
   static constexpr int ample_stages = 6;
@@ -104,12 +117,16 @@ class GemmBudget {
   static constexpr int most_overlapped_steps = 4;
 
   static GemmTile checked(const GemmTile& tile) {
-    const std::int64_t own = piece_rows * (tile.ping_pong ? 1 : warpgroups);
-    if ((tile.m != own && tile.m != 2 * own) || tile.products < 1 || tile.n < 1 || tile.n > 256 ||
-        tile.n % (std::int64_t{16} * tile.products) != 0) {
+    const std::int64_t own = mma_rows * (tile.ping_pong ? 1 : warpgroups);
+    const std::int64_t tall = tile.swapped ? tile.n : tile.m;
+    const std::int64_t wide = tile.swapped ? tile.m : tile.n;
+    if ((tall != own && tall != 2 * own) || tile.products < 1 || wide < 1 || wide > 256 ||
+        wide % 8 != 0 || tile.n % ((tile.swapped ? own : 16) * tile.products) != 0) {
       detail::fail(ErrorKind::argument, "a GEMM tile cannot be ", tile.m, " by ", tile.n, " for ",
-                   tile.products, " product(s): m is ", own, " or ", 2 * own,
-                   ", and n is up to 256, a multiple of 16 for each product");
+                   tile.products, " product(s): ", tile.swapped ? "n" : "m", " is ", own, " or ",
+                   2 * own, ", and ", tile.swapped ? "m" : "n", " is up to 256, a multiple of ",
+                   tile.swapped ? "8; each warpgroup needs 64 columns of" : "16 for",
+                   " each product");
     }
     return tile;
   }
@@ -119,7 +136,8 @@ class GemmBudget {
     return bytes_of(tile.out_dtype, warpgroups * piece_rows * piece_columns);
   }
   [[nodiscard]] int stages_beside_buffers() const {
-    return stages_beside(Target::sm_90a, least_buffers * buffer_bytes(), tile.m + tile.n);
+    return stages_beside(Target::sm_90a, tile.other_shared_bytes + least_buffers * buffer_bytes(),
+                         tile.m + tile.n);
   }
 };
 

@@ -5,8 +5,8 @@
 
 #include <lanewise/dsl/copy_global.hpp>
 #include <lanewise/dsl/scheduler.hpp>
-#include <lanewise/dsl/sm90/tile_writer.hpp>
 #include <lanewise/kit/gemm/budget.hpp>
+#include <lanewise/kit/gemm/writers.hpp>
 
 #include <functional>
 #include <optional>
@@ -45,25 +45,36 @@ class GemmOutput {
              const GemmOutputOptions& options = {})
       : budget_(budget),
         out_(out),
-        layout_(warpgroup::mma_layout({GemmBudget::piece_rows, budget.piece_columns})),
         part_(budget.tile.ping_pong ? constant(i32, 0) : role::warpgroup_index()) {
     if (out.dtype() != budget.tile.out_dtype) {
       detail::trace_error("the output is ", out.dtype(), " but the budget is for ",
                           budget.tile.out_dtype);
     }
-    if (options.by_tma) {
+    if (budget.tile.swapped) {
+      if (options.by_tma)
+        transposed_writer_.emplace(out.dtype(), piece_layout().shape(), budget.buffers);
+    } else if (!options.by_tma) {
+      unaligned_writer_.emplace(out.dtype(), budget.piece_columns);
+    } else {
       writer_.emplace(
           "out", out.dtype(),
           tma::WriterOptions{.columns = budget.piece_columns, .buffers = budget.buffers});
     }
     for (int i = 0; budget.holds && i < budget.pieces(); ++i)
-      held_.emplace_back(Tile::full(layout_, out.dtype(), 0));
+      held_.emplace_back(Tile::full(piece_layout(i), out.dtype(), 0));
   }
 
-  [[nodiscard]] const TileLayout& piece_layout() const { return layout_; }
+  [[nodiscard]] TileLayout piece_layout(int piece = 0) const {
+    const std::int64_t rows = std::min(budget_.piece_rows, budget_.rows - first_row(piece));
+    return budget_.tile.swapped ? warpgroup::mma_layout({budget_.piece_columns, rows}).transposed()
+                                : warpgroup::mma_layout({rows, budget_.piece_columns});
+  }
   /// Of this warpgroup's part of a tile, and of a piece of that.
   [[nodiscard]] Place place_of(const TileIndex& tile) const {
-    return {tile.batch, tile.m * budget_.tile.m + part_ * budget_.rows, tile.n * budget_.columns};
+    const Value row = tile.m * budget_.tile.m;
+    const Value column = tile.n * (budget_.tile.n / budget_.tile.products);
+    return budget_.tile.swapped ? Place{tile.batch, row, column + part_ * budget_.columns}
+                                : Place{tile.batch, row + part_ * budget_.rows, column};
   }
   [[nodiscard]] Place place_of(const Place& part, int piece) const {
     return part.moved(first_row(piece), first_column(piece));
@@ -82,7 +93,7 @@ class GemmOutput {
     detail::at(site);
     if (std::exchange(next_step_, 0) != budget_.overlapped_steps && budget_.holds) refuse_order();
     detail::require_layout("a GEMM's accumulator", accumulator.layout(),
-                           warpgroup::mma_layout({budget_.rows, budget_.tile.n}));
+                           warpgroup::mma_layout(budget_.accumulator_shape()));
     if (!epilogue && budget_.tile.products > 1)
       detail::trace_error("several products need an epilogue to join them");
     const Place part = place_of(tile);
@@ -106,6 +117,7 @@ class GemmOutput {
   void finish() {
     store_held(0, static_cast<int>(held_.size()));
     if (writer_) writer_->finish();
+    if (transposed_writer_) detail::TransposedWriter::finish();
   }
 
  private:
@@ -116,16 +128,17 @@ class GemmOutput {
 
   [[nodiscard]] std::int64_t across() const { return budget_.columns / budget_.piece_columns; }
   [[nodiscard]] std::int64_t first_row(int piece) const {
-    return piece / across() * GemmBudget::piece_rows;
+    return piece / across() * budget_.piece_rows;
   }
   [[nodiscard]] std::int64_t first_column(int piece) const {
     return piece % across() * budget_.piece_columns;
   }
 
   [[nodiscard]] std::vector<Tile> products_of(int piece, const Tile& accumulator) const {
-    const Tile rows = accumulator.slice(0, first_row(piece), GemmBudget::piece_rows);
+    const Tile rows = (budget_.tile.swapped ? accumulator.transposed() : accumulator)
+                          .slice(0, first_row(piece), piece_layout(piece).shape()[0]);
     std::vector<Tile> products;
-    for (std::int64_t at = first_column(piece); at < budget_.tile.n; at += budget_.columns)
+    for (std::int64_t at = first_column(piece); at < rows.shape()[1]; at += budget_.columns)
       products.push_back(rows.slice(1, at, budget_.piece_columns));
     return products;
   }
@@ -139,9 +152,13 @@ class GemmOutput {
   }
 
   void store_piece(const Tile& piece, const Place& place) {
-    const GlobalTensor to = place.in(out_, layout_.shape());
+    const GlobalTensor to = place.in(out_, piece.shape());
     if (writer_) {
       writer_->store(to, piece);
+    } else if (transposed_writer_) {
+      transposed_writer_->store(to, piece);
+    } else if (unaligned_writer_) {
+      unaligned_writer_->store(to, piece);
     } else {
       // Rounded in pairs: with single conversions, ptxas 13.0 serialises the products (C7514).
       store(to, TileVar(piece).get());
@@ -150,10 +167,11 @@ class GemmOutput {
 
   GemmBudget budget_;
   GlobalTensor out_;
-  TileLayout layout_;
   Value part_;
   int next_step_ = 0;
   std::optional<tma::Writer> writer_;
+  std::optional<detail::TransposedWriter> transposed_writer_;
+  std::optional<detail::UnalignedWriter> unaligned_writer_;
   std::vector<TileVar> held_;
   /// Where the held tile goes; the batch is negative while there is none.
   Var batch_{-1};
