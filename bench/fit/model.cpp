@@ -118,6 +118,7 @@ class Fitter {
   /// Adds candidates one by one, each time the one that most reduces the squared losses.
   [[nodiscard]] Model choose(std::size_t count) const {
     std::vector<std::vector<Outcome>> outcomes;
+    outcomes.reserve(kinds_.size());
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) outcomes.push_back(outcomes_of(kind));
     add_untimed(outcomes);
     std::vector<Outcome> chosen(outcomes.at(0).size());

@@ -11,29 +11,31 @@ namespace {
 using namespace kernels::gemm;
 using enum GemmSchedule;
 
+/// Those whose tensor cores' second operand has `width` rows.
+void add_tunings(std::vector<GemmTuning>& all, int width, bool swapped) {
+  const auto add = [&](int height, GemmSchedule schedule, int cluster, int axis, int splits) {
+    all.push_back({swapped ? width : height, swapped ? height : width, schedule, cluster, axis,
+                   swapped, splits});
+  };
+  for (const auto& [cluster, axis] : {std::pair{1, 0}, {2, 0}, {2, 1}}) {
+    for (const int height : {128, 256}) add(height, cooperative, cluster, axis, 1);
+    if (width % 16 == 0) add(64, ping_pong, cluster, axis, 1);
+    if (width % 32 == 0) add(128, ping_pong, cluster, axis, 1);
+  }
+  for (const int cluster : {1, 2, 3, 4, 8}) {
+    if (width % 16 == 0 || (cluster > 1 && cluster < 8)) add(128, split_k, cluster, 0, 1);
+    if (width % 32 != 0 && width > 48) continue;
+    add(64, split_k, cluster, 0, 1);
+    if (swapped || cluster == 3 || cluster == 8) continue;
+    for (const int height : {64, 128}) add(height, split_k, cluster, 0, 2);
+  }
+}
+
 /// All that is worth trying. `suits` leaves out those that the kernels do not take.
 std::vector<GemmTuning> every_tuning() {
   std::vector<GemmTuning> all;
-  for (const bool swapped : {false, true}) {
-    for (int width = 16; width <= 256; width += swapped ? 8 : 16) {
-      const auto add = [&](int height, GemmSchedule schedule, int cluster, int axis, int splits) {
-        all.push_back({swapped ? width : height, swapped ? height : width, schedule, cluster, axis,
-                       swapped, splits});
-      };
-      for (const auto& [cluster, axis] : {std::pair{1, 0}, {2, 0}, {2, 1}}) {
-        for (const int height : {128, 256}) add(height, cooperative, cluster, axis, 1);
-        if (width % 16 == 0) add(64, ping_pong, cluster, axis, 1);
-        if (width % 32 == 0) add(128, ping_pong, cluster, axis, 1);
-      }
-      for (const int cluster : {1, 2, 3, 4, 8}) {
-        if (width % 16 == 0 || (cluster > 1 && cluster < 8)) add(128, split_k, cluster, 0, 1);
-        if (width % 32 != 0 && width > 48) continue;
-        add(64, split_k, cluster, 0, 1);
-        if (swapped || cluster == 3 || cluster == 8) continue;
-        for (const int height : {64, 128}) add(height, split_k, cluster, 0, 2);
-      }
-    }
-  }
+  for (int width = 16; width <= 256; width += 16) add_tunings(all, width, false);
+  for (int width = 16; width <= 256; width += 8) add_tunings(all, width, true);
   return all;
 }
 

@@ -22,9 +22,9 @@ std::optional<SharedLayout> output_buffers(const GemmConfig& config, const Split
                                      : Shape{SplitBudget::warp_rows, columns};
   // Odd widths would take many narrow panels, and hardly conflict without a swizzle.
   const bool swizzles = tuning.swapped || columns % 32 == 0;
-  const SharedLayout buffers = (swizzles ? SharedLayout::swizzled(config.out_dtype, shape)
-                                         : SharedLayout::row_major(config.out_dtype, shape))
-                                   .repeated(budget.inboxes);
+  SharedLayout buffers = (swizzles ? SharedLayout::swizzled(config.out_dtype, shape)
+                                   : SharedLayout::row_major(config.out_dtype, shape))
+                             .repeated(budget.inboxes);
   const bool in_a = (tuning.cluster == 1) == tuning.swapped;
   const SharedLayout stage = SharedLayout::swizzled(
       config.dtype, {in_a ? tuning.tile_m : tuning.tile_n, kit::stage_k(config.dtype)},
@@ -109,8 +109,7 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
       const Epilogue::Loaded loaded = epilogue.load_ahead(place, layout, input_registers);
 
       std::optional<profile::Span> span(std::in_place, "multiply");
-      Accumulator accumulator(
-          {warpgroup::mma_rows, tuning.swapped ? tuning.tile_m : tuning.tile_n});
+      Accumulator accumulator({warpgroup::mma_rows, mma_n(tuning)});
       const Value group = role::warpgroup_index();
       const auto product = [&](const Value& stage, bool accumulate) {
         warpgroup::mma(accumulator,

@@ -1,7 +1,7 @@
 #pragma once
 
 // One of the epilogue's matrices, which TMA loads a tile at a time. Threads that load their own
-// elements ask for half a sector of each row, and slow the operands' loads by a fifth.
+// elements need registers to hold them, and ask for only half a sector of each row.
 
 #include "gemm/config.hpp"
 
@@ -26,8 +26,6 @@ class StagedInput {
     const MBarrier full = full_[loaded_ & (takers_ - 1)];
     const GlobalTensor from =
         matrices_[tile.batch].window(shape, {tile.m * shape[0], tile.n * shape[1]});
-    // A copy that waited for memory would hold up the operands' behind it.
-    tma::prefetch(buffer_, from);
     empty_.wait(loaded_ + 1, Scope::block);
     loaded_ += 1;
     full.arrive_expecting(buffer_.layout().bytes());

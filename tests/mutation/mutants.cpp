@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 namespace lanewise::test {
 namespace {
@@ -80,16 +81,6 @@ bool apply_within(ir::Module& module, ir::Region& region, const Change& change, 
   return false;
 }
 
-bool is_last_release_of_split(const Kernel& kernel, const ir::Op& arrival) {
-  const ir::Op* last = nullptr;
-  bool sends = false;
-  ir::for_each_op(detail::module_of(kernel).body, [&](const ir::Op& op) {
-    if (op.opcode == mbarrier_arrive && !expects_bytes(op)) last = &op;
-    sends = sends || op.opcode == store_async;
-  });
-  return sends && last == &arrival;
-}
-
 /// In program order, less those that only compute.
 std::vector<const ir::Op*> hardware_ops(const Kernel& kernel) {
   std::vector<const ir::Op*> ops;
@@ -97,6 +88,31 @@ std::vector<const ir::Op*> hardware_ops(const Kernel& kernel) {
     if (ir::row(op.opcode).family >= ir::Family::memory) ops.push_back(&op);
   });
   return ops;
+}
+
+/// Whether it follows a main loop's last wait, in a GEMM whose blocks have one tile each.
+bool is_last_release_of_split(const Kernel& kernel, const ir::Op& arrival) {
+  if (!kernel.name().starts_with("gemm") || kernel.threads() % 128 == 0) return false;
+  const std::vector<const ir::Op*> ops = hardware_ops(kernel);
+  const auto last_wait = std::ranges::find(ops | std::views::reverse, wgmma_wait, &ir::Op::opcode);
+  const auto release =
+      std::ranges::find(last_wait.base(), ops.end(), mbarrier_arrive, &ir::Op::opcode);
+  return last_wait != ops.rend() && release != ops.end() && *release == &arrival;
+}
+
+/// Whether a warpgroup stores its pieces together, through a ring of more than two buffers.
+bool has_deep_shared_ring(const Kernel& kernel) {
+  const std::vector<const ir::Op*> ops = hardware_ops(kernel);
+  return std::ranges::adjacent_find(ops, [](const ir::Op* wait, const ir::Op* next) {
+           return wait->opcode == tma_wait && wait->attribute(0) > 0 &&
+                  next->opcode == barrier_sync;
+         }) != ops.end();
+}
+
+bool precedes_stmatrix(const Kernel& kernel, const ir::Op& op) {
+  const std::vector<const ir::Op*> ops = hardware_ops(kernel);
+  const auto next = std::ranges::find(ops, &op) + 1;
+  return next < ops.end() && (*next)->opcode == store_matrix;
 }
 
 /// Whether anything but the block's own threads can signal its mbarriers.
@@ -218,6 +234,11 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
   if (op.opcode == copy_wait && kernel.name().starts_with("gemm") &&
       is_last_of_its_kind(kernel, op))
     return "the portable GEMM's last wait covers only zeros past the end of K, which nothing reads";
+  if ((op.opcode == tma_wait || op.opcode == tma_commit) && has_deep_shared_ring(kernel) &&
+      !is_last_of_its_kind(kernel, op))
+    return "a deep ring of output buffers comes round only after a later wait or commit";
+  if (op.opcode == warp_sync && precedes_stmatrix(kernel, op))
+    return "stmatrix itself waits for the whole warp";
   if (op.opcode == fence_mbarrier_init && !is_signalled_from_outside(kernel))
     return "only the block's own threads use its mbarriers, after a block barrier";
   if (op.opcode == tmem_fence && op.attribute<bool>(0) && precedes_product(kernel, op))
