@@ -306,7 +306,7 @@ void GemmCall::want_other_lengths(WantedKernels& wanted) const {
   for (const GemmTuning& tuning : tunings_for_any_extents(shape_)) {
     config.tuning = tuning;
     config.ragged = is_ragged(tuning);
-    wanted.add(*device_, gemm_kernel, tuning.splits > 1 ? config.for_sums() : config);
+    config.for_product([&](const GemmConfig& own) { wanted.add(*device_, gemm_kernel, own); });
     if (tuning.splits > 1) wanted.add(*device_, combine_kernel, config.for_combining());
   }
 }
@@ -332,11 +332,10 @@ void GemmCall::run(const Stream& stream) {
   if (WantedKernels* wanted = WantedKernels::current()) want_other_lengths(*wanted);
   // Tracing runs the user's epilogue, which could make a call of its own.
   std::vector<LaunchArgument> kept = std::move(*arguments_);
-  const bool splits = config_.tuning.splits > 1;
   const Function function =
-      splits ? device_->load(gemm_kernel, config_.for_sums()) : device_->load(gemm_kernel, config_);
+      config_.for_product([&](const GemmConfig& own) { return device_->load(gemm_kernel, own); });
   std::optional<Function> combine;
-  if (splits) combine = device_->load(combine_kernel, config_.for_combining());
+  if (config_.tuning.splits > 1) combine = device_->load(combine_kernel, config_.for_combining());
   *arguments_ = std::move(kept);
 
   const std::size_t bytes = plan().workspace_bytes;
@@ -424,7 +423,7 @@ ProblemName GemmCall::plain_name() const {
 }
 
 std::vector<GemmTuning> GemmCall::candidates() const {
-  // The model is never so far out that the rest are worth compiling.
+  // Each takes about half a second to compile.
   constexpr std::size_t most = 32;
   std::vector<GemmTuning> tunings = candidate_tunings(shape_, device_->multiprocessors());
   tunings.resize(std::min(tunings.size(), most));

@@ -23,9 +23,7 @@ class GemmCall {
            const TensorView& out, const Device& device, const GatedOptions& options);
 
   [[nodiscard]] GemmPlan plan() const;
-  [[nodiscard]] Kernel kernel() const {
-    return gemm_kernel(config_.tuning.splits > 1 ? config_.for_sums() : config_);
-  }
+  [[nodiscard]] Kernel kernel() const { return config_.for_product(gemm_kernel); }
   /// At most once, and before this thread makes another call.
   void run(const Stream& stream);
 

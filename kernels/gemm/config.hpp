@@ -68,11 +68,13 @@ struct GemmConfig {
         input != inputs.end() && staged_bytes(tuning, b_count(), byte_width(input->dtype)) > 0;
     return is_staged ? static_cast<int>(input - inputs.begin()) : -1;
   }
-  /// For the two kernels of a tuning with splits: only what each depends on.
-  [[nodiscard]] GemmConfig for_sums() const {
+  /// Calls `use` with the config of the kernel that multiplies. With splits there is a second
+  /// kernel, and each gets only what it depends on.
+  auto for_product(const auto& use) const {
+    if (tuning.splits == 1) return use(*this);
     GemmConfig sums{dtype, f32, tuning, target, a_axis, b_axis};
     sums.tuning.splits = 1;
-    return sums;
+    return use(sums);
   }
   [[nodiscard]] GemmConfig for_combining() const {
     GemmConfig combining = *this;

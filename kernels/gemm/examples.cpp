@@ -106,7 +106,7 @@ void add_tunings(std::vector<Variant>& variants, GemmConfig config, const GemmSh
     if (tuning.splits > 1 && (config.input_count > 0 || !config.stores_by_tma)) continue;
     config.ragged = tuning.schedule == GemmSchedule::portable && !config.stores_by_tma;
     variants.push_back(
-        {.trace = std::bind_front(gemm_kernel, tuning.splits > 1 ? config.for_sums() : config),
+        {.trace = [config] { return config.for_product(gemm_kernel); },
          .uses_tensor_cores = true});
   }
 }

@@ -149,7 +149,7 @@ GemmTuning choose_tuning(const GemmShape& shape, int multiprocessors) {
     GemmTuning tuning;
   };
   thread_local std::array<Answer, 251> answers{};
-  const auto mixed = static_cast<std::size_t>(shape.m * 31 + shape.n * 17 + shape.k);
+  const auto mixed = static_cast<std::size_t>(shape.m * 31 + shape.n * 17 + shape.k + (shape.has_workspace ? 0 : 1));
   Answer& answer = answers.at(mixed % answers.size());
   if (answer.shape == shape && answer.multiprocessors == multiprocessors) return answer.tuning;
   answer = {shape, multiprocessors, {}};

@@ -49,7 +49,8 @@ struct GemmPlan {
   /// Whether TMA cannot read the first matrix, or a weight, so that it is copied to the workspace.
   bool repacks_a;
   bool repacks_b;
-  /// Otherwise each thread stores its own elements, which takes any strides but is slower.
+  /// The output suits TMA, though small split tiles go out faster from threads. Otherwise each
+  /// thread stores its own elements, which takes any strides but is slower.
   bool stores_by_tma;
   std::size_t workspace_bytes;
 };
