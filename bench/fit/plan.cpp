@@ -18,7 +18,10 @@ void add_tunings(std::vector<GemmTuning>& all, int width, bool swapped) {
                    swapped, splits});
   };
   for (const auto& [cluster, axis] : {std::pair{1, 0}, {2, 0}, {2, 1}}) {
-    for (const int height : {128, 256}) add(height, cooperative, cluster, axis, 1);
+    for (const int height : {128, 256}) {
+      add(height, cooperative, cluster, axis, 1);
+      if (width % 16 == 0 && width >= 96) add(height, cooperative, cluster, axis, 2);
+    }
     if (width % 16 == 0) add(64, ping_pong, cluster, axis, 1);
     if (width % 32 == 0) add(128, ping_pong, cluster, axis, 1);
   }
@@ -68,13 +71,15 @@ Problem any_problem(Seeded& random) {
     case 0:
     case 1:
     case 2:
+    case 10:
       return transposed({.m = eights(16, 16384), .n = eights(16, 16384), .k = eights(16, 16384)});
     case 3:
     case 4:
       return transposed(
           {.m = eights(1024, 16384), .n = eights(1024, 16384), .k = eights(256, 8192)});
     case 5:
-    case 6: {
+    case 6:
+    case 11: {
       const bool is_gradient = random.uniform(0, 1) == 1;
       return {1,     eights(32, 2048), eights(32, 2048), eights(8192, 262144),
               false, is_gradient,      is_gradient};
@@ -82,11 +87,15 @@ Problem any_problem(Seeded& random) {
     case 7:
       return {random.log_uniform(16, 1024), random.log_uniform(16, 512),
               random.log_uniform(16, 512), eights(16, 512)};
-    case 8:
+    case 8: {
+      const auto kind = random.uniform(0, 3);
       return {.m = 256 * random.log_uniform(4, 64),
               .n = 256 * random.log_uniform(4, 64),
               .k = 256 * random.log_uniform(1, 32),
-              .gated = random.uniform(0, 3) == 0};
+              .gated = kind == 0,
+              .adds_bias = kind == 1,
+              .adds_c = kind == 1};
+    }
     case 9: {
       Problem problem = layer(random);
       problem.gated = false;
@@ -132,7 +141,7 @@ std::vector<Problem> draw_problems(std::uint32_t seed, int count, bool large) {
 }
 
 std::vector<Timings> plan_sweep(const std::vector<Problem>& problems, int explored) {
-  constexpr std::size_t own_choices = 9;
+  constexpr std::size_t own_choices = 5;
   const std::vector<GemmTuning> tunings = every_tuning();
   Seeded random(0);
   std::vector<Timings> plan;

@@ -141,6 +141,11 @@ bool may_be_mixed(const AttentionConfig& config, const AttentionShape& shape) {
 bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) {
   if (config.is_wide()) return true;
   const std::int64_t rows = shape.queries * (shape.heads / shape.key_heads);
+  // That kernel waits for each tile's queries, which here are as many bytes as its keys.
+  const bool is_mostly_queries = shape.cores == TensorCores::wgmma && config.head_dim >= 128 &&
+                                 shape.queries > decoding_queries / 2 &&
+                                 shape.keys <= decoding_queries;
+  if (!config.has_query_offsets && is_mostly_queries) return false;
   if (!config.has_query_offsets) return rows <= decoding_queries || shape.queries <= 16;
   // The mean says little of packed lengths, unless it is 1.
   if (!shape.can_balance) return shape.queries <= 2;

@@ -61,19 +61,22 @@ struct GemmConfig {
   [[nodiscard]] int b_count() const { return gate || dual ? 2 : 1; }
   /// Of the output, in one tile.
   [[nodiscard]] std::int64_t columns() const { return tuning.tile_n / b_count(); }
-  /// The input that comes through shared memory, or -1.
-  [[nodiscard]] int staged_input() const {
+  /// Of the input that is `stageable`.
+  [[nodiscard]] InputStrips strips() const {
     const auto* const input = std::ranges::find_if(inputs, &InputKind::stageable);
-    const bool is_staged =
-        input != inputs.end() && staged_bytes(tuning, b_count(), byte_width(input->dtype)) > 0;
-    return is_staged ? static_cast<int>(input - inputs.begin()) : -1;
+    return {
+        tuning, b_count(), {a_axis, b_axis}, input != inputs.end() ? byte_width(input->dtype) : 0};
+  }
+  [[nodiscard]] bool is_staged(const InputKind& input) const {
+    return input.stageable && strips().steps > 0;
   }
   /// Calls `use` with the config of the kernel that multiplies. With splits there is a second
   /// kernel, and each gets only what it depends on.
   auto for_product(const auto& use) const {
     if (tuning.splits == 1) return use(*this);
     GemmConfig sums{dtype, f32, tuning, target, a_axis, b_axis};
-    sums.tuning.splits = 1;
+    // The kernel finds the count from its output.
+    sums.tuning.splits = 2;
     return use(sums);
   }
   [[nodiscard]] GemmConfig for_combining() const {
@@ -90,12 +93,11 @@ struct GemmConfig {
 };
 
 // Each takes A [B,M,K], each B [B,N,K], the output [B,M,N], and the epilogue's inputs, where a
-// tensor is [B,M,N].
+// tensor is [B,M,N]. With S splits of K, the output is [B*S,M,N].
 
 /// For any grid up to the device's capacity.
 Kernel sm90_kernel(const GemmConfig& config);
 // These take a cluster for each tile.
-/// With an output of [B*S,M,N], it makes S splits of K.
 Kernel sm90_split_k_kernel(const GemmConfig& config);
 Kernel sm100_kernel(const GemmConfig& config);
 Kernel sm80_kernel(const GemmConfig& config);

@@ -101,16 +101,27 @@ class Estimate {
         multiprocessors_(multiprocessors),
         area_(ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, unit_area)),
         area_inside_(a_.rows_inside * b_.rows_inside / unit_area),
-        steps_(ratio(ceil_div(k_steps(shape), splits_k_ ? tuning.cluster * tuning.splits : 1), 1)) {
+        steps_(
+            ratio(ceil_div(k_steps(shape), (splits_k_ ? tuning.cluster : 1) * tuning.splits), 1)) {
     const std::int64_t blocks = std::max<std::int64_t>(block_count(tuning, shape), 1);
     rounds_ = ratio(ceil_div(blocks, usable_blocks(multiprocessors, tuning.cluster)), 1);
     busy_share_ = ratio(blocks, multiprocessors) / rounds_;
+    const bool along_n = walks_along_n(tuning, b_.tiles < a_.tiles);
+    neighbours_ =
+        ratio(std::min<std::int64_t>(along_n ? b_.tiles : a_.tiles, band_tiles(tuning)), 1);
+    // The blocks of a split's cluster are each other's neighbours, and share nothing.
+    if (!splits_k_ || tuning.cluster == 1) {
+      const double kept =
+          tuning.cluster == 1 ? fit.neighbours_share : fit.neighbouring_clusters_share;
+      (along_n ? a_ : b_).from_cache *= kept + (1 - kept) / neighbours_;
+    }
     if (splits_k_) {
       const SplitBudget budget(tuning, shape.b_count);
       stages_ = budget.stages;
       shares_multiprocessor_ = budget.takes_half;
     } else {
-      const kit::GemmBudget budget(tile_of(tuning, bf16, shape.b_count, shape.stageable_bytes));
+      const kit::GemmBudget budget =
+          budget_of(tuning, tuning.splits > 1 ? f32 : bf16, shape.b_count);
       stages_ = budget.stages;
       holds_ = budget.holds;
       steps_ = std::max<double>(steps_, budget.overlapped_steps);
@@ -143,16 +154,16 @@ class Estimate {
                              std::min(busy_share_, busy_share_that_delays) +
                          (is_past_half ? fit_.start_past_half : 0) +
                          fit_.first_step * (a_.received + b_.received) / unit_rows;
-    if (!splits_k_) {
-      return delay + fit_.last_epilogue * area_ / shape_.b_count +
-             (tuning_.schedule == ping_pong ? fit_.ping_pong_start : fit_.cooperative_start);
-    }
     const double sums = ratio(shape_.batches * tuning_.splits * 4, 1'000'000) * ratio(shape_.m, 1) *
                         ratio(shape_.n, 1);
-    return delay + fit_.split_start +
-           (tuning_.splits == 1 ? 0
-                                : fit_.combining + fit_.combining_each_split * tuning_.splits +
-                                      fit_.combining_per_megabyte * sums);
+    const double combining = tuning_.splits == 1
+                                 ? 0
+                                 : fit_.combining + fit_.combining_each_split * tuning_.splits +
+                                       fit_.combining_per_megabyte * sums;
+    if (splits_k_) return delay + fit_.split_start + combining;
+    return delay + combining +
+           (tuning_.splits > 1 ? fit_.last_sums : fit_.last_epilogue) * area_ / shape_.b_count +
+           (tuning_.schedule == ping_pong ? fit_.ping_pong_start : fit_.cooperative_start);
   }
 
  private:
@@ -163,11 +174,8 @@ class Estimate {
 
   [[nodiscard]] double receiving(double rows) const {
     constexpr double least_neighbours = 4;
-    const double band =
-        std::min(ratio(a_.tiles, along_m_), ratio(band_rows / along_m_, tuning_.tile_m));
-    const double neighbours = along_m_ > 1 ? multiprocessors_ / 2.0 / band : band;
     const double alone = along_m_ * along_n_ > 1
-                             ? 1 + fit_.lone_operand_delay / std::max(neighbours, least_neighbours)
+                             ? 1 + fit_.lone_operand_delay / std::max(neighbours_, least_neighbours)
                              : 1;
     return fit_.receiving_step * rows / unit_rows * alone *
            (1 + fit_.receiving_when_all_busy * busy_share_);
@@ -197,7 +205,8 @@ class Estimate {
 
   [[nodiscard]] double past_k() const {
     const double steps = ratio(shape_.k * shape_.operand_bits, 8 * kit::stage_k_bytes);
-    const double outside = splits_k_ ? std::ceil(steps) - steps : steps_ - steps;
+    const double outside =
+        splits_k_ || tuning_.splits > 1 ? std::ceil(steps) - steps : steps_ - steps;
     return fit_.outside_k * outside * (a_.received + b_.received) / unit_rows;
   }
 
@@ -222,6 +231,7 @@ class Estimate {
       return (stores + inputs) * outputs / parts +
              (fit_.split_epilogue * area_ + fit_.cluster_sum * sent * (parts - 1)) / parts;
     }
+    if (tuning_.splits > 1) return 0;
     const double stores = tuning_.swapped ? fit_.unaligned_swapped_stores : fit_.unaligned_stores;
     return (shape_.stores_by_tma ? 0 : stores * outputs) + area_ * waiting_for_inputs();
   }
@@ -232,8 +242,8 @@ class Estimate {
     const bool takes_turns = tuning_.schedule == ping_pong;
     const int unstaged = unstaged_bytes(tuning_, shape_);
     const double matrices = unstaged > 0 ? fit_.early_matrix * (tuning_.swapped ? 4 : 1)
-                            : shape_.bytes_per_element > 0 && !takes_turns ? fit_.staged_matrix
-                                                                           : 0;
+                            : shape_.bytes_per_element > 0 ? fit_.staged_matrix
+                                                           : 0;
     const int for_vectors = tuning_.swapped ? 0 : shape_.bytes_per_column;
     const int eighths = 8 + 2 * unstaged + for_vectors;
     if (accumulator_registers(tuning_) * eighths / 8 <= tile_registers) return matrices;
@@ -267,6 +277,8 @@ class Estimate {
   double steps_;
   double rounds_ = 0;
   double busy_share_ = 0;
+  /// How many consecutive clusters ask for the same rows.
+  double neighbours_ = 1;
   int stages_ = 0;
   bool shares_multiprocessor_ = false;
   bool holds_ = false;
@@ -309,7 +321,8 @@ std::optional<GemmTuning> tuning_for(const Candidate& candidate, const GemmShape
   const std::int64_t splits =
       std::min({usable_blocks(multiprocessors, tuning.cluster) /
                     std::max<std::int64_t>(block_count(tuning, shape), 1),
-                k_steps(shape) / least_steps / tuning.cluster, std::int64_t{most_splits}});
+                k_steps(shape) / least_steps / (tuning.schedule == split_k ? tuning.cluster : 1),
+                std::int64_t{most_splits}});
   if (splits < 2 || !shape.has_workspace) return std::nullopt;
   tuning.splits = static_cast<int>(splits);
   return tuning;

@@ -34,13 +34,15 @@ struct CostConstants {
   double cached_straddling_sectors;
   /// What the cache serves of a multicast row.
   double multicast_share;
+  /// And of a row that many neighbours ask for.
+  double neighbours_share;
+  double neighbouring_clusters_share;
   /// At an edge, in rows: a row of zeros in every step, or only in the first; and another slab.
   double received_outside;
   double cleared_row;
   double further_copy;
   /// A step past the end of K.
   double outside_k;
-  /// In each step, for a tile whose contiguous rows end within a panel.
 
   // Between tiles.
   double between_any_tiles;
@@ -74,6 +76,7 @@ struct CostConstants {
   double start_past_half;
   double first_step;
   double last_epilogue;
+  double last_sums;
   double direct_stores;
   double split_epilogue;
   double cluster_sum;

@@ -71,8 +71,13 @@ Tile Epilogue::read(std::size_t input, const Place& place, const TileLayout& lay
   return load(from.in(std::get<GlobalTensor>(inputs_[input]), own.shape()), own);
 }
 
-const GlobalTensor& Epilogue::tensor(int input) const {
-  return std::get<GlobalTensor>(inputs_.at(static_cast<std::size_t>(input)));
+std::size_t Epilogue::stageable() const {
+  return static_cast<std::size_t>(std::ranges::find_if(config_->inputs, &InputKind::stageable) -
+                                  config_->inputs.begin());
+}
+
+const GlobalTensor& Epilogue::tensor(std::size_t input) const {
+  return std::get<GlobalTensor>(inputs_.at(input));
 }
 
 Epilogue::Loaded Epilogue::load_ahead(const Place& place, const TileLayout& layout,
@@ -84,7 +89,7 @@ Epilogue::Loaded Epilogue::load_ahead(const Place& place, const TileLayout& layo
       const InputKind& kind = config_->inputs.at(i);
       const int needed = layout_of(i, layout).value_count() * held_bytes(kind.dtype) / 4;
       const bool is_matrix = kind.varies_by_row && kind.varies_by_column;
-      if (std::cmp_equal(i, config_->staged_input())) continue;
+      if (config_->is_staged(kind)) continue;
       if (!kind.is_tensor || is_matrix != matrices || needed > registers) continue;
       registers -= needed;
       // A variable keeps 16-bit elements packed, so nothing waits for them until they are read.

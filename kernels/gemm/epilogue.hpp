@@ -24,7 +24,9 @@ class Epilogue {
   /// Declares the inputs.
   Epilogue(const GemmConfig& config, const GlobalTensor& out, Arguments& args);
 
-  [[nodiscard]] const GlobalTensor& tensor(int input) const;
+  /// The number of the input that is.
+  [[nodiscard]] std::size_t stageable() const;
+  [[nodiscard]] const GlobalTensor& tensor(std::size_t input) const;
 
   /// Starts loading the inputs, as many as fit in this many registers, but not a staged one.
   [[nodiscard]] Loaded load_ahead(const Place& place, const TileLayout& layout,

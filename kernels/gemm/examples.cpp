@@ -106,8 +106,7 @@ void add_tunings(std::vector<Variant>& variants, GemmConfig config, const GemmSh
     if (tuning.splits > 1 && (config.input_count > 0 || !config.stores_by_tma)) continue;
     config.ragged = tuning.schedule == GemmSchedule::portable && !config.stores_by_tma;
     variants.push_back(
-        {.trace = [config] { return config.for_product(gemm_kernel); },
-         .uses_tensor_cores = true});
+        {.trace = [config] { return config.for_product(gemm_kernel); }, .uses_tensor_cores = true});
   }
 }
 

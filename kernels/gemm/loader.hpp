@@ -19,52 +19,73 @@ class Loader {
         a_(config.tuning.tile_m, config.a_axis, operands),
         b_(config.columns(), config.b_axis, operands) {}
 
-  /// Before the steps of each tile.
-  void start(const TileIndex& tile) {
-    a_.start(operands_.rows_of(0), tile.m);
-    b_.start(operands_.rows_of(1), tile.n);
+  /// Loads a tile's steps, in either direction. `after_step` is told how many are left.
+  void load(const TileIndex& tile, const Operands::Steps& steps, const Value& backwards,
+            const std::function<void(const Value&)>& after_step = {}) {
+    const profile::Span span("load");
+    const auto stages = static_cast<int>(operands_.a.shape()[0]);
+    const Value a_shrinks = a_.start(operands_.rows_of(0), tile.m);
+    const Value b_shrinks = b_.start(operands_.rows_of(1), tile.n);
+    uncleared_ = where(a_shrinks | b_shrinks, stages, uncleared_);
+    const Value whole_steps =
+        where(a_.is_whole() & b_.is_whole(), steps.count, min(uncleared_, steps.count));
+    uncleared_ = max(uncleared_ - steps.count, 0);
+
+    const auto k_of = [&](const Value& step) {
+      return steps.first + where(backwards, steps.count - 1 - step, step);
+    };
+    for (const Value step : range(whole_steps)) {
+      operands_.pipeline.produce([&](const Pipeline::Stage& stage) {
+        operands_.for_each_copy(tile, k_of(step), stage.index,
+                                [&](const auto& to, const auto& from, const auto& options) {
+                                  tma::load(to, from, stage.full, options);
+                                });
+      });
+      if (after_step) after_step(steps.count - 1 - step);
+    }
+    for (const Value step : range(whole_steps, steps.count)) {
+      load_inside(tile, k_of(step));
+      if (after_step) after_step(steps.count - 1 - step);
+    }
   }
 
-  void load(const TileIndex& tile, const Value& k) {
-    const Value a_rows = a_.take_step();
-    const Value b_rows = b_.take_step();
-    const Pipeline::Stage stage = operands_.pipeline.acquire();
-    stage.full.arrive_expecting((a_rows + b_rows * b_count_) * kit::stage_k_bytes);
-    for (int i = 0; i < b_count_; ++i) {
-      b_.load(b_rows, operands_.b_part(stage.index, i), operands_.b_source(i, tile, k), stage.full,
-              operands_.b_options);
-    }
-    a_.load(a_rows, operands_.a[stage.index], operands_.a_source(tile, k), stage.full,
-            operands_.a_options);
-  }
+  /// Something else has been put in the stages.
+  void forget_zeros() { uncleared_ = operands_.a.shape()[0]; }
 
  private:
-  /// One operand's. Blocks that share it agree on every step's count.
+  void load_inside(const TileIndex& tile, const Value& k) {
+    const Pipeline::Stage stage = operands_.pipeline.acquire();
+    stage.full.arrive_expecting((a_.inside() + b_.inside() * b_count_) * kit::stage_k_bytes);
+    for (int i = 0; i < b_count_; ++i) {
+      b_.load(operands_.b_part(stage.index, i), operands_.b_source(i, tile, k), stage.full,
+              operands_.b_options);
+    }
+    a_.load(operands_.a[stage.index], operands_.a_source(tile, k), stage.full, operands_.a_options);
+  }
+
+  /// One operand's.
   class Rows {
    public:
     Rows(std::int64_t all, int contiguous_axis, const Operands& operands)
         : all_(static_cast<int>(all)),
           axis_(contiguous_axis),
           slab_(contiguous_axis == 0 ? std::gcd(all, operands.tile_k) : slab_rows),
-          stages_(static_cast<int>(operands.a.shape()[0])),
           inside_(all_) {}
 
-    void start(const Value& extent, const Value& index) {
+    /// Gives whether the tile has fewer than the last.
+    Value start(const Value& extent, const Value& index) {
       const Value needed = ceil_div(max(extent - index * all_, 0), slab_) * slab_;
-      const Value inside = where(needed > most_trimmed_rows(all_), all_, needed);
-      uncleared_ = where(inside < inside_, stages_, uncleared_);
-      inside_ = inside;
+      const Value before = inside_;
+      inside_ = where(needed > most_trimmed_rows(all_), all_, needed);
+      return inside_ < before;
     }
 
-    /// How many the next step loads.
-    Value take_step() {
-      const Value count = where(uncleared_ > 0, all_, inside_);
-      uncleared_ = max(uncleared_ - 1, 0);
-      return count;
-    }
+    [[nodiscard]] Value inside() const { return inside_; }
+    [[nodiscard]] Value is_whole() const { return inside_ == all_; }
 
-    void load(const Value& count, const SharedTensor& to, const GlobalTensor& from,
-              const MBarrier& full, const tma::LoadOptions& options) const {
+    void load(const SharedTensor& to, const GlobalTensor& from, const MBarrier& full,
+              const tma::LoadOptions& options) const {
+      const Value count = inside_;
       const std::int64_t tile_k = to.shape()[1];
       const auto load_rows = [&](const Value& first, std::int64_t rows) {
         // The rows need not divide the tile, as a group of the swizzle does.
@@ -91,16 +112,15 @@ class Loader {
     int all_;
     int axis_;
     std::int64_t slab_;
-    int stages_;
     Var inside_;
-    /// The stages that still hold a taller tile's rows.
-    Var uncleared_{0};
   };
 
   Operands& operands_;
   int b_count_;
   Rows a_;
   Rows b_;
+  /// The stages that still hold a larger tile's rows.
+  Var uncleared_{0};
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

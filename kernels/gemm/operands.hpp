@@ -32,6 +32,17 @@ class Operands {
   [[nodiscard]] Value rows_of(int matrix) const { return matrices_.rows_of(matrix); }
   [[nodiscard]] Value k_tiles() const { return ceil_div(matrices_.k_extent(), tile_k); }
 
+  struct Steps {
+    Value first;
+    Value count;
+  };
+  /// One of several even parts of K. With none of its own it has a step past the end.
+  [[nodiscard]] Steps part_of_k(const Value& part, const Value& parts) const {
+    const Value each = k_tiles() / parts;
+    const Value longer = k_tiles() - each * parts;
+    return {part * each + min(part, longer), max(each + (part < longer).to(i32), 1)};
+  }
+
   // What step `k` of a tile reads. Steps past the end of K give zeros.
   [[nodiscard]] GlobalTensor a_source(const TileIndex& tile, const Value& k) const {
     return matrices_.tile(0, tile.batch, {a.shape()[1], tile_k}, tile.m, k);

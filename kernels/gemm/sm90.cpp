@@ -12,6 +12,18 @@
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
 
+TileScheduler hopper_schedule(const GemmConfig& config, const GlobalTensor& out) {
+  const GemmTuning& tuning = config.tuning;
+  const Value tiles_m = ceil_div(out.extent(1), tuning.tile_m);
+  const Value tiles_n = ceil_div(out.extent(2), config.columns());
+  return {tiles_m,
+          tiles_n,
+          {.band = band_tiles(tuning),
+           .cluster_axis = tuning.cluster_axis,
+           .batches = out.extent(0),
+           .walks_along_n = walks_along_n<Operand>(tuning, tiles_n < tiles_m)}};
+}
+
 /// What the producer and the consumers share.
 struct Sm90Gemm {
   const GemmConfig& config;
@@ -19,34 +31,50 @@ struct Sm90Gemm {
   Operands operands;
   GlobalTensor out;
   Epilogue epilogue;
-  Value steps = max(operands.k_tiles(), budget.overlapped_steps);
-  TileScheduler schedule = schedule_for(config, out);
+  TileScheduler schedule = hopper_schedule(config, out);
+  Value splits = config.tuning.splits > 1 ? out.extent(0) / operands.batches() : constant(i32, 1);
+  Value all_steps = max(operands.k_tiles(), budget.overlapped_steps);
   std::optional<StagedInput> staged{};
 
-  void produce() {
-    if (!config.empty_sum)
-      when(role::elect(), [&] { operands.prefetch(schedule.first(), constant(i32, 0)); });
-    grid::wait_for_previous();
-    grid::allow_next();
-    if (!config.empty_sum) when(role::elect(), [&] { load_operands(); });
-    if (!staged) return;
-    when((role::warp_index() == 1) & warp::elect(), [&] {
-      for (const TileIndex tile : schedule.tiles()) staged->load(tile);
-    });
+  [[nodiscard]] Operands::Steps steps_of(const TileIndex& tile) const {
+    if (config.tuning.splits > 1) return operands.part_of_k(tile.batch % splits, splits);
+    return {constant(i32, 0), all_steps};
   }
 
-  void load_operands() {
-    Loader loader(config, operands);
-    // Every other tile runs backwards along K, starting on what the L2 cache still holds.
-    Var backwards(false);
-    for (const TileIndex tile : schedule.tiles()) {
-      const profile::Span span("load");
-      loader.start(tile);
-      for (const Value step : range(steps))
-        loader.load(tile, where(backwards, steps - 1 - step, step));
-      if (!config.batch_invariant) backwards = !backwards;
-    }
-    if (config.tuning.cluster > 1) operands.pipeline.drain();
+  void produce() {
+    // Finding a tile takes three divisions, so the first is found while the previous kernel ends.
+    const TileIndex first = schedule.first();
+    const auto in_operands = [&](const TileIndex& tile) {
+      return TileIndex{tile.m, tile.n, tile.batch / splits};
+    };
+    if (!config.empty_sum)
+      when(role::elect(), [&] { operands.prefetch(in_operands(first), steps_of(first).first); });
+    grid::wait_for_previous();
+    grid::allow_next();
+    when(role::elect(), [&] {
+      Loader loader(config, operands);
+      // Every other tile runs backwards along K, starting on what the L2 cache still holds.
+      Var backwards(false);
+      Var m(first.m), n(first.n), batch(first.batch);
+      for (const Value order : range(cluster::index(), schedule.count(), grid::clusters())) {
+        const TileIndex tile{m, n, batch};
+        const auto prefetch_input = [&](const Value& steps_left) {
+          if (staged) staged->prefetch(tile, steps_left);
+        };
+        if (!config.empty_sum)
+          loader.load(in_operands(tile), steps_of(tile), backwards, prefetch_input);
+        if (!config.batch_invariant) backwards = !backwards;
+        if (staged) {
+          staged->load(tile);
+          loader.forget_zeros();
+        }
+        const TileIndex next = schedule[order + grid::clusters()];
+        m = next.m;
+        n = next.n;
+        batch = next.batch;
+      }
+      if (config.tuning.cluster > 1) operands.pipeline.drain();
+    });
   }
 
   void consume() {
@@ -56,7 +84,7 @@ struct Sm90Gemm {
     std::optional<Turns> turns;
     if (ping_pong) {
       turns.emplace("main loop");
-      operands.pipeline.skip(group * steps);
+      operands.pipeline.skip(group * all_steps);
     }
     grid::wait_for_previous();
     for (const TileIndex tile : ping_pong ? schedule.share(group, 2) : schedule.tiles()) {
@@ -69,18 +97,12 @@ struct Sm90Gemm {
           loaded.push_back(epilogue.load_ahead(output.place_of(place, i), output.piece_layout(i),
                                                budget.spare_registers / budget.pieces()));
       };
-      const Tile product = multiply(ping_pong ? constant(i32, 0) : group, turns, during_step);
+      const Tile product =
+          multiply(ping_pong ? constant(i32, 0) : group, steps_of(tile).count, turns, during_step);
       const profile::Span span("epilogue");
-      if (staged) staged->wait();
       output.write(product, tile, [&](const auto& products, const Place& at, int piece) {
         Epilogue::Loaded& inputs = loaded[static_cast<std::size_t>(piece)];
-        if (staged) {
-          const Value zero = constant(i32, 0);
-          const Place within = output.place_of(output.place_of({zero, zero, zero}), piece);
-          inputs[static_cast<std::size_t>(config.staged_input())].emplace(
-              staged->read(within, output.piece_layout(piece)));
-          if (piece == budget.pieces() - 1) staged->release();
-        }
+        if (staged) inputs[epilogue.stageable()].emplace(staged->read(output, piece));
         return epilogue.apply(products, at, inputs);
       });
     }
@@ -89,7 +111,7 @@ struct Sm90Gemm {
   }
 
   /// A warpgroup's `part` of one tile. With `turns`, the other warpgroup has the next tile.
-  Tile multiply(const Value& part, const std::optional<Turns>& turns,
+  Tile multiply(const Value& part, const Value& steps, const std::optional<Turns>& turns,
                 const std::function<void(int)>& during_step) {
     const Shape shape = budget.accumulator_shape();
     if (config.empty_sum) {
@@ -130,13 +152,11 @@ struct Sm90Gemm {
 
 Kernel sm90_kernel(const GemmConfig& config) {
   const bool ping_pong = config.tuning.schedule == GemmSchedule::ping_pong;
-  const int staged = config.staged_input();
-  kit::GemmTile tile = tile_of(
-      config.tuning, config.out_dtype, config.b_count(),
-      staged < 0 ? 0 : byte_width(config.inputs.at(static_cast<std::size_t>(staged)).dtype));
-  tile.loads_inputs =
-      std::ranges::count_if(config.inputs, &InputKind::is_tensor) > (staged < 0 ? 0 : 1);
-  const kit::GemmBudget budget(tile);
+  const bool loads_inputs = std::ranges::any_of(config.inputs, [&](const InputKind& input) {
+    return input.is_tensor && !config.is_staged(input);
+  });
+  const kit::GemmBudget budget =
+      budget_of(config.tuning, config.out_dtype, config.b_count(), loads_inputs);
   const PipelineOptions pipeline{.stages = budget.stages,
                                  .consumer_warps = ping_pong ? 4 : 8,
                                  .multicast = true,
@@ -149,7 +169,10 @@ Kernel sm90_kernel(const GemmConfig& config) {
                   .operands = Operands(config, args, pipeline),
                   .out = declare_output(config, args),
                   .epilogue = Epilogue(config, gemm.out, args)};
-    if (staged >= 0) gemm.staged.emplace(config, gemm.epilogue.tensor(staged));
+    if (config.strips().steps > 0) {
+      gemm.staged.emplace(config, budget, gemm.operands,
+                          gemm.epilogue.tensor(gemm.epilogue.stageable()));
+    }
     block::specialize({{.warps = 4,
                         .registers = kit::producer_registers,
                         .body = [&] { gemm.produce(); },

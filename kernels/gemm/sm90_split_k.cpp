@@ -63,7 +63,7 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
     const GlobalTensor out =
         buffers ? declare_output(config, args) : declare_direct_output(config, args);
     const Epilogue epilogue(config, out, args);
-    const Value splits = out.extent(0) / operands.batches();
+    const Value splits = tuning.splits > 1 ? out.extent(0) / operands.batches() : constant(i32, 1);
     // As the tensor cores take them.
     const SharedTensor& tall = tuning.swapped ? operands.b : operands.a;
     const SharedTensor& wide = tuning.swapped ? operands.a : operands.b;
@@ -72,26 +72,23 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
     const Value tiles_m = ceil_div(out.extent(1), tuning.tile_m);
     const Value tiles_n = ceil_div(out.extent(2), config.columns());
     const Value order = cluster::index();
-    const Value out_batch = order / tiles_m / tiles_n;
-    const TileIndex tile{order % tiles_m, order / tiles_m % tiles_n, out_batch / splits};
+    const Value along_n = walks_along_n<Operand>(tuning, tiles_n < tiles_m).value(boolean);
+    const Value width = where(along_n, tiles_n, tiles_m);
+    const Value out_batch = order / (tiles_m * tiles_n);
+    const Value slow = (order - out_batch * (tiles_m * tiles_n)) / width;
+    const Value fast = order % width;
+    const TileIndex tile{where(along_n, slow, fast), where(along_n, fast, slow),
+                         out_batch / splits};
 
-    // A block with no part of K takes one step past its end, which gives zeros.
-    const Value own = out_batch % splits * tuning.cluster + cluster::rank();
-    const Value each = operands.k_tiles() / (splits * tuning.cluster);
-    const Value longer = operands.k_tiles() % (splits * tuning.cluster);
-    const Value first = own * each + min(own, longer);
-    const Value steps = max(each + (own < longer).to(i32), 1);
+    const Operands::Steps steps = operands.part_of_k(
+        out_batch % splits * tuning.cluster + cluster::rank(), splits * tuning.cluster);
 
     const auto produce = [&] {
-      when(role::elect(), [&] { operands.prefetch(tile, first); });
+      when(role::elect(), [&] { operands.prefetch(tile, steps.first); });
       grid::wait_for_previous();
       grid::allow_next();
-      when(role::elect(), [&] {
-        const profile::Span span("load");
-        Loader loader(config, operands);
-        loader.start(tile);
-        for (const Value k : range(first, first + steps)) loader.load(tile, k);
-      });
+      when(role::elect(),
+           [&] { Loader(config, operands).load(tile, steps, constant(boolean, false)); });
     };
 
     const auto consume = [&] {
@@ -116,7 +113,7 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
                        tall[stage].tile({warpgroup::mma_rows, operands.tile_k}, {group, 0}),
                        wide[stage], {.accumulate = accumulate});
       };
-      const Tile partial = kit::main_loop(operands.pipeline, accumulator, steps, product);
+      const Tile partial = kit::main_loop(operands.pipeline, accumulator, steps.count, product);
 
       span.emplace("join");
       // No product still reads the stages that the output is to overwrite.

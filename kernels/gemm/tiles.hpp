@@ -6,11 +6,26 @@
 #include <lanewise/ops/gemm.hpp>
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 
 /// Tiles are walked in bands of this many rows, so that a round of them is roughly square.
 inline constexpr int band_rows = 2048;
+
+/// On Hopper, neighbouring blocks that ask for the same rows get them sooner. So they share the
+/// operand that is not multicast, or else the larger matrix.
+template <class Flag>
+Flag walks_along_n(const GemmTuning& tuning, const Flag& has_fewer_tiles_along_n) {
+  const bool multicasts = tuning.cluster > 1 && tuning.schedule != GemmSchedule::split_k;
+  return multicasts ? Flag(tuning.cluster_axis == 0) : has_fewer_tiles_along_n;
+}
+
+inline int band_tiles(const GemmTuning& tuning) {
+  if (tuning.cluster == 1) return 2 * band_rows / (tuning.tile_m + tuning.tile_n);
+  return band_rows / (tuning.cluster_axis == 0 ? tuning.tile_n : tuning.tile_m);
+}
 
 /// What a tile is cut into where it hangs over an edge.
 inline constexpr std::int64_t slab_rows = 16;
@@ -42,33 +57,53 @@ inline int own_b_rows(const GemmTuning& tuning) {
   return tuning.tile_n / (is_pair(tuning) ? 2 : 1);
 }
 
-/// What a tile of an epilogue's matrix takes of shared memory; 0 if this tuning cannot spare it.
-inline std::int64_t staged_bytes(const GemmTuning& tuning, int b_count, int element_bytes) {
-  constexpr std::int64_t least_for_the_output = 17 << 10;
-  constexpr int least_stages = 4;
-  const std::int64_t bytes = std::int64_t{tuning.tile_m} * tuning.tile_n / b_count * element_bytes;
-  const bool is_persistent =
-      tuning.schedule == GemmSchedule::cooperative || tuning.schedule == GemmSchedule::ping_pong;
-  return is_persistent && tuning.tile_m % 64 == 0 &&
-                 kit::stages_beside(Target::sm_90a, bytes + least_for_the_output,
-                                    tuning.tile_m + tuning.tile_n) >= least_stages
-             ? bytes
-             : 0;
-}
+/// How a tile of an epilogue's matrix comes through the pipeline after the last step along K: as
+/// strips of whole columns, in the larger operand's place.
+struct InputStrips {
+  InputStrips(const GemmTuning& tuning, int b_count, std::array<int, 2> contiguous_axes,
+              int element_bytes)
+      : in_a(tuning.tile_m > tuning.tile_n),
+        columns(std::gcd(tuning.tile_n / b_count, widest)),
+        count(tuning.tile_n / b_count / columns) {
+    const int rows = std::max(tuning.tile_m, tuning.tile_n);
+    const bool is_aligned = contiguous_axes.at(in_a ? 0 : 1) == 1 || rows % widest == 0;
+    // A warpgroup that kept stages for its epilogue would stall the one whose turn it is.
+    if (tuning.schedule != GemmSchedule::cooperative || tuning.splits > 1 || element_bytes == 0 ||
+        !is_aligned) {
+      return;
+    }
+    per_step =
+        static_cast<int>(rows * kit::stage_k_bytes / tuning.tile_m / columns / element_bytes);
+    if (per_step * most_steps >= count) steps = (count + per_step - 1) / per_step;
+  }
 
-/// For the persistent kernel's budget.
-inline kit::GemmTile tile_of(const GemmTuning& tuning, DType out_dtype, int b_count,
-                             int stageable_bytes) {
-  // Its barriers push it to the next multiple of this.
-  constexpr int alignment = 1024;
-  const std::int64_t staged = staged_bytes(tuning, b_count, stageable_bytes);
-  return {.m = tuning.tile_m,
-          .n = tuning.tile_n,
-          .out_dtype = out_dtype,
-          .ping_pong = tuning.schedule == GemmSchedule::ping_pong,
-          .products = b_count,
-          .swapped = tuning.swapped,
-          .other_shared_bytes = staged > 0 ? staged + alignment : 0};
+  static constexpr int widest = 64;
+  /// Every tile has at least this many stages.
+  static constexpr int most_steps = 3;
+  bool in_a;
+  int columns;
+  int count;
+  int per_step = 0;
+  /// 0 if the tuning cannot stage it.
+  int steps = 0;
+};
+
+/// For the persistent kernel.
+inline kit::GemmBudget budget_of(const GemmTuning& tuning, DType out_dtype, int b_count,
+                                 bool loads_inputs = false) {
+  kit::GemmBudget budget({.m = tuning.tile_m,
+                          .n = tuning.tile_n,
+                          .out_dtype = out_dtype,
+                          .ping_pong = tuning.schedule == GemmSchedule::ping_pong,
+                          .products = b_count,
+                          .loads_inputs = loads_inputs,
+                          .swapped = tuning.swapped});
+  // A split must not take steps past its end, which are the next one's.
+  if (tuning.splits > 1) {
+    budget.holds = false;
+    budget.overlapped_steps = 1;
+  }
+  return budget;
 }
 
 /// How the `split_k` kernel divides its accumulators and its shared memory.

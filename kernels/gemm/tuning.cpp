@@ -34,6 +34,8 @@ constexpr auto nominal_candidates = std::to_array<Candidate>({
     {{16, 64, portable, 1}},
 });
 
+bool splits_k(const GemmTuning& tuning) { return tuning.schedule == split_k || tuning.splits > 1; }
+
 bool is_power_of_two_within(int number, int least, int most) {
   return number >= least && number <= most && std::has_single_bit(static_cast<unsigned>(number));
 }
@@ -63,7 +65,8 @@ bool is_allowed_on_hopper(const GemmTuning& tuning, const GemmShape& shape) {
 
 bool is_allowed(const GemmTuning& tuning, const GemmShape& shape) {
   if (static_cast<std::size_t>(tuning.schedule) >= schedule_rows.size()) return false;
-  const bool may_split = tuning.schedule == split_k && shape.b_count == 1;
+  const bool may_split =
+      (tuning.schedule == split_k || tuning.schedule == cooperative) && shape.b_count == 1;
   if (tuning.splits < 1 || tuning.splits > (may_split ? most_splits : 1)) return false;
   if (row_of(tuning.schedule).cores == TensorCores::wgmma)
     return is_allowed_on_hopper(tuning, shape);
@@ -97,12 +100,14 @@ void weigh_candidates(const GemmShape& shape, int multiprocessors, const auto& u
 
 bool suits(const GemmTuning& tuning, const GemmShape& shape) {
   if (row_of(tuning.schedule).cores != shape.cores || tuning.cluster > shape.cluster_blocks ||
-      (shape.batch_invariant && tuning.schedule == split_k) || !is_allowed(tuning, shape)) {
+      (shape.batch_invariant && splits_k(tuning)) || !is_allowed(tuning, shape)) {
     return false;
   }
   if (shape.cores != TensorCores::wgmma) return true;
   // Its panels would be 16 bytes wide.
   if (shape.a.axis == 0 && tuning.tile_m % 16 != 0) return false;
+  // The epilogue is the second kernel's.
+  if (tuning.splits > 1) return true;
   // A swapped tile would read a matrix of the epilogue's one element at a time.
   if (tuning.swapped && unstaged_bytes(tuning, shape) > 0 && accumulator_registers(tuning) > 64)
     return false;
@@ -149,7 +154,8 @@ GemmTuning choose_tuning(const GemmShape& shape, int multiprocessors) {
     GemmTuning tuning;
   };
   thread_local std::array<Answer, 251> answers{};
-  const auto mixed = static_cast<std::size_t>(shape.m * 31 + shape.n * 17 + shape.k + (shape.has_workspace ? 0 : 1));
+  const auto mixed = static_cast<std::size_t>(shape.m * 31 + shape.n * 17 + shape.k +
+                                              (shape.has_workspace ? 0 : 1));
   Answer& answer = answers.at(mixed % answers.size());
   if (answer.shape == shape && answer.multiprocessors == multiprocessors) return answer.tuning;
   answer = {shape, multiprocessors, {}};
@@ -169,7 +175,7 @@ void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmShap
                   : shape.b.axis == 0 ? " for weights contiguous along N"
                                       : " for two weights");
   }
-  if (shape.batch_invariant && tuning.schedule == split_k)
+  if (shape.batch_invariant && splits_k(tuning))
     checks.refuse("the tuning '{}' splits K, so it is not batch-invariant", to_string(tuning));
   if (tuning.schedule != portable && row_of(tuning.schedule).cores != best_tensor_cores(target)) {
     checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),

@@ -85,10 +85,14 @@ inline int accumulator_registers(const GemmTuning& tuning) {
   return tuning.tile_m * tuning.tile_n / (tuning.schedule == GemmSchedule::ping_pong ? 128 : 256);
 }
 
+inline InputStrips strips_of(const GemmTuning& tuning, const GemmShape& shape) {
+  return {tuning, shape.b_count, {shape.a.axis, shape.b.axis}, shape.stageable_bytes};
+}
+
 /// What threads load of the epilogue's matrices, for each element.
 inline int unstaged_bytes(const GemmTuning& tuning, const GemmShape& shape) {
-  const bool is_staged = staged_bytes(tuning, shape.b_count, shape.stageable_bytes) > 0;
-  return shape.bytes_per_element - (is_staged ? shape.stageable_bytes : 0);
+  if (shape.bytes_per_element == 0 || tuning.splits > 1) return 0;
+  return shape.bytes_per_element - (strips_of(tuning, shape).steps > 0 ? shape.stageable_bytes : 0);
 }
 
 /// Whether those fit beside the accumulators.

@@ -184,14 +184,26 @@ TEST_P(Hierarchy, ALockWorksWithinOneWarp) {
 }
 
 TEST_P(Hierarchy, SchedulerDealsEveryTileOnce) {
-  const DeviceTensor visits(device(), i32, {22, 5}, Numbers(110, 0));
-  run({.threads = 1, .cluster = 2}, 6, {visits}, [](const Tensors& t) {
-    const TileScheduler schedule(21, 5, {.band = 4});
-    for (const int part : {0, 1}) {
-      for (const TileIndex tile : schedule.share(part, 2)) atomic::add(t[0](tile.m, tile.n), 1);
-    }
+  for (const bool along_n : {false, true}) {
+    const DeviceTensor visits(device(), i32, {22, 5}, Numbers(110, 0));
+    run({.threads = 1, .cluster = 2}, 6, {visits}, [&](const Tensors& t) {
+      const TileScheduler schedule(21, 5, {.band = 4, .walks_along_n = along_n});
+      for (const int part : {0, 1}) {
+        for (const TileIndex tile : schedule.share(part, 2)) atomic::add(t[0](tile.m, tile.n), 1);
+      }
+    });
+    EXPECT_EQ(visits.read(), Numbers(110, 1));
+  }
+}
+
+TEST_P(Hierarchy, SchedulerWalksAlongNInBands) {
+  const DeviceTensor orders(device(), i32, {2, 3}, Numbers(6, -1));
+  run({.threads = 1}, 1, {orders}, [](const Tensors& t) {
+    const TileScheduler schedule(2, 3, {.band = 2, .walks_along_n = t[0].extent(1) > 0});
+    for (const Value order : range(schedule.count()))
+      store(t[0](schedule[order].m, schedule[order].n), order);
   });
-  EXPECT_EQ(visits.read(), Numbers(110, 1));
+  EXPECT_EQ(orders.read(), (Numbers{0, 1, 5, 2, 3, 4}));
 }
 
 }  // namespace

@@ -141,16 +141,19 @@ INSTANTIATE_TEST_SUITE_P(On, HopperGemm, DeviceTest::backends(), DeviceTest::nam
 TEST_P(HopperGemm, SplitsAreAddedBeforeTheEpilogueInEachBatch) {
   const GuardedTensor a = random(bf16, {2, 20, 1400});
   const GuardedTensor w = random(bf16, {2, 35, 1400});
-  const GuardedTensor c = random(f32, {2, 20, 35});
-  Numbers expected = products(a, w, 2);
-  const Numbers before = c.read();
-  for (std::size_t i = 0; i < expected.size(); ++i) expected[i] = 2 * expected[i] - before[i];
-  const GemmOptions options{
-      .alpha = 2, .beta = -1, .c = c, .tuning = {{64, 64, GemmSchedule::split_k, 2, 0, false, 9}}};
-  EXPECT_EQ(plan_gemm(a, w.transposed(), c, device(), options).workspace_bytes,
-            2 * 9 * 20 * 36 * 4);
-  gemm(a, w.transposed(), c, stream(), options);
-  EXPECT_TRUE(close(c.read(), expected, f32, 512));
+  for (const GemmTuning& tuning : {GemmTuning{64, 64, GemmSchedule::split_k, 2, 0, false, 9},
+                                   {128, 64, GemmSchedule::cooperative, 2, 1, false, 9},
+                                   {32, 128, GemmSchedule::cooperative, 1, 0, true, 25}}) {
+    const GuardedTensor c = random(f32, {2, 20, 35});
+    Numbers expected = products(a, w, 2);
+    const Numbers before = c.read();
+    for (std::size_t i = 0; i < expected.size(); ++i) expected[i] = 2 * expected[i] - before[i];
+    const GemmOptions options{.alpha = 2, .beta = -1, .c = c, .tuning = tuning};
+    EXPECT_EQ(plan_gemm(a, w.transposed(), c, device(), options).workspace_bytes,
+              2 * tuning.splits * 20 * 36 * 4);
+    gemm(a, w.transposed(), c, stream(), options);
+    EXPECT_TRUE(close(c.read(), expected, f32, 512)) << to_string(tuning);
+  }
 }
 
 TEST_P(HopperGemm, AWorkspaceTooSmallForSplitsIsRefusedOnlyIfTheyWereAskedFor) {
@@ -173,7 +176,9 @@ TEST_P(HopperGemm, EachOfABlocksTilesGetsItsOwnPartOfC) {
   const GuardedTensor a = random(bf16, {side, 16});
   const Numbers product = products(a, a);
   for (const GemmTuning& tuning : {GemmTuning{64, 128, ping_pong, 2, 1},
-                                   {128, 128, ping_pong, 1, 0, true},
+                                   {128, 256, cooperative, 2},
+                                   {256, 160, cooperative, 2, 1},
+                                   {104, 256, cooperative, 1, 0, true},
                                    {128, 96, cooperative, 2}}) {
     const GuardedTensor c = random(bf16, {side, side});
     Numbers expected = c.read();

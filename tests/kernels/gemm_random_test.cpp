@@ -23,7 +23,7 @@ struct Draw {
               .cluster = 1 + below(splits ? 8 : 2),
               .cluster_axis = splits ? 0 : below(2),
               .swapped = swapped,
-              .splits = splits && below(3) == 0 ? 2 + below(4) : 1};
+              .splits = schedule != GemmSchedule::ping_pong && below(3) == 0 ? 2 + below(4) : 1};
   }
 
   int below(int limit) { return static_cast<int>(random() % static_cast<unsigned>(limit)); }
@@ -41,7 +41,7 @@ struct Draw {
   Dims out_strides = below(6) == 0 ? Dims{1, m} : Dims{n, 1};
   DType out_dtype = below(3) == 0 ? f32 : bf16;
   bool is_gated = below(4) == 0;
-  bool adds_c = !is_gated && below(3) == 0;
+  bool adds_c = !is_gated && below(2) == 0;
 };
 
 /// False if the tuning is refused, as it must be by name.
@@ -84,7 +84,7 @@ INSTANTIATE_TEST_SUITE_P(On, RandomGemm, DeviceTest::backends(), DeviceTest::nam
 
 TEST_P(RandomGemm, MatchesTheReference) {
   int compared = 0;
-  for (unsigned seed = 0; compared < 24; ++seed) {
+  for (unsigned seed = 0; compared < 24 && !HasFailure(); ++seed) {
     const Draw draw(seed);
     SCOPED_TRACE(testing::Message() << "seed " << seed << ", " << to_string(draw.tuning));
     const GuardedTensor a(device(), bf16, {draw.m, draw.k}, draw.a_strides,

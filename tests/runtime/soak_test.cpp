@@ -204,7 +204,8 @@ TEST_P(Soak, EightThreadsMakeMixedCallsOfChangingShapes) {
             << " kernels, " << end.host_bytes - warm.host_bytes << " bytes on the host and "
             << warm.free_device_bytes - end.free_device_bytes << " on the GPU\n";
   EXPECT_LE(end.kernels - start.kernels, 150);
-  EXPECT_LE(late, 3);
+  // A few tunings suit only rare shapes.
+  EXPECT_LE(late, (warm.kernels - start.kernels) / 16);
   // 32 bytes lost in each call would pass neither.
   EXPECT_LE(end.host_bytes - warm.host_bytes, (1 + 16 * late) << 20);
   EXPECT_LE(warm.free_device_bytes - end.free_device_bytes, 2 * late << 20);

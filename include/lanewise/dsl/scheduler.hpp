@@ -19,6 +19,10 @@ struct SchedulerOptions {
   int cluster_axis = 0;
   /// How many matrices of tiles there are.
   Operand batches = 1;
+  /// Consecutive clusters take consecutive `n`, not `m`, and `band` is then a width. Neighbouring
+  /// blocks get a tile sooner if they ask for the same one, so walk along the axis that the
+  /// cluster does not already share.
+  Operand walks_along_n = false;
 };
 
 /// Deals a matrix of tiles to the clusters of a persistent grid. Where the cluster size does not
@@ -29,6 +33,7 @@ class TileScheduler {
                 const SchedulerOptions& options = {})
       : batches_(options.batches.value(i32)),
         along_n_(options.cluster_axis == 1),
+        walks_along_n_(options.walks_along_n.value(boolean)),
         rows_(ceil_div(tiles_m.value(i32), along_n_ ? 1 : cluster::blocks())),
         columns_(ceil_div(tiles_n.value(i32), along_n_ ? cluster::blocks() : 1)),
         band_(options.band) {
@@ -37,6 +42,9 @@ class TileScheduler {
       detail::trace_error("a scheduler's cluster_axis is 0 or 1, not ", options.cluster_axis);
     }
   }
+
+  /// How many clusters it would take to have one for each tile.
+  [[nodiscard]] Value count() const { return rows_ * columns_ * batches_; }
 
   /// This block's tiles.
   [[nodiscard]] Loop<TileIndex> tiles(CallSite site = {}) const { return share(0, 1, site); }
@@ -47,7 +55,7 @@ class TileScheduler {
   /// Every `parts`-th of this block's tiles, from number `part`.
   [[nodiscard]] Loop<TileIndex> share(const Operand& part, int parts, CallSite site = {}) const {
     const Value first = cluster::index(site) + part * grid::clusters();
-    return range(first, {rows_ * columns_ * batches_, site}, grid::clusters() * parts)
+    return range(first, {count(), site}, grid::clusters() * parts)
         .map([scheduler = *this](const Value& order) { return scheduler.tile_at(order); });
   }
 
@@ -60,20 +68,25 @@ class TileScheduler {
     const Value batch = detail::known(batches_) == 1 ? constant(i32, 0)
                                                      : detail::index_div(order, rows_ * columns_);
     const Value in_matrix = order - batch * (rows_ * columns_);
-    const Value band_tiles = min(rows_, band_) * columns_;
+    const Value across = where(walks_along_n_, columns_, rows_);
+    const Value length = where(walks_along_n_, rows_, columns_);
+    const Value band_tiles = min(across, band_) * length;
     const Value band = detail::index_div(in_matrix, band_tiles);
     const Value within = in_matrix - band * band_tiles;
-    const Value height = min(rows_ - band * band_, band_);
-    const Value step = detail::index_div(within, height);
-    const Value row = band * band_ + (within - step * height);
-    // Odd bands run backwards, starting on the columns that the cache still holds.
-    const Value column = where((band & 1) == 0, step, columns_ - 1 - step);
+    const Value width = min(across - band * band_, band_);
+    const Value step = detail::index_div(within, width);
+    const Value fast = band * band_ + (within - step * width);
+    // Odd bands run backwards, starting on what the cache still holds.
+    const Value slow = where((band & 1) == 0, step, length - 1 - step);
+    const Value row = where(walks_along_n_, slow, fast);
+    const Value column = where(walks_along_n_, fast, slow);
     const auto own = [](const Value& index) { return index * cluster::blocks() + cluster::rank(); };
     return {.m = along_n_ ? row : own(row), .n = along_n_ ? own(column) : column, .batch = batch};
   }
 
   Value batches_;
   bool along_n_;
+  Value walks_along_n_;
   Value rows_;
   Value columns_;
   int band_;

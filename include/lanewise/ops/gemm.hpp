@@ -34,8 +34,8 @@ struct GemmTuning {
   /// On sm_90a: the tensor cores take B as their first operand, so `tile_m` and `tile_n` trade
   /// their limits, and a tile can have any multiple of 8 rows, or of 16 if blocks share A.
   bool swapped = false;
-  /// With `split_k`: this many clusters share each tile, and a second kernel adds their sums from
-  /// the workspace. Not for two weights.
+  /// With `split_k` or `cooperative`: this many clusters share each tile, and a second kernel adds
+  /// their sums from the workspace. Not for two weights.
   int splits = 1;
 
   bool operator==(const GemmTuning&) const = default;

@@ -43,8 +43,6 @@ struct GemmTile {
   bool loads_inputs = false;
   /// wgmma takes B first and gives the tile's transpose, so `m` and `n` trade their limits.
   bool swapped = false;
-  /// What the kernel keeps in shared memory besides the stages and the output's buffers.
-  std::int64_t other_shared_bytes = 0;
 };
 
 class GemmBudget {
@@ -63,8 +61,8 @@ class GemmBudget {
       if (stages_beside_buffers() == with_wide) width *= 2;
     }
     stages = stages_beside_buffers();
-    const std::int64_t left = shared_bytes_for_tiles(Target::sm_90a) - tile.other_shared_bytes -
-                              stages * (tile.m + tile.n) * stage_k_bytes;
+    const std::int64_t left =
+        shared_bytes_for_tiles(Target::sm_90a) - stages * (tile.m + tile.n) * stage_k_bytes;
     buffers = static_cast<int>(std::clamp(left / buffer_bytes(), least_buffers, most_buffers));
 
     const auto accumulators =
@@ -136,8 +134,7 @@ class GemmBudget {
     return bytes_of(tile.out_dtype, warpgroups * piece_rows * piece_columns);
   }
   [[nodiscard]] int stages_beside_buffers() const {
-    return stages_beside(Target::sm_90a, tile.other_shared_bytes + least_buffers * buffer_bytes(),
-                         tile.m + tile.n);
+    return stages_beside(Target::sm_90a, least_buffers * buffer_bytes(), tile.m + tile.n);
   }
 };
 
