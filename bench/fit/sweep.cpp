@@ -16,10 +16,16 @@ class Product {
  public:
   Product(const Problem& problem, const Stream& stream, std::size_t sets)
       : problem_(problem), stream_(stream) {
+    // One allocation for all the sets: hundreds would take longer than the trials.
     const auto matrices = [&](std::int64_t rows, std::int64_t columns, bool transposed) {
-      return random_sets(
-          stream, sets, bf16,
-          {problem.batches, transposed ? columns : rows, transposed ? rows : columns});
+      const auto count = static_cast<std::int64_t>(sets) * problem.batches;
+      const TensorView all = memory_.emplace_back(random_normal(
+          stream, bf16, {count, transposed ? columns : rows, transposed ? rows : columns},
+          static_cast<std::uint32_t>(memory_.size())));
+      Views views;
+      for (std::int64_t first = 0; first < count; first += problem.batches)
+        views.push_back(all.slice(0, first, problem.batches));
+      return views;
     };
     a_ = matrices(problem.m, problem.k, problem.transposes_a);
     w_ = matrices(problem.n * (problem.gated ? 2 : 1), problem.k, problem.transposes_w);
@@ -36,18 +42,18 @@ class Product {
     }
     GemmOptions options{.beta = problem_.adds_c ? 1.0F : 0.0F, .bias = bias_, .tuning = tuning};
     if (problem_.adds_c) options.c = c_[set];
-    gemm(problem_.transposes_a ? a_[set].transposed() : TensorView(a_[set]),
-         problem_.transposes_w ? TensorView(w_[set]) : w_[set].transposed(), out_[set], stream_,
-         options);
+    gemm(problem_.transposes_a ? a_[set].transposed() : a_[set],
+         problem_.transposes_w ? w_[set] : w_[set].transposed(), out_[set], stream_, options);
   }
 
  private:
   Problem problem_;
   Stream stream_;
-  Rotating a_;
-  Rotating w_;
-  Rotating out_;
-  Rotating c_;
+  std::vector<DeviceTensor> memory_;
+  Views a_;
+  Views w_;
+  Views out_;
+  Views c_;
   std::optional<DeviceTensor> bias_;
 };
 

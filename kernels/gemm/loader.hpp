@@ -23,14 +23,9 @@ class Loader {
   void load(const TileIndex& tile, const Operands::Steps& steps, const Value& backwards,
             const std::function<void(const Value&)>& after_step = {}) {
     const profile::Span span("load");
-    const auto stages = static_cast<int>(operands_.a.shape()[0]);
-    const Value a_shrinks = a_.start(operands_.rows_of(0), tile.m);
-    const Value b_shrinks = b_.start(operands_.rows_of(1), tile.n);
-    uncleared_ = where(a_shrinks | b_shrinks, stages, uncleared_);
-    const Value whole_steps =
-        where(a_.is_whole() & b_.is_whole(), steps.count, min(uncleared_, steps.count));
-    uncleared_ = max(uncleared_ - steps.count, 0);
-
+    a_.start(operands_.rows_of(0), tile.m, steps.count);
+    b_.start(operands_.rows_of(1), tile.n, steps.count);
+    const Value whole_steps = min(a_.whole_steps(), b_.whole_steps());
     const auto k_of = [&](const Value& step) {
       return steps.first + where(backwards, steps.count - 1 - step, step);
     };
@@ -44,48 +39,59 @@ class Loader {
       if (after_step) after_step(steps.count - 1 - step);
     }
     for (const Value step : range(whole_steps, steps.count)) {
-      load_inside(tile, k_of(step));
+      load_trimmed(tile, k_of(step), a_.count_at(step), b_.count_at(step));
       if (after_step) after_step(steps.count - 1 - step);
     }
   }
 
   /// Something else has been put in the stages.
-  void forget_zeros() { uncleared_ = operands_.a.shape()[0]; }
-
- private:
-  void load_inside(const TileIndex& tile, const Value& k) {
-    const Pipeline::Stage stage = operands_.pipeline.acquire();
-    stage.full.arrive_expecting((a_.inside() + b_.inside() * b_count_) * kit::stage_k_bytes);
-    for (int i = 0; i < b_count_; ++i) {
-      b_.load(operands_.b_part(stage.index, i), operands_.b_source(i, tile, k), stage.full,
-              operands_.b_options);
-    }
-    a_.load(operands_.a[stage.index], operands_.a_source(tile, k), stage.full, operands_.a_options);
+  void forget_zeros() {
+    a_.forget_zeros();
+    b_.forget_zeros();
   }
 
-  /// One operand's.
+ private:
+  void load_trimmed(const TileIndex& tile, const Value& k, const Value& a_rows,
+                    const Value& b_rows) {
+    const Pipeline::Stage stage = operands_.pipeline.acquire();
+    stage.full.arrive_expecting((a_rows + b_rows * b_count_) * kit::stage_k_bytes);
+    for (int i = 0; i < b_count_; ++i) {
+      b_.load(b_rows, operands_.b_part(stage.index, i), operands_.b_source(i, tile, k), stage.full,
+              operands_.b_options);
+    }
+    a_.load(a_rows, operands_.a[stage.index], operands_.a_source(tile, k), stage.full,
+            operands_.a_options);
+  }
+
+  /// One operand's. Blocks that share it must agree on every step's count, or they would hang, so
+  /// nothing here may depend on the other operand.
   class Rows {
    public:
     Rows(std::int64_t all, int contiguous_axis, const Operands& operands)
         : all_(static_cast<int>(all)),
           axis_(contiguous_axis),
           slab_(contiguous_axis == 0 ? std::gcd(all, operands.tile_k) : slab_rows),
+          stages_(static_cast<int>(operands.a.shape()[0])),
           inside_(all_) {}
 
-    /// Gives whether the tile has fewer than the last.
-    Value start(const Value& extent, const Value& index) {
+    void start(const Value& extent, const Value& index, const Value& steps) {
       const Value needed = ceil_div(max(extent - index * all_, 0), slab_) * slab_;
-      const Value before = inside_;
-      inside_ = where(needed > most_trimmed_rows(all_), all_, needed);
-      return inside_ < before;
+      const Value inside = where(needed > most_trimmed_rows(all_), all_, needed);
+      const Value uncleared = where(inside < inside_, stages_, uncleared_);
+      whole_steps_ = where(inside == all_, steps, min(uncleared, steps));
+      uncleared_ = max(uncleared - steps, 0);
+      inside_ = inside;
     }
 
-    [[nodiscard]] Value inside() const { return inside_; }
-    [[nodiscard]] Value is_whole() const { return inside_ == all_; }
+    void forget_zeros() { inside_ = all_; }
+    /// The tile's first steps, which load every row.
+    [[nodiscard]] Value whole_steps() const { return whole_steps_; }
+    [[nodiscard]] Value count_at(const Value& step) const {
+      return where(step < whole_steps_, all_, inside_);
+    }
 
-    void load(const SharedTensor& to, const GlobalTensor& from, const MBarrier& full,
-              const tma::LoadOptions& options) const {
-      const Value count = inside_;
+    void load(const Value& count, const SharedTensor& to, const GlobalTensor& from,
+              const MBarrier& full, const tma::LoadOptions& options) const {
       const std::int64_t tile_k = to.shape()[1];
       const auto load_rows = [&](const Value& first, std::int64_t rows) {
         // The rows need not divide the tile, as a group of the swizzle does.
@@ -112,15 +118,17 @@ class Loader {
     int all_;
     int axis_;
     std::int64_t slab_;
+    int stages_;
     Var inside_;
+    /// The stages that still hold a taller tile's rows.
+    Var uncleared_{0};
+    Var whole_steps_{0};
   };
 
   Operands& operands_;
   int b_count_;
   Rows a_;
   Rows b_;
-  /// The stages that still hold a larger tile's rows.
-  Var uncleared_{0};
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -9,6 +9,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <random>
 #include <tuple>
@@ -34,6 +35,15 @@ std::uintmax_t capacity_from_environment() {
          "'");
   }
   return std::uintmax_t{megabytes} << 20;
+}
+
+/// Eviction looks at every file, which in a full cache takes longer than compiling. So a process
+/// does it for its first entry, and then for each hundredth of the capacity that it adds.
+bool is_due_for_eviction(std::uintmax_t bytes, std::uintmax_t capacity) {
+  static std::atomic<std::uintmax_t> added = 0;
+  const std::uintmax_t before = added.fetch_add(bytes);
+  const std::uintmax_t interval = std::max<std::uintmax_t>(capacity / 100, 1);
+  return before == 0 || before / interval != (before + bytes) / interval;
 }
 
 }  // namespace
@@ -108,7 +118,7 @@ bool DiskCache::add(const std::string& key, const Assembled& entry) const {
   if (written) fs::rename(draft, folder_ / text(key, ending()), problem);
   const bool added = written && !problem;
   fs::remove(draft, problem);
-  if (capacity_) evict();
+  if (capacity_ && is_due_for_eviction(body.size(), *capacity_)) evict();
   return added;
 }
 

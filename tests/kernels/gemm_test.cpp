@@ -176,6 +176,18 @@ TEST_P(Gemm, ManyTilesForEachBlock) {
   EXPECT_TRUE(matches({.m = 130, .n = 136, .k = 3000}));
 }
 
+// A block can reach its own operand's edge while the one that it shares is already trimmed.
+TEST_P(Gemm, BlocksThatShareAnOperandTrimItAlike) {
+  if (family() != Target::sm_90a) GTEST_SKIP() << "only Hopper's kernels trim their loads";
+  const std::int64_t many = device().is_simulator() ? 5 : 301;
+  for (const std::int64_t rows : {std::int64_t{0}, std::int64_t{2}, many}) {
+    const std::int64_t m = 64 * rows + 16;
+    const std::int64_t n = 64 * (rows == many ? 0 : many) + 16;
+    for (const int axis : {0, 1})
+      EXPECT_TRUE(matches({.m = m, .n = n, .k = 896, .tuning = {{64, 64, ping_pong, 2, axis}}}));
+  }
+}
+
 TEST_P(Gemm, ViewsThatTmaCannotTake) {
   for (const bool gated : {false, true}) {
     EXPECT_TRUE(matches({.m = 64, .n = 128, .k = 60, .dtype = f16}, gated));
