@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 #include <fmt/os.h>
+#include <fmt/ranges.h>
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
@@ -62,8 +63,17 @@ void rewrite(const std::string& header, Model model) {
   fmt::output_file(header).print("{}", text);
 }
 
-void make_model(const std::string& header, const std::vector<std::string>& files,
-                std::size_t count) {
+void write_trees(const std::string& path, const Model& model) {
+  fmt::ostream file = fmt::output_file(path);
+  file.print("// `./dev fit` writes this file: a CorrectionTree on each line.\n");
+  for (const CorrectionTree& tree : model.trees) {
+    file.print("{{{{{}}}, {{{:#}F}}, {{{}}}}},\n", fmt::join(tree.features, ","),
+               fmt::join(tree.thresholds, "F,"), fmt::join(tree.leaves, ","));
+  }
+}
+
+void make_model(const std::string& header, const std::string& trees,
+                const std::vector<std::string>& files, std::size_t count) {
   std::vector<Timings> all;
   for (const std::string& file : files) {
     std::ifstream text(file);
@@ -80,6 +90,7 @@ void make_model(const std::string& header, const std::vector<std::string>& files
   const Model model = fit_model(all, start, count);
   print_quality("written, from all", model, all);
   rewrite(header, model);
+  write_trees(trees, model);
 }
 
 int run(int argc, char** argv) {
@@ -100,13 +111,17 @@ int run(int argc, char** argv) {
   sweep->callback([&] { run_sweep(plan_sweep(draw_problems(seed, problems, large), explored)); });
 
   std::string header;
+  std::string trees;
   std::vector<std::string> files;
-  std::size_t count = 120;
+  std::size_t count = 160;
   CLI::App* model = app.add_subcommand("model", "Fit the model to timings, and rewrite its header");
   model->add_option("header", header, "The model's file")->required()->check(CLI::ExistingFile);
+  model->add_option("trees", trees, "The file that it includes")
+      ->required()
+      ->check(CLI::ExistingFile);
   model->add_option("timings", files, "From sweeps")->required()->check(CLI::ExistingFile);
   model->add_option("--candidates", count, "The most to keep");
-  model->callback([&] { make_model(header, files, count); });
+  model->callback([&] { make_model(header, trees, files, count); });
   CLI11_PARSE(app, argc, argv);
   return 0;
 }

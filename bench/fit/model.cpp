@@ -1,6 +1,7 @@
 #include "model.hpp"
 
 #include "plan.hpp"
+#include "trees.hpp"
 
 #include <cminpack.h>
 
@@ -115,6 +116,19 @@ class Fitter {
     log_errors();
   }
 
+  void fit_what_is_left() {
+    std::vector<Example> examples;
+    examples.reserve(rows_.size());
+    for (const Row& row : rows_) {
+      examples.push_back({row.problem,
+                          features_of(constants_, candidate_of(row.kind, row.trial.tuning),
+                                      shapes_[row.problem], fitted_multiprocessors),
+                          -log_error(row), row.weight * row.weight});
+    }
+    trees_ = fit_trees(std::move(examples));
+    log_errors();
+  }
+
   /// Adds candidates one by one, each time the one that most reduces the squared losses.
   [[nodiscard]] Model choose(std::size_t count) const {
     std::vector<std::vector<Outcome>> outcomes;
@@ -122,15 +136,17 @@ class Fitter {
     for (std::size_t kind = 0; kind < kinds_.size(); ++kind) outcomes.push_back(outcomes_of(kind));
     add_untimed(outcomes);
     std::vector<Outcome> chosen(outcomes.at(0).size());
-    Model model{constants_, {}};
+    Model model{constants_, {}, trees_};
     const auto add = [&](std::size_t kind) {
       model.candidates.push_back(kinds_[kind]);
       for (std::size_t i = 0; i < chosen.size(); ++i)
         chosen[i] = std::ranges::min(chosen[i], outcomes[kind][i], {}, &Outcome::estimate);
     };
-    // These suit any problem, on any device.
+    // Two suit any problem, on any device. The third is the largest tile that reads a staged input
+    // without transposing it, which few of the timed problems have.
     for (const GemmTuning& always : {GemmTuning{64, 64, GemmSchedule::ping_pong, 1},
-                                     {128, 128, GemmSchedule::cooperative, 1}}) {
+                                     {128, 128, GemmSchedule::cooperative, 1},
+                                     {128, 256, GemmSchedule::cooperative, 2}}) {
       add(static_cast<std::size_t>(std::ranges::find(kinds_, always, &Candidate::tuning) -
                                    kinds_.begin()));
     }
@@ -168,15 +184,22 @@ class Fitter {
     return error / std::sqrt(1 + std::abs(error) / usual);
   }
 
+  [[nodiscard]] Candidate candidate_of(std::size_t kind, const GemmTuning& tuning) const {
+    return {tuning, kinds_[kind].step_correction, kinds_[kind].start_correction};
+  }
+
   [[nodiscard]] double estimate(std::size_t kind, const GemmTuning& tuning,
-                                std::size_t problem) const {
-    Candidate candidate = kinds_[kind];
-    candidate.tuning = tuning;
-    return estimated_microseconds(constants_, candidate, shapes_[problem], fitted_multiprocessors);
+                                const GemmShape& shape) const {
+    const Candidate candidate = candidate_of(kind, tuning);
+    return trees_.empty()
+               ? estimated_microseconds(constants_, candidate, shape, fitted_multiprocessors)
+               : corrected_microseconds({shape.operand_bits, constants_, {}, trees_}, candidate,
+                                        shape, fitted_multiprocessors);
   }
 
   [[nodiscard]] double log_error(const Row& row) const {
-    return std::log(estimate(row.kind, row.trial.tuning, row.problem) / row.trial.microseconds);
+    return std::log(estimate(row.kind, row.trial.tuning, shapes_[row.problem]) /
+                    row.trial.microseconds);
   }
 
   /// Also sets the levels.
@@ -207,14 +230,10 @@ class Fitter {
     for (const Problem& problem : draw_problems(0, count, false)) {
       const GemmShape shape = problem.shape();
       Numbers estimates;
-      for (const Candidate& kind : kinds_) {
-        const auto tuning = tuning_for(kind, shape, fitted_multiprocessors);
-        estimates.push_back(
-            tuning && suits(*tuning, shape)
-                ? estimated_microseconds(constants_,
-                                         {*tuning, kind.step_correction, kind.start_correction},
-                                         shape, fitted_multiprocessors)
-                : HUGE_VAL);
+      for (std::size_t kind = 0; kind < kinds_.size(); ++kind) {
+        const auto tuning = tuning_for(kinds_[kind], shape, fitted_multiprocessors);
+        estimates.push_back(tuning && suits(*tuning, shape) ? estimate(kind, *tuning, shape)
+                                                            : HUGE_VAL);
       }
       const double least = std::ranges::min(estimates);
       for (std::size_t kind = 0; kind < kinds_.size(); ++kind)
@@ -231,7 +250,7 @@ class Fitter {
     for (std::size_t problem = 0; problem < timings_.size(); ++problem) {
       const auto tuning = tuning_for(kinds_[kind], shapes_[problem], fitted_multiprocessors);
       if (!tuning || !suits(*tuning, shapes_[problem])) continue;
-      const double estimated = estimate(kind, *tuning, problem);
+      const double estimated = estimate(kind, *tuning, shapes_[problem]);
       const std::vector<Trial>& trials = timings_[problem].trials;
       const auto trial = std::ranges::find(trials, *tuning, &Trial::tuning);
       const double least = least_time(timings_[problem]);
@@ -249,6 +268,7 @@ class Fitter {
   CostConstants constants_;
   std::vector<Candidate> kinds_;
   std::vector<Row> rows_;
+  std::vector<CorrectionTree> trees_;
   /// Each problem's mean error.
   Numbers levels_;
 };
@@ -261,6 +281,7 @@ Model fit_model(std::span<const Timings> timings, const CostConstants& start, st
     fitter.fit_constants();
     fitter.fit_corrections();
   }
+  fitter.fit_what_is_left();
   return fitter.choose(count);
 }
 
@@ -273,9 +294,10 @@ std::vector<double> shares_of_best(const Model& model, std::span<const Timings> 
       const auto found =
           std::ranges::find(model.candidates, kind_of(trial.tuning), &Candidate::tuning);
       if (found == model.candidates.end() || !suits(trial.tuning, one.problem.shape())) continue;
-      const double estimated = estimated_microseconds(
-          model.constants, {trial.tuning, found->step_correction, found->start_correction},
-          one.problem.shape(), fitted_multiprocessors);
+      const double estimated =
+          corrected_microseconds({bit_width(bf16), model.constants, {}, model.trees},
+                                 {trial.tuning, found->step_correction, found->start_correction},
+                                 one.problem.shape(), fitted_multiprocessors);
       if (estimated < least) preferred = trial.microseconds;
       least = std::min(least, estimated);
     }

@@ -9,6 +9,7 @@ namespace lanewise::bench {
 struct Model {
   kernels::gemm::CostConstants constants;
   std::vector<kernels::gemm::Candidate> candidates;
+  std::vector<kernels::gemm::CorrectionTree> trees;
 };
 
 /// By least squares from `start`; and then the `count` candidates with which it chooses best.

@@ -99,8 +99,8 @@ void run_sweep(std::vector<Timings> plan) {
   fmt::print("# {}\n", device.name());
   for (Timings& timings : plan) {
     const kernels::gemm::GemmShape shape = timings.problem.shape();
-    const std::size_t sets = rotating_sets(
-        static_cast<double>(2 * shape.batches * (shape.m + shape.n * shape.b_count) * shape.k));
+    const std::int64_t elements = (shape.m + shape.n * shape.b_count) * shape.k + shape.m * shape.n;
+    const std::size_t sets = rotating_sets(static_cast<double>(2 * shape.batches * elements));
     const Product product(timings.problem, stream, sets);
     for (Trial& trial : timings.trials) {
       const Graph graph(

@@ -129,13 +129,7 @@ class Estimate {
   }
 
   [[nodiscard]] double working(double step_correction) const {
-    const double megabytes =
-        ratio(shape_.batches, 1'000'000) *
-        (ratio(shape_.m + shape_.n * shape_.b_count, 8) * ratio(shape_.k * shape_.operand_bits, 1) +
-         ratio(shape_.m, 1) * ratio(shape_.n * (2 + shape_.bytes_per_element), 1));
-    const double memory =
-        fit_.per_megabyte * megabytes * (1 + fit_.memory_slowdown_when_idle * (1 - busy_share_)) +
-        fit_.memory_for_each_block * megabytes / (busy_share_ * multiprocessors_);
+    const double memory = reading_memory();
     const double flowing = step_while_flowing();
     const double streaming = std::min(memory / (rounds_ * std::max(steps_, 1.0) * flowing), 1.0);
     const double waiting =
@@ -166,7 +160,25 @@ class Estimate {
            (tuning_.schedule == ping_pong ? fit_.ping_pong_start : fit_.cooperative_start);
   }
 
+  [[nodiscard]] double total(const Candidate& candidate) const {
+    return candidate.start_correction * start_and_end() + working(candidate.step_correction);
+  }
+
+  [[nodiscard]] Features features(double total) const {
+    const double per_step = rounds_ * steps_ / total;
+    return floats(
+        total, start_and_end() / total, reading_memory() / total, multiplying() * per_step,
+        receiving(a_.received + b_.received) * per_step, serving() * per_step, per_step,
+        rounds_ * (each_tile() + past_k()) / total, rounds_, steps_, stages_, busy_share_,
+        neighbours_, together(), area_, area_inside_ / area_, a_.tiles, b_.tiles, a_.rows_outside,
+        b_.rows_outside, tuning_.schedule, tuning_.tile_m, tuning_.tile_n, tuning_.swapped,
+        tuning_.cluster, along_n_, tuning_.splits, shape_.a.axis, shape_.b.axis,
+        std::min(shape_.a.alignment, shape_.b.alignment), shape_.b_count, shape_.bytes_per_element);
+  }
+
  private:
+  static Features floats(auto... values) { return std::array{static_cast<float>(values)...}; }
+
   /// The blocks that hide each other's waits.
   [[nodiscard]] double together() const {
     return shares_multiprocessor_ ? std::min(rounds_, 2.0) : 1;
@@ -181,17 +193,32 @@ class Estimate {
            (1 + fit_.receiving_when_all_busy * busy_share_);
   }
 
-  [[nodiscard]] double step_while_flowing() const {
+  [[nodiscard]] double reading_memory() const {
+    const double megabytes =
+        ratio(shape_.batches, 1'000'000) *
+        (ratio(shape_.m + shape_.n * shape_.b_count, 8) * ratio(shape_.k * shape_.operand_bits, 1) +
+         ratio(shape_.m, 1) * ratio(shape_.n * (2 + shape_.bytes_per_element), 1));
+    return fit_.per_megabyte * megabytes *
+               (1 + fit_.memory_slowdown_when_idle * (1 - busy_share_)) +
+           fit_.memory_for_each_block * megabytes / (busy_share_ * multiprocessors_);
+  }
+
+  [[nodiscard]] double multiplying() const {
     const double power = (area_inside_ + fit_.power_of_zeros * (area_ - area_inside_) +
                           fit_.power_of_loads * (a_.from_cache + b_.from_cache) / unit_rows) /
                          area_;
     const double width = soft_maximum<2>({ratio(mma_n(tuning_), 1), fit_.narrowest_full_rate});
-    const double multiplying = fit_.tensor_core_step * mma_m(tuning_) * width / unit_area *
-                               (1 + fit_.slowdown_when_all_busy * busy_share_ * power);
-    const double serving =
-        fit_.cache_step * (a_.from_cache + b_.from_cache) / unit_rows * busy_share_;
-    return soft_maximum<3>(
-        {multiplying, receiving(a_.received + b_.received), serving, fit_.least_step / together()});
+    return fit_.tensor_core_step * mma_m(tuning_) * width / unit_area *
+           (1 + fit_.slowdown_when_all_busy * busy_share_ * power);
+  }
+
+  [[nodiscard]] double serving() const {
+    return fit_.cache_step * (a_.from_cache + b_.from_cache) / unit_rows * busy_share_;
+  }
+
+  [[nodiscard]] double step_while_flowing() const {
+    return soft_maximum<3>({multiplying(), receiving(a_.received + b_.received), serving(),
+                            fit_.least_step / together()});
   }
 
   /// What the steps that fill the stages with an edge's zeros take longer.
@@ -236,13 +263,18 @@ class Estimate {
     return (shape_.stores_by_tma ? 0 : stores * outputs) + area_ * waiting_for_inputs();
   }
 
+  [[nodiscard]] double staging() const {
+    return (tuning_.swapped ? fit_.staged_swapped_matrix : fit_.staged_matrix) +
+           fit_.staged_strip * strips_of(tuning_, shape_).count / area_;
+  }
+
   /// Inputs that do not fit beside the accumulators are loaded only once the product is done.
   [[nodiscard]] double waiting_for_inputs() const {
     if (!holds_matrices(tuning_, shape_)) return fit_.late_matrix;
     const bool takes_turns = tuning_.schedule == ping_pong;
     const int unstaged = unstaged_bytes(tuning_, shape_);
     const double matrices = unstaged > 0 ? fit_.early_matrix * (tuning_.swapped ? 4 : 1)
-                            : shape_.bytes_per_element > 0 ? fit_.staged_matrix
+                            : shape_.bytes_per_element > 0 ? staging()
                                                            : 0;
     const int for_vectors = tuning_.swapped ? 0 : shape_.bytes_per_column;
     const int eighths = 8 + 2 * unstaged + for_vectors;
@@ -305,7 +337,7 @@ double nominal_microseconds(const GemmTuning& tuning, const GemmShape& shape, in
 }  // namespace
 
 const CostFit& fit_for(int operand_bits) {
-  static constexpr std::array fits{CostFit{16, constants_16_bit, candidates_16_bit}};
+  static constexpr std::array fits{CostFit{16, constants_16_bit, candidates_16_bit, trees_16_bit}};
   const auto* const fit = std::ranges::find(fits, operand_bits, &CostFit::operand_bits);
   if (fit != fits.end()) return *fit;
   throw Error(ErrorKind::internal,
@@ -332,9 +364,20 @@ double estimated_microseconds(const CostConstants& constants, const Candidate& c
                               const GemmShape& shape, int multiprocessors) {
   if (shape.cores != TensorCores::wgmma)
     return nominal_microseconds(candidate.tuning, shape, multiprocessors);
+  return Estimate(constants, candidate.tuning, shape, multiprocessors).total(candidate);
+}
+
+Features features_of(const CostConstants& constants, const Candidate& candidate,
+                     const GemmShape& shape, int multiprocessors) {
   const Estimate estimate(constants, candidate.tuning, shape, multiprocessors);
-  return candidate.start_correction * estimate.start_and_end() +
-         estimate.working(candidate.step_correction);
+  return estimate.features(estimate.total(candidate));
+}
+
+double corrected_microseconds(const CostFit& fit, const Candidate& candidate,
+                              const GemmShape& shape, int multiprocessors) {
+  const Estimate estimate(fit.constants, candidate.tuning, shape, multiprocessors);
+  const double total = estimate.total(candidate);
+  return total * correction(fit.trees, estimate.features(total));
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gemm/correction.hpp"
 #include "gemm/tuning.hpp"
 
 #include <span>
@@ -53,6 +54,8 @@ struct CostConstants {
   double unaligned_stores;
   double unaligned_swapped_stores;
   double staged_matrix;
+  double staged_swapped_matrix;
+  double staged_strip;
   double early_matrix;
   double late_matrix;
   double late_vector_ping_pong;
@@ -98,6 +101,7 @@ struct CostFit {
   int operand_bits;
   CostConstants constants;
   std::span<const Candidate> candidates;
+  std::span<const CorrectionTree> trees;
 };
 
 const CostFit& fit_for(int operand_bits);
@@ -108,6 +112,12 @@ std::optional<GemmTuning> tuning_for(const Candidate& candidate, const GemmShape
 
 /// Roughly. Only the order that it puts candidates in matters.
 double estimated_microseconds(const CostConstants& constants, const Candidate& candidate,
+                              const GemmShape& shape, int multiprocessors);
+
+/// These two are for Hopper's tunings. The second corrects the estimate, and takes longer.
+Features features_of(const CostConstants& constants, const Candidate& candidate,
+                     const GemmShape& shape, int multiprocessors);
+double corrected_microseconds(const CostFit& fit, const Candidate& candidate,
                               const GemmShape& shape, int multiprocessors);
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -25,22 +25,11 @@ class Loader {
     const profile::Span span("load");
     a_.start(operands_.rows_of(0), tile.m, steps.count);
     b_.start(operands_.rows_of(1), tile.n, steps.count);
-    const Value whole_steps = min(a_.whole_steps(), b_.whole_steps());
-    const auto k_of = [&](const Value& step) {
-      return steps.first + where(backwards, steps.count - 1 - step, step);
-    };
-    for (const Value step : range(whole_steps)) {
-      operands_.pipeline.produce([&](const Pipeline::Stage& stage) {
-        operands_.for_each_copy(tile, k_of(step), stage.index,
-                                [&](const auto& to, const auto& from, const auto& options) {
-                                  tma::load(to, from, stage.full, options);
-                                });
-      });
-      if (after_step) after_step(steps.count - 1 - step);
-    }
-    for (const Value step : range(whole_steps, steps.count)) {
-      load_trimmed(tile, k_of(step), a_.count_at(step), b_.count_at(step));
-      if (after_step) after_step(steps.count - 1 - step);
+    for (const Value step : range(steps.count)) {
+      const Value left = steps.count - 1 - step;
+      load_step(tile, steps.first + where(backwards, left, step), a_.count_at(step),
+                b_.count_at(step));
+      if (after_step) after_step(left);
     }
   }
 
@@ -51,8 +40,7 @@ class Loader {
   }
 
  private:
-  void load_trimmed(const TileIndex& tile, const Value& k, const Value& a_rows,
-                    const Value& b_rows) {
+  void load_step(const TileIndex& tile, const Value& k, const Value& a_rows, const Value& b_rows) {
     const Pipeline::Stage stage = operands_.pipeline.acquire();
     stage.full.arrive_expecting((a_rows + b_rows * b_count_) * kit::stage_k_bytes);
     for (int i = 0; i < b_count_; ++i) {
@@ -78,14 +66,12 @@ class Loader {
       const Value needed = ceil_div(max(extent - index * all_, 0), slab_) * slab_;
       const Value inside = where(needed > most_trimmed_rows(all_), all_, needed);
       const Value uncleared = where(inside < inside_, stages_, uncleared_);
-      whole_steps_ = where(inside == all_, steps, min(uncleared, steps));
+      whole_steps_ = uncleared;
       uncleared_ = max(uncleared - steps, 0);
       inside_ = inside;
     }
 
     void forget_zeros() { inside_ = all_; }
-    /// The tile's first steps, which load every row.
-    [[nodiscard]] Value whole_steps() const { return whole_steps_; }
     [[nodiscard]] Value count_at(const Value& step) const {
       return where(step < whole_steps_, all_, inside_);
     }
@@ -122,6 +108,7 @@ class Loader {
     Var inside_;
     /// The stages that still hold a taller tile's rows.
     Var uncleared_{0};
+    /// As many, at the start of this tile.
     Var whole_steps_{0};
   };
 

@@ -2,6 +2,7 @@
 
 #include "gemm/cost.hpp"
 
+#include <lanewise/detail/per_thread.hpp>
 #include <lanewise/layout/int_tuple.hpp>
 
 #include <algorithm>
@@ -84,15 +85,29 @@ std::span<const Candidate> candidates_for(const GemmShape& shape) {
   return nominal_candidates;
 }
 
-/// Has `use` take the estimate and the tuning of each candidate that suits the shape.
-void weigh_candidates(const GemmShape& shape, int multiprocessors, const auto& use) {
-  const CostConstants& constants = fit_for(shape.operand_bits).constants;
+/// Has `use` take the estimate and the tuning of each candidate that suits the shape, unless the
+/// formulas put it more than `margin` times above the best.
+void weigh_candidates(const GemmShape& shape, int multiprocessors, double margin, const auto& use) {
+  const CostFit& fit = fit_for(shape.operand_bits);
+  auto& weighed = detail::per_thread<std::vector<std::pair<double, Candidate>>, GemmShape>();
+  weighed.clear();
+  weighed.reserve(fit.candidates.size());
+  double least = HUGE_VAL;
   for (Candidate candidate : candidates_for(shape)) {
     if (!suits(candidate.tuning, shape)) continue;
     const std::optional<GemmTuning> tuning = tuning_for(candidate, shape, multiprocessors);
     if (!tuning) continue;
     candidate.tuning = *tuning;
-    use(estimated_microseconds(constants, candidate, shape, multiprocessors), *tuning);
+    const double cost = estimated_microseconds(fit.constants, candidate, shape, multiprocessors);
+    weighed.emplace_back(cost, candidate);
+    least = std::min(least, cost);
+  }
+  for (const auto& [cost, candidate] : weighed) {
+    if (cost > least * margin) continue;
+    use(shape.cores == TensorCores::wgmma
+            ? corrected_microseconds(fit, candidate, shape, multiprocessors)
+            : cost,
+        candidate.tuning);
   }
 }
 
@@ -112,7 +127,7 @@ bool suits(const GemmTuning& tuning, const GemmShape& shape) {
   if (tuning.swapped && unstaged_bytes(tuning, shape) > 0 && accumulator_registers(tuning) > 64)
     return false;
   // Large tiles spill with heavy epilogues.
-  const bool has_both_inputs = shape.bytes_per_element > 0 && shape.bytes_per_column > 0;
+  const bool has_both_inputs = unstaged_bytes(tuning, shape) > 0 && shape.bytes_per_column > 0;
   const bool is_light = shape.stores_by_tma && holds_matrices(tuning, shape) &&
                         (!has_both_inputs || tuning.tile_n <= 192);
   return is_light || accumulator_registers(tuning) <= 96;
@@ -129,7 +144,7 @@ std::int64_t block_count(const GemmTuning& tuning, const GemmShape& shape) {
 
 std::vector<GemmTuning> candidate_tunings(const GemmShape& shape, int multiprocessors) {
   std::multimap<double, GemmTuning> by_cost;
-  weigh_candidates(shape, multiprocessors,
+  weigh_candidates(shape, multiprocessors, HUGE_VAL,
                    [&](double cost, const GemmTuning& tuning) { by_cost.emplace(cost, tuning); });
   std::vector<GemmTuning> tunings;
   tunings.reserve(by_cost.size());
@@ -146,21 +161,25 @@ std::vector<GemmTuning> tunings_for_any_extents(const GemmShape& shape) {
 }
 
 GemmTuning choose_tuning(const GemmShape& shape, int multiprocessors) {
-  // Weighing every candidate takes as long as a few launches, so each thread remembers some
-  // answers.
+  // Weighing every candidate takes as long as twenty launches, so each thread remembers some
+  // answers. Each place has several, or two shapes of one loop could keep displacing each other.
   struct Answer {
     GemmShape shape;
     int multiprocessors;
     GemmTuning tuning;
   };
-  thread_local std::array<Answer, 251> answers{};
-  const auto mixed = static_cast<std::size_t>(shape.m * 31 + shape.n * 17 + shape.k +
-                                              (shape.has_workspace ? 0 : 1));
-  Answer& answer = answers.at(mixed % answers.size());
-  if (answer.shape == shape && answer.multiprocessors == multiprocessors) return answer.tuning;
-  answer = {shape, multiprocessors, {}};
+  thread_local std::array<std::array<Answer, 4>, 127> places{};
+  const auto mixed = static_cast<std::size_t>(shape.m * 31 + shape.n * 17 + shape.k);
+  auto& answers = places.at(mixed % places.size());
+  for (const Answer& answer : answers) {
+    if (answer.shape == shape && answer.multiprocessors == multiprocessors) return answer.tuning;
+  }
+  std::shift_right(answers.begin(), answers.end(), 1);
+  Answer& answer = answers[0] = {shape, multiprocessors, {}};
   double least = HUGE_VAL;
-  weigh_candidates(shape, multiprocessors, [&](double cost, const GemmTuning& tuning) {
+  // A correction is seldom as large.
+  constexpr double margin = 1.2;
+  weigh_candidates(shape, multiprocessors, margin, [&](double cost, const GemmTuning& tuning) {
     if (cost < least) answer.tuning = tuning;
     least = std::min(least, cost);
   });

@@ -27,19 +27,20 @@ class ChoiceOnH100 : public testing::Test {
 
 TEST_F(ChoiceOnH100, Gemm) {
   EXPECT_EQ(gemm_choice(4096, 4096, 4096), "cooperative tile=256x128 cluster=2 axis=1 swapped");
-  EXPECT_EQ(gemm_choice(8192, 8192, 8192), "cooperative tile=224x128 cluster=2 axis=1 swapped");
+  EXPECT_EQ(gemm_choice(8192, 8192, 8192), "cooperative tile=256x128 cluster=2 axis=1 swapped");
   EXPECT_EQ(gemm_choice(1024, 1024, 1024), "ping_pong tile=64x128 cluster=2 axis=0");
-  EXPECT_EQ(gemm_choice(4000, 5000, 3000), "cooperative tile=256x160 cluster=2 axis=1");
-  EXPECT_EQ(gemm_choice(16, 4096, 4096), "split_k tile=32x64 cluster=2 axis=0 swapped");
+  EXPECT_EQ(gemm_choice(4000, 5000, 3000), "cooperative tile=256x128 cluster=2 axis=1 swapped");
+  EXPECT_EQ(gemm_choice(16, 4096, 4096), "split_k tile=16x64 cluster=2 axis=0 swapped");
   EXPECT_EQ(gemm_choice(128, 128, 65536), "split_k tile=64x64 cluster=4 axis=0 splits=7");
-  EXPECT_EQ(gemm_choice(16384, 4096, 128), "ping_pong tile=160x128 cluster=2 axis=1 swapped");
-  EXPECT_EQ(gemm_choice(256, 14336, 4096), "cooperative tile=128x224 cluster=2 axis=0");
+  EXPECT_EQ(gemm_choice(16384, 4096, 128), "ping_pong tile=96x128 cluster=2 axis=1 swapped");
+  EXPECT_EQ(gemm_choice(256, 14336, 4096), "ping_pong tile=128x128 cluster=2 axis=0");
 }
 
 TEST_F(ChoiceOnH100, Attention) {
   EXPECT_EQ(attention_choice({4, 16, 4096, 128}, {4, 16, 4096, 128}), "tile=192x80 splits=1");
   EXPECT_EQ(attention_choice({4, 32, 4096, 64}, {4, 32, 4096, 64}), "tile=192x128 splits=1");
   EXPECT_EQ(attention_choice({4, 8, 4096, 256}, {4, 8, 4096, 256}), "tile=128x64 splits=1");
+  EXPECT_EQ(attention_choice({700, 12, 50, 128}, {700, 12, 50, 128}), "tile=128x96 splits=1");
   EXPECT_EQ(attention_choice({64, 32, 1, 128}, {64, 8, 4096, 128}), "tile=64x64 splits=1");
   EXPECT_EQ(attention_choice({1, 32, 1, 128}, {1, 8, 65536, 128}), "tile=64x64 splits=16");
 }

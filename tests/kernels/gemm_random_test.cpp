@@ -33,8 +33,8 @@ struct Draw {
 
   std::mt19937 random;
   GemmTuning tuning{};
-  std::int64_t m = extent(300);
-  std::int64_t n = extent(300);
+  std::int64_t m = extent(400);
+  std::int64_t n = extent(400);
   std::int64_t k = extent(below(3) == 0 ? 900 : 140);
   Dims a_strides = below(3) == 0 ? Dims{1, m} : Dims{k, 1};
   Dims w_strides = below(3) == 0 ? Dims{1, n} : Dims{k, 1};

@@ -115,6 +115,14 @@ bool precedes_stmatrix(const Kernel& kernel, const ir::Op& op) {
   return next < ops.end() && (*next)->opcode == store_matrix;
 }
 
+/// Whether only a fence is between it and an ldmatrix before it.
+bool follows_ldmatrix(const Kernel& kernel, const ir::Op& op) {
+  const std::vector<const ir::Op*> ops = hardware_ops(kernel);
+  const auto at = std::ranges::find(ops, &op);
+  return at - ops.begin() >= 2 && at[-2]->opcode == load_matrix &&
+         at[-1]->opcode == fence_proxy_async;
+}
+
 /// Whether anything but the block's own threads can signal its mbarriers.
 bool is_signalled_from_outside(const Kernel& kernel) {
   return kernel.cluster() > 1 || std::ranges::any_of(hardware_ops(kernel), [](const ir::Op* op) {
@@ -237,8 +245,8 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
   if ((op.opcode == tma_wait || op.opcode == tma_commit) && has_deep_shared_ring(kernel) &&
       !is_last_of_its_kind(kernel, op))
     return "a deep ring of output buffers comes round only after a later wait or commit";
-  if (op.opcode == warp_sync && precedes_stmatrix(kernel, op))
-    return "stmatrix itself waits for the whole warp";
+  if (op.opcode == warp_sync && (precedes_stmatrix(kernel, op) || follows_ldmatrix(kernel, op)))
+    return "ldmatrix and stmatrix themselves wait for the whole warp";
   if (op.opcode == fence_mbarrier_init && !is_signalled_from_outside(kernel))
     return "only the block's own threads use its mbarriers, after a block barrier";
   if (op.opcode == tmem_fence && op.attribute<bool>(0) && precedes_product(kernel, op))
