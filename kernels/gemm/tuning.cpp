@@ -121,14 +121,16 @@ bool suits(const GemmTuning& tuning, const GemmShape& shape) {
   if (shape.cores != TensorCores::wgmma) return true;
   // Its panels would be 16 bytes wide.
   if (shape.a.axis == 0 && tuning.tile_m % 16 != 0) return false;
-  // The epilogue is the second kernel's.
-  if (tuning.splits > 1) return true;
+  // The epilogue is the second kernel's. With many narrow panels, the loader would spill.
+  if (tuning.splits > 1) return shape.b.axis == 1 || tuning.tile_n % 32 == 0;
   // A swapped tile would read a matrix of the epilogue's one element at a time.
   if (tuning.swapped && unstaged_bytes(tuning, shape) > 0 && accumulator_registers(tuning) > 64)
     return false;
   // Large tiles spill with heavy epilogues.
   const bool has_both_inputs = unstaged_bytes(tuning, shape) > 0 && shape.bytes_per_column > 0;
-  const bool is_light = shape.stores_by_tma && holds_matrices(tuning, shape) &&
+  const bool can_read =
+      shape.bytes_per_element == 0 || accumulator_registers(tuning) < tile_registers;
+  const bool is_light = shape.stores_by_tma && can_read && holds_matrices(tuning, shape) &&
                         (!has_both_inputs || tuning.tile_n <= 192);
   return is_light || accumulator_registers(tuning) <= 96;
 }
