@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gemm/correction.hpp"
+#include "gemm/cost.hpp"
 
 #include <vector>
 

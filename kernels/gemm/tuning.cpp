@@ -1,8 +1,8 @@
 #include "gemm/tuning.hpp"
 
 #include "gemm/cost.hpp"
+#include "support/argument_list.hpp"
 
-#include <lanewise/detail/per_thread.hpp>
 #include <lanewise/layout/int_tuple.hpp>
 
 #include <algorithm>
@@ -89,8 +89,7 @@ std::span<const Candidate> candidates_for(const GemmShape& shape) {
 /// formulas put it more than `margin` times above the best.
 void weigh_candidates(const GemmShape& shape, int multiprocessors, double margin, const auto& use) {
   const CostFit& fit = fit_for(shape.operand_bits);
-  auto& weighed = detail::per_thread<std::vector<std::pair<double, Candidate>>, GemmShape>();
-  weighed.clear();
+  auto& weighed = emptied_list<std::pair<double, Candidate>, GemmShape>();
   weighed.reserve(fit.candidates.size());
   double least = HUGE_VAL;
   for (Candidate candidate : candidates_for(shape)) {

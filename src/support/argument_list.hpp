@@ -7,12 +7,17 @@
 
 namespace lanewise::inline LANEWISE_ABI::support {
 
-/// This thread's list for the launches of `User`. It is reused, so a warm call allocates nothing.
+/// This thread's list for `User`. It is reused, so a warm call allocates nothing.
+template <class T, class User>
+std::vector<T>& emptied_list() {
+  auto& list = detail::per_thread<std::vector<T>, User>();
+  list.clear();
+  return list;
+}
+
 template <class User>
 std::vector<LaunchArgument>& emptied_arguments() {
-  auto& arguments = detail::per_thread<std::vector<LaunchArgument>, User>();
-  arguments.clear();
-  return arguments;
+  return emptied_list<LaunchArgument, User>();
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::support

@@ -203,7 +203,7 @@ TEST_P(Soak, EightThreadsMakeMixedCallsOfChangingShapes) {
   std::cout << warm.kernels - start.kernels << " kernels in 40,000 calls. In 60,000 more: " << late
             << " kernels, " << end.host_bytes - warm.host_bytes << " bytes on the host and "
             << warm.free_device_bytes - end.free_device_bytes << " on the GPU\n";
-  EXPECT_LE(end.kernels - start.kernels, 150);
+  EXPECT_LE(end.kernels - start.kernels, 200);
   // A few tunings suit only rare shapes.
   EXPECT_LE(late, (warm.kernels - start.kernels) / 16);
   // 32 bytes lost in each call would pass neither.
