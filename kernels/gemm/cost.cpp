@@ -101,8 +101,9 @@ class Estimate {
         multiprocessors_(multiprocessors),
         area_(ratio(std::int64_t{tuning.tile_m} * tuning.tile_n, unit_area)),
         area_inside_(a_.rows_inside * b_.rows_inside / unit_area),
-        steps_(
-            ratio(ceil_div(k_steps(shape), (splits_k_ ? tuning.cluster : 1) * tuning.splits), 1)) {
+        steps_(ratio(
+            ceil_div(k_steps(shape), std::int64_t{splits_k_ ? tuning.cluster : 1} * tuning.splits),
+            1)) {
     const std::int64_t blocks = std::max<std::int64_t>(block_count(tuning, shape), 1);
     rounds_ = ratio(ceil_div(blocks, usable_blocks(multiprocessors, tuning.cluster)), 1);
     busy_share_ = ratio(blocks, multiprocessors) / rounds_;
