@@ -14,8 +14,10 @@
 #include <lanewise/dsl/pipeline.hpp>
 #include <lanewise/dsl/pointer.hpp>
 #include <lanewise/dsl/profile.hpp>
+#include <lanewise/dsl/random.hpp>
 #include <lanewise/dsl/reduce.hpp>
 #include <lanewise/dsl/roles.hpp>
+#include <lanewise/dsl/scan.hpp>
 #include <lanewise/dsl/scheduler.hpp>
 #include <lanewise/dsl/shared_tensor.hpp>
 #include <lanewise/dsl/sm100/packed_math.hpp>
@@ -23,12 +25,15 @@
 #include <lanewise/dsl/sm100/tensor_memory.hpp>
 #include <lanewise/dsl/sm100/tmem_copy.hpp>
 #include <lanewise/dsl/sm100/work_stealer.hpp>
+#include <lanewise/dsl/sm90/bulk_copy.hpp>
 #include <lanewise/dsl/sm90/cluster_gather.hpp>
 #include <lanewise/dsl/sm90/mbarrier.hpp>
 #include <lanewise/dsl/sm90/tile_writer.hpp>
 #include <lanewise/dsl/sm90/tma.hpp>
 #include <lanewise/dsl/sm90/wgmma.hpp>
+#include <lanewise/dsl/sort.hpp>
 #include <lanewise/dsl/tile.hpp>
+#include <lanewise/dsl/tile_atomics.hpp>
 #include <lanewise/dsl/tile_math.hpp>
 #include <lanewise/dsl/trace.hpp>
 #include <lanewise/dsl/value.hpp>

@@ -8,6 +8,7 @@
 #include <lanewise/runtime/buffer.hpp>
 #include <lanewise/runtime/compile.hpp>
 #include <lanewise/runtime/device.hpp>
+#include <lanewise/runtime/explain.hpp>
 #include <lanewise/runtime/function.hpp>
 #include <lanewise/runtime/profiler.hpp>
 #include <lanewise/runtime/simulator.hpp>

@@ -16,22 +16,31 @@ bool is_harmless(const detail::ir::Op& op) {
          (row.family == detail::ir::Family::control && op.opcode != Opcode::loop);
 }
 
-/// The type of the result, if the function needs guarding. One that takes a whole warp cannot be.
-std::optional<DType> type_if_guarded(const ScalarFunction& function,
-                                     const std::vector<Operand>& operands) {
+/// Whether what `probe` traces needs guarding. Code that takes a whole warp cannot be guarded.
+bool needs_guard(const std::function<void()>& probe) {
   detail::at().open_region();
-  std::vector<Operand> unknown;
-  unknown.reserve(operands.size());
-  for (const Operand& x : operands)
-    unknown.push_back(x.is_host_number() ? x : Operand(unknown_value(x.dtype())));
-  const DType type = function(unknown).dtype();
+  probe();
   bool harms = false;
   bool is_collective = false;
   detail::ir::for_each_op(detail::at().close_region(), [&](const detail::ir::Op& op) {
     harms = harms || !is_harmless(op);
     is_collective = is_collective || detail::ir::row(op.opcode).group != detail::ir::Group::thread;
   });
-  return harms && !is_collective ? std::optional(type) : std::nullopt;
+  return harms && !is_collective;
+}
+
+/// The type of the result, if the function needs guarding.
+std::optional<DType> type_if_guarded(const ScalarFunction& function,
+                                     const std::vector<Operand>& operands) {
+  DType type{};
+  const bool is_guarded = needs_guard([&] {
+    std::vector<Operand> unknown;
+    unknown.reserve(operands.size());
+    for (const Operand& x : operands)
+      unknown.push_back(x.is_host_number() ? x : Operand(unknown_value(x.dtype())));
+    type = function(unknown).dtype();
+  });
+  return is_guarded ? std::optional(type) : std::nullopt;
 }
 
 Value guarded(const ScalarFunction& function, const std::vector<Operand>& operands,
@@ -63,6 +72,33 @@ Value if_existing(const ScalarFunction& function, const std::vector<Operand>& op
                   const Value& exists) {
   const std::optional<DType> type = type_if_guarded(function, operands);
   return type ? guarded(function, operands, exists, *type) : function(operands);
+}
+
+TupleCombine of_existing(const TupleCombine& combine) {
+  return [checked = detail::keeping_types(combine)](const ValueTuple& first, const ValueTuple& second) {
+    const ValueTuple a(first.begin(), first.end() - 1);
+    const ValueTuple b(second.begin(), second.end() - 1);
+    const Value both = first.back() & second.back();
+    const ValueTuple either = detail::chosen(first.back(), a, b);
+    const bool is_guarded = needs_guard([&] {
+      ValueTuple unknown;
+      for (const Value& x : a) unknown.push_back(unknown_value(x.dtype()));
+      checked(unknown, unknown);
+    });
+    ValueTuple result;
+    if (is_guarded) {
+      std::vector<Var> members(either.begin(), either.end());
+      when(both, [&] {
+        const ValueTuple combined = checked(a, b);
+        for (std::size_t i = 0; i < members.size(); ++i) members[i] = combined[i];
+      });
+      for (const Var& member : members) result.emplace_back(member);
+    } else {
+      result = detail::chosen(both, checked(a, b), either);
+    }
+    result.push_back(first.back() | second.back());
+    return result;
+  };
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

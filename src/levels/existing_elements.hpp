@@ -15,4 +15,8 @@ Tile for_each_existing(const ScalarFunction& function, std::vector<TileOperand> 
 Value if_existing(const ScalarFunction& function, const std::vector<Operand>& operands,
                   const Value& exists);
 
+/// For tuples with one more member, last, that says whether they exist. One that does not is passed
+/// over.
+TupleCombine of_existing(const TupleCombine& combine);
+
 }  // namespace lanewise::inline LANEWISE_ABI::levels

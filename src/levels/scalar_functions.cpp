@@ -1,5 +1,6 @@
 #include "levels/scalar_functions.hpp"
 
+#include <lanewise/dsl/random.hpp>
 #include <lanewise/kit/normal_integral.hpp>
 
 #include <numbers>
@@ -117,6 +118,8 @@ ScalarFunction scalar_function(detail::Elementwise function) {
     case E::where:         return of(where);
     case E::fma:           return of(fma);
     case E::fast_divide:   return of(rough_quotient);
+    case E::random_bits:   return of(random_bits);
+    case E::random_uniform: return of(random_uniform);
   }
   // clang-format on
   detail::fail(ErrorKind::internal, "there is no element-by-element function ", int(function));

@@ -18,6 +18,12 @@ inline Value unknown_value(DType type) {
   return detail::emit(detail::Opcode::undefined, {}, {}, {u32})[0].to(type);
 }
 
+/// For `explain`, about the line being traced.
+inline void note(std::string text, bool is_loss = false) {
+  detail::Tracer& tracer = detail::at();
+  tracer.module.notes.push_back({tracer.location, std::move(text), is_loss});
+}
+
 /// At least 32 bits wide.
 DType type_to_sum(DType type);
 

@@ -97,6 +97,10 @@ char constraint(DType type);
 std::string ptx_type(DType type);
 /// ".v4", or nothing for one element.
 std::string vector_suffix(std::size_t count);
+/// sm_80 lacks the form that can sleep.
+inline const char* mbarrier_poll(Target target) {
+  return target == Target::sm_80 ? "mbarrier.test_wait" : "mbarrier.try_wait";
+}
 /// Whether text[at] begins a %N.
 bool is_placeholder(const std::string& text, std::size_t at);
 

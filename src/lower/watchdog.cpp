@@ -1,5 +1,7 @@
 #include "lower/watchdog.hpp"
 
+#include "lower/spelling.hpp"
+
 #include <lanewise/error.hpp>
 
 #include <fmt/format.h>
@@ -148,8 +150,8 @@ class Watchdog {
       if (op.opcode == Opcode::cluster_wait) guard_cluster_wait(op, out);
       if (op.opcode == Opcode::mbarrier_wait) {
         const std::string test =
-            fmt::format("mbarrier.try_wait.parity.acquire.{}.shared::cta.b64 ok, [%2], %3;",
-                        ir::attribute_text(op, 0));
+            fmt::format("{}.parity.acquire.{}.shared::cta.b64 ok, [%2], %3;",
+                        mbarrier_poll(module_.target), ir::attribute_text(op, 0));
         op = ptx("sub.u32 which, %2, %1; " + poll(op, test), op.operands);
       }
       out.push_back(std::move(op));

@@ -1,5 +1,6 @@
 #include "runtime/backend.hpp"
 #include "runtime/driver.hpp"
+#include "runtime/explain.hpp"
 #include "runtime/files.hpp"
 
 #include <lanewise/error.hpp>
@@ -160,6 +161,7 @@ Function Device::load(const Kernel& kernel) const {
                  kernel.target(), " but ", name(), " runs ", target(),
                  "; trace it with {.target = device.target()}");
   }
+  detail::explain_if_asked(kernel, state_->options);
   return Function(state_->backend->load(kernel, state_->options));
 }
 

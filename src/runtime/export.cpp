@@ -2,6 +2,7 @@
 
 #include "runtime/files.hpp"
 #include "runtime/launcher_text.hpp"
+#include "runtime/tensor_maps.hpp"
 
 #include <lanewise/error.hpp>
 #include <lanewise/runtime/ahead_of_time.hpp>
@@ -143,9 +144,9 @@ class Launcher {
     require_unless_empty(
         i,
         fmt::format(
-            "!encode(&map{}, {}, {}, CU_TENSOR_MAP_DATA_TYPE_UINT{}, {}, (const int[]){{{}}}, "
+            "!encode(&map{}, {}, {}, CU_TENSOR_MAP_DATA_TYPE_{}, {}, (const int[]){{{}}}, "
             "(const cuuint32_t[]){{{}}}, CU_TENSOR_MAP_SWIZZLE_{})",
-            index, name(i), element, 8 * element, map.axes.size(), joined(map.axes, ", "),
+            index, name(i), element, tensor_map_type(map, argument(i).type).name, map.axes.size(), joined(map.axes, ", "),
             joined(map.box, ", "), map.swizzle_bytes < 32 ? "NONE" : text(map.swizzle_bytes, 'B')),
         "is copied by TMA, so its strides must be from 0 to below 2^40 bytes, and a context must "
         "be current");

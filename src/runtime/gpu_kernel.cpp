@@ -1,3 +1,4 @@
+#include "runtime/explain.hpp"
 #include "runtime/gpu.hpp"
 #include "runtime/tensor_maps.hpp"
 #include "runtime/wait_watch.hpp"
@@ -37,6 +38,8 @@ class GpuKernel final : public LoadedKernel {
   GpuKernel(GpuBackend& gpu, const Kernel& loaded, const CompileOptions& options)
       : LoadedKernel(gpu.shared_from_this(), loaded) {
     const CompiledKernel compiled = compile(kernel, options);
+    // Waits that can time out are slow anyway.
+    if (options.wait_limit_ms == 0) warn_if_slow(kernel, compiled);
     shared_bytes_ = compiled.shared_bytes;
     const InContext in_context(driver_, gpu.context);
     const OutsideCapture outside_capture(driver_);

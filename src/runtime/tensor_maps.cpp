@@ -1,6 +1,7 @@
 #include "runtime/tensor_maps.hpp"
 
 #include <lanewise/detail/per_thread.hpp>
+#include <lanewise/error.hpp>
 
 #include <algorithm>
 #include <array>
@@ -12,9 +13,6 @@ namespace {
 void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap& encoded) {
   encoded = {};
   if (tensor.is_empty) return;
-  // Only the width matters to a copy.
-  constexpr std::array types{CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                             CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_DATA_TYPE_UINT64};
   constexpr std::array swizzles{CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_SWIZZLE_32B,
                                 CU_TENSOR_MAP_SWIZZLE_64B, CU_TENSOR_MAP_SWIZZLE_128B};
   constexpr std::array<cuuint32_t, 5> every_element{1, 1, 1, 1, 1};
@@ -26,7 +24,7 @@ void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap
                          [](std::int64_t extent) { return static_cast<cuuint32_t>(extent); });
   driver.check(
       driver.encode_tensor_map(
-          &encoded, types.at(log2(byte_width(tensor.type))),
+          &encoded, tensor_map_type(*tensor.map, tensor.type).code,
           static_cast<cuuint32_t>(tensor.map->axes.size()), std::bit_cast<void*>(tensor.address),
           tensor.extents.data(), &tensor.strides[1], box.data(), every_element.data(),
           CU_TENSOR_MAP_INTERLEAVE_NONE, swizzles.at(log2(tensor.map->swizzle_bytes / 16)),
@@ -44,6 +42,7 @@ void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap
 struct Description {
   std::uint64_t address = 0;
   DType type{};
+  bool reduces = false;
   int swizzle_bytes = 0;
   std::array<std::int64_t, 5> box{};
   std::array<std::uint64_t, 5> extents{};
@@ -59,11 +58,29 @@ struct Remembered {
 
 }  // namespace
 
+TensorMapType tensor_map_type(const ir::TensorMap& map, DType type) {
+  // clang-format off
+  // Only the width matters to a copy.
+  switch (map.reduces ? type : bits_type(type)) {
+    case u8:   return {CU_TENSOR_MAP_DATA_TYPE_UINT8, "UINT8"};
+    case u16:  return {CU_TENSOR_MAP_DATA_TYPE_UINT16, "UINT16"};
+    case u32:  return {CU_TENSOR_MAP_DATA_TYPE_UINT32, "UINT32"};
+    case u64:  return {CU_TENSOR_MAP_DATA_TYPE_UINT64, "UINT64"};
+    case i32:  return {CU_TENSOR_MAP_DATA_TYPE_INT32, "INT32"};
+    case i64:  return {CU_TENSOR_MAP_DATA_TYPE_INT64, "INT64"};
+    case f16:  return {CU_TENSOR_MAP_DATA_TYPE_FLOAT16, "FLOAT16"};
+    case bf16: return {CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, "BFLOAT16"};
+    case f32:  return {CU_TENSOR_MAP_DATA_TYPE_FLOAT32, "FLOAT32"};
+    default:   fail(ErrorKind::internal, "a tensor map has no type for ", type);
+  }
+  // clang-format on
+}
+
 void encode_tensor_map(const Driver& driver, const sim::BoundTensorMap& tensor,
                        CUtensorMap& encoded) {
   constexpr int index_bits = 9;
   auto& recent = per_thread<std::array<Remembered, 1 << index_bits>, Remembered>();
-  Description description{tensor.address, tensor.type,   tensor.map->swizzle_bytes, {},
+  Description description{tensor.address, tensor.type, tensor.map->reduces, tensor.map->swizzle_bytes, {},
                           tensor.extents, tensor.strides};
   std::ranges::copy(tensor.map->box, description.box.begin());
   const std::uint64_t mixed =

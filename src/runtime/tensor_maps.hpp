@@ -10,4 +10,12 @@ namespace lanewise::inline LANEWISE_ABI::detail {
 void encode_tensor_map(const Driver& driver, const sim::BoundTensorMap& tensor,
                        CUtensorMap& encoded);
 
+struct TensorMapType {
+  CUtensorMapDataType code;
+  /// What follows CU_TENSOR_MAP_DATA_TYPE_.
+  const char* name;
+};
+
+TensorMapType tensor_map_type(const ir::TensorMap& map, DType type);
+
 }  // namespace lanewise::inline LANEWISE_ABI::detail

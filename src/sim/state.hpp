@@ -42,6 +42,17 @@ class GroupQueue {
     wait(0);
   }
 
+  /// Takes out all the work so far, and leaves its groups empty.
+  std::vector<Work> take() {
+    std::vector<Work> all;
+    commit();
+    for (std::vector<Work>& group : committed_) {
+      for (Work& work : std::exchange(group, {})) all.push_back(std::move(work));
+    }
+    committed_.pop_back();
+    return all;
+  }
+
  private:
   std::vector<Work> open_;
   std::vector<std::vector<Work>> committed_;
@@ -77,6 +88,7 @@ struct Strand {
 
 struct Block;
 struct Cluster;
+struct MBarrier;
 
 struct Warp {
   Block* block = nullptr;
@@ -91,6 +103,8 @@ struct Warp {
   std::uint64_t cluster_arrivals = 0;
   std::uint64_t cluster_waits = 0;
   std::array<GroupQueue, warp_size> copies;
+  /// Set while copies complete for an arrival, and not for a wait.
+  const MBarrier* copies_arrive_on = nullptr;
   std::array<GroupQueue, warp_size> tma_stores;
   /// The same groups again, for the waits that cover writing as well as reading.
   std::array<GroupQueue, warp_size> tma_writes;

@@ -75,7 +75,8 @@ double of_floats(Elementwise function, double a, double b, double c) {
     case E::relu:          return a < 0 ? 0 : a;
     case E::fma:           return std::fma(static_cast<float>(a), static_cast<float>(b), static_cast<float>(c));
     case E::remainder: case E::bit_and: case E::bit_or: case E::bit_xor: case E::shift_left:
-    case E::shift_right: case E::logical_not: case E::bit_not: case E::where: break;
+    case E::shift_right: case E::logical_not: case E::bit_not: case E::where:
+    case E::random_bits: case E::random_uniform: break;
   }
   // clang-format on
   throw std::logic_error("that function takes no floats");

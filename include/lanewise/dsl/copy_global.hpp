@@ -8,6 +8,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -69,6 +71,27 @@ class GlobalAccess {
     return inside;
   }
 
+  /// Calls `access(width, is_live)` to cover the values that are inside and whose mask holds, in
+  /// runs of `width`. A thread in which the mask or a clipped edge cuts a vector takes single
+  /// elements, so there may be a call in each arm of a branch.
+  void in_runs(const std::vector<Operand>& mask,
+               const std::function<void(int, const std::function<Value(int)>&)>& access) const {
+    const int whole = vector();
+    const int widest = view_.is_clipped ? vector(true) : whole;
+    const auto is_live = [&](int i) {
+      return mask[static_cast<std::size_t>(i)].value(boolean) & is_inside(i - i % whole);
+    };
+    Value is_even = constant(boolean, true);
+    for (int i = 0; i < layout_.value_count(); ++i) {
+      const int first = i - i % widest;
+      const bool is_alike = is_same(mask[static_cast<std::size_t>(i)].value(boolean),
+                                    mask[static_cast<std::size_t>(first)].value(boolean));
+      if (!is_alike || (i != first && i % whole == 0)) is_even &= is_live(i) == is_live(first);
+    }
+    if (known(is_even) == 1) return access(widest, is_live);
+    when(is_even, [&] { access(widest, is_live); }, [&] { access(1, is_live); });
+  }
+
   /// How many elements of the vector that starts at this value are inside, as a u32.
   [[nodiscard]] Value count_inside(int value, int vector) const {
     const int axis = layout_.value_digits()[0].axis;
@@ -96,39 +119,70 @@ inline void require_same_type(DType from, DType to) {
   if (from != to) trace_error("cannot copy ", from, " into ", to, "; convert with .to(", to, ")");
 }
 
+using VectorWrite = std::function<void(const Pointer&, std::span<const Value>, const Value& mask)>;
+
+inline void write_tile(const GlobalTensor& to, const Tile& tile, const TileOperand& mask,
+                       const VectorWrite& write) {
+  require_same_type(tile.dtype(), to.dtype());
+  const GlobalAccess access(to, tile.layout());
+  const Value writes = holds_original(tile.layout());
+  access.in_runs(mask.elements(tile.layout()), [&](int width, const auto& is_live) {
+    for (int first = 0; first < tile.layout().value_count(); first += width) {
+      const Pointer pointer = access.pointer(first);
+      write(pointer, {tile.values().begin() + first, static_cast<std::size_t>(width)},
+            writes & is_live(first));
+    }
+  });
+}
+
+inline Tile read_tile(const GlobalTensor& from, const TileLayout& layout, const TileOperand& mask,
+                      const Operand& fill) {
+  const GlobalAccess access(from, layout);
+  const ir::RegionId outer = at().current_region();
+  std::optional<Tile> direct;
+  std::optional<TileVar> either;
+  access.in_runs(mask.elements(layout), [&](int width, const auto& is_live) {
+    std::vector<Value> values;
+    for (int first = 0; first < layout.value_count(); first += width) {
+      const Pointer pointer = access.pointer(first);
+      const Value live = is_live(first);
+      for (const Value& value : load_vector(pointer, width, live, fill.value(from.dtype())))
+        values.push_back(value);
+    }
+    if (at().current_region() == outer) return (void)direct.emplace(layout, values);
+    if (!either) at().in_region(outer, [&] { either.emplace(Tile::full(layout, from.dtype(), 0)); });
+    *either = Tile(layout, values);
+  });
+  return direct ? *direct : either->get();
+}
+
 }  // namespace detail
 
 /// The tile at the view's origin, with `fill` where it leaves the tensor.
 inline Tile load(const GlobalTensor& from, const TileLayout& layout, const Operand& fill = 0,
                  CallSite site = {}) {
   detail::at(site);
-  const detail::GlobalAccess access(from, layout);
-  const int vector = access.vector();
-  std::vector<Value> values;
-  for (int first = 0; first < layout.value_count(); first += vector) {
-    const Pointer pointer = access.pointer(first);
-    const Value inside = access.is_inside(first);
-    for (const Value& value :
-         detail::load_vector(pointer, vector, inside, fill.value(from.dtype()))) {
-      values.push_back(value);
-    }
-  }
-  return {layout, values};
+  return detail::read_tile(from, layout, true, fill);
+}
+
+/// The same in the mask's layout, with `fill` also where the mask is false. Those elements are not
+/// read.
+inline Tile load(const GlobalTensor& from, const Tile& mask, const Operand& fill = 0,
+                 CallSite site = {}) {
+  detail::at(site);
+  return detail::read_tile(from, mask.layout(), mask, fill);
 }
 
 /// Writes the part of the tile that is inside the tensor.
 inline void store(const GlobalTensor& to, const Tile& tile, CallSite site = {}) {
   detail::at(site);
-  detail::require_same_type(tile.dtype(), to.dtype());
-  const detail::GlobalAccess access(to, tile.layout());
-  const Value writes = detail::holds_original(tile.layout());
-  const int vector = access.vector();
-  for (int first = 0; first < tile.layout().value_count(); first += vector) {
-    const std::span<const Value> run(tile.values().begin() + first,
-                                     static_cast<std::size_t>(vector));
-    const Pointer pointer = access.pointer(first);
-    detail::store_vector(pointer, run, writes & access.is_inside(first));
-  }
+  detail::write_tile(to, tile, true, detail::store_vector);
+}
+
+/// The same, only where the mask holds.
+inline void store(const GlobalTensor& to, const Tile& tile, const TileOperand& mask) {
+  detail::at(mask.site());
+  detail::write_tile(to, tile, mask, detail::store_vector);
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI

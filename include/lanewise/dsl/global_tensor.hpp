@@ -105,11 +105,13 @@ struct GlobalView {
   std::vector<GlobalAxis> axes;      ///< Every axis of the argument.
   std::vector<std::size_t> visible;  ///< Those that the view still has, in its order.
   Shape window{};                    ///< Empty until `tile` or `window` gives one.
+  bool is_clipped = false;           ///< It may end before the argument does.
 
   [[nodiscard]] GlobalView moved(const Coordinate& by) const {
     require_rank("the coordinate", by.size(), static_cast<int>(visible.size()));
     GlobalView view{
         .argument = argument, .type = type, .base = base, .axes = {}, .visible = visible};
+    view.is_clipped = is_clipped;
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       const auto place =
           static_cast<std::size_t>(std::ranges::find(visible, axis) - visible.begin());
@@ -143,7 +145,8 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
 
   [[nodiscard]] DType dtype() const { return view_->type; }
   [[nodiscard]] int rank() const { return static_cast<int>(view_->visible.size()); }
-  /// The argument's extent along this axis of the view, wherever the view starts.
+  /// The argument's extent along this axis of the view, wherever the view starts; or where
+  /// `clipped` ends it.
   [[nodiscard]] Value extent(int axis, CallSite site = {}) const { return of(axis, site).extent; }
   /// In elements, as an i64.
   [[nodiscard]] Value stride(int axis, CallSite site = {}) const { return of(axis, site).stride; }
@@ -189,6 +192,19 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
       origin.emplace_back(fixed && std::abs(*fixed) < 1 << 30 ? wide.to(i32) : wide);
     }
     return window(shape, origin);
+  }
+
+  /// The view with an edge `length` positions from its origin along `axis`, unless the tensor's
+  /// own comes sooner. TMA cannot copy it.
+  [[nodiscard]] GlobalTensor clipped(int axis, const Operand& length) const {
+    const detail::GlobalAxis& along = of(axis, length.site());
+    const Value extent = along.extent.to(i64);
+    const Value end = along.origin.to(i64) + min(detail::as_index(length, i64), std::int64_t{1} << 62);
+    detail::GlobalView view = *view_;
+    view.axes[view.visible[static_cast<std::size_t>(axis)]].extent =
+        min(max(end, 0), extent).to(along.extent.dtype());
+    view.is_clipped = true;
+    return GlobalTensor(std::move(view));
   }
 
   [[nodiscard]] GlobalTensor transposed(CallSite site = {}) const {

@@ -31,10 +31,13 @@ struct PipelineOptions {
   /// it.
   bool multicast = false;
   Reader read_by = Reader::warps;
+  /// If positive, this many threads fill each stage together by `cp_async::copy`, and all of them
+  /// call `produce`. That works on sm_80 too.
+  int copying_threads = 0;
 };
 
-/// A ring of shared-memory stages that one thread fills by TMA and whole warps consume, in order.
-/// Each thread keeps its own place in the ring, across loops and tiles.
+/// A ring of shared-memory stages that one thread fills by TMA, or several by cp.async, and whole
+/// warps consume, in order. Each thread keeps its own place in the ring, across loops and tiles.
 class Pipeline {
  public:
   struct Stage {
@@ -48,12 +51,16 @@ class Pipeline {
         peers_(options.multicast ? cluster::blocks(site) : 1),
         reader_(options.read_by),
         paired_(reader_ == Reader::tcgen05 && tensor_core_blocks(options, site) == 2),
-        full_(name + " full", 1, stages_, site),
+        is_copied_(options.copying_threads > 0),
+        full_(name + " full", is_copied_ ? options.copying_threads : 1, stages_, site),
         empty_(name + " empty", reader_ == Reader::tcgen05 ? 1 : options.consumer_warps * peers_,
                stages_, site),
         produced_(0),
         awaited_(0),
-        released_(0) {}
+        released_(0) {
+    if (is_copied_ && (peers_ > 1 || paired_))
+      detail::trace_error("cp.async fills only its own block's stages, so it cannot serve a cluster");
+  }
 
   /// A buffer with one `layout` for each stage. The producer must fill all of every buffer.
   SharedTensor buffer(const std::string& name, const SharedLayout& layout, CallSite site = {}) {
@@ -67,6 +74,10 @@ class Pipeline {
   /// In one thread: waits for the next stage to be free, then has `fill` start its loads.
   void produce(const std::function<void(const Stage&)>& fill, CallSite site = {}) {
     const Stage next = acquire(site);
+    if (is_copied_) {
+      fill(next);
+      return cp_async::arrive(next.full);
+    }
     if (paired_) {
       when(cluster::rank() == 0, [&] { next.full.arrive_expecting(2 * stage_bytes_); });
     } else {
@@ -100,6 +111,8 @@ class Pipeline {
     detail::at(site);
     const Value position = advance(awaited_);
     full_[stage(position)].wait(phase(position), Scope::block);
+    // The tensor cores do not see what cp.async wrote without it.
+    if (is_copied_ && reader_ != Reader::warps) fence_async_shared();
     if (reader_ == Reader::tcgen05) tmem::fence_after_sync();
     return stage(position);
   }
@@ -110,9 +123,9 @@ class Pipeline {
   /// The same, if a condition holds that is the same across the warp.
   void release_if(const Operand& condition) {
     const Value releases = condition.value(boolean);
-    const auto finish_reads = [] {
+    const auto finish_reads = [this] {
       // Ordinary reads must be over before TMA overwrites the stage.
-      fence_async_shared();
+      if (!is_copied_) fence_async_shared();
       warp::sync();
     };
     if (reader_ == Reader::warps)
@@ -177,6 +190,7 @@ class Pipeline {
   int peers_;
   Reader reader_;
   bool paired_;
+  bool is_copied_;
   std::int64_t stage_bytes_ = 0;
   bool producing_ = false;
   MBarrier full_;

@@ -2,6 +2,7 @@
 
 // Single elements in memory: loads, stores, atomics and fences.
 
+#include <lanewise/dsl/control.hpp>
 #include <lanewise/dsl/math.hpp>
 #include <lanewise/dsl/value.hpp>
 
@@ -33,6 +34,10 @@ class Pointer {
         detail::emit(opcode, operands, std::move(attributes), result_types);
     detail::at().last_op().allocation = pointer.allocation_;
     return results;
+  }
+
+  friend Pointer reinterpreted(const Pointer& pointer, DType type) {
+    return {pointer.space_, type, pointer.address_, pointer.allocation_};
   }
 
  private:
@@ -117,8 +122,8 @@ inline void fence(Scope scope, CallSite site = {}) {
   detail::emit(detail::Opcode::fence, {}, {scope});
 }
 
-/// Atomics on 32- and 64-bit integers; also load, store, add and exchange on f32. Those that
-/// modify return the old value.
+/// Atomics on 32- and 64-bit integers; also add, min and max on f32, f16 and bf16, and load, store
+/// and exchange on f32. Those that modify return the old value.
 namespace atomic {
 
 struct Options {
@@ -130,6 +135,53 @@ struct Options {
 
 namespace detail {
 
+inline Value emit_atomic(ir::AtomicOperation operation, const Pointer& target,
+                         const std::vector<Value>& operands, atomic::Options options) {
+  const std::vector<Value> results =
+      emit_access(Opcode::atomic, target, operands, {operation, options.order, options.scope},
+                  std::vector(operation == ir::AtomicOperation::store ? 0 : 1, target.dtype()));
+  return results.empty() ? Value() : results[0];
+}
+
+/// An add, min or max that has no instruction. If it is relaxed and changes nothing, it only reads.
+inline Value by_compare_exchange(ir::AtomicOperation operation, const Pointer& target,
+                                 const Value& operand, atomic::Options options) {
+  using ir::AtomicOperation;
+  const DType type = target.dtype();
+  const Pointer bits = reinterpreted(target, bits_type(type));
+  Var seen(emit_atomic(AtomicOperation::load, bits, {}, {.scope = options.scope}));
+  loop_while([&] {
+    const Value old = seen;
+    const Value held = old.bitcast(type);
+    const Value wanted = (operation == AtomicOperation::add   ? held + operand
+                          : operation == AtomicOperation::min ? min(held, operand)
+                                                              : max(held, operand))
+                             .bitcast(bits.dtype());
+    when((wanted != old) | (options.order != MemoryOrder::relaxed), [&] {
+      seen = emit_atomic(AtomicOperation::compare_exchange, bits, {old, wanted}, options);
+    });
+    return seen != old;
+  });
+  return seen.get().bitcast(type);
+}
+
+inline bool is_arithmetic(ir::AtomicOperation operation) {
+  using enum ir::AtomicOperation;
+  return operation == add || operation == min || operation == max;
+}
+
+inline void require_atomic(ir::AtomicOperation operation, DType type) {
+  using enum ir::AtomicOperation;
+  const bool only_moves = operation == load || operation == store || operation == exchange;
+  const bool is_defined = is_half(type) ? is_arithmetic(operation)
+                          : type == f32 ? is_arithmetic(operation) || only_moves
+                                        : bit_width(type) >= 32;
+  if (!is_defined) {
+    trace_error("atomic ", ir::attribute_text("operation", ir::Attribute(operation).value),
+                " is not defined for ", type);
+  }
+}
+
 inline Value atomic_op(ir::AtomicOperation operation, const Pointer& target,
                        const std::vector<Operand>& values, atomic::Options options) {
   using enum ir::AtomicOperation;
@@ -137,13 +189,7 @@ inline Value atomic_op(ir::AtomicOperation operation, const Pointer& target,
   std::vector<Value> operands;
   operands.reserve(values.size());
   for (const Operand& value : values) operands.push_back(value.value(type));
-
-  const std::string name = ir::attribute_text("operation", ir::Attribute(operation).value);
-  const bool takes_floats =
-      operation == load || operation == store || operation == add || operation == exchange;
-  if (bit_width(type) < 32 || (type == f32 && !takes_floats)) {
-    trace_error("atomic ", name, " is not defined for ", type);
-  }
+  require_atomic(operation, type);
   const MemoryOrder one_way = operation == load ? MemoryOrder::acquire : MemoryOrder::release;
   if ((operation == load || operation == store) && options.order != MemoryOrder::relaxed &&
       options.order != one_way) {
@@ -151,10 +197,9 @@ inline Value atomic_op(ir::AtomicOperation operation, const Pointer& target,
                 operation == load ? "load is relaxed or acquire" : "store is relaxed or release");
   }
   require_scope(options.scope);
-  const std::vector<Value> results =
-      emit_access(Opcode::atomic, target, operands, {operation, options.order, options.scope},
-                  std::vector(operation == store ? 0 : 1, type));
-  return results.empty() ? Value() : results[0];
+  if (is_half(type) || (type == f32 && (operation == min || operation == max)))
+    return by_compare_exchange(operation, target, operands[0], options);
+  return emit_atomic(operation, target, operands, options);
 }
 
 }  // namespace detail

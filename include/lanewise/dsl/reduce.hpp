@@ -4,10 +4,10 @@
 // is fixed, and every thread involved ends with the same bits.
 
 #include <lanewise/dsl/copy_shared.hpp>
+#include <lanewise/dsl/exchange.hpp>
 #include <lanewise/dsl/hierarchy.hpp>
 #include <lanewise/dsl/tile.hpp>
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -18,6 +18,8 @@ namespace lanewise::inline LANEWISE_ABI {
 
 /// An associative and commutative function.
 using Combine = std::function<Value(const Value&, const Value&)>;
+/// The same for tuples, whose members keep their types.
+using TupleCombine = std::function<ValueTuple(const ValueTuple&, const ValueTuple&)>;
 
 namespace combine {
 
@@ -25,52 +27,112 @@ inline Value sum(const Value& a, const Value& b) { return a + b; }
 inline Value max(const Value& a, const Value& b) { return lanewise::max(a, b); }
 inline Value min(const Value& a, const Value& b) { return lanewise::min(a, b); }
 
+/// Of {value, position}. NaN is passed over, and the lower position wins a tie.
+inline ValueTuple argmax(const ValueTuple& a, const ValueTuple& b) {
+  const Value best = lanewise::max(a[0], b[0]);
+  const Value in_a = a[0] == best;
+  return detail::chosen(where(in_a == (b[0] == best), a[1] < b[1], in_a), a, b);
+}
+inline ValueTuple argmin(const ValueTuple& a, const ValueTuple& b) {
+  const Value best = lanewise::min(a[0], b[0]);
+  const Value in_a = a[0] == best;
+  return detail::chosen(where(in_a == (b[0] == best), a[1] < b[1], in_a), a, b);
+}
+
 }  // namespace combine
 
 namespace detail {
 
 /// Pairwise, for accuracy and for short chains of dependent instructions.
-inline Value combined(std::span<const Value> values, const Combine& combine) {
-  if (values.size() == 1) return values[0];
-  const Value first_half = combined(values.first(values.size() / 2), combine);
-  return combine(first_half, combined(values.subspan(values.size() / 2), combine));
+template <class Item, class Function>
+Item pairwise(std::span<const Item> items, const Function& combine) {
+  if (items.size() == 1) return items[0];
+  const Item first_half = pairwise(items.first(items.size() / 2), combine);
+  return combine(first_half, pairwise(items.subspan(items.size() / 2), combine));
 }
 
-/// Combines across the thread digits that shuffles cannot reach. Each digit is a leaf whose stride
-/// is its weight in the thread index. `shuffled` has the lane bits that are already combined.
-inline std::vector<Value> combine_through_shared(const std::vector<Value>& partial,
-                                                 const TileLayout& layout,
-                                                 const std::vector<Layout::Leaf>& digits,
-                                                 int shuffled, const Combine& combine) {
-  const DType type = partial[0].dtype();
-  const int sharing = 1 << std::countr_one(static_cast<unsigned>(shuffled));
-  const Exchange exchange(layout);
-  const SharedTensor scratch =
-      exchange.scratch("reduce", type == boolean ? u8 : type,
-                       {std::ssize(partial), layout.thread_count() / sharing});
-  const Value thread = tile_thread(layout);
-  for (std::size_t i = 0; i < partial.size(); ++i) {
-    store(scratch(i, index_div(thread, sharing)), partial[i].to(scratch.dtype()),
-          (thread & (sharing - 1)) == 0);
-  }
-  exchange.publish();
+inline Value combined(std::span<const Value> values, const Combine& combine) {
+  return pairwise(values, combine);
+}
 
-  Value first = thread;
-  for (const Layout::Leaf& digit : digits) {
-    first -= index_rem(index_div(thread, digit.stride), digit.extent) * digit.stride;
-  }
-  const Layout partners = Layout::of_leaves(digits);
-  std::vector<Value> results;
-  for (std::size_t i = 0; i < partial.size(); ++i) {
-    std::vector<Value> parts;
-    parts.reserve(static_cast<std::size_t>(partners.size()));
-    for (std::int64_t k = 0; k < partners.size(); ++k) {
-      parts.push_back(load(scratch(i, index_div(first, sharing) + partners(k) / sharing)).to(type));
+inline TupleCombine of_one(const Combine& combine) {
+  return [combine](const ValueTuple& a, const ValueTuple& b) {
+    return ValueTuple{combine(a[0], b[0])};
+  };
+}
+
+inline TupleCombine keeping_types(const TupleCombine& combine) {
+  return [combine](const ValueTuple& a, const ValueTuple& b) {
+    ValueTuple result = combine(a, b);
+    if (result.size() != a.size())
+      trace_error("the combiner takes tuples of ", a.size(), " but returns one of ", result.size());
+    for (std::size_t i = 0; i < a.size(); ++i) {
+      if (result[i].dtype() != a[i].dtype()) {
+        trace_error("the combiner takes ", a[i].dtype(), " as member ", i, " but returns ",
+                    result[i].dtype(), "; convert the tile first");
+      }
     }
-    results.push_back(combined(parts, combine));
+    return result;
+  };
+}
+
+inline std::vector<ValueTuple> reduce_in_thread(const std::vector<Tile>& tiles, int axis,
+                                                const TupleCombine& combine) {
+  const std::vector<ValueTuple> tuples = tuples_of(tiles);
+  std::vector<ValueTuple> totals;
+  for (const std::vector<ValueTuple>& line : lines_of(tuples, tiles[0].layout(), axis))
+    totals.push_back(pairwise(std::span(line), combine));
+  return totals;
+}
+
+/// Combines across the thread digits that shuffles cannot reach.
+inline void combine_through_shared(std::vector<ValueTuple>& totals, const TileLayout& layout,
+                                   const std::vector<AxisDigit>& digits, std::int64_t shuffled,
+                                   const TupleCombine& combine) {
+  const Board board("reduce", layout, totals, shuffled);
+  const Value thread = tile_thread(layout);
+  Value first = thread;
+  std::vector<Layout::Leaf> leaves;
+  for (const AxisDigit& digit : digits) {
+    first -= digit.of(thread) * digit.weight;
+    leaves.push_back({digit.extent, digit.weight});
   }
-  exchange.finish();
-  return results;
+  const Layout partners = Layout::of_leaves(leaves);
+  for (std::size_t i = 0; i < totals.size(); ++i) {
+    std::vector<ValueTuple> parts;
+    parts.reserve(static_cast<std::size_t>(partners.size()));
+    for (std::int64_t k = 0; k < partners.size(); ++k)
+      parts.push_back(board.read(i, first, partners(k)));
+    totals[i] = pairwise<ValueTuple>(parts, combine);
+  }
+  board.finish();
+}
+
+/// Unless the combiner `is_symmetric` to the last bit, partners give it their tuples in one order.
+inline std::vector<Tile> reduce_tiles(const std::vector<Tile>& tiles, int axis,
+                                      const TupleCombine& combine, bool is_symmetric) {
+  std::vector<ValueTuple> totals = reduce_in_thread(tiles, axis, combine);
+  const TileLayout& layout = tiles[0].layout();
+  (void)tile_thread(layout);
+  std::vector<AxisDigit> far_digits;
+  std::int64_t lanes = 0;
+  for (const AxisDigit& digit : thread_digits_along(layout, axis)) {
+    if (digit.among == AxisDigit::Among::threads) {
+      far_digits.push_back(digit);
+      continue;
+    }
+    for (std::int64_t bit = digit.weight; bit < digit.weight * digit.extent; bit *= 2) {
+      const Value is_first = is_symmetric ? constant(boolean, true) : (thread::lane() & bit) == 0;
+      for (ValueTuple& own : totals) {
+        const ValueTuple other = shuffled(ir::ShuffleMode::butterfly, own, bit);
+        const ValueTuple first = chosen(is_first, own, other);
+        own = combine(first, chosen(is_first, other, own));
+      }
+      lanes |= bit;
+    }
+  }
+  if (!far_digits.empty()) combine_through_shared(totals, layout, far_digits, lanes, combine);
+  return tiles_of(layout.reduced(axis), totals);
 }
 
 }  // namespace detail
@@ -80,24 +142,16 @@ namespace thread {
 /// Combines only what each thread holds along `axis`, leaving one position for each thread there.
 inline Tile reduce(const Tile& tile, int axis, const Combine& combine, CallSite site = {}) {
   detail::at(site);
-  const TileLayout& layout = tile.layout();
-  const TileLayout whole = layout.reduced(axis);
+  const TileLayout whole = tile.layout().reduced(axis);
   Shape shape = whole.shape();
-  TileLayout::Digits threads = layout.thread_digits();
+  TileLayout::Digits threads = tile.layout().thread_digits();
   for (TileLayout::Digit& digit : threads) {
     if (digit.axis != axis || digit.step == 0) continue;
     digit.step = shape[static_cast<std::size_t>(axis)];
     shape[static_cast<std::size_t>(axis)] *= digit.extent;
   }
-  std::vector<std::vector<Value>> groups(static_cast<std::size_t>(whole.value_count()));
-  for (int i = 0; i < layout.value_count(); ++i) {
-    groups[detail::value_index(whole, [&](int along) { return layout.value_coordinate(i, along); })]
-        .push_back(tile.values()[static_cast<std::size_t>(i)]);
-  }
-  std::vector<Value> values;
-  values.reserve(groups.size());
-  for (const std::vector<Value>& group : groups) values.push_back(detail::combined(group, combine));
-  return {TileLayout(shape, threads, whole.value_digits()), values};
+  return detail::tiles_of({shape, threads, whole.value_digits()},
+                          detail::reduce_in_thread({tile}, axis, detail::of_one(combine)))[0];
 }
 
 }  // namespace thread
@@ -105,27 +159,15 @@ inline Tile reduce(const Tile& tile, int axis, const Combine& combine, CallSite 
 /// Reduces `axis` to extent 1: in registers, then by shuffles, then through shared memory, as far
 /// as the layout spreads that axis.
 inline Tile reduce(const Tile& tile, int axis, const Combine& combine, CallSite site = {}) {
-  std::vector<Value> values = thread::reduce(tile, axis, combine, site).values();
-  const TileLayout& layout = tile.layout();
-  (void)detail::tile_thread(layout);
-  std::vector<Layout::Leaf> far_digits;
-  int shuffled = 0;
-  std::int64_t weight = 1;
-  for (const TileLayout::Digit& digit : layout.thread_digits()) {
-    Layout::Leaf rest{.extent = digit.extent, .stride = weight};
-    weight *= digit.extent;
-    if (digit.axis != axis || digit.step == 0) continue;
-    while (rest.extent % 2 == 0 && rest.stride < warp_threads &&
-           std::has_single_bit(static_cast<std::uint64_t>(rest.stride))) {
-      for (Value& value : values) value = combine(value, warp::shuffle_xor(value, rest.stride));
-      shuffled |= static_cast<int>(rest.stride);
-      rest = {.extent = rest.extent / 2, .stride = rest.stride * 2};
-    }
-    if (rest.extent > 1) far_digits.push_back(rest);
-  }
-  if (far_digits.empty()) return {layout.reduced(axis), values};
-  return {layout.reduced(axis),
-          detail::combine_through_shared(values, layout, far_digits, shuffled, combine)};
+  detail::at(site);
+  return detail::reduce_tiles({tile}, axis, detail::of_one(combine), true)[0];
+}
+
+/// The same for several tiles together, which broadcast to the first one's layout.
+inline std::vector<Tile> reduce(const std::vector<Tile>& tiles, int axis,
+                                const TupleCombine& combine, CallSite site = {}) {
+  detail::at(site);
+  return detail::reduce_tiles(tiles, axis, detail::keeping_types(combine), false);
 }
 
 namespace detail {

@@ -87,9 +87,16 @@ inline Value evaluate(const Layout& layout, const Operand& index) {
 
 namespace detail {
 
+inline constexpr int base_zero_bits = 10;
+
+inline Value shared_base() {
+  const Value base = pure(Opcode::shared_base, u32, {});
+  at().assume_zero_bits(Access::id(base), base_zero_bits);
+  return base;
+}
+
 /// Reserves shared memory for the whole life of the block, and returns its address.
 inline Value allocate_shared(const std::string& name, std::int64_t bytes, std::int64_t alignment) {
-  constexpr int base_zero_bits = 10;
   ir::Module& module = at().module;
   if (alignment > 1 << base_zero_bits) {
     trace_error("'", name, "' needs ", alignment,
@@ -108,9 +115,7 @@ inline Value allocate_shared(const std::string& name, std::int64_t bytes, std::i
                 max_shared_bytes(module.target), "; use smaller tiles or fewer stages (",
                 joined(uses, ", "), ")");
   }
-  const Value base = pure(Opcode::shared_base, u32, {});
-  at().assume_zero_bits(Access::id(base), base_zero_bits);
-  return base + offset;
+  return shared_base() + offset;
 }
 
 inline Value on_block(const Value& address, const Value& rank) {
@@ -242,6 +247,26 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
                                            view_->allocation, rank.value(i32)});
   }
 
+  /// Another tensor in the same allocation, `offset` bytes into it. Accesses through the two need
+  /// the same ordering as any others to those bytes, and the simulator checks that.
+  [[nodiscard]] SharedTensor reused(const SharedLayout& layout, std::int64_t offset = 0,
+                                    CallSite site = {}) const {
+    const detail::ir::SharedAllocation whole =
+        detail::at(site).module.shared.at(static_cast<std::size_t>(view_->allocation));
+    const std::int64_t bytes = checked_bytes(layout);
+    if (offset < 0 || bytes > whole.bytes - offset) {
+      detail::trace_error("'", whole.name, "' has ", whole.bytes, " bytes, which do not hold ", bytes,
+                          " from byte ", offset);
+    }
+    if ((whole.offset + offset) % layout.alignment() != 0) {
+      detail::trace_error("byte ", offset, " of '", whole.name, "' lacks the ", layout.alignment(),
+                          "-byte alignment of ", layout,
+                          "; allocate the tensor that needs most, and reuse that");
+    }
+    return SharedTensor(detail::SharedView{layout, detail::shared_base() + (whole.offset + offset),
+                                           constant(u32, 0), view_->allocation, view_->block});
+  }
+
   friend const detail::SharedView& view_of(const SharedTensor& tensor) { return *tensor.view_; }
   /// The same whole allocation, which must be large and aligned enough, in another layout.
   friend SharedTensor relaid(const SharedTensor& tensor, const SharedLayout& layout) {
@@ -254,6 +279,10 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
 
   static Value allocate(const std::string& name, const SharedLayout& layout, CallSite site) {
     detail::at(site);
+    return detail::allocate_shared(name, checked_bytes(layout), layout.alignment());
+  }
+
+  static std::int64_t checked_bytes(const SharedLayout& layout) {
     if (layout.dtype == boolean) detail::trace_error("memory cannot hold booleans; use u8");
     const auto runs_backwards = [](const Layout::Leaf& leaf) { return leaf.stride < 0; };
     if (std::ranges::any_of(layout.layout.leaves(), runs_backwards) ||
@@ -263,9 +292,7 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
     }
     // A swizzle can move the last bytes anywhere within their row.
     const std::int64_t row = std::int64_t{1} << (layout.swizzle.bits() + layout.swizzle.base());
-    const std::int64_t bytes =
-        layout.swizzle.bits() == 0 ? layout.bytes() : ceil_div(layout.bytes(), row) * row;
-    return detail::allocate_shared(name, bytes, layout.alignment());
+    return layout.swizzle.bits() == 0 ? layout.bytes() : ceil_div(layout.bytes(), row) * row;
   }
 
   static Value offset_along(const Layout& mode, const Operand& index) {

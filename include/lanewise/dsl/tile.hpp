@@ -64,6 +64,25 @@ inline Value holds_original(const TileLayout& layout) {
   return evaluate(Layout::of_leaves(leaves), tile_thread(layout)) == 0;
 }
 
+/// Calls a function of as many Values as `Count` with a list of them.
+template <std::size_t Count, class Function>
+auto spread_operands(Function function) {
+  return [function](const std::vector<Operand>& x) -> Value {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return function(x[I].value()...);
+    }(std::make_index_sequence<Count>());
+  };
+}
+
+inline std::vector<std::int64_t> even_cuts(const Shape& shape, int axis, int parts) {
+  const std::int64_t whole = shape[checked_axis(axis, static_cast<int>(shape.size()))];
+  if (parts < 1 || whole % parts != 0)
+    trace_error("axis ", axis, " of ", shape_text(shape), " has no ", parts, " equal parts");
+  std::vector<std::int64_t> cuts;
+  for (std::int64_t cut = 0; cut <= whole; cut += whole / parts) cuts.push_back(cut);
+  return cuts;
+}
+
 }  // namespace detail
 
 /// An immutable tile held in the registers of a group of threads.
@@ -127,6 +146,27 @@ class Tile {
     });
   }
 
+  /// Into equal slices.
+  [[nodiscard]] std::vector<Tile> split(int axis, int parts, CallSite site = {}) const {
+    detail::at(site);
+    const std::vector<std::int64_t> cuts = detail::even_cuts(shape(), axis, parts);
+    std::vector<Tile> slices;
+    slices.reserve(cuts.size());
+    for (std::size_t i = 1; i < cuts.size(); ++i) slices.push_back(slice(axis, cuts[i - 1], cuts[1]));
+    return slices;
+  }
+
+  /// The same elements in row-major order. Free: no element changes thread.
+  [[nodiscard]] Tile reshaped(const Shape& shape, CallSite site = {}) const {
+    detail::at(site);
+    const std::optional<TileLayout> layout = layout_.reshaped(shape);
+    if (!layout) {
+      detail::trace_error("the axes of ", detail::shape_text(shape), " cut across the threads of ",
+                          layout_, "; use rearrange() first");
+    }
+    return {*layout, values_};
+  }
+
   /// Free: no element changes thread.
   [[nodiscard]] Tile transposed(CallSite site = {}) const {
     detail::at(site);
@@ -156,7 +196,17 @@ class Tile {
     return detail::unknown_while_tracing<Never>();
   }
 
+  /// `map(function, a, b...)`: any scalar code, for each element of tiles and scalars that broadcast.
+  template <class Function, class... Rest>
+  friend Tile map(Function function, const Tile& first, const Rest&... rest) {
+    return map_operands(detail::spread_operands<1 + sizeof...(Rest)>(function), first, rest...);
+  }
+
  private:
+  template <class... Operands>
+  static Tile map_operands(const std::function<Value(const std::vector<Operand>&)>& function,
+                           const Operands&... operands);
+
   static Tile generate(const TileLayout& layout, const std::function<Value(int)>& value_at) {
     std::vector<Value> values;
     values.reserve(static_cast<std::size_t>(layout.value_count()));
@@ -242,6 +292,61 @@ class TileOperand {
   std::optional<Operand> scalar_;
   CallSite site_;
 };
+
+namespace detail {
+
+inline Tile elementwise(const std::vector<const TileOperand*>& operands,
+                        const std::function<Value(const std::vector<Operand>&)>& function) {
+  const TileLayout* widest = nullptr;
+  for (const TileOperand* operand : operands) {
+    at(operand->site());
+    const TileLayout* layout = operand->layout();
+    if (layout != nullptr &&
+        (widest == nullptr || element_count(layout->shape()) > element_count(widest->shape()))) {
+      widest = layout;
+    }
+  }
+  if (widest == nullptr) trace_error("at least one operand must be a tile");
+
+  std::vector<std::vector<Operand>> columns;
+  columns.reserve(operands.size());
+  for (const TileOperand* operand : operands) columns.push_back(operand->elements(*widest));
+  std::vector<Value> values;
+  std::vector<Operand> row;
+  for (std::size_t i = 0; i < columns[0].size(); ++i) {
+    row.clear();
+    for (const std::vector<Operand>& column : columns) row.push_back(column[i]);
+    values.push_back(function(row));
+  }
+  return {*widest, values};
+}
+
+}  // namespace detail
+
+template <class... Operands>
+Tile Tile::map_operands(const std::function<Value(const std::vector<Operand>&)>& function,
+                        const Operands&... operands) {
+  return [&](const auto&... each) {
+    return detail::elementwise({&each...}, function);
+  }(TileOperand(operands)...);
+}
+
+/// Tiles of one shape, side by side along `axis`. Free: no element changes thread.
+inline Tile concatenate(const std::vector<Tile>& tiles, int axis, CallSite site = {}) {
+  detail::at(site);
+  if (tiles.empty()) detail::trace_error("there is nothing to concatenate");
+  std::vector<Value> values;
+  for (const Tile& tile : tiles) {
+    if (tile.shape() != tiles[0].shape()) {
+      detail::trace_error("tiles of ", detail::shape_text(tiles[0].shape()), " and ",
+                          detail::shape_text(tile.shape()), " cannot be concatenated; split them ",
+                          "into tiles of one shape");
+    }
+    const Tile alike = tile.broadcast(tiles[0].layout());
+    for (const Value& value : alike.values()) values.push_back(value);
+  }
+  return {tiles[0].layout().repeated(axis, std::ssize(tiles)), values};
+}
 
 inline Tile::Tile(const TileVar& variable, CallSite site) : Tile(variable.get(site)) {}
 

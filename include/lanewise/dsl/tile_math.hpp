@@ -16,32 +16,6 @@
 namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
-inline Tile elementwise(const std::vector<const TileOperand*>& operands,
-                        const std::function<Value(const std::vector<Operand>&)>& function) {
-  const TileLayout* widest = nullptr;
-  for (const TileOperand* operand : operands) {
-    at(operand->site());
-    const TileLayout* layout = operand->layout();
-    if (layout != nullptr &&
-        (widest == nullptr || element_count(layout->shape()) > element_count(widest->shape()))) {
-      widest = layout;
-    }
-  }
-  if (widest == nullptr) trace_error("at least one operand must be a tile");
-
-  std::vector<std::vector<Operand>> columns;
-  columns.reserve(operands.size());
-  for (const TileOperand* operand : operands) columns.push_back(operand->elements(*widest));
-  std::vector<Value> values;
-  std::vector<Operand> row;
-  for (std::size_t i = 0; i < columns[0].size(); ++i) {
-    row.clear();
-    for (const std::vector<Operand>& column : columns) row.push_back(column[i]);
-    values.push_back(function(row));
-  }
-  return {*widest, values};
-}
-
 inline Tile each(Value (*function)(const Operand&), const TileOperand& a) {
   return elementwise({&a}, [&](const std::vector<Operand>& x) { return function(x[0]); });
 }

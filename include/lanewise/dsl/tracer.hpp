@@ -9,9 +9,11 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <optional>
 #include <source_location>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -41,6 +43,13 @@ struct Team {
 
 LANEWISE_API inline std::atomic<std::uint64_t> traces_started = 0;
 
+/// For a body that can be traced again: the low bits that stay zero in the Vars of each of its
+/// declarations. A trace assumes that they do, and holds only if it refutes nothing.
+struct VariableAlignment {
+  std::map<std::tuple<const char*, int, int>, int> zero_bits;
+  bool refuted = false;
+};
+
 /// An epilogue's code adds to a trace that the library began, so the tracer is stamped too.
 struct Tracer : ir::Stamp, ir::Builder {
   std::uint64_t serial = ++traces_started;
@@ -56,6 +65,16 @@ struct Tracer : ir::Stamp, ir::Builder {
   int tensor_memory_blocks = 0;
   /// Set by a destructor, which cannot throw; the next use of the tracer reports it.
   std::optional<ir::Location> abandoned_loop;
+  VariableAlignment* alignment = nullptr;
+  /// Into `alignment`.
+  std::map<ir::ValueId, int*> aligned_variables;
+
+  void note_write(ir::ValueId variable, ir::ValueId written) {
+    const auto found = aligned_variables.find(variable);
+    if (found == aligned_variables.end() || zero_bits(written) >= *found->second) return;
+    *found->second = zero_bits(written);
+    alignment->refuted = true;
+  }
 };
 
 LANEWISE_API inline thread_local Tracer* active_tracer = nullptr;

@@ -157,8 +157,12 @@ class Operand {
                           "; types never convert on their own, so make them agree with .to()");
     }
     if (kind_ == Kind::value) return Value(handle_);
-    return detail::Access::wrap(
-        tracer.emit({.opcode = detail::Opcode::read, .operands = {id}}, {type})[0]);
+    const detail::ir::ValueId read =
+        tracer.emit({.opcode = detail::Opcode::read, .operands = {id}}, {type})[0];
+    if (const auto found = tracer.aligned_variables.find(id);
+        found != tracer.aligned_variables.end())
+      tracer.assume_zero_bits(read, *found->second);
+    return detail::Access::wrap(read);
   }
 
  private:
@@ -195,6 +199,9 @@ class Operand {
   double real_ = 0;
   CallSite site_;
 };
+
+/// Several values that travel together, such as a maximum and its position.
+using ValueTuple = std::vector<Value>;
 
 /// A host number as a device value of the given type.
 inline Value constant(DType type, const Operand& number) { return number.value(type); }
@@ -240,6 +247,8 @@ inline std::optional<std::int64_t> known(const Value& value) {
   if (info.kind != ir::ValueKind::constant) return std::nullopt;
   return ir::as_integer(info.type, info.bits);
 }
+
+inline bool is_same(const Value& a, const Value& b) { return Access::id(a) == Access::id(b); }
 
 /// Whether an integer is provably a multiple of a power of two.
 inline bool is_multiple(const Value& value, std::int64_t power_of_two) {
@@ -295,12 +304,19 @@ inline Var::Var(DType type, const Operand& initial) {
   const auto results =
       tracer.emit({.opcode = detail::Opcode::variable, .operands = {first}}, {type});
   handle_ = {.trace = tracer.serial, .id = results[0], .type = type};
+  const CallSite site = initial.site();
+  if (tracer.alignment == nullptr || !is_integer(type) || !detail::is_users_file(site.file)) return;
+  const auto declaration = tracer.alignment->zero_bits.emplace(
+      std::tuple(site.file, site.line, site.column), tracer.zero_bits(first));
+  tracer.aligned_variables[handle_.id] = &declaration.first->second;
+  tracer.note_write(handle_.id, first);
 }
 
 inline Var& Var::operator=(const Operand& value) & {
   const detail::ir::ValueId stored = detail::Access::id(value.value(dtype()));
   detail::at().emit(
       {.opcode = detail::Opcode::write, .operands = {detail::checked_id(handle_), stored}});
+  detail::at().note_write(handle_.id, stored);
   return *this;
 }
 

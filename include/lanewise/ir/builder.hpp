@@ -11,6 +11,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <unordered_map>
 #include <utility>
@@ -74,10 +75,11 @@ class Builder {
   Region& current_ops() { return open_.back().second; }
   Op& last_op() { return current_ops().back(); }
 
-  /// Has `emit_ops` append to the outermost region, ahead of whatever is still open within it.
-  void at_top_level(const std::function<void()>& emit_ops) {
-    std::vector nested(std::move_iterator(open_.begin() + 1), std::move_iterator(open_.end()));
-    open_.resize(1);
+  /// Has `emit_ops` append to an open region, ahead of whatever is still open within it.
+  void in_region(RegionId outer, const std::function<void()>& emit_ops) {
+    const auto inside = std::ranges::find(open_, outer, &std::pair<RegionId, Region>::first) + 1;
+    std::vector nested(std::make_move_iterator(inside), std::make_move_iterator(open_.end()));
+    open_.erase(inside, open_.end());
     for (const auto& region : nested) is_open_[region.first] = 0;
     emit_ops();
     for (auto& region : nested) {
@@ -85,6 +87,7 @@ class Builder {
       open_.push_back(std::move(region));
     }
   }
+  void at_top_level(const std::function<void()>& emit_ops) { in_region(0, emit_ops); }
 
   void open_region() {
     if (depth() > deepest_nesting) {
@@ -124,6 +127,35 @@ class Builder {
   [[nodiscard]] int zero_bits(ValueId value) const { return facts_[value].zero_bits; }
   void assume_zero_bits(ValueId value, int bits) {
     facts_[value].zero_bits = std::max(facts_[value].zero_bits, bits);
+  }
+
+  struct Split {
+    ValueId multiple;
+    Bits rest;
+    bool operator==(const Split&) const = default;
+  };
+
+  /// An integer as a multiple of 2^bits plus a smaller constant, if its sums show that it is one.
+  /// Neighbours that are computed alike get the same multiple.
+  std::optional<Split> split_low_bits(ValueId value, int bits, int depth = 12) {
+    const DType type = module.type(value);
+    const Bits low = (Bits{1} << bits) - 1;
+    const Bits known = module.values[value].bits;
+    if (module.is_constant(value)) return Split{constant(type, known & ~low), known & low};
+    if (zero_bits(value) >= bits) return Split{value, 0};
+    const Expression made = facts_[value].definition;
+    const bool adds = made.opcode == Opcode::add || made.opcode == Opcode::sub;
+    const bool casts = made.opcode == Opcode::convert || made.opcode == Opcode::bitcast;
+    if (depth == 0 || (!adds && !casts) || !is_integer(module.type(made.operands[0])))
+      return std::nullopt;
+    const std::optional<Split> a = split_low_bits(made.operands[0], bits, depth - 1);
+    if (!a) return std::nullopt;
+    if (casts) return Split{pure(made.opcode, type, {a->multiple}), a->rest};
+    const std::optional<Split> b = split_low_bits(made.operands[1], bits, depth - 1);
+    if (!b) return std::nullopt;
+    const Bits rest = made.opcode == Opcode::add ? a->rest + b->rest : a->rest - b->rest;
+    const ValueId sum = pure(made.opcode, type, {a->multiple, b->multiple});
+    return Split{pure(Opcode::add, type, {sum, constant(type, rest & ~low)}), rest & low};
   }
 
  private:

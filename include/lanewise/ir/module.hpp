@@ -81,6 +81,8 @@ struct TensorMap {
   std::vector<std::int64_t> box;
   int swizzle_bytes;
   bool stores;
+  /// Only then does the type of its elements matter, and not just their width.
+  bool reduces = false;
   bool operator==(const TensorMap&) const = default;
 };
 
@@ -104,6 +106,14 @@ struct NamedRole {
   std::string name;
   int first_warp;
   int warps;
+};
+
+/// A choice that the block or tensor level made for one of the user's lines.
+struct Note {
+  Location location;
+  std::string text;
+  /// A faster way was lost, and the text says what to change.
+  bool is_loss = false;
 };
 
 using PtxCallback = std::function<void(std::span<const Bits> operands, std::span<Bits> results)>;
@@ -135,6 +145,7 @@ struct Module {
   std::vector<SharedAllocation> shared;
   std::vector<std::string> barrier_names{"block"};  ///< By hardware barrier number.
   std::vector<NamedRole> roles;
+  std::vector<Note> notes;
   std::vector<PtxCallback> callbacks;
   std::vector<ValueInfo> values;
   Region body;

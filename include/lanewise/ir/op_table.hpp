@@ -22,12 +22,13 @@ enum class Opcode : std::uint8_t {
   exp, exp2, log, log2, sin, cos, tanh, erf, pow,
   fast_exp2, fast_log2, fast_rcp, fast_rsqrt, fast_tanh, fast_sin, fast_cos,
   add_x2, mul_x2, fma_x2,
-  load, store, atomic, map_address, fence, copy_async, copy_commit, copy_wait,
+  load, store, atomic, reduce, map_address, fence, copy_async, copy_commit, copy_wait,
   shuffle, ballot, elect, warp_sync,
   barrier_sync, barrier_arrive, cluster_arrive, cluster_wait, set_registers,
   wait_for_previous, allow_next,
-  mbarrier_init, mbarrier_arrive, mbarrier_wait, store_async, fence_mbarrier_init,
-  tma_load, tma_store, tma_commit, tma_wait, tma_prefetch, prefetch_map, fence_proxy_async,
+  mbarrier_init, mbarrier_arrive, mbarrier_wait, copy_arrive, store_async, fence_mbarrier_init,
+  tma_load, tma_store, tma_reduce, bulk_load, bulk_store,
+  tma_commit, tma_wait, tma_prefetch, prefetch_map, fence_proxy_async,
   load_matrix, store_matrix, mma_sync,
   wgmma_fence, wgmma_shared, wgmma_registers, wgmma_commit, wgmma_wait,
   tmem_allocate, tmem_relinquish, tmem_free, tmem_load, tmem_store, tmem_wait, tmem_fence,
@@ -176,6 +177,8 @@ constexpr auto make_op_table() {
     {O::load,           "load",           F::memory, "address boolean T* -> T*", reads, "space"},
     {O::store,          "store",          F::memory, "address boolean T* ->", writes, "space"},
     {O::atomic,         "atomic",         F::memory, "address T* -> T*", writes, "space operation order scope"},
+    // address, mask, consecutive elements; an atomic that returns nothing
+    {O::reduce,         "red",            F::memory, "u64 boolean T* ->", writes, "space operation order scope"},
     {O::map_address,    "map_address",    F::memory, "u32 i32 -> u32", pure, "", thread, from_sm_90},
     {O::fence,          "fence",          F::memory, "->", writes, "scope"},
     // destination, source, whether to read the source or else how many bytes; the rest become zeros
@@ -196,10 +199,12 @@ constexpr auto make_op_table() {
     {O::wait_for_previous, "grid.wait_for_previous", F::barrier, "->", writes, "", warp, from_sm_90},
     {O::allow_next,     "grid.allow_next", F::barrier, "->", writes, "", thread, from_sm_90},
 
-    {O::mbarrier_init,  "mbarrier.init",  F::mbarrier, "u32 ->", writes, "arrivals", thread, from_sm_90},
+    {O::mbarrier_init,  "mbarrier.init",  F::mbarrier, "u32 ->", writes, "arrivals"},
     // barrier, and optionally the bytes to expect
-    {O::mbarrier_arrive, "mbarrier.arrive", F::mbarrier, "u32 u32* ->", writes, "space scope", thread, from_sm_90},
-    {O::mbarrier_wait,  "mbarrier.wait",  F::mbarrier, "u32 u32 ->", writes, "scope", thread, from_sm_90},
+    {O::mbarrier_arrive, "mbarrier.arrive", F::mbarrier, "u32 u32* ->", writes, "space scope"},
+    {O::mbarrier_wait,  "mbarrier.wait",  F::mbarrier, "u32 u32 ->", writes, "scope"},
+    // Arrives once this thread's cp.async copies so far are done.
+    {O::copy_arrive,    "cp.async.arrive", F::mbarrier, "u32 ->", writes},
     // destination, barrier, words
     {O::store_async,    "st.async",       F::mbarrier, "u32 u32 u32* ->", writes, "", thread, from_sm_90},
     {O::fence_mbarrier_init, "fence.mbarrier_init", F::mbarrier, "->", writes, "", thread, from_sm_90},
@@ -207,6 +212,10 @@ constexpr auto make_op_table() {
     // map, shared address, barrier, multicast mask, coordinates innermost first
     {O::tma_load,       "tma.load",       F::tma, "u64 u32 u32 u16 i32* ->", writes, "multicast pair", thread, from_sm_90},
     {O::tma_store,      "tma.store",      F::tma, "u64 u32 i32* ->", writes, "", thread, from_sm_90},
+    {O::tma_reduce,     "tma.reduce",     F::tma, "u64 u32 i32* ->", writes, "space operation order scope", thread, from_sm_90},
+    // shared address, global address, bytes, and a load's barrier
+    {O::bulk_load,      "bulk.load",      F::tma, "u32 u64 u32 u32 ->", writes, "", thread, from_sm_90},
+    {O::bulk_store,     "bulk.store",     F::tma, "u32 u64 u32 ->", writes, "", thread, from_sm_90},
     {O::tma_commit,     "tma.commit",     F::tma, "->", writes, "", thread, from_sm_90},
     {O::tma_wait,       "tma.wait",       F::tma, "->", writes, "pending reads_only", thread, from_sm_90},
     {O::tma_prefetch,   "tma.prefetch",   F::tma, "u64 i32* ->", writes, "", thread, from_sm_90},

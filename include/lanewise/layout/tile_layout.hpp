@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -98,26 +99,56 @@ class TileLayout {
     return {shape, stilled(threads_), stilled(values_)};
   }
 
+  /// Where `sliced` can cut along `axis`: at multiples of this.
+  [[nodiscard]] std::int64_t granule(int axis) const {
+    const std::int64_t whole = shape_[checked(axis)];
+    const auto top = std::ranges::find_if(values_, [&](const Digit& digit) {
+      return digit.axis == axis && digit.extent * digit.step == whole;
+    });
+    return top == values_.end() ? whole : top->step;
+  }
+
   /// The layout of `extent` positions from `start` along `axis`. No element changes thread, so the
   /// cut must fall between repeats of the threads' pattern.
   [[nodiscard]] TileLayout sliced(int axis, std::int64_t start, std::int64_t extent) const {
     const std::int64_t whole = shape_[checked(axis)];
     if (start == 0 && extent == whole) return *this;
-    Digits values = values_;
-    const auto top = std::ranges::find_if(values, [&](const Digit& digit) {
-      return digit.axis == axis && digit.extent * digit.step == whole;
-    });
-    const std::int64_t granule = top == values.end() ? whole : top->step;
-    if (start < 0 || extent < 1 || start + extent > whole || start % granule != 0 ||
-        extent % granule != 0) {
+    const std::int64_t unit = granule(axis);
+    if (start < 0 || extent < 1 || start + extent > whole || start % unit != 0 ||
+        extent % unit != 0) {
       detail::fail(ErrorKind::layout, "cannot take ", extent, " positions from ", start,
-                   " along axis ", axis, " of ", *this, ": cuts must be multiples of ", granule,
+                   " along axis ", axis, " of ", *this, ": cuts must be multiples of ", unit,
                    " within the tile");
     }
-    top->extent = extent / granule;
+    Digits values = values_;
+    for (Digit& digit : values) {
+      if (digit.axis == axis && digit.step == unit) digit.extent = extent / unit;
+    }
     Shape shape = shape_;
     shape[checked(axis)] = extent;
     return {shape, threads_, values};
+  }
+
+  /// Of `count` such tiles side by side along `axis`, whose values follow one another.
+  [[nodiscard]] TileLayout repeated(int axis, std::int64_t count) const {
+    Shape shape = shape_;
+    Digits values = values_;
+    values.push_back({count, axis, shape[checked(axis)]});
+    shape[checked(axis)] *= count;
+    return {shape, threads_, values};
+  }
+
+  /// The same registers in row-major order under another shape, if its axes cut no digit unevenly.
+  [[nodiscard]] std::optional<TileLayout> reshaped(const Shape& shape) const {
+    if (shape.empty() || std::ranges::min(shape) < 1 ||
+        detail::element_count(shape) != detail::element_count(shape_)) {
+      detail::fail(ErrorKind::layout, "a tile of ", detail::shape_text(shape_),
+                   " cannot be reshaped to ", detail::shape_text(shape));
+    }
+    const std::optional<Digits> threads = recut(threads_, shape);
+    const std::optional<Digits> values = recut(values_, shape);
+    if (!threads || !values) return std::nullopt;
+    return TileLayout(shape, *threads, *values);
   }
 
   /// The same registers, with axes of extent 1 dropped, first to last, until `rank` remain.
@@ -175,6 +206,30 @@ class TileLayout {
       }
     }
     return result;
+  }
+
+  [[nodiscard]] std::optional<Digits> recut(const Digits& digits, const Shape& shape) const {
+    Digits pieces;
+    for (const Digit& digit : digits) {
+      if (digit.step == 0) {
+        pieces.push_back(digit);
+        continue;
+      }
+      // Row-major distances: of one step, of all the digit's steps, and of the new axis's ends.
+      std::int64_t from =
+          digit.step * detail::element_count(Shape(shape_.begin() + digit.axis + 1, shape_.end()));
+      const std::int64_t to = from * digit.extent;
+      std::int64_t first = 1;
+      for (std::size_t axis = shape.size(); axis-- > 0 && from < to; first *= shape[axis]) {
+        const std::int64_t last = first * shape[axis];
+        if (last <= from) continue;
+        const std::int64_t end = std::min(to, last);
+        if (from % first != 0 || end % from != 0 || last % end != 0) return std::nullopt;
+        pieces.push_back({end / from, static_cast<int>(axis), from / first});
+        from = end;
+      }
+    }
+    return pieces;
   }
 
   void require_exact_cover(int axis) const {

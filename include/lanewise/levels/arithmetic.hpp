@@ -4,6 +4,7 @@
 // except that exp, exp2 and rsqrt trade their last bits for speed.
 
 #include <lanewise/dsl/math.hpp>
+#include <lanewise/dsl/tile.hpp>
 
 #include <cstdint>
 #include <functional>
@@ -17,7 +18,7 @@ enum class Elementwise : std::uint8_t {
   less, less_equal, greater, greater_equal, equal, not_equal, min, max, pow,
   negate, logical_not, bit_not, abs, sqrt, rsqrt, floor, ceil, rint, exp, exp2, log, log2, sin, cos,
   tanh, erf, sigmoid, silu, gelu, relu,
-  where, fma, fast_divide,
+  where, fma, fast_divide, random_bits, random_uniform,
 };
 // clang-format on
 
@@ -74,7 +75,16 @@ class Arithmetic {  // NOLINT(bugprone-crtp-constructor-accessibility): Result n
   friend Result relu(const Any& a) { return of(Elementwise::relu, {a}); }
   friend Result where(const Any& condition, const Any& a, const Any& b) { return of(Elementwise::where, {condition, a, b}); }
   friend Result fma(const Any& a, const Any& b, const Any& c) { return of(Elementwise::fma, {a, b, c}); }
+  friend Result random_bits(const Any& seed, const Any& index) { return of(Elementwise::random_bits, {seed, index}); }
+  friend Result random_uniform(const Any& seed, const Any& index) { return of(Elementwise::random_uniform, {seed, index}); }
   // clang-format on
+
+  /// `map(function, a, b...)`: any scalar code, for each element of operands that broadcast.
+  template <class Function, class... Rest>
+  friend Result map(Function function, const Any& first, const Rest&... rest) {
+    return map_elements(spread_operands<1 + sizeof...(Rest)>(function),
+                        std::vector<Any>{first, Any(rest, first.site())...});
+  }
 
  public:
   template <class Never = void>

@@ -6,6 +6,8 @@
 #include <lanewise/dsl/control.hpp>
 #include <lanewise/dsl/global_tensor.hpp>
 #include <lanewise/dsl/reduce.hpp>
+#include <lanewise/dsl/scan.hpp>
+#include <lanewise/dsl/sort.hpp>
 #include <lanewise/levels/arithmetic.hpp>
 
 #include <memory>
@@ -39,7 +41,29 @@ class LANEWISE_API BlockMethods : public Arithmetic<Block, BlockOperand> {
   [[nodiscard]] Block max(int axis, CallSite site = {}) const;
   [[nodiscard]] Block min(int axis, CallSite site = {}) const;
   [[nodiscard]] Block reduce(int axis, const Combine& combine, CallSite site = {}) const;
+  /// The position, as an i32. NaN is passed over, and the lower position wins a tie.
+  [[nodiscard]] Block argmax(int axis, CallSite site = {}) const;
+  [[nodiscard]] Block argmin(int axis, CallSite site = {}) const;
 
+  /// Inclusive. The combiner need only be associative: its first operand is the one met first.
+  [[nodiscard]] Block scan(int axis, const Combine& combine,
+                           ScanDirection direction = ScanDirection::forward, CallSite site = {}) const;
+  [[nodiscard]] Block cumsum(int axis, ScanDirection direction = ScanDirection::forward,
+                             CallSite site = {}) const;
+
+  /// The lower position wins a tie, and NaN is the greatest.
+  [[nodiscard]] Sorted<Block> sort(int axis, SortOrder order = SortOrder::ascending,
+                                   CallSite site = {}) const;
+  /// The `k` greatest, greatest first.
+  [[nodiscard]] Sorted<Block> top_k(int axis, std::int64_t k, CallSite site = {}) const;
+
+  /// The same elements in row-major order.
+  [[nodiscard]] Block reshaped(const Shape& shape, CallSite site = {}) const;
+  /// `extent` positions from `start`.
+  [[nodiscard]] Block slice(int axis, std::int64_t start, std::int64_t extent,
+                            CallSite site = {}) const;
+  /// Into equal slices.
+  [[nodiscard]] std::vector<Block> split(int axis, int parts, CallSite site = {}) const;
   [[nodiscard]] Block transposed(CallSite site = {}) const;
   /// With a new axis of extent 1 at this position.
   [[nodiscard]] Block unsqueeze(int axis, CallSite site = {}) const;
@@ -111,6 +135,8 @@ class BlockOperand {
   friend const auto& scalar_of(const BlockOperand& operand) { return operand.scalar_; }
   friend LANEWISE_API Block apply_elementwise(detail::Elementwise function,
                                               const std::vector<BlockOperand>& operands);
+  friend LANEWISE_API Block map_elements(const detail::ScalarFunction& function,
+                                         const std::vector<BlockOperand>& operands);
 
  private:
   std::shared_ptr<const detail::BlockState> state_;
@@ -141,12 +167,27 @@ LANEWISE_API Block zeros(const Shape& shape, DType type = f32, CallSite site = {
 /// 0, 1, 2... as i32s, along one axis.
 LANEWISE_API Block arange(std::int64_t count, CallSite site = {});
 
+/// As the members of these names, for several Blocks together. They broadcast to one shape.
+LANEWISE_API std::vector<Block> reduce(const std::vector<Block>& blocks, int axis,
+                                       const TupleCombine& combine, CallSite site = {});
+LANEWISE_API std::vector<Block> scan(const std::vector<Block>& blocks, int axis,
+                                     const TupleCombine& combine,
+                                     ScanDirection direction = ScanDirection::forward,
+                                     CallSite site = {});
+
+/// Blocks of one type, whose shapes differ only along `axis`.
+LANEWISE_API Block concatenate(const std::vector<Block>& blocks, int axis, CallSite site = {});
+
 /// a [M,K] times b [K,N], both f16 or both bf16, as f32, on the tensor cores. M and K are
-/// multiples of 16, and N of 8. In `c + dot(a, b)` they do the addition too.
+/// multiples of 16, and N of 8. In `c + dot(a, b)` they do the addition too. Loads that are too long
+/// for shared memory are taken a part of K at a time.
 LANEWISE_API Block dot(const Block& a, const Block& b, CallSite site = {});
 
 /// A view made by `tile` or `window`, with `fill` where it leaves the tensor.
 LANEWISE_API Block load(const GlobalTensor& from, const Operand& fill = 0, CallSite site = {});
+/// The same, with `fill` also where the mask is false. Those elements are not read.
+LANEWISE_API Block load(const GlobalTensor& from, const Block& mask, const Operand& fill = 0,
+                        CallSite site = {});
 /// Writes the elements that are inside the tensor and whose mask holds. Floats convert to the
 /// tensor's float type.
 LANEWISE_API void store(const GlobalTensor& to, const BlockOperand& value);
@@ -161,9 +202,16 @@ LANEWISE_API void scatter(const GlobalTensor& to, const std::vector<BlockOperand
                           const BlockOperand& value);
 
 namespace atomic {
-/// As `store` and `scatter`, but adding, to f32 or to integers of 32 or 64 bits.
+/// As `store` and `scatter`, but each element is an atomic, on f32, f16, bf16, or an integer of 32 or 64
+/// bits. Coordinates may repeat.
 LANEWISE_API void add(const GlobalTensor& to, const BlockOperand& value);
 LANEWISE_API void add(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
+                      const BlockOperand& value);
+LANEWISE_API void min(const GlobalTensor& to, const BlockOperand& value);
+LANEWISE_API void min(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
+                      const BlockOperand& value);
+LANEWISE_API void max(const GlobalTensor& to, const BlockOperand& value);
+LANEWISE_API void max(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
                       const BlockOperand& value);
 }  // namespace atomic
 

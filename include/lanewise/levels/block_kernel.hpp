@@ -13,22 +13,40 @@ namespace lanewise::inline LANEWISE_ABI {
 struct BlockOptions {
   /// How many threads hold the tiles: a multiple of 32, up to 1024. By default the library chooses.
   std::optional<int> threads{};
+  /// Blocks in a cluster, up to 8, which the grid's axis 0 is a multiple of. A tile that all of them
+  /// load is fetched once. Where the device has no such clusters, each block is its own.
+  int cluster = 1;
+};
+
+/// A block kernel's parameter that has this type, whatever number it is given.
+template <DType Type>
+struct Scalar : Value {
+  static constexpr DType type = Type;
+  explicit Scalar(const Value& value) : Value(value) {}
 };
 
 namespace detail {
-/// The alternatives are in the order of BlockParameter.
 using BlockArgument = std::variant<GlobalTensor, Value, std::int64_t>;
-enum class BlockParameter : std::uint8_t { tensor, scalar, constant };
 struct BlockDefinition;
+
+struct BlockParameter {
+  enum class Kind : std::uint8_t { tensor, scalar, constant };
+
+  Kind kind;
+  /// Of a Scalar.
+  std::optional<DType> type{};
+};
 
 template <class T>
 constexpr BlockParameter block_parameter() {
+  using Kind = BlockParameter::Kind;
   static_assert(
-      std::is_same_v<T, GlobalTensor> || std::is_same_v<T, Value> || std::is_integral_v<T>,
-      "a block kernel's parameters are GlobalTensor, Value, or an integer or bool that "
+      std::is_same_v<T, GlobalTensor> || std::is_base_of_v<Value, T> || std::is_integral_v<T>,
+      "a block kernel's parameters are GlobalTensor, Value, Scalar, or an integer or bool that "
       "is known while tracing");
-  if (std::is_same_v<T, GlobalTensor>) return BlockParameter::tensor;
-  return std::is_same_v<T, Value> ? BlockParameter::scalar : BlockParameter::constant;
+  if constexpr (requires { T::type; }) return {Kind::scalar, T::type};
+  if (std::is_same_v<T, GlobalTensor>) return {Kind::tensor};
+  return {std::is_same_v<T, Value> ? Kind::scalar : Kind::constant};
 }
 
 template <class T>
@@ -38,6 +56,8 @@ T block_argument(const BlockArgument& argument) {
     if (static_cast<std::int64_t>(static_cast<T>(given)) != given || (given < 0 && T(-1) > 0))
       fail(ErrorKind::argument, "the constant ", given, " does not fit its parameter's type");
     return static_cast<T>(given);
+  } else if constexpr (std::is_base_of_v<Value, T>) {
+    return T(std::get<Value>(argument));
   } else {
     return std::get<T>(argument);
   }
@@ -48,6 +68,7 @@ T block_argument(const BlockArgument& argument) {
 ///
 ///   GlobalTensor      from a view of any type, rank, strides and alignment
 ///   Value             from a number: f32 or i32
+///   Scalar<type>      from a number, as that type: Scalar<u64> for a seed
 ///   an integer, bool  known while tracing, so it can size a tile
 ///
 /// It is traced and compiled for each combination of those properties and constants that it meets,

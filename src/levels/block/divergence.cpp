@@ -46,8 +46,8 @@ bool is_uniform(const ir::Op& op) {
   return false;
 }
 
-Divergence::Divergence(const ir::Region& body, const std::set<ir::ValueId>& items)
-    : items_(items), differs_(detail::at().module.values.size()) {
+Divergence::Divergence(const ir::Region& body, const std::set<ir::ValueId>& items, bool (*is_alike)(const ir::Op&))
+    : items_(items), is_alike_(is_alike), differs_(detail::at().module.values.size()) {
   find_marked(body, whole_);
   do {
     changed_ = false;
@@ -64,14 +64,15 @@ void Divergence::note(ir::ValueId value) {
 void Divergence::walk(const ir::Region& region, const ir::Op* around, bool diverged) {
   for (const ir::Op& op : region) {
     const bool varies = std::ranges::any_of(op.operands, [&](auto id) { return differs_[id]; });
-    const bool writes = op.opcode == Opcode::store || op.opcode == Opcode::atomic;
+    const bool writes = op.opcode == Opcode::store || op.opcode == Opcode::atomic || op.opcode == Opcode::reduce;
+    if (op.opcode == Opcode::mark && (varies || diverged)) differing_marks_.insert(&op);
     if (writes && is_global(op) && !varies && !diverged) repeated_ = &op;
     if (op.opcode == Opcode::write && (varies || diverged)) note(op.operands[0]);
     if (varies && (op.opcode == Opcode::branch || op.opcode == Opcode::exit_unless)) {
       const ir::Op* steered = op.opcode == Opcode::branch ? &op : around;
       if (!whole_.contains(steered)) changed_ = splitting_.insert(steered).second || changed_;
     }
-    if (varies || !is_uniform(op)) {
+    if (varies || !is_alike_(op)) {
       for (const ir::ValueId result : op.results) note(result);
     }
     for (const ir::Region& nested : op.regions) walk(nested, &op, diverged || splits(op));

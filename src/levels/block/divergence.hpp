@@ -1,6 +1,6 @@
 #pragma once
 
-// Which values of a traced body could differ from thread to thread.
+// Which values of a traced body could differ from thread to thread, or from block to block.
 
 #include <lanewise/ir/module.hpp>
 
@@ -15,12 +15,15 @@ bool is_uniform(const ir::Op& op);
 
 class Divergence {
  public:
-  /// `items` come from what threads hold, but are the same in all.
-  Divergence(const ir::Region& body, const std::set<ir::ValueId>& items);
+  /// `items` come from values that differ, but are the same in all.
+  Divergence(const ir::Region& body, const std::set<ir::ValueId>& items,
+             bool (*is_alike)(const ir::Op&) = is_uniform);
 
   [[nodiscard]] bool differs(ir::ValueId value) const { return differs_[value]; }
   /// Whether some threads could take this branch or loop without the others.
   [[nodiscard]] bool splits(const ir::Op& op) const { return splitting_.contains(&op); }
+  /// Whether all reach this mark together, with the same operands.
+  [[nodiscard]] bool agrees_at(const ir::Op& mark) const { return !differing_marks_.contains(&mark); }
 
   /// Scalar code in a block kernel runs in every thread. Refuses a store or an atomic that they
   /// would all repeat.
@@ -31,7 +34,9 @@ class Divergence {
   void note(ir::ValueId value);
 
   const std::set<ir::ValueId>& items_;
+  bool (*is_alike_)(const ir::Op&);
   std::vector<bool> differs_;
+  std::set<const ir::Op*> differing_marks_;
   std::set<const ir::Op*> splitting_;
   /// Branches and loops that hold a step, which takes the whole block.
   std::set<const ir::Op*> whole_;

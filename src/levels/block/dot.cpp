@@ -1,12 +1,17 @@
 #include "levels/block/values.hpp"
 
+#include <numeric>
+
 namespace lanewise::inline LANEWISE_ABI {
 namespace levels {
 namespace {
 
 SharedTensor in_shared_memory(const BlockState& factor, Storage::Use use) {
   Pass& pass = Pass::current();
-  return factor.shared ? *factor.shared : pass.storage().share(pass.own_tile(factor), use);
+  if (factor.shared) return *factor.shared;
+  note(detail::text("its ", use == Storage::Use::first_factor ? "first" : "second",
+                    " factor goes from registers to shared memory"));
+  return pass.storage().share(pass.own_tile(factor), use);
 }
 
 void multiply_in_tensor_memory(BlockState& result, const SharedTensor& a, const SharedTensor& b,
@@ -27,6 +32,45 @@ void multiply_in_tensor_memory(BlockState& result, const SharedTensor& a, const 
   if (!plan.in_place) result.tile.emplace(product.read(sums));
 }
 
+/// If it would have to change layout, wgmma can read it from shared memory just as well.
+Product::Factor first_factor(const BlockState& a, const Product& product) {
+  const TileLayout layout = product.a_layout(a.shape[1], a.type);
+  if (a.shared || (a.tile && product.cores() == TensorCores::wgmma &&
+                   a.tile->layout().thread_digits() != layout.thread_digits()))
+    return in_shared_memory(a, Storage::Use::first_factor);
+  return Pass::current().tile_of(a, layout);
+}
+
+bool is_window(const State& factor) { return factor->replay && factor->replay->window; }
+
+bool overfills_shared_memory(const State& a, const State& b) {
+  std::int64_t bytes = 0;
+  for (const State& factor : {a, b})
+    bytes += is_window(factor) ? bytes_of(factor->type, detail::element_count(factor->shape)) : 0;
+  return bytes > support::portable_shared_bytes(detail::at().module.target) * 3 / 4;
+}
+
+/// Only loads can be cut at a place that the device counts, so with other factors the loop unrolls.
+Block dot_in_parts(const State& a, const State& b, std::int64_t part) {
+  const std::int64_t parts = a->shape[1] / part;
+  note(detail::text("K is taken in ", parts, " parts of ", part, ", each loaded in its turn"));
+  BlockVar sums(zeros({a->shape[0], b->shape[1]}));
+  if (!is_window(a) || !is_window(b)) {
+    for (std::int64_t k = 0; k < parts; ++k) {
+      const Block left = slice_of(a, 1, k * part, part);
+      sums += dot(left, slice_of(b, 0, k * part, part));
+    }
+    return sums;
+  }
+  for (const Value k : pipelined(range(static_cast<int>(parts)))) {
+    const auto& [left, left_fill] = *a->replay->window;
+    const auto& [right, right_fill] = *b->replay->window;
+    const Block rows = load(left.tile({a->shape[0], part}, {0, k}), left_fill);
+    sums += dot(rows, load(right.tile({part, b->shape[1]}, {k, 0}), right_fill));
+  }
+  return sums;
+}
+
 }  // namespace
 
 void multiply(BlockState& result, const BlockState& a, const BlockState& b, const BlockState* c) {
@@ -37,8 +81,7 @@ void multiply(BlockState& result, const BlockState& a, const BlockState& b, cons
     multiply_in_tensor_memory(result, in_shared_memory(a, Storage::Use::first_factor), b_rows, c);
     return;
   }
-  const Product::Factor a_rows =
-      a.shared ? Product::Factor(*a.shared) : pass.tile_of(a, product.a_layout(a.shape[1], a.type));
+  const Product::Factor a_rows = first_factor(a, product);
   const std::optional<Tile> sums =
       c != nullptr ? std::optional(pass.tile_of(*c, pass.layout_of(result))) : std::nullopt;
   result.tile.emplace(product.multiply(sums, a_rows, b_rows));
@@ -68,11 +111,14 @@ Block dot(const Block& a, const Block& b, CallSite site) {
           detail::text("M and K must be multiples of ", detail::fragment_rows,
                        atom->k == detail::fragment_rows ? "" : detail::text(" and ", atom->k),
                        ", and N of 8"));
-  for (const Shape& factor : {left, right}) pass.padding().require_none(factor, "be multiplied");
   const levels::State first = state_of(a, site);
   const levels::State second = state_of(b, site);
   const levels::Step step{
       Kind::dot, {left[0], right[1]}, f32, {pass.step_of(*first), pass.step_of(*second)}};
+  if (const std::int64_t part = std::gcd(left[1], 64);
+      part < left[1] && levels::overfills_shared_memory(first, second))
+    return levels::dot_in_parts(first, second, part);
+  for (const Shape& factor : {left, right}) pass.padding().require_none(factor, "be multiplied");
   return Block(pass.take(step, [&](detail::BlockState& result) {
     if (pass.plan().steps[result.step].kind == Kind::moved_dot) {
       result.factors = {first, second};

@@ -15,7 +15,7 @@ using ir::Opcode;
 
 bool is_mark(const ir::Op& op) { return op.opcode == Opcode::mark; }
 
-/// What the computing threads may do without the fetching one.
+/// What the computing threads may do without the fetching ones.
 bool is_theirs_alone(const ir::Op& op) {
   const ir::OpRow& row = ir::row(op.opcode);
   return row.effect == ir::Effect::writes &&
@@ -24,11 +24,20 @@ bool is_theirs_alone(const ir::Op& op) {
           op.opcode == Opcode::barrier_sync || op.opcode == Opcode::barrier_arrive);
 }
 
+/// Leaves alone what `as_one_step` has bracketed, and drops the brackets.
 void erase_ops(ir::Region& region, const std::function<bool(const ir::Op&)>& is_unwanted) {
-  std::erase_if(region, is_unwanted);
+  ir::Region kept;
+  bool in_fetch = false;
   for (ir::Op& op : region) {
-    for (ir::Region& nested : op.regions) erase_ops(nested, is_unwanted);
+    const bool is_bracket = is_mark(op) && op.operands.empty();
+    in_fetch = in_fetch != is_bracket;
+    if (is_bracket || (!in_fetch && is_unwanted(op))) continue;
+    for (ir::Region& nested : op.regions) {
+      if (!in_fetch) erase_ops(nested, is_unwanted);
+    }
+    kept.push_back(std::move(op));
   }
+  region = std::move(kept);
 }
 
 ir::Region fetching_part(ir::Region region) {
@@ -40,37 +49,103 @@ ir::Region fetching_part(ir::Region region) {
   return std::move(part.body);
 }
 
-}  // namespace
-
-void mark_fetch(const GlobalTensor& view, int step) {
-  detail::emit(Opcode::mark, {view_of(view).address()}, {step});
+bool is_alike_in_cluster(const ir::Op& op) {
+  if (op.opcode != Opcode::special) return is_uniform(op);
+  const auto special = op.attribute<ir::Special>(0);
+  return is_uniform(op) && special != ir::Special::block_x && special != ir::Special::cluster_rank;
 }
 
-bool can_run_ahead(const Plan& plan, const std::vector<TensorFacts>& tensors) {
-  detail::Tracer& tracer = detail::at();
-  ir::Region body = tracer.current_ops();
-  erase_ops(body,
-            [&](const ir::Op& op) { return is_mark(op) && !plan.of[op.attribute<int>(0)].ring; });
-  const Addresses addresses(body, tensors);
-  Storages changing = 0;
-  for (const Step& step : plan.steps) {
-    if (step.access && step.access->mode != Access::Mode::read)
-      changing |= storages_of(tensors[static_cast<std::size_t>(step.access->argument)]);
+class Foresight {
+ public:
+  Foresight(Steps& steps, const std::vector<TensorFacts>& tensors,
+            const std::map<ir::ValueId, int>& items)
+      : body_(detail::at().current_ops()), addresses_(body_, tensors), steps_(steps), items_(items) {
+    for (const TensorFacts& tensor : tensors) written_ |= tensor.is_written ? storages_of(tensor) : 0;
+    ir::for_each_op(body_, [&](const ir::Op& op) {
+      if (is_theirs_alone(op)) lost_.insert(op.results.begin(), op.results.end());
+    });
   }
-  std::set<ir::ValueId> lost;
+
+  /// Of all of these reads or none.
+  bool attempt(const std::vector<int>& reads) {
+    ir::Region body = body_;
+    erase_ops(body, [&](const ir::Op& op) {
+      return is_mark(op) && std::ranges::find(reads, op.attribute<int>(0)) == reads.end();
+    });
+    std::vector<int> posted;
+    bool can = true;
+    ir::for_each_op(fetching_part(body), [&](const ir::Op& op) {
+      if (op.opcode == Opcode::undefined && items_.contains(op.results[0]))
+        return posted.push_back(items_.at(op.results[0]));
+      const bool touches = op.opcode == Opcode::load || is_mark(op);
+      can = can && is_uniform(op) &&
+            std::ranges::none_of(op.operands, [&](ir::ValueId id) { return lost_.contains(id); }) &&
+            (!touches || (addresses_.of(op) & written_) == 0);
+    });
+    if (!can) return false;
+    for (const int read : reads) steps_[read].access->is_foreseeable = true;
+    for (const int item : posted) steps_[item].is_posted = true;
+    return true;
+  }
+
+ private:
+  const ir::Region& body_;
+  Addresses addresses_;
+  Steps& steps_;
+  const std::map<ir::ValueId, int>& items_;
+  Storages written_ = 0;
+  std::set<ir::ValueId> lost_;
+};
+
+}  // namespace
+
+void mark_fetch(const std::vector<Value>& scalars, int step) {
+  detail::emit(Opcode::mark, scalars, {step});
+}
+
+bool find_written(const Steps& steps, std::vector<TensorFacts>& tensors) {
+  const ir::Region& body = detail::at().current_ops();
+  const Addresses addresses(body, tensors);
+  const auto tensor_of = [&](const Step& step) -> const TensorFacts& {
+    return tensors[static_cast<std::size_t>(step.access->argument)];
+  };
+  Storages written = 0;
+  for (const Step& step : steps) {
+    if (step.access && step.access->mode != Access::Mode::read) written |= storages_of(tensor_of(step));
+  }
   ir::for_each_op(body, [&](const ir::Op& op) {
-    if (!is_theirs_alone(op)) return;
-    if (op.opcode != Opcode::copy_async) changing |= addresses.of(op);
-    lost.insert(op.results.begin(), op.results.end());
+    if ((is_theirs_alone(op) && op.opcode != Opcode::copy_async) || op.opcode == Opcode::bulk_store)
+      written |= addresses.of(op);
   });
-  bool can = true;
-  ir::for_each_op(fetching_part(body), [&](const ir::Op& op) {
-    const bool reads = op.opcode == Opcode::load || is_mark(op);
-    can = can && is_uniform(op) &&
-          std::ranges::none_of(op.operands, [&](ir::ValueId id) { return lost.contains(id); }) &&
-          (!reads || (addresses.of(op) & changing) == 0);
+  for (const ir::TensorMap& map : detail::at().module.tensor_maps)
+    written |= map.stores ? storages_of(tensors[static_cast<std::size_t>(map.argument)]) : 0;
+  for (TensorFacts& tensor : tensors)
+    tensor.is_written = tensor.is_written || (storages_of(tensor) & written) != 0;
+  return std::ranges::any_of(steps, [&](const Step& step) {
+    return step.access && step.is_replayable && tensor_of(step).is_written;
   });
-  return can;
+}
+
+void foresee(Steps& steps, const std::vector<TensorFacts>& tensors,
+             const std::map<ir::ValueId, int>& items, const Value& cluster_index) {
+  std::vector<int> reads = worth_fetching(steps);
+  std::erase_if(reads, [&](int i) { 
+    const Access& access = *steps[i].access;
+    return !steps[i].is_replayable || (!access.suits_tma && !access.suits_cp_async);
+   });
+  if (reads.empty()) return;
+  Foresight foresight(steps, tensors, items);
+  if (!foresight.attempt(reads) && reads.size() > 1) {
+    for (const int read : reads) foresight.attempt({read});
+  }
+  if (cluster::blocks() == 1) return;
+  const ir::Region& body = detail::at().current_ops();
+  const std::set alike{detail::Access::id(cluster_index)};
+  const Divergence among_blocks(body, alike, is_alike_in_cluster);
+  ir::for_each_op(body, [&](const ir::Op& op) {
+    if (is_mark(op) && steps[op.attribute<int>(0)].access)
+      steps[op.attribute<int>(0)].access->is_cluster_wide = among_blocks.agrees_at(op);
+  });
 }
 
 void trace_fetching(int threads, const std::function<void()>& body) {

@@ -1,47 +1,18 @@
-// From a body and a launch's arguments to a kernel.
+// From a launch's arguments to what its kernel may assume.
 
-#include "levels/block/divergence.hpp"
-#include "levels/block/fetching_code.hpp"
-#include "levels/block/ordering.hpp"
-#include "levels/block/pass.hpp"
+#include "levels/block/tracing.hpp"
 #include "support/staging.hpp"
 #include "support/tensor_cores.hpp"
-
-#include <lanewise/levels/block_kernel.hpp>
 
 #include <algorithm>
 
 namespace lanewise::inline LANEWISE_ABI {
-
-struct detail::BlockDefinition {
-  std::string name;
-  std::vector<BlockParameter> parameters;
-  std::function<void(const std::vector<BlockArgument>&)> body;
-  BlockOptions options;
-  CallSite site;
-};
-
 namespace levels {
 namespace {
 
-using detail::BlockParameter;
+using ParameterKind = detail::BlockParameter::Kind;
 
-/// All that a traced kernel depends on.
-struct Variant {
-  std::shared_ptr<const detail::BlockDefinition> definition;
-  Target target;
-  /// What the plan may spend.
-  std::int64_t shared_bytes;
-  /// One for each argument of the launch; a scalar has rank 0.
-  std::vector<TensorFacts> facts{};
-  std::vector<std::int64_t> constants{};
-  detail::Lease lease{};
-
-  std::array<detail::Lease*, 1> leases() { return {&lease}; }
-  bool operator==(const Variant&) const = default;
-};
-
-TensorFacts facts_of(const TensorView& view, Target target) {
+TensorFacts facts_of(const TensorView& view, Target target, int place) {
   TensorFacts facts{
       .type = view.dtype(),
       .rank = view.rank(),
@@ -49,7 +20,8 @@ TensorFacts facts_of(const TensorView& view, Target target) {
       .vector = 1,
       .suits_tma = false,
       .is_long = std::ranges::any_of(view.shape(), [](auto n) { return n > INT32_MAX; }),
-      .storage = 0};
+      .storage = 0,
+      .place = place};
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.stride(axis) == 1 && (view.extent(axis) > 1 || facts.contiguous_axis < 0))
       facts.contiguous_axis = axis;
@@ -67,28 +39,36 @@ TensorFacts facts_of(const TensorView& view, Target target) {
   return facts;
 }
 
+bool fits_i32(const LaunchArgument::Content& integer) {
+  const auto* is_signed = std::get_if<std::int64_t>(&integer);
+  return is_signed != nullptr ? std::in_range<std::int32_t>(*is_signed)
+                              : std::in_range<std::int32_t>(std::get<std::uint64_t>(integer));
+}
+
 /// A launch, with its constants taken out.
 struct Call {
   Call(const std::shared_ptr<const detail::BlockDefinition>& definition, Target target,
-       const std::vector<LaunchArgument>& given, int device_shared_bytes = INT32_MAX)
-      : variant{definition, target,
-                std::min(support::portable_shared_bytes(target), device_shared_bytes)} {
-    const support::Checks checks(definition->name);
+       const std::vector<LaunchArgument>& given, const DeviceLimits& limits = {1, INT32_MAX, INT32_MAX})
+      : variant{definition, target, std::min(support::portable_shared_bytes(target), limits.shared_bytes),
+                target != Target::sm_80 && definition->options.cluster <= limits.cluster_blocks
+                    ? definition->options.cluster
+                    : 1} {
+    const support::Checks checks(definition->label);
     if (given.size() != definition->parameters.size())
       checks.refuse("it takes {} arguments but got {}", definition->parameters.size(),
                     given.size());
     for (std::size_t i = 0; i < given.size(); ++i) {
-      const BlockParameter parameter = definition->parameters[i];
+      const auto [parameter, declared_type] = definition->parameters[i];
       const LaunchArgument::Content& content = given[i].content();
       const auto* view = std::get_if<TensorView>(&content);
       const bool is_real = std::holds_alternative<double>(content);
-      if ((view != nullptr) != (parameter == BlockParameter::tensor) ||
-          (is_real && parameter == BlockParameter::constant)) {
+      if ((view != nullptr) != (parameter == ParameterKind::tensor) ||
+          (is_real && parameter == ParameterKind::constant)) {
         constexpr std::array kinds{"a tensor", "a number", "an integer"};
         checks.refuse("argument {}, counting from 0, must be {}", i,
                       kinds.at(static_cast<std::size_t>(parameter)));
       }
-      if (parameter == BlockParameter::constant) {
+      if (parameter == ParameterKind::constant) {
         const auto* is_signed = std::get_if<std::int64_t>(&content);
         variant.constants.push_back(
             is_signed != nullptr ? *is_signed
@@ -97,9 +77,12 @@ struct Call {
       }
       if (view != nullptr && (view->rank() == 0 || view->dtype() == boolean))
         checks.refuse("argument {} needs at least one axis, and a type other than boolean", i);
-      variant.facts.push_back(view != nullptr
-                                  ? facts_of(*view, target)
-                                  : TensorFacts{is_real ? f32 : i32, 0, -1, 1, false, false, 0});
+      const int place = static_cast<int>(i);
+      if (view == nullptr && !is_real && !declared_type && !fits_i32(content))
+        checks.refuse("argument {} does not fit a Value, which is an i32; declare it as Scalar<i64> or Scalar<u64>", i);
+      const DType type = declared_type.value_or(is_real ? f32 : i32);
+      variant.facts.push_back(view != nullptr ? facts_of(*view, target, place)
+                                              : TensorFacts{type, 0, -1, 1, false, false, 0, place});
       arguments.push_back(given[i]);
       note_overlaps();
     }
@@ -124,158 +107,6 @@ struct Call {
   }
 };
 
-class Tracing {
- public:
-  explicit Tracing(const Variant& variant) : variant_(variant), definition_(*variant.definition) {}
-
-  Kernel run() {
-    const std::optional<int> fixed = definition_.options.threads;
-    int threads = fixed.value_or(128);
-    survey(threads);
-    if (padding_.widen_for(steps_)) survey(threads);
-    if (!fixed && choose_threads(steps_, variant_.target) != threads)
-      survey(threads = choose_threads(steps_, variant_.target));
-    Plan plan(steps_, variant_.facts, variant_.target, threads, can_fetch_ && threads <= 768);
-    // Where shared memory is short, speed is given up a step at a time.
-    std::optional<Kernel> least = if_it_fits(plan);
-    if (!least && !plan.rings.empty())
-      least = if_it_fits(plan = Plan(steps_, variant_.facts, variant_.target, threads, false));
-    if (!least) {
-      plan.converts_in_parts = true;
-      least = traced(plan);
-    }
-    return plan.grow(variant_.shared_bytes - least->shared_bytes()) ? traced(plan) : *least;
-  }
-
- private:
-  std::optional<Kernel> if_it_fits(const Plan& plan) {
-    try {
-      Kernel kernel = traced(plan);
-      if (kernel.shared_bytes() <= variant_.shared_bytes) return kernel;
-    } catch (const Error&) {
-      if (!is_overfull_) throw;
-    }
-    return std::nullopt;
-  }
-
-  [[nodiscard]] std::vector<detail::BlockArgument> declare(Arguments& args) const {
-    std::vector<detail::BlockArgument> declared;
-    auto facts = variant_.facts.begin();
-    auto constant = variant_.constants.begin();
-    for (const BlockParameter parameter : definition_.parameters) {
-      const std::string name = detail::text("parameter ", declared.size());
-      if (parameter == BlockParameter::constant) {
-        declared.emplace_back(*constant++);
-      } else if (parameter == BlockParameter::scalar) {
-        declared.emplace_back(args.scalar(name, (facts++)->type));
-      } else {
-        TensorOptions options{.contiguous_axis = std::nullopt,
-                              .vector = facts->vector,
-                              .index_type = facts->is_long ? i64 : i32};
-        if (facts->contiguous_axis >= 0) options.contiguous_axis = facts->contiguous_axis;
-        declared.emplace_back(args.tensor(name, facts->type, facts->rank, options));
-        ++facts;
-      }
-    }
-    return declared;
-  }
-
-  void survey(int threads) {
-    const auto body = [&](Arguments& args) {
-      Pass pass(variant_.facts, padding_, threads);
-      definition_.body(declare(args));
-      Divergence(detail::at().current_ops(), pass.items).refuse_repeated_writes();
-      steps_ = pass.steps();
-      // Only the fetches that would be wanted have to be possible.
-      const Plan hoped(steps_, variant_.facts, variant_.target, threads, true);
-      can_fetch_ = can_run_ahead(hoped, variant_.facts);
-    };
-    trace(definition_.name, {.target = variant_.target, .threads = threads}, body,
-          definition_.site);
-  }
-
-  Kernel traced(const Plan& plan) {
-    // Registers can move only between whole warpgroups, and it takes several to need that.
-    const bool moves_registers = kit::best_tensor_cores(variant_.target) != TensorCores::mma_sync &&
-                                 plan.threads % warpgroup_threads == 0 &&
-                                 plan.threads > warpgroup_threads;
-    const int fetching = plan.rings.empty() ? 0
-                         : moves_registers  ? warpgroup_threads
-                                            : warp_threads;
-    const bool only_streams =
-        fetching == 0 && std::ranges::none_of(plan.of, [](const StepPlan& step) {
-          return step.product.has_value();
-        });
-    const KernelOptions options{.target = variant_.target,
-                                .threads = plan.threads + fetching,
-                                .min_blocks_per_sm = only_streams ? 0 : 1,
-                                .allow_advisories = true};
-    const auto body = [&](Arguments& args) {
-      const std::vector<detail::BlockArgument> arguments = declare(args);
-      Storage storage(plan);
-      std::set<ir::ValueId> items;
-      ir::Region barrier;
-      const auto run = [&](Pass::Mode mode) {
-        const int whole = std::exchange(detail::at().block_threads, plan.threads);
-        Pass pass(variant_.facts, padding_, mode, plan, storage);
-        definition_.body(arguments);
-        pass.finish();
-        detail::at().block_threads = whole;
-        if (mode == Pass::Mode::fetch) return;
-        items = pass.items;
-        detail::at().open_region();
-        role::sync();
-        barrier = detail::at().close_region();
-      };
-      grid::wait_for_previous();
-      grid::allow_next();
-      if (fetching == 0) {
-        if (plan.tmem_columns > 0) block::sync();
-        run(Pass::Mode::compute);
-      } else {
-        const auto fetch = [&] {
-          when(role::elect(),
-               [&] { trace_fetching(plan.threads, [&] { run(Pass::Mode::fetch); }); });
-        };
-        const int for_fetching = plan.threads == 2 * warpgroup_threads ? 40 : 32;
-        const int left =
-            detail::at().module.entry_registers() * options.threads - fetching * for_fetching;
-        block::specialize({{.warps = plan.threads / warp_threads,
-                            .registers = moves_registers ? left / plan.threads / 8 * 8 : 0,
-                            .body = [&] { run(Pass::Mode::compute); },
-                            .name = "computing"},
-                           {.warps = fetching / warp_threads,
-                            .registers = moves_registers ? for_fetching : 0,
-                            .body = fetch,
-                            .name = "fetching"}});
-      }
-      storage.finish();
-      order_accesses(variant_.facts, items, barrier.back());
-    };
-    const auto watched = [&](Arguments& args) {
-      const ir::Module& module = detail::at().module;
-      try {
-        body(args);
-      } catch (const Error&) {
-        is_overfull_ = module.shared_bytes > variant_.shared_bytes;
-        throw;
-      }
-    };
-    is_overfull_ = false;
-    return trace(definition_.name, options, watched, definition_.site);
-  }
-
-  const Variant& variant_;
-  const detail::BlockDefinition& definition_;
-  Padding padding_;
-  Steps steps_;
-  /// The last trace failed, and had taken too much shared memory.
-  bool is_overfull_ = false;
-  bool can_fetch_ = false;
-};
-
-Kernel trace_variant(const Variant& variant) { return Tracing(variant).run(); }
-
 }  // namespace
 }  // namespace levels
 
@@ -283,17 +114,23 @@ BlockKernel::Definition BlockKernel::define(std::string name,
                                             std::vector<detail::BlockParameter> parameters,
                                             std::function<void(const Arguments&)> body,
                                             const BlockOptions& options, CallSite site) {
-  if (const auto n = options.threads;
-      n && (*n < warp_threads || *n > 1024 || *n % warp_threads != 0))
-    support::Checks(name).refuse("threads must be a multiple of 32 up to 1024, not {}", *n);
+  std::string label = detail::text(site.file, ':', site.line, ": ", name);
+  if (const auto n = options.threads; n && (*n < warp_threads || *n > 1024 || *n % warp_threads != 0))
+    support::Checks(label).refuse("threads must be a multiple of 32 up to 1024, not {}", *n);
+  if (options.cluster < 1 || options.cluster > 8)
+    support::Checks(label).refuse("a cluster has 1 to 8 blocks, not {}", options.cluster);
   return std::make_shared<const detail::BlockDefinition>(detail::BlockDefinition{
-      std::move(name), std::move(parameters), std::move(body), options, site});
+      std::move(name), std::move(parameters), std::move(body), options, site, std::move(label)});
 }
 
 void BlockKernel::launch(const Stream& stream, Grid grid,
                          const std::vector<LaunchArgument>& arguments) const {
-  levels::Call call(definition_, stream.device().target(), arguments,
-                    stream.device().limits().shared_bytes);
+  levels::Call call(definition_, stream.device().target(), arguments, stream.device().limits());
+  // Even where there are no clusters, so that a launch is refused everywhere or nowhere.
+  if (const int cluster = definition_->options.cluster; grid.x % cluster != 0) {
+    support::Checks(definition_->label)
+        .refuse("the grid's axis 0 must be a multiple of the cluster's {} blocks, not {}", cluster, grid.x);
+  }
   call.variant.lease = lease_;
   stream.device().load(levels::trace_variant, call.variant).launch(stream, grid, call.arguments);
 }

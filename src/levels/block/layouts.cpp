@@ -18,6 +18,24 @@ TileLayout renumbered(const TileLayout& layout, const Shape& shape, int from, in
   return {shape, moved(layout.thread_digits()), moved(layout.value_digits())};
 }
 
+int first_axis(const Shape& shape, const std::optional<Access>& access) {
+  return access && access->contiguous_axis >= 0 ? access->contiguous_axis
+                                                : static_cast<int>(shape.size()) - 1;
+}
+
+/// With each thread's positions along the axis in one run.
+TileLayout in_runs(const TileLayout& layout, int axis) {
+  TileLayout::Digits threads = layout.thread_digits();
+  TileLayout::Digits values = layout.value_digits();
+  std::int64_t step = 1;
+  for (TileLayout::Digits* digits : {&values, &threads}) {
+    for (TileLayout::Digit& digit : *digits) {
+      if (digit.axis == axis && digit.step != 0) digit.step = std::exchange(step, step * digit.extent);
+    }
+  }
+  return {layout.shape(), threads, values};
+}
+
 class Spreader {
  public:
   Spreader(const Steps& steps, int threads, ByStep<std::optional<TileLayout>>& layouts)
@@ -38,11 +56,21 @@ class Spreader {
     });
     for (const int i : largest_first) {
       spread();
-      if (lacks_layout(i)) offer(i, coalesced_for(steps_[i].shape, threads_, steps_[i].access));
+      if (lacks_layout(i)) offer(i, made_up(steps_[i]));
     }
   }
 
  private:
+  /// A scan exchanges one total for each run, and runs cost nothing across the contiguous axis.
+  [[nodiscard]] TileLayout made_up(const Step& step) const {
+    const TileLayout layout = coalesced_for(step.shape, threads_, step.access);
+    const auto scan = std::ranges::find_if(steps_, [&](const Step& other) {
+      return other.kind == Kind::scan && other.shape == step.shape;
+    });
+    const bool is_across = scan != steps_.end() && scan->axis != first_axis(step.shape, step.access);
+    return is_across ? in_runs(layout, scan->axis) : layout;
+  }
+
   [[nodiscard]] bool lacks_layout(int step) const {
     return !layouts_[step] && rule_of(steps_[step].kind).has_layout;
   }
@@ -112,27 +140,44 @@ TileLayout narrowed(TileLayout layout, const Shape& shape) {
   return layout;
 }
 
+std::optional<TileLayout> sliced_in_place(const TileLayout& layout, int axis, std::int64_t start,
+                                          std::int64_t extent) {
+  const std::int64_t unit = layout.granule(axis);
+  if (start < 0 || start + extent > layout.shape()[static_cast<std::size_t>(axis)] ||
+      start % unit != 0 || extent % unit != 0)
+    return std::nullopt;
+  return layout.sliced(axis, start, extent);
+}
+
+std::optional<TileLayout> reshaped_in_place(const TileLayout& layout, const Shape& shape) {
+  if (detail::element_count(shape) != detail::element_count(layout.shape())) return std::nullopt;
+  return layout.reshaped(shape);
+}
+
 TileLayout coalesced_for(const Shape& shape, int threads, const std::optional<Access>& access) {
-  const int last = static_cast<int>(shape.size()) - 1;
-  const int first = access && access->contiguous_axis >= 0 ? access->contiguous_axis : last;
+  const int first = first_axis(shape, access);
   std::int64_t vector =
       std::gcd(shape[static_cast<std::size_t>(first)], access ? access->vector : 1);
   while (vector > 1 && detail::element_count(shape) / vector % threads != 0 &&
          (detail::element_count(shape) / vector < threads || vector > 2))
     vector /= 2;
-  std::vector<int> order{first};
-  for (int axis = last; axis >= 0; --axis) {
-    if (axis != first) order.push_back(axis);
+  return in_vectors(shape, threads, first, static_cast<int>(vector));
+}
+
+TileLayout in_vectors(const Shape& shape, int threads, int axis, int vector) {
+  std::vector<int> order{axis};
+  for (int other = static_cast<int>(shape.size()); other-- > 0;) {
+    if (other != axis) order.push_back(other);
   }
   TileLayout::Digits thread_digits;
-  TileLayout::Digits value_digits{{vector, first, 1}};
+  TileLayout::Digits value_digits{{vector, axis, 1}};
   std::int64_t left = threads;
-  for (const int axis : order) {
-    const std::int64_t run = axis == first ? vector : 1;
-    const std::int64_t runs = shape[static_cast<std::size_t>(axis)] / run;
+  for (const int along : order) {
+    const std::int64_t run = along == axis ? vector : 1;
+    const std::int64_t runs = shape[static_cast<std::size_t>(along)] / run;
     const std::int64_t across = std::gcd(left, runs);
-    thread_digits.push_back({across, axis, run});
-    value_digits.push_back({runs / across, axis, across * run});
+    thread_digits.push_back({across, along, run});
+    value_digits.push_back({runs / across, along, across * run});
     left /= across;
   }
   thread_digits.push_back({left, 0, 0});
@@ -154,10 +199,12 @@ int threads_for(const Steps& steps) {
   std::int64_t work = 0;
   for (const Step& step : steps) {
     if (!rule_of(step.kind).has_layout) continue;
-    // A reduction's input may be a pattern, which has no layout of its own.
-    const Step& largest = step.kind == Kind::reduce ? steps[step.inputs[0]] : step;
-    elements = std::max(elements, detail::element_count(largest.shape));
-    work += detail::element_count(largest.shape);
+    // An input may be a pattern, which has no layout of its own.
+    std::int64_t largest = detail::element_count(step.shape);
+    for (const int input : step.inputs)
+      largest = std::max(largest, detail::element_count(steps[input].shape));
+    elements = std::max(elements, largest);
+    work += largest;
   }
   // About 32 elements for each thread keep enough loads in flight, in few enough registers.
   std::int64_t threads = std::clamp<std::int64_t>(elements / 32, 32, elements > 32768 ? 1024 : 512);

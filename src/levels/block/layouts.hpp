@@ -12,6 +12,13 @@ TileLayout without_axis(const TileLayout& layout, int axis);
 /// For an operand of this shape that broadcasts to the layout.
 TileLayout narrowed(TileLayout layout, const Shape& shape);
 
+/// Where no element need change thread.
+std::optional<TileLayout> sliced_in_place(const TileLayout& layout, int axis, std::int64_t start,
+                                          std::int64_t extent);
+std::optional<TileLayout> reshaped_in_place(const TileLayout& layout, const Shape& shape);
+
+/// As `coalesced_for`, but never in shorter vectors to give more threads a share.
+TileLayout in_vectors(const Shape& shape, int threads, int axis, int vector);
 /// For a padded shape. Neighbouring threads hold neighbouring vectors of the access, or else of the
 /// last axis.
 TileLayout coalesced_for(const Shape& shape, int threads, const std::optional<Access>& access);

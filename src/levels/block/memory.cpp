@@ -1,6 +1,7 @@
 // Blocks to and from global memory.
 
-#include "levels/block/values.hpp"
+#include "levels/block/fetching_code.hpp"
+#include "levels/block/places.hpp"
 
 #include <algorithm>
 
@@ -9,65 +10,80 @@ namespace levels {
 namespace {
 
 using Mode = Access::Mode;
-
-Access scattered_access(const GlobalTensor& tensor, Mode mode) {
-  const int argument = view_of(tensor).argument;
-  if (argument < 0) detail::trace_error("a Block cannot use a view made by assume_vectors");
-  return {argument, mode};
-}
-
-/// For a tile of `shape` at the view's origin.
-Access tiled_access(const GlobalTensor& tensor, const Shape& shape, Mode mode) {
-  Access access = scattered_access(tensor, mode);
-  const detail::GlobalView& view = view_of(tensor);
-  const TensorFacts& facts =
-      Pass::current().tensors().at(static_cast<std::size_t>(access.argument));
-  const auto found =
-      std::ranges::find(view.visible, static_cast<std::size_t>(facts.contiguous_axis));
-  if (found == view.visible.end() || shape.size() != view.visible.size()) return access;
-  const auto axis = static_cast<std::size_t>(found - view.visible.begin());
-  const Value& origin = view.axes[*found].origin;
-  access.contiguous_axis = static_cast<int>(axis);
-  access.vector = facts.vector;
-  while (access.vector > 1 &&
-         (!detail::is_multiple(origin, access.vector) || shape[axis] % access.vector != 0))
-    access.vector /= 2;
-  const int chunk = 16 / byte_width(facts.type);
-  access.suits_tma = facts.suits_tma && shape.size() == 2 && !Pass::current().pads(shape) &&
-                     detail::is_multiple(origin, chunk) && shape[axis] % chunk == 0 &&
-                     shape[1 - axis] % 8 == 0;
-  return access;
-}
-
-Value is_inside(const GlobalTensor& tensor, const Coordinate& at) {
-  Value inside = constant(boolean, true);
-  for (const detail::GlobalAxis& axis : view_of(tensor).moved(at).axes) inside &= axis.is_inside();
-  return inside;
-}
-
-/// TMA fills with zeros.
-Tile refilled(const GlobalTensor& from, const Tile& tile, const Value& fill) {
-  const Tile rows = Tile::coordinates(tile.layout(), 0);
-  const Tile columns = Tile::coordinates(tile.layout(), 1);
-  std::vector<Value> values;
-  values.reserve(tile.values().size());
-  for (std::size_t i = 0; i < tile.values().size(); ++i) {
-    values.push_back(
-        where(is_inside(from, {rows.values()[i], columns.values()[i]}), tile.values()[i], fill));
-  }
-  return {tile.layout(), values};
-}
-
-GlobalTensor without_padding(const GlobalTensor& view, const Shape& shape, const Access& access) {
-  if (!Pass::current().pads(shape)) return view;
-  return clipped(view, shape, access.contiguous_axis, access.vector);
-}
+/// None for a plain write.
+using Update = std::optional<detail::ir::AtomicOperation>;
 
 TileLayout layout_to_copy(const BlockState& state) {
   const Pass& pass = Pass::current();
   const std::optional<Access>& access = pass.plan().steps[state.step].access;
   return pass.plan().of[state.step].coalesces ? pass.coalesced(state.shape, access)
                                               : pass.layout_of(state);
+}
+
+Step step_for(Kind kind, const Places& places) {
+  Step step{.kind = kind, .shape = places.shape(), .type = places.tensor().dtype(), .access = places.access()};
+  for (const State& source : places.sources().blocks) step.inputs.push_back(Pass::current().step_of(*source));
+  return step;
+}
+
+void read_now(BlockState& result, const Places& places, const Value& fill) {
+  Pass& pass = Pass::current();
+  const std::optional<std::size_t> ring = pass.plan().of[result.step].ring;
+  if (!ring) {
+    result.tile.emplace(pass.converted(places.read(layout_to_copy(result), fill), pass.layout_of(result)));
+    return;
+  }
+  const SharedTensor stage = pass.storage().wait(*ring);
+  if (!pass.plan().steps[result.step].access->refills) {
+    result.shared.emplace(stage);
+    return;
+  }
+  const Tile fetched = load(stage, pass.layout_of(result));
+  result.tile.emplace(where(places.are_live(fetched.layout()), fetched, fill));
+}
+
+void fetch(const Places& places, std::size_t ring) {
+  Pass& pass = Pass::current();
+  const Filler filler = pass.plan().rings[ring].filler;
+  pass.as_fetchers([&] {
+    pass.storage().fetch(ring, [&](const SharedTensor& stage, const MBarrier& full) {
+      if (filler == Filler::cp_async) return places.copy_to(stage);
+      tma::load(stage, places.tensor(), full, {.multicast = filler == Filler::multicast});
+    });
+  });
+}
+
+Block read_places(Kind kind, const Places& places, const Operand& fill) {
+  Pass& pass = Pass::current();
+  const Value outside = fill.value(places.tensor().dtype());
+  Step step = step_for(kind, places);
+  step.access->refills = detail::known(outside) != 0;
+  Sources sources = places.sources();
+  sources.scalars.push_back(outside);
+  const bool is_written = pass.tensors()[static_cast<std::size_t>(step.access->argument)].is_written;
+  std::optional<Replay> replay =
+      is_written ? std::nullopt
+                 : sources.replay([=](const TileLayout& layout) { return places.read(layout, outside); });
+  if (replay && places.is_whole_window()) replay->window.emplace(places.tensor(), outside);
+  const State state =
+      pass.take(step, [&](BlockState& result) { read_now(result, places, outside); }, replay);
+  if (pass.mode() == Pass::Mode::survey && replay) mark_fetch(replay->scalars, state->step);
+  if (pass.mode() == Pass::Mode::fetch && pass.plan().of[state->step].ring)
+    fetch(places, *pass.plan().of[state->step].ring);
+  return Block(state);
+}
+
+Shape loaded_shape(const GlobalTensor& from) {
+  if (view_of(from).window.empty())
+    detail::trace_error("a load needs a shape; take a view with tile() or window() first");
+  return view_of(from).window;
+}
+
+State mask_for(const BlockOperand& mask, const Shape& shape) {
+  State state = broadcast_to(mask, shape, boolean, "a view");
+  if (state->type != boolean)
+    detail::trace_error("a mask is boolean, not ", state->type, "; compare it, as in mask != 0");
+  return state;
 }
 
 /// Each warp passes its bands through a buffer of its own, to write them in whole vectors.
@@ -113,64 +129,49 @@ Shape stored_shape(const GlobalTensor& to, const BlockOperand& value) {
   return own;
 }
 
-/// Each element's position in the view.
-std::vector<BlockOperand> positions_in(const GlobalTensor& to, const Shape& shape) {
-  std::vector<BlockOperand> positions;
-  std::ptrdiff_t spare_axes = std::ssize(shape) - to.rank();
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1 && spare_axes-- > 0) continue;
-    Block along = arange(shape[axis]);
-    for (std::size_t later = axis + 1; later < shape.size(); ++later) along = along.unsqueeze(-1);
-    positions.emplace_back(along);
-  }
-  return positions;
-}
-
-/// `operands` are the coordinates, the value and the mask.
-void write_elements(const GlobalTensor& to, const std::vector<BlockOperand>& operands,
-                    Access access) {
-  const Operands all(operands);
-  detail::require_rank("the coordinate", operands.size() - 2, to.rank());
+/// `value_in` gives what to write, in any layout.
+void write_places(const Step& step, const Places& places, Update update,
+                  const std::function<TileOperand(const TileLayout&)>& value_in) {
   Pass& pass = Pass::current();
-  const Step step{
-      .kind = Kind::scatter, .shape = all.shape(), .inputs = all.steps(), .access = access};
+  const GlobalTensor& to = places.tensor();
+  if (update) detail::require_atomic(*update, to.dtype());
   pass.take(step, [&](const BlockState& result) {
     const TileLayout& layout = pass.layout_of(result);
-    const Value is_original = detail::holds_original(layout);
-    (void)all.apply_knowing_padding(
-        [&](const std::vector<Operand>& x) {
-          const Coordinate at(x.begin(), x.end() - 3);
-          const Value value = stored_as(x[at.size()], to.dtype());
-          const Value writes =
-              is_original & x[at.size() + 1].value(boolean) & x.back().value() & is_inside(to, at);
-          if (access.mode == Mode::add) {
-            when(writes, [&] { atomic::add(to.at(at), value); });
-          } else {
-            store(to.at(at), value, writes);
-          }
-          return value;
-        },
-        layout);
+    std::vector<Value> values;
+    for (const Operand& element : value_in(layout).elements(layout))
+      values.push_back(stored_as(element, to.dtype()));
+    const Tile tile(layout, values);
+    if (pass.plan().stores_bands && pass.plan().of[result.step].product && !pass.pads(places.shape()))
+      return store_bands(to, tile, result.step);
+    places.write(pass.converted(tile, layout_to_copy(result)),
+                 [&](const Pointer& pointer, std::span<const Value> run, const Value& writes) {
+                   update ? detail::reduce_vector(*update, pointer, run, writes, {})
+                          : detail::store_vector(pointer, run, writes);
+                 });
   });
 }
 
-void write_window(const GlobalTensor& to, const BlockOperand& value, const BlockOperand& mask,
-                  Mode mode) {
+void write_window(const GlobalTensor& to, const BlockOperand& value, const BlockOperand* mask,
+                  Update update) {
   const Shape shape = stored_shape(to, value);
-  std::vector<BlockOperand> operands = positions_in(to, shape);
-  operands.emplace_back(Block(broadcast_to(value, shape, to.dtype(), "a view")));
-  operands.emplace_back(Block(broadcast_to(mask, shape, boolean, "a view")));
-  Access access = tiled_access(to, shape, mode);
-  access.vector = 1;
-  write_elements(to, operands, access);
+  const State state = broadcast_to(value, shape, to.dtype(), "a view");
+  const Places places(to, shape, update ? Mode::update : Mode::write,
+                      mask != nullptr ? mask_for(*mask, shape) : nullptr);
+  Step step = step_for(Kind::store, places);
+  step.inputs.insert(step.inputs.begin(), Pass::current().step_of(*state));
+  write_places(step, places, update,
+               [&](const TileLayout& layout) { return Pass::current().tile_of(*state, layout); });
 }
 
-void write_at(const GlobalTensor& to, std::vector<BlockOperand> coordinates,
-              const BlockOperand& value, Mode mode) {
+void write_at(const GlobalTensor& to, std::vector<BlockOperand> coordinates, const BlockOperand& value,
+              Update update) {
   Pass::current(value.site());
+  detail::require_rank("the coordinate", coordinates.size(), to.rank());
   coordinates.push_back(value);
-  coordinates.emplace_back(true);
-  write_elements(to, coordinates, scattered_access(to, mode));
+  const Operands all(coordinates);
+  const Places places(to, all, update ? Mode::update : Mode::write);
+  write_places(step_for(Kind::scatter, places), places, update,
+               [&](const TileLayout& layout) { return all.tile(coordinates.size() - 1, layout); });
 }
 
 }  // namespace
@@ -181,93 +182,43 @@ using levels::Pass;
 using Mode = levels::Access::Mode;
 
 Block load(const GlobalTensor& from, const Operand& fill, CallSite site) {
-  Pass& pass = Pass::current(site);
-  const Shape& shape = view_of(from).window;
-  if (shape.empty())
-    detail::trace_error("a load needs a shape; take a view with tile() or window() first");
-  const Value outside = fill.value(from.dtype());
-  levels::Access access = levels::tiled_access(from, shape, Mode::read);
-  access.refills = detail::known(outside) != 0;
-  const levels::State state = pass.take(
-      {.kind = Kind::load, .shape = shape, .type = from.dtype(), .access = access},
-      [&](detail::BlockState& result) {
-        const std::optional<std::size_t> ring = pass.plan().of[result.step].ring;
-        if (!ring) {
-          const Tile tile = load(levels::without_padding(from, shape, access),
-                                 levels::layout_to_copy(result), outside);
-          result.tile.emplace(pass.converted(tile, pass.layout_of(result)));
-          return;
-        }
-        const SharedTensor stage = pass.storage().wait(*ring);
-        if (!pass.plan().steps[result.step].access->refills) {
-          result.shared.emplace(stage);
-        } else {
-          result.tile.emplace(levels::refilled(from, load(stage, pass.layout_of(result)), outside));
-        }
-      });
-  if (pass.mode() == Pass::Mode::survey && access.suits_tma) levels::mark_fetch(from, state->step);
-  if (pass.mode() == Pass::Mode::fetch && pass.plan().of[state->step].ring)
-    pass.storage().fetch(*pass.plan().of[state->step].ring, from);
-  return Block(state);
+  Pass::current(site);
+  return levels::read_places(Kind::load, {from, levels::loaded_shape(from), Mode::read}, fill);
 }
 
-void store(const GlobalTensor& to, const BlockOperand& value) {
-  const Shape shape = levels::stored_shape(to, value);
-  const levels::State state = levels::broadcast_to(value, shape, to.dtype(), "a view");
-  Pass& pass = Pass::current();
-  const levels::Step step{.kind = Kind::store,
-                          .shape = shape,
-                          .type = to.dtype(),
-                          .inputs = {pass.step_of(*state)},
-                          .access = levels::tiled_access(to, shape, Mode::write)};
-  pass.take(step, [&](const detail::BlockState& result) {
-    const Tile tile = pass.tile_of(*state, pass.layout_of(result)).map([&](const Value& element) {
-      return levels::stored_as(element, to.dtype());
-    });
-    if (pass.plan().stores_bands && pass.plan().of[result.step].product && !pass.pads(shape)) {
-      levels::store_bands(to, tile, result.step);
-    } else {
-      store(levels::without_padding(to, shape, *step.access),
-            pass.converted(tile, levels::layout_to_copy(result)));
-    }
-  });
-}
-
-void store(const GlobalTensor& to, const BlockOperand& value, const BlockOperand& mask) {
-  levels::write_window(to, value, mask, Mode::write);
+Block load(const GlobalTensor& from, const Block& mask, const Operand& fill, CallSite site) {
+  Pass::current(site);
+  const Shape shape = levels::loaded_shape(from);
+  return levels::read_places(Kind::load, {from, shape, Mode::read, levels::mask_for(mask, shape)}, fill);
 }
 
 Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordinates,
              const Operand& fill, CallSite site) {
-  Pass& pass = Pass::current(site);
+  Pass::current(site);
   detail::require_rank("the coordinate", coordinates.size(), from.rank());
   const levels::Operands places(coordinates);
-  const levels::Step step{.kind = Kind::gather,
-                          .shape = places.shape(),
-                          .type = from.dtype(),
-                          .inputs = places.steps(),
-                          .access = levels::scattered_access(from, Mode::read)};
-  return Block(pass.take(step, [&](detail::BlockState& result) {
-    const auto element = [&](const std::vector<Operand>& x) {
-      const Coordinate at(x.begin(), x.end() - 1);
-      return load(from.at(at), levels::is_inside(from, at) & x.back().value(), fill);
-    };
-    result.tile.emplace(places.apply_knowing_padding(element, pass.layout_of(result)));
-  }));
+  detail::at(site);
+  return levels::read_places(Kind::gather, {from, places, Mode::read}, fill);
+}
+
+void store(const GlobalTensor& to, const BlockOperand& value) { levels::write_window(to, value, nullptr, {}); }
+
+void store(const GlobalTensor& to, const BlockOperand& value, const BlockOperand& mask) {
+  levels::write_window(to, value, &mask, {});
 }
 
 void scatter(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
              const BlockOperand& value) {
-  levels::write_at(to, coordinates, value, Mode::write);
+  levels::write_at(to, coordinates, value, {});
 }
 
-void atomic::add(const GlobalTensor& to, const BlockOperand& value) {
-  levels::write_window(to, value, true, Mode::add);
-}
-
-void atomic::add(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
-                 const BlockOperand& value) {
-  levels::write_at(to, coordinates, value, Mode::add);
-}
+// clang-format off
+void atomic::add(const GlobalTensor& to, const BlockOperand& value) { levels::write_window(to, value, nullptr, detail::ir::AtomicOperation::add); }
+void atomic::min(const GlobalTensor& to, const BlockOperand& value) { levels::write_window(to, value, nullptr, detail::ir::AtomicOperation::min); }
+void atomic::max(const GlobalTensor& to, const BlockOperand& value) { levels::write_window(to, value, nullptr, detail::ir::AtomicOperation::max); }
+void atomic::add(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates, const BlockOperand& value) { levels::write_at(to, coordinates, value, detail::ir::AtomicOperation::add); }
+void atomic::min(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates, const BlockOperand& value) { levels::write_at(to, coordinates, value, detail::ir::AtomicOperation::min); }
+void atomic::max(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates, const BlockOperand& value) { levels::write_at(to, coordinates, value, detail::ir::AtomicOperation::max); }
+// clang-format on
 
 }  // namespace lanewise::inline LANEWISE_ABI

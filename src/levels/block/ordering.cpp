@@ -158,7 +158,13 @@ class Orderer {
   [[nodiscard]] Touched touched_by(const ir::Op& op) const {
     if (op.opcode == Opcode::load || op.opcode == Opcode::copy_async)
       return {.read = addresses_.of(op)};
-    if (op.opcode == Opcode::atomic) return {.atomic = addresses_.of(op)};
+    if (op.opcode == Opcode::atomic || op.opcode == Opcode::reduce) {
+      // An addition and a maximum give another answer in another order.
+      const auto operation = op.attribute<ir::AtomicOperation>(1);
+      if (operation == ir::AtomicOperation::add || operation == ir::AtomicOperation::load)
+        return {.atomic = addresses_.of(op)};
+      return {.written = addresses_.of(op)};
+    }
     const bool may_write = op.opcode == Opcode::store || op.opcode == Opcode::inline_ptx;
     return {.written = may_write ? addresses_.of(op) : 0};
   }

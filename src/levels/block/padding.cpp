@@ -53,6 +53,7 @@ bool Padding::widen_for(const Steps& steps) {
                : static_cast<double>(wider) / static_cast<double>(extent);
   };
   for (const Step& step : steps) {
+    if (step.kind == Kind::unused) continue;
     for (Shape shape = (*this)(step.shape); odd_part(shape) > most_undivided;
          shape = (*this)(shape)) {
       const std::int64_t cheapest = std::ranges::min(shape, {}, waste);
@@ -102,10 +103,9 @@ GlobalTensor clipped(const GlobalTensor& tensor, const Shape& shape, int contigu
     }
     const Value end = min(max(axis.origin.to(i64) + own[static_cast<std::size_t>(place)], 0),
                           axis.extent.to(i64));
-    axes.push_back(
-        {axis.origin,
-         assume_multiple(end.to(axis.extent.dtype()), place == contiguous_axis ? vector : 1),
-         axis.stride});
+    const bool is_aligned = place == contiguous_axis && detail::is_multiple(axis.extent, vector);
+    axes.push_back({axis.origin, assume_multiple(end.to(axis.extent.dtype()), is_aligned ? vector : 1),
+                    axis.stride});
   }
   view.axes.swap(axes);
   return GlobalTensor(std::move(view));

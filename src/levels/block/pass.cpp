@@ -2,6 +2,7 @@
 
 #include "levels/block/layouts.hpp"
 #include "levels/block/ordering.hpp"
+#include "levels/scalar_functions.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -30,6 +31,15 @@ void check_shape(const Shape& shape) {
 }
 
 }  // namespace
+
+std::optional<Replay> Sources::replay(std::function<Tile(const TileLayout&)> make) const {
+  Replay all{std::move(make), 1, scalars};
+  for (const State& block : blocks) {
+    if (!block->replay || (all.steps += block->replay->steps) > most_pattern_steps) return std::nullopt;
+    for (const Value& scalar : block->replay->scalars) all.scalars.push_back(scalar);
+  }
+  return all;
+}
 
 Pass::Pass(const std::vector<TensorFacts>& tensors, Padding& padding, int threads)
     : tensors_(tensors),
@@ -61,30 +71,60 @@ Pass& Pass::current(CallSite site) {
   return *active;
 }
 
-State Pass::take(Step step, const std::function<void(BlockState&)>& emit) {
-  return take_next(std::move(step), emit);
+State Pass::take(Step step, const std::function<void(BlockState&)>& emit,
+                 const std::optional<Replay>& replay) {
+  return take_next(std::move(step), emit, replay);
 }
 
-State Pass::take_pattern(Step step, int input_steps, std::function<Tile(const TileLayout&)> make) {
+State Pass::take_pattern(Step step, const Sources& sources,
+                         std::function<Tile(const TileLayout&)> make,
+                         const std::function<void(BlockState&)>& emit) {
+  const std::optional<Replay> replay = sources.replay(make);
+  int input_steps = 0;
+  for (const State& block : sources.blocks)
+    input_steps += block->pattern_steps > 0 ? block->pattern_steps : most_pattern_steps;
   if (input_steps >= most_pattern_steps) {
-    return take(std::move(step),
-                [&](BlockState& result) { result.tile.emplace(make(layout_of(result))); });
+    const auto held = [&](BlockState& result) { result.tile.emplace(make(layout_of(result))); };
+    return take(std::move(step), emit ? emit : held, replay);
   }
   step.kind = Kind::pattern;
-  const auto state =
-      take_next(std::move(step), [&](BlockState& result) { result.pattern = std::move(make); });
+  const auto state = take_next(
+      std::move(step), [&](BlockState& result) { result.pattern = std::move(make); }, replay);
   state->pattern_steps = input_steps + 1;
   return state;
 }
 
-std::shared_ptr<BlockState> Pass::take_next(Step step,
-                                            const std::function<void(BlockState&)>& emit) {
+std::vector<Block> Pass::take_several(
+    Step step, const std::vector<DType>& types,
+    const std::function<std::vector<Tile>(const BlockState&)>& emit) {
+  std::vector<Tile> tiles;
+  std::vector<Block> results;
+  for (const DType type : types) {
+    step.type = type;
+    results.emplace_back(take(step, [&](BlockState& result) {
+      if (results.empty()) tiles = emit(result);
+      result.tile.emplace(tiles[results.size()]);
+    }));
+    if (results.size() == 1) step = {Kind::member, step.shape, type, {next_ - 1}};
+  }
+  return results;
+}
+
+const Step& Pass::surveyed() const {
+  if (next_ >= plan_->steps.count()) refuse_changed_body();
+  return plan_->steps[next_];
+}
+
+std::shared_ptr<BlockState> Pass::take_next(Step step, const std::function<void(BlockState&)>& emit,
+                                            const std::optional<Replay>& replay) {
   const detail::Tracer& tracer = detail::at();
   const auto state = std::make_shared<BlockState>(
-      BlockState{next_++, step.shape, step.type, 0, serial_, tracer.current_region()});
+      BlockState{next_++, step.shape, step.type, 0, serial_, tracer.current_region(), replay});
   check_shape(step.shape);
   step.shape = padding_(step.shape);
   if (mode_ == Mode::survey) {
+    step.location = tracer.location;
+    step.is_replayable = replay.has_value();
     step.region = state->region;
     step.in_loop = tracer.open_loops > 0;
     for (const auto& [region, stages] : pipelined_)
@@ -93,14 +133,15 @@ std::shared_ptr<BlockState> Pass::take_next(Step step,
     return state;
   }
   if (state->step >= plan_->steps.count()) refuse_changed_body();
-  const Step& surveyed = plan_->steps[state->step];
-  const bool is_moved = surveyed.kind == Kind::dot || surveyed.kind == Kind::moved_dot;
-  if (surveyed.shape != step.shape || (!is_moved && surveyed.kind != step.kind))
+  const Step& planned = plan_->steps[state->step];
+  const bool is_changed =
+      planned.kind == Kind::dot || planned.kind == Kind::moved_dot || planned.kind == Kind::unused;
+  if (planned.shape != step.shape || (!is_changed && planned.kind != step.kind))
     refuse_changed_body();
   if (mode_ == Mode::fetch) return state;
   const StepPlan& plan = plan_->of[state->step];
   for (const std::size_t ring : plan.releases_before) storage_->release(ring);
-  as_one_step([&] { emit(*state); });
+  if (planned.kind != Kind::unused) as_one_step([&] { emit(*state); });
   for (const std::size_t ring : plan.releases_after) storage_->release(ring);
   return state;
 }
@@ -123,8 +164,7 @@ DType Pass::result_type(const std::function<Value()>& function) const {
     detail::at().close_region();
     return type;
   }
-  if (next_ >= plan_->steps.count()) refuse_changed_body();
-  return plan_->steps[next_].type;
+  return surveyed().type;
 }
 
 void Pass::finish() const {
@@ -147,15 +187,49 @@ TileLayout Pass::coalesced(const Shape& shape, const std::optional<Access>& acce
 }
 
 Tile Pass::tile_of(const BlockState& state, const TileLayout& layout) {
+  if (is_replaying_) return replayed(state, layout);
   const TileLayout own = narrowed(layout, state.shape);
   if (state.pattern) return state.pattern(own).broadcast(layout);
   if (state.shared) return load(*state.shared, own).broadcast(layout);
   return converted(state.tile.value(), own).broadcast(layout);
 }
 
+Tile Pass::replayed(const BlockState& state, const TileLayout& layout) {
+  const TileLayout own = narrowed(layout, state.shape);
+  const auto make = [&] {
+    const bool was_replaying = std::exchange(is_replaying_, true);
+    const Tile tile = state.replay.value().make(own);
+    is_replaying_ = was_replaying;
+    return tile;
+  };
+  if (mode_ != Mode::fetch) return make().broadcast(layout);
+  const auto made = std::ranges::find(state.replayed, own, &Tile::layout);
+  if (made != state.replayed.end()) return made->broadcast(layout);
+  // Where the author made it, so that a loop does not load the same indices again and again.
+  detail::at().in_region(state.region, [&] { state.replayed.push_back(make()); });
+  return state.replayed.back().broadcast(layout);
+}
+
+void Pass::as_fetchers(const std::function<void()>& emit) {
+  const detail::Team computing =
+      std::exchange(detail::at().team, {plan_->threads, plan_->fetching, -1});
+  threads_ = plan_->fetching;
+  is_replaying_ = true;
+  as_one_step(emit);
+  is_replaying_ = false;
+  threads_ = plan_->threads;
+  detail::at().team = computing;
+}
+
 Tile Pass::own_tile(const BlockState& state) {
   if (state.tile) return *state.tile;
   return tile_of(state, state.pattern ? coalesced(state.shape) : layout_of(state));
+}
+
+SharedTensor Pass::passed_through_shared(const Tile& tile) {
+  note(detail::text("a tile of ", tile.dtype(), detail::shape_text(tile.shape()),
+                    " changes layout, through shared memory"));
+  return storage_->share(tile.dtype() == boolean ? tile.to(u8) : tile, Storage::Use::conversion);
 }
 
 Tile Pass::converted(const Tile& tile, const TileLayout& layout) {
@@ -165,7 +239,7 @@ Tile Pass::converted(const Tile& tile, const TileLayout& layout) {
   const int bits = bit_width(tile.dtype());
   if (!plan_->converts_in_parts || bits == 8 ||
       bytes_of(tile.dtype(), detail::element_count(tile.shape())) <= large_bytes)
-    return load(storage_->share(tile, Storage::Use::conversion), layout);
+    return load(passed_through_shared(tile), layout);
   const DType whole = bits == 64 ? u64 : bits == 32 ? u32 : u16;
   const DType half = bits == 64 ? u32 : bits == 32 ? u16 : u8;
   const auto part = [&](int shift) {

@@ -9,6 +9,21 @@
 
 namespace lanewise::inline LANEWISE_ABI {
 
+namespace levels {
+
+/// How any threads can make a Block for themselves, at any time: from positions, scalars, and memory
+/// that the kernel does not write.
+struct Replay {
+  std::function<Tile(const TileLayout&)> make;
+  int steps;
+  /// All that it uses.
+  std::vector<Value> scalars;
+  /// If it is all of a view: that, and its fill.
+  std::optional<std::pair<GlobalTensor, Value>> window{};
+};
+
+}  // namespace levels
+
 /// Only in the computing pass does it have contents, of one of the four kinds.
 struct detail::BlockState {
   int step;
@@ -19,6 +34,10 @@ struct detail::BlockState {
   int pattern_steps;
   std::uint64_t pass;
   ir::RegionId region;
+
+  std::optional<levels::Replay> replay{};
+  /// What the fetching threads have made of it.
+  mutable std::vector<Tile> replayed{};
 
   std::function<Tile(const TileLayout&)> pattern{};
   std::optional<Tile> tile{};
@@ -41,6 +60,15 @@ using State = std::shared_ptr<const BlockState>;
 /// A longer one is computed once and held, like any other Block.
 inline constexpr int most_pattern_steps = 64;
 
+/// What a step is made from.
+struct Sources {
+  std::vector<State> blocks{};
+  std::vector<Value> scalars{};
+
+  /// If all of the blocks have one, and they are not too long together.
+  [[nodiscard]] std::optional<Replay> replay(std::function<Tile(const TileLayout&)> make) const;
+};
+
 /// One run of a block kernel's body.
 class Pass {
  public:
@@ -58,10 +86,17 @@ class Pass {
   static Pass& current(CallSite site = {});
 
   /// Takes the next step. When computing, `emit` gives the result its contents.
-  State take(Step step, const std::function<void(BlockState&)>& emit);
-  /// The same for a step that `make` computes in any layout, from inputs whose patterns have
-  /// `input_steps` in all, if that is few enough for it to be a pattern too.
-  State take_pattern(Step step, int input_steps, std::function<Tile(const TileLayout&)> make);
+  State take(Step step, const std::function<void(BlockState&)>& emit,
+             const std::optional<Replay>& replay = {});
+  /// The same for a step that `make` computes in any layout. It is a pattern if its sources are, and
+  /// are short enough; otherwise `emit`, if there is one, computes it.
+  State take_pattern(Step step, const Sources& sources, std::function<Tile(const TileLayout&)> make,
+                     const std::function<void(BlockState&)>& emit = {});
+  /// A step with a result of each of these types, all of its shape.
+  std::vector<Block> take_several(Step step, const std::vector<DType>& types,
+                                  const std::function<std::vector<Tile>(const BlockState&)>& emit);
+  /// What the survey made of the next step.
+  [[nodiscard]] const Step& surveyed() const;
   /// The number of the step that made it, once it is checked to be usable here.
   [[nodiscard]] int step_of(const BlockState& state) const;
   /// What the function gives for these operands; the survey's answer, after the survey.
@@ -74,6 +109,12 @@ class Pass {
   /// In whichever layout is cheapest.
   Tile own_tile(const BlockState& state);
   Tile converted(const Tile& tile, const TileLayout& layout);
+  /// In shared memory, until the next change of layout. Booleans are there as u8.
+  SharedTensor passed_through_shared(const Tile& tile);
+  /// As `tile_of`, by the state's Replay.
+  Tile replayed(const BlockState& state, const TileLayout& layout);
+  /// In the fetching pass: traces code that is kept, and in which `tile_of` replays.
+  void as_fetchers(const std::function<void()>& emit);
 
   void mark_pipelined(int stages) { pipelined_[detail::at().current_region()] = stages; }
 
@@ -93,9 +134,13 @@ class Pass {
   std::vector<std::pair<int, TileLayout>> handed_down;
   /// What `item` gave.
   std::set<detail::ir::ValueId> items;
+  /// In the survey, the unknown value that stands for each item that only the computing threads
+  /// have, and its step.
+  std::map<detail::ir::ValueId, int> computed_items;
 
  private:
-  std::shared_ptr<BlockState> take_next(Step step, const std::function<void(BlockState&)>& emit);
+  std::shared_ptr<BlockState> take_next(Step step, const std::function<void(BlockState&)>& emit,
+                                        const std::optional<Replay>& replay);
 
   const std::vector<TensorFacts>& tensors_;
   Padding& padding_;
@@ -105,6 +150,7 @@ class Pass {
   Storage* storage_ = nullptr;
   Steps steps_;
   int next_ = 0;
+  bool is_replaying_ = false;
   std::map<detail::ir::RegionId, int> pipelined_;
   std::uint64_t serial_;
   const detail::Tracer* tracer_;

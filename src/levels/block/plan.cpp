@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
@@ -14,11 +13,10 @@ constexpr int most_tmem_columns = 512;
 
 class Planner {
  public:
-  Planner(Plan& plan, const std::vector<TensorFacts>& tensors, Target target)
+  Planner(Plan& plan, Target target)
       : plan_(plan),
         steps_(plan.steps),
         users_(users_of(steps_)),
-        tensors_(tensors),
         target_(target) {}
 
   /// `c + dot(a, b)` becomes one step, so that the sums need registers only once.
@@ -73,20 +71,6 @@ class Planner {
     plan_.tmem_columns = resident + passing;
   }
 
-  void choose_rings() {
-    const std::set<int> written = written_storage();
-    for (int i = 0; i < steps_.count(); ++i) {
-      const Step& step = steps_[i];
-      if (step.kind != Kind::load || !step.access->suits_tma ||
-          written.contains(storage_of(*step.access)))
-        continue;
-      const Uses uses = uses_of(i);
-      if (!uses.as_factor && step.stages == 0) continue;
-      // To put in another fill, the load itself takes the stage into registers.
-      give_ring(i, step.access->refills ? Uses{.last = i} : uses);
-    }
-  }
-
   void choose_layouts() {
     for (int i = 0; i < steps_.count(); ++i) {
       const Step& step = steps_[i];
@@ -106,7 +90,7 @@ class Planner {
   void choose_banded_stores() {
     for (int i = 0; i < steps_.count(); ++i) {
       const Step& store = steps_[i];
-      if (store.kind != Kind::store || store.access->contiguous_axis != 1 ||
+      if (store.kind != Kind::store || store.inputs.size() != 1 || store.access->mode != Access::Mode::write || store.access->contiguous_axis != 1 ||
           store.access->vector * byte_width(store.type) != 16)
         continue;
       for (const StepPlan& other : plan_.of) {
@@ -119,30 +103,6 @@ class Planner {
   }
 
  private:
-  struct Uses {
-    int last;
-    bool as_factor = false;
-    bool only_by_wgmma = true;
-  };
-
-  /// Of a tile in shared memory, which a transpose only views.
-  [[nodiscard]] Uses uses_of(int step) const {
-    Uses uses{.last = step};
-    for (const int i : users_[step]) {
-      const Step& user = steps_[i];
-      const StageUse use = rule_of(user.kind).stage_use;
-      const bool is_factor =
-          use == StageUse::multiplies && (user.inputs.size() == 2 || user.inputs[2] != step);
-      const Uses own =
-          use == StageUse::views
-              ? uses_of(i)
-              : Uses{i, is_factor, is_factor && plan_.of[i].product->cores() == TensorCores::wgmma};
-      uses = {std::max(uses.last, own.last), uses.as_factor || own.as_factor,
-              uses.only_by_wgmma && own.only_by_wgmma};
-    }
-    return uses;
-  }
-
   /// The variable, if this dot is all of `variable += dot(a, b)`.
   [[nodiscard]] std::optional<int> accumulates_into(int dot) const {
     const Step& step = steps_[dot];
@@ -163,68 +123,38 @@ class Planner {
     plan_.layouts[variable] = product.layout();
   }
 
-  void give_ring(int load, const Uses& uses) {
-    const Step& step = steps_[load];
-    // A release must happen exactly once for each load, so it belongs to a step in the same region.
-    int release = uses.last;
-    while (release < steps_.count() && steps_[release].region != step.region) ++release;
-    const bool is_prompt = release < steps_.count();
-    Ring ring{.argument = step.access->argument,
-              .layout = SharedLayout::swizzled(step.type, step.shape, step.access->contiguous_axis),
-              .reader = uses.only_by_wgmma && uses.as_factor ? Reader::wgmma : Reader::warps,
-              .most_stages = step.stages > 0 ? step.stages : 1 + static_cast<int>(step.in_loop),
-              .is_pipelined = step.stages > 0,
-              .free_from = is_prompt ? std::optional(release) : std::nullopt};
-    const auto shared = std::ranges::find_if(plan_.rings, [&](const Ring& other) {
-      return is_prompt && other.argument == ring.argument && other.reader == ring.reader &&
-             other.layout.layout == ring.layout.layout && other.free_from.value_or(load) < load;
-    });
-    const auto index = static_cast<std::size_t>(shared - plan_.rings.begin());
-    if (shared == plan_.rings.end()) {
-      plan_.rings.push_back(ring);
-    } else {
-      shared->most_stages = std::max(shared->most_stages, ring.most_stages);
-      shared->is_pipelined = shared->is_pipelined || ring.is_pipelined;
-      shared->free_from = release;
-    }
-    plan_.of[load].ring = index;
-    if (is_prompt) {
-      StepPlan& at = plan_.of[release];
-      (release == uses.last ? at.releases_after : at.releases_before).push_back(index);
-    }
-  }
-
-  [[nodiscard]] std::set<int> written_storage() const {
-    std::set<int> written;
-    for (const Step& step : steps_) {
-      if (step.access && step.access->mode != Access::Mode::read)
-        written.insert(storage_of(*step.access));
-    }
-    return written;
-  }
-
-  [[nodiscard]] int storage_of(const Access& access) const {
-    return tensors_[static_cast<std::size_t>(access.argument)].storage;
-  }
-
   Plan& plan_;
   Steps& steps_;
   ByStep<std::vector<int>> users_;
-  const std::vector<TensorFacts>& tensors_;
   Target target_;
 };
 
 }  // namespace
 
 Plan::Plan(Steps surveyed, const std::vector<TensorFacts>& tensors, Target target, int thread_count,
-           bool can_fetch)
+           int cluster, bool can_fetch)
     : steps(std::move(surveyed)), threads(thread_count), layouts(steps.size()), of(steps.size()) {
-  Planner planner(*this, tensors, target);
+  Planner planner(*this, target);
   planner.move_dots_to_additions();
   planner.choose_products();
-  if (can_fetch) planner.choose_rings();
+  if (can_fetch) choose_rings(*this, tensors, cluster);
   planner.choose_layouts();
   planner.choose_banded_stores();
+  if (rings.empty()) return;
+  // Registers can move only between whole warpgroups, and it takes several to need that.
+  moves_registers = multiplies() && kit::best_tensor_cores(target) != TensorCores::mma_sync &&
+                    threads % warpgroup_threads == 0 && threads > warpgroup_threads;
+  fetching = moves_registers ? warpgroup_threads
+             : copies()      ? std::min(threads, warpgroup_threads)
+                             : warp_threads;
+}
+
+bool Plan::multiplies() const {
+  return std::ranges::any_of(of, [](const StepPlan& step) { return step.product.has_value(); });
+}
+
+bool Plan::copies() const {
+  return std::ranges::any_of(rings, [](const Ring& ring) { return ring.filler == Filler::cp_async; });
 }
 
 SharedLayout Plan::band_buffer(int store) const {
@@ -260,7 +190,7 @@ bool Plan::grow(std::int64_t spare_bytes) {
   stores_bands = affords(band_bytes);
   for (int i = 0; i < steps.count(); ++i) {
     const Step& step = steps[i];
-    if ((step.kind == Kind::store || (step.kind == Kind::load && !of[i].ring)) &&
+    if (step.access && !of[i].ring && (step.access->vector > 1 || step.kind == Kind::load || step.kind == Kind::store) &&
         !suits(*layouts[i], *step.access))
       of[i].coalesces =
           affords(detail::element_count(step.shape) * byte_width(step.type) + padding);
@@ -280,6 +210,7 @@ int choose_threads(const Steps& steps, Target target) {
   const auto largest_share = [&](int warps) {
     std::int64_t most = 0;
     for (const Step& step : steps) {
+      if (step.kind == Kind::unused) continue;
       const std::int64_t elements = detail::element_count(step.shape);
       most = std::max(most, step.kind == Kind::dot
                                 ? Product(step.shape, warps, cores).values_per_thread()

@@ -7,9 +7,15 @@
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 
-/// Stages of shared memory that the fetching thread fills, for one load or several in turn.
+inline constexpr int most_threads_beside_fetching = 768;
+
+enum class Filler : std::uint8_t { tma, multicast, cp_async };
+
+/// Stages of shared memory that the fetching threads fill, for one load or several in turn.
 struct Ring {
-  int argument;
+  /// The tensor's place among the body's parameters.
+  int parameter;
+  Filler filler;
   SharedLayout layout;
   Reader reader;
   int most_stages;
@@ -23,7 +29,7 @@ struct Ring {
 struct StepPlan {
   /// For a dot, a variable in tensor memory, or a store that goes out a warp's band at a time.
   std::optional<Product> product{};
-  /// For a load by TMA.
+  /// For a load or a gather that is fetched ahead.
   std::optional<std::size_t> ring{};
   std::vector<std::size_t> releases_before{};
   std::vector<std::size_t> releases_after{};
@@ -37,15 +43,23 @@ struct StepPlan {
 
 struct Plan {
   Plan(Steps surveyed, const std::vector<TensorFacts>& tensors, Target target, int thread_count,
-       bool can_fetch);
+       int cluster, bool can_fetch);
 
   /// Spends shared memory that the least plan leaves over. Returns whether it changed anything.
   bool grow(std::int64_t spare_bytes);
   /// Of the buffer through which each warp stores its bands.
   [[nodiscard]] SharedLayout band_buffer(int store) const;
 
+  [[nodiscard]] bool multiplies() const;
+  /// Some ring is filled by cp.async, so all the fetching threads work, and not just one.
+  [[nodiscard]] bool copies() const;
+
   Steps steps;
   int threads;
+  /// Threads beside those.
+  int fetching = 0;
+  /// The fetching threads give their registers to the rest.
+  bool moves_registers = false;
   ByStep<std::optional<TileLayout>> layouts;
   ByStep<StepPlan> of;
   std::vector<Ring> rings;
@@ -54,6 +68,11 @@ struct Plan {
   /// A large tile changes layout a part of each element at a time, through a smaller buffer.
   bool converts_in_parts = false;
 };
+
+/// The reads that feed a product or are in a pipelined loop.
+std::vector<int> worth_fetching(const Steps& steps);
+/// After the products are chosen.
+void choose_rings(Plan& plan, const std::vector<TensorFacts>& tensors, int cluster);
 
 /// From the largest product, or else the largest tile.
 int choose_threads(const Steps& steps, Target target);

@@ -19,13 +19,19 @@ void append(std::vector<Value>& values, const Tile& tile) {
 
 Product::Product(const Shape& shape, int warps, TensorCores best) : shape_(shape), cores_(best) {
   divide(warps);
+  // Warpgroups that repeat a narrow product are still quicker than mma.sync.
+  while (cores_ == TensorCores::wgmma && warps_n_ > 1 && band_shape()[1] % 64 != 0) {
+    const std::int64_t factor = warps_n_ % 2 == 0 ? 2 : warps_n_;
+    warps_n_ /= factor;
+    copies_ *= factor;
+  }
   const std::int64_t columns = band_shape()[1];
   // One wgmma's sums must fit in a thread's even share of registers, beside a few others, even with
   // a warpgroup that fetches. mma.sync's can spill.
   const std::int64_t registers = 65536 / (warps * warp_threads + warpgroup_threads);
   const bool fits =
       cores_ == TensorCores::wgmma
-          ? columns <= 256 && columns / 2 + 32 <= registers && (warps_n_ == 1 || columns % 64 == 0)
+          ? columns <= 256 && columns / 2 + 32 <= registers
           : shape[0] % tmem_rows == 0 && shape[1] % 16 == 0 && shape[1] <= 256 && copies_ == 1;
   if (warps_m_ % 4 == 0 && fits) return;
   cores_ = TensorCores::mma_sync;

@@ -7,7 +7,7 @@
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 
-/// What a step does with an input that TMA has left in a stage of shared memory.
+/// What a step does with an input that has been fetched into a stage of shared memory.
 enum class StageUse : std::uint8_t {
   loads,       ///< Into registers, there and then.
   views,       ///< Its result is the same stage, so that result's users count too.

@@ -1,12 +1,13 @@
 #pragma once
 
 // A block kernel's body runs several times. The survey only lists its block-level operations, as
-// steps. A plan is made from those. The body then runs in one thread that fetches tiles by TMA, and
-// in the threads that compute.
+// steps. A plan is made from those. The body then runs in the threads that fetch tiles ahead, and in
+// those that compute.
 
 #include <lanewise/levels/block.hpp>
 
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
@@ -17,17 +18,28 @@ enum class Kind : std::uint8_t {
   pattern,
   elementwise,
   reduce,
+  scan,
+  sort,
+  /// A further result of the step that is its input.
+  member,
   transpose,
   unsqueeze,
+  /// What lies outside its input can be anything.
+  slice,
+  concatenate,
+  reshape,
+  /// Its input, if any, is a mask.
   load,
+  /// Its inputs are the value and perhaps a mask. It may be atomic, as may a scatter.
   store,
   gather,
-  /// Also a store under a mask, and an atomic addition.
   scatter,
   /// Its inputs are A, B, and perhaps what to add.
   dot,
   /// A dot that the plan has moved to the addition that uses it.
   moved_dot,
+  /// The computing threads have no use for it.
+  unused,
   variable,
   read,
   /// Its inputs are the value and the variable.
@@ -39,16 +51,25 @@ enum class Kind : std::uint8_t {
 
 /// What a step does to global memory.
 struct Access {
-  enum class Mode : std::uint8_t { read, write, add };
+  enum class Mode : std::uint8_t { read, write, update };
 
   int argument;
   Mode mode;
   /// Of the step's tile, or -1.
   int contiguous_axis = -1;
   int vector = 1;
+  /// Why the vector is not as wide as it could be, and what to change.
+  std::string narrowed_by{};
+
+  // For a read that could be fetched ahead.
   bool suits_tma = false;
-  /// A load whose fill is not the zero that TMA gives.
+  bool suits_cp_async = false;
+  /// Its fill is not the zero that those two give.
   bool refills = false;
+  /// Threads that run ahead can tell where it is.
+  bool is_foreseeable = false;
+  /// Every block of the cluster makes the same ones.
+  bool is_cluster_wide = false;
 };
 
 struct Step {
@@ -62,7 +83,14 @@ struct Step {
   /// One that the author named.
   std::optional<TileLayout> layout{};
   std::optional<Access> access{};
+  /// Of a slice.
+  std::int64_t start = 0;
 
+  detail::ir::Location location{};
+  /// It has a Replay, so it has no effects.
+  bool is_replayable = false;
+  /// An `item` that the fetching threads need.
+  bool is_posted = false;
   detail::ir::RegionId region = 0;
   bool in_loop = false;
   /// Of the innermost pipelined loop around it, or 0.
@@ -80,6 +108,10 @@ struct TensorFacts {
   bool is_long;
   /// The same for arguments that may overlap.
   int storage;
+  /// Among the body's parameters.
+  int place;
+  /// The kernel may write its storage. A survey finds this.
+  bool is_written = false;
 
   bool operator==(const TensorFacts&) const = default;
 };
@@ -105,6 +137,20 @@ inline ByStep<std::vector<int>> users_of(const Steps& steps) {
     }
   }
   return users;
+}
+
+/// Drops the steps that have no effects and lead to none.
+inline void drop_unused(Steps& steps) {
+  ByStep<std::uint8_t> is_used(steps.size());
+  for (int i = steps.count(); i-- > 0;) {
+    Step& step = steps[i];
+    if (step.is_replayable && is_used[i] == 0) {
+      step.kind = Kind::unused;
+      step.inputs.clear();
+      step.access.reset();
+    }
+    for (const int input : step.inputs) is_used[input] = 1;
+  }
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,5 +1,6 @@
 #include "levels/block/storage.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
@@ -27,13 +28,19 @@ Storage::Storage(const Plan& plan) : plan_(plan) {
     products_phase_.emplace(0);
   }
   const auto name_of = [](const Ring& ring) {
-    return detail::text("tiles of tensor ", ring.argument);
+    return detail::text("tiles of parameter ", ring.parameter);
   };
   for (const Ring& ring : plan.rings) {
     rings_.push_back({Pipeline(name_of(ring), {.stages = ring.stages,
                                                .consumer_warps = plan.threads / warp_threads,
-                                               .read_by = ring.reader})});
+                                               .multicast = ring.filler == Filler::multicast,
+                                               .read_by = ring.reader,
+                                               .copying_threads = ring.filler == Filler::cp_async ? plan.fetching : 0})});
     if (!ring.free_from) rings_.back().held.emplace(false);
+  }
+  if (plan.fetching > 0 && std::ranges::any_of(plan.steps, &Step::is_posted)) {
+    mailbox_.emplace(Mailbox{SharedTensor("item", u64, {1}), MBarrier("item full", 1),
+                             MBarrier("item empty", plan.copies() ? plan.fetching : 1), Var(0)});
   }
   // After all the barriers, so that only the first buffer is padded.
   for (std::size_t i = 0; i < rings_.size(); ++i)
@@ -41,11 +48,33 @@ Storage::Storage(const Plan& plan) : plan_(plan) {
         rings_[i].pipeline.buffer(name_of(plan.rings[i]), plan.rings[i].layout));
 }
 
-void Storage::fetch(std::size_t ring, const GlobalTensor& view) {
+void Storage::fetch(std::size_t ring,
+                    const std::function<void(const SharedTensor&, const MBarrier&)>& start) {
   Stages& stages = rings_[ring];
-  stages.pipeline.produce([&](const Pipeline::Stage& stage) {
-    tma::load((*stages.buffer)[stage.index], view, stage.full);
+  const auto produce = [&] {
+    stages.pipeline.produce(
+        [&](const Pipeline::Stage& stage) { start((*stages.buffer)[stage.index], stage.full); });
+  };
+  const bool needs_one_of_many = plan_.copies() && plan_.rings[ring].filler != Filler::cp_async;
+  needs_one_of_many ? when(role::elect(), produce) : produce();
+}
+
+void Storage::post(const Value& item) {
+  when(role::elect(), [&] {
+    mailbox_->empty.wait(mailbox_->phase ^ 1, Scope::block);
+    const Value bits = is_float(item.dtype()) ? item.bitcast(detail::bits_type(item.dtype())) : item;
+    store(mailbox_->slot(0), bits.to(u64));
+    mailbox_->full.arrive();
+    mailbox_->phase ^= 1;
   });
+}
+
+Value Storage::receive(DType type) {
+  mailbox_->full.wait(mailbox_->phase, Scope::block);
+  const Value bits = load(mailbox_->slot(0));
+  mailbox_->empty.arrive();
+  mailbox_->phase ^= 1;
+  return is_float(type) ? bits.to(detail::bits_type(type)).bitcast(type) : bits.to(type);
 }
 
 SharedTensor Storage::wait(std::size_t ring) {
@@ -54,7 +83,13 @@ SharedTensor Storage::wait(std::size_t ring) {
     stages.pipeline.release_if(*stages.held);
     *stages.held = true;
   }
-  return (*stages.buffer)[stages.pipeline.wait()];
+  const Value stage = stages.pipeline.wait();
+  // The pipeline does this itself if only the tensor cores read.
+  const Ring& planned = plan_.rings[ring];
+  if (planned.filler == Filler::cp_async && planned.reader == Reader::warps && plan_.multiplies() &&
+      kit::best_tensor_cores(detail::at().module.target) != TensorCores::mma_sync)
+    fence_async_shared();
+  return (*stages.buffer)[stage];
 }
 
 void Storage::release(std::size_t ring) { rings_[ring].pipeline.release(); }

@@ -12,11 +12,16 @@ class Storage {
  public:
   explicit Storage(const Plan& plan);
 
-  /// In the fetching thread.
-  void fetch(std::size_t ring, const GlobalTensor& view);
+  // In the fetching threads.
+  void fetch(std::size_t ring, const std::function<void(const SharedTensor&, const MBarrier&)>& start);
+  /// The next value that is posted.
+  Value receive(DType type);
+
   // In the computing threads.
   SharedTensor wait(std::size_t ring);
   void release(std::size_t ring);
+  /// A value that is the same in all of them.
+  void post(const Value& item);
 
   enum class Use : std::uint8_t { conversion, first_factor, second_factor };
   /// Puts the tile where every thread and the tensor cores can read it, until the next tile of that
@@ -40,11 +45,20 @@ class Storage {
     std::optional<Var> held{};
   };
 
+  /// One value at a time, from the computing threads to the fetching ones.
+  struct Mailbox {
+    SharedTensor slot;
+    MBarrier full;
+    MBarrier empty;
+    Var phase;
+  };
+
   /// An earlier one of this name, from whichever region, if one is large enough.
   SharedTensor buffer(const std::string& name, const SharedLayout& layout);
 
   const Plan& plan_;
   std::deque<Stages> rings_;
+  std::optional<Mailbox> mailbox_;
   std::map<std::string, std::vector<SharedTensor>> buffers_;
   std::optional<TensorMemory> memory_;
   std::optional<MBarrier> products_done_;

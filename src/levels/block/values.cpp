@@ -11,16 +11,12 @@ namespace lanewise::inline LANEWISE_ABI {
 namespace levels {
 namespace {
 
-int steps_to_make(const BlockState& state) {
-  return state.pattern_steps > 0 ? state.pattern_steps : most_pattern_steps;
-}
-
 State unsqueezed(const State& state, int axis) {
   Pass& pass = Pass::current();
   Shape shape = state->shape;
   shape.insert(shape.begin() + axis, 1);
   return pass.take_pattern(
-      {Kind::unsqueeze, shape, state->type, {pass.step_of(*state)}, axis}, steps_to_make(*state),
+      {Kind::unsqueeze, shape, state->type, {pass.step_of(*state)}, axis}, {{state}},
       [state, axis](const TileLayout& layout) {
         return Tile(layout, Pass::current().tile_of(*state, without_axis(layout, axis)).values());
       });
@@ -36,25 +32,24 @@ Block elementwise(const ScalarFunction& function, const std::vector<BlockOperand
                   .type = operands.result_type(function),
                   .inputs = operands.steps(),
                   .is_addition = is_addition};
-  if (may_wait && operands.pattern_steps() < most_pattern_steps) {
-    return Block(pass.take_pattern(step, operands.pattern_steps(), [=](const TileLayout& layout) {
-      return operands.apply(function, layout);
-    }));
-  }
-  return Block(pass.take(step, [&](BlockState& result) {
+  const auto emit = [&](BlockState& result) {
     if (pass.plan().steps[result.step].kind == Kind::dot) {
-      const std::size_t product = operands.block(0).factors.empty() ? 1 : 0;
-      const auto& factors = operands.block(product).factors;
-      multiply(result, *factors[0], *factors[1], &operands.block(1 - product));
-    } else if (given.size() == 1 && byte_width(step.type) < byte_width(operands.block(0).type) &&
-               operands.block(0).tile) {
+      const std::size_t product = operands.state(0)->factors.empty() ? 1 : 0;
+      const auto& factors = operands.state(product)->factors;
+      multiply(result, *factors[0], *factors[1], operands.state(1 - product));
+    } else if (given.size() == 1 && byte_width(step.type) < byte_width(operands.state(0)->type) &&
+               operands.state(0)->tile) {
       // If elements must change thread, they are smaller afterwards.
-      const Tile narrow = operands.apply(function, operands.block(0).tile->layout());
+      const Tile narrow = operands.apply(function, operands.state(0)->tile->layout());
       result.tile.emplace(pass.converted(narrow, pass.layout_of(result)));
     } else {
       result.tile.emplace(operands.apply(function, pass.layout_of(result)));
     }
-  }));
+  };
+  if (!may_wait) return Block(pass.take(step, emit));
+  return Block(pass.take_pattern(
+      step, operands.sources(),
+      [=](const TileLayout& layout) { return operands.apply(function, layout); }, emit));
 }
 
 Tile handed_down(const detail::BlockMethods& block, const std::optional<TileLayout>& named,
@@ -80,6 +75,22 @@ Tile handed_down(const detail::BlockMethods& block, const std::optional<TileLayo
                                 : named.value_or(pass.coalesced(state->shape));
   pass.handed_down.emplace_back(taken->step, layout);
   return Tile::full(layout, state->type, unknown_value(state->type));
+}
+
+Value computed_item(const Step& step, const BlockState& state) {
+  Pass& pass = Pass::current();
+  const bool is_posted =
+      pass.mode() != Pass::Mode::survey && pass.plan().fetching > 0 && pass.surveyed().is_posted;
+  std::optional<Value> item;
+  const State taken = pass.take(step, [&](const BlockState& result) {
+    item.emplace(pass.tile_of(state, pass.layout_of(result)).values()[0]);
+    if (is_posted) pass.storage().post(*item);
+  });
+  if (!item && is_posted) pass.as_fetchers([&] { item.emplace(pass.storage().receive(state.type)); });
+  if (item) return *item;
+  const Value unknown = unknown_value(u32);
+  pass.computed_items[detail::Access::id(unknown)] = taken->step;
+  return unknown.to(state.type);
 }
 
 /// A tile in a layout that was handed down, or reduced from one, follows that step's layout.
@@ -119,7 +130,7 @@ void write(detail::BlockVarState& variable, int declared, const Tile& tile) {
 
 State filled(const Shape& shape, const Value& value) {
   return Pass::current().take_pattern(
-      {Kind::pattern, shape, value.dtype()}, 0,
+      {Kind::pattern, shape, value.dtype()}, {.scalars = {value}},
       [=](const TileLayout& layout) { return Tile::full(layout, value.dtype(), value); });
 }
 
@@ -144,6 +155,8 @@ Operands::Operands(const std::vector<BlockOperand>& operands) {
     if (const std::optional<Operand>& scalar = scalar_of(operand)) {
       // A variable is read now, since a pattern is evaluated later.
       operands_.emplace_back(scalar->is_host_number() ? *scalar : Operand(scalar->value()));
+      if (!scalar->is_host_number())
+        sources_.scalars.push_back(std::get<Operand>(operands_.back()).value());
       continue;
     }
     const State state = with_rank(state_of(operand), rank);
@@ -155,7 +168,7 @@ Operands::Operands(const std::vector<BlockOperand>& operands) {
     }
     std::ranges::transform(shape_, state->shape, shape_.begin(), std::ranges::max);
     steps_.push_back(Pass::current().step_of(*state));
-    pattern_steps_ += steps_to_make(*state);
+    sources_.blocks.push_back(state);
     operands_.emplace_back(state);
   }
 }
@@ -172,27 +185,23 @@ DType Operands::result_type(const ScalarFunction& function) const {
   });
 }
 
-std::vector<TileOperand> Operands::tiles_in(const TileLayout& layout) const {
-  std::vector<TileOperand> tiles;
-  for (const auto& operand : operands_) {
-    const State* state = std::get_if<State>(&operand);
-    tiles.push_back(state != nullptr ? TileOperand(Pass::current().tile_of(**state, layout))
-                                     : TileOperand(std::get<Operand>(operand)));
-  }
-  return tiles;
+TileOperand Operands::tile(std::size_t i, const TileLayout& layout) const {
+  if (state(i) == nullptr) return std::get<Operand>(operands_[i]);
+  return Pass::current().tile_of(*state(i), layout);
 }
 
 Tile Operands::apply(const ScalarFunction& function, const TileLayout& layout) const {
-  if (!Pass::current().pads(shape_)) return for_each_element(function, tiles_in(layout));
-  return for_each_existing(function, tiles_in(layout), layout,
-                           [&] { return is_real(layout, shape_); });
+  std::vector<TileOperand> tiles;
+  tiles.reserve(operands_.size());
+  for (std::size_t i = 0; i < operands_.size(); ++i) tiles.push_back(tile(i, layout));
+  if (!Pass::current().pads(shape_)) return for_each_element(function, tiles);
+  return for_each_existing(function, tiles, layout, [&] { return is_real(layout, shape_); });
 }
 
-Tile Operands::apply_knowing_padding(const ScalarFunction& function,
-                                     const TileLayout& layout) const {
-  std::vector<TileOperand> tiles = tiles_in(layout);
-  tiles.emplace_back(is_real(layout, shape_));
-  return for_each_element(function, tiles);
+Block positions_along(const Shape& shape, int axis) {
+  Block along = arange(shape[static_cast<std::size_t>(axis)]);
+  for (int later = axis + 1; later < std::ssize(shape); ++later) along = along.unsqueeze(-1);
+  return along;
 }
 
 State with_rank(State state, std::size_t rank) {
@@ -224,6 +233,10 @@ Block apply_elementwise(detail::Elementwise function, const std::vector<BlockOpe
   const bool is_addition =
       function == detail::Elementwise::add && state_of(operands[0]) && state_of(operands[1]);
   return levels::elementwise(levels::scalar_function(function), operands, true, is_addition);
+}
+
+Block map_elements(const detail::ScalarFunction& function, const std::vector<BlockOperand>& operands) {
+  return levels::elementwise(function, operands, false);
 }
 
 Block fast::div(const BlockOperand& a, const BlockOperand& b) {
@@ -260,15 +273,20 @@ Block BlockMethods::transposed(CallSite site) const {
   Pass& pass = Pass::current();
   const levels::Step step{
       Kind::transpose, {shape()[1], shape()[0]}, state->type, {pass.step_of(*state)}};
-  if (state->pattern_steps > 0) {
-    return Block(pass.take_pattern(step, state->pattern_steps, [state](const TileLayout& layout) {
-      return state->pattern(layout.transposed()).transposed();
-    }));
-  }
-  return Block(pass.take(step, [&](BlockState& result) {
+  const auto make = [state](const TileLayout& layout) {
+    return Pass::current().tile_of(*state, layout.transposed()).transposed();
+  };
+  const auto emit = [&](BlockState& result) {
     if (state->shared) result.shared.emplace(state->shared->transposed());
     if (state->tile) result.tile.emplace(state->tile->transposed());
-  }));
+    if (state->pattern) result.tile.emplace(make(pass.layout_of(result)));
+  };
+  if (!state->replay || !state->replay->window)
+    return Block(pass.take_pattern(step, {{state}}, make, emit));
+  const auto& [view, fill] = *state->replay->window;
+  return Block(pass.take(step, emit,
+                         levels::Replay{make, state->replay->steps + 1, state->replay->scalars,
+                                        std::pair(view.transposed(), fill)}));
 }
 
 Block BlockMethods::unsqueeze(int axis, CallSite site) const {
@@ -280,8 +298,12 @@ Value BlockMethods::item(CallSite site) const {
   at(site);
   if (element_count(shape()) != 1)
     trace_error("item() needs a Block of one element, not of ", shape_text(shape()));
-  const Value only = tile(site).values()[0];
-  Pass::current().items.insert(Access::id(only));
+  const State state = state_of(*this, site);
+  Pass& pass = Pass::current();
+  const levels::Step step{Kind::to_tile, state->shape, state->type, {pass.step_of(*state)}};
+  if (state->replay) return pass.replayed(*state, pass.coalesced(state->shape)).values()[0];
+  const Value only = levels::computed_item(step, *state);
+  pass.items.insert(Access::id(only));
   return only;
 }
 
@@ -352,7 +374,7 @@ Block zeros(const Shape& shape, DType type, CallSite site) {
 
 Block arange(std::int64_t count, CallSite site) {
   return Block(Pass::current(site).take_pattern(
-      {Kind::pattern, {count}, i32}, 0,
+      {Kind::pattern, {count}, i32}, {},
       [](const TileLayout& layout) { return Tile::coordinates(layout, 0); }));
 }
 

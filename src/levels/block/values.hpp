@@ -1,6 +1,5 @@
 #pragma once
 
-#include "levels/block/fetching_code.hpp"
 #include "levels/block/pass.hpp"
 #include "levels/scalar_functions.hpp"
 
@@ -13,26 +12,22 @@ class Operands {
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] const std::vector<int>& steps() const { return steps_; }
-  /// At least `most_pattern_steps`, unless they are all patterns.
-  [[nodiscard]] int pattern_steps() const { return pattern_steps_; }
-  [[nodiscard]] const BlockState& block(std::size_t i) const {
-    return *std::get<State>(operands_.at(i));
+  [[nodiscard]] const Sources& sources() const { return sources_; }
+  /// Null for a scalar.
+  [[nodiscard]] const BlockState* state(std::size_t i) const {
+    const State* found = std::get_if<State>(&operands_.at(i));
+    return found != nullptr ? found->get() : nullptr;
   }
   /// Just before the step is taken.
   [[nodiscard]] DType result_type(const ScalarFunction& function) const;
   [[nodiscard]] Tile apply(const ScalarFunction& function, const TileLayout& layout) const;
-
-  /// The function also gets, last, whether the element is not padding.
-  [[nodiscard]] Tile apply_knowing_padding(const ScalarFunction& function,
-                                           const TileLayout& layout) const;
+  [[nodiscard]] TileOperand tile(std::size_t i, const TileLayout& layout) const;
 
  private:
-  [[nodiscard]] std::vector<TileOperand> tiles_in(const TileLayout& layout) const;
-
   std::vector<std::variant<State, Operand>> operands_;
   std::vector<int> steps_;
   Shape shape_;
-  int pattern_steps_ = 0;
+  Sources sources_;
 };
 
 /// Counts a negative one from the end, of the shape with `added` more axes.
@@ -41,6 +36,11 @@ State with_rank(State state, std::size_t rank);
 /// With the shape's rank, once it is checked to broadcast to it. `what` names that in an error.
 State broadcast_to(const BlockOperand& value, const Shape& shape, DType scalar_type,
                    const char* what);
+
+/// `extent` positions from `start`. Those outside the Block can hold anything.
+Block slice_of(const State& state, int axis, std::int64_t start, std::int64_t extent);
+/// Each element's position along an axis, in a Block that broadcasts to the shape.
+Block positions_along(const Shape& shape, int axis);
 
 /// Gives a dot step its contents: a b, plus c unless that is null.
 void multiply(BlockState& result, const BlockState& a, const BlockState& b, const BlockState* c);

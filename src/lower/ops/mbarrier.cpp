@@ -17,10 +17,12 @@ void spell_mbarrier(SpellingTable& table) {
   // The label is local to the braces that the declaration brings.
   table[Opcode::mbarrier_wait] = [](const Registers& r) -> Spelled {
     return fmt::format(
-        ".reg .pred done; retry: mbarrier.try_wait.parity.acquire.{}.shared::cta.b64 done, [{}], "
-        "{}; "
+        ".reg .pred done; retry: {}.parity.acquire.{}.shared::cta.b64 done, [{}], {}; "
         "@!done bra retry;",
-        r.attribute(0), r.in(0), r.in(1));
+        mbarrier_poll(r.target()), r.attribute(0), r.in(0), r.in(1));
+  };
+  table[Opcode::copy_arrive] = [](const Registers& r) -> Spelled {
+    return fmt::format("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [{}];", r.in(0));
   };
   table[Opcode::store_async] = [](const Registers& r) -> Spelled {
     const std::size_t words = r.operand_count() - 2;

@@ -37,6 +37,16 @@ Spelled atomic(const Registers& r) {
                      r.in(0), r.in(1), operation == compare_exchange ? ", " + r.in(2) : "");
 }
 
+Spelled reduce(const Registers& r) {
+  const DType type = r.in_type(2);
+  const std::size_t count = r.operand_count() - 2;
+  const bool adds = r.op().attribute<ir::AtomicOperation>(1) == ir::AtomicOperation::add;
+  return fmt::format("{}red.{}.{}.{}.{}{}{}.{} [{}], {};", r.guard(1), r.attribute(2),
+                     r.attribute(3), r.attribute(0), r.attribute(1), is_half(type) ? ".noftz" : "",
+                     vector_suffix(count), ptx_type(adds && type == i64 ? u64 : type), r.in(0),
+                     count == 1 ? r.in(2) : r.ins(2));
+}
+
 Spelled copy_async(const Registers& r) {
   // Only a 16-byte copy can bypass the L1 cache.
   const std::int64_t bytes = r.op().attribute(0);
@@ -55,6 +65,7 @@ void spell_memory(SpellingTable& table) {
     return fmt::format("{}st.{} [{}], {};", r.guard(1), access(r), r.in(0), r.ins(2));
   };
   table[Opcode::atomic] = atomic;
+  table[Opcode::reduce] = reduce;
   table[Opcode::map_address] = [](const Registers& r) -> Spelled {
     return fmt::format("mapa.shared::cluster.u32 {}, {}, {};", r.out(0), r.in(0), r.in(1));
   };

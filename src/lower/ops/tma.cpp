@@ -21,6 +21,20 @@ void spell_tma(SpellingTable& table) {
         "cp.async.bulk.tensor.{}d.global.shared::cta.tile.bulk_group [{}, {}], [{}];",
         r.operand_count() - 2, r.in(0), r.ins(2), r.in(1));
   };
+  table[Opcode::tma_reduce] = [](const Registers& r) -> Spelled {
+    return fmt::format(
+        "cp.reduce.async.bulk.tensor.{}d.global.shared::cta.{}.tile.bulk_group [{}, {}], [{}];",
+        r.operand_count() - 2, r.attribute(1), r.in(0), r.ins(2), r.in(1));
+  };
+  table[Opcode::bulk_load] = [](const Registers& r) -> Spelled {
+    return fmt::format(
+        "cp.async.bulk.shared::{}.global.mbarrier::complete_tx::bytes [{}], [{}], {}, [{}];",
+        r.target() == Target::sm_120 ? "cta" : "cluster", r.in(0), r.in(1), r.in(2), r.in(3));
+  };
+  table[Opcode::bulk_store] = [](const Registers& r) -> Spelled {
+    return fmt::format("cp.async.bulk.global.shared::cta.bulk_group [{}], [{}], {};", r.in(1),
+                       r.in(0), r.in(2));
+  };
   table[Opcode::tma_prefetch] = [](const Registers& r) -> Spelled {
     return fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global.tile [{}, {}];",
                        r.operand_count() - 1, r.in(0), r.ins(1));

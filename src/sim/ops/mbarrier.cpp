@@ -79,6 +79,21 @@ void wait(Step& step) {
   }
 }
 
+void copy_arrive(Step& step) {
+  step.for_each_lane([&](unsigned lane) {
+    MBarrier& barrier = step.mbarrier(lane, ir::Space::shared, step.in(0)[lane]);
+    check::mbarrier_use(step, lane, barrier);
+    Warp& warp = step.warp();
+    step.cluster().in_flight.emplace_back([=, &barrier, &warp, copies = warp.copies[lane].take(),
+                                           issued = check::snapshot(step, lane)] {
+      warp.copies_arrive_on = &barrier;
+      for (const Work& copy : copies) copy();
+      warp.copies_arrive_on = nullptr;
+      deliver_arrival(step, lane, barrier, nullptr, issued);
+    });
+  });
+}
+
 void store_async(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     std::vector<std::uint32_t> words;
@@ -125,6 +140,7 @@ void simulate_mbarrier(HandlerTable& table) {
   table[Opcode::mbarrier_init] = init;
   table[Opcode::mbarrier_arrive] = mbarrier_arrive;
   table[Opcode::mbarrier_wait] = wait;
+  table[Opcode::copy_arrive] = copy_arrive;
   table[Opcode::store_async] = store_async;
   table[Opcode::fence_mbarrier_init] = [](Step& step) { check::mbarrier_fence(step); };
 }

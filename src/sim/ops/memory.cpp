@@ -1,7 +1,6 @@
+#include "sim/atomics.hpp"
 #include "sim/check/checks.hpp"
 #include "sim/step.hpp"
-
-#include <lanewise/ir/evaluate.hpp>
 
 #include <algorithm>
 #include <cstring>
@@ -12,10 +11,9 @@ namespace {
 
 /// Calls `move(lane, i, bytes of element i)` in each lane whose mask is set.
 template <class Move>
-void for_each_element(const Step& step, const Move& move) {
+void for_each_element(const Step& step, AccessMode mode, const Move& move) {
   const auto size = static_cast<std::size_t>(byte_width(step.in_type(2)));
   const std::size_t count = step.in_count() - 2;
-  const AccessMode mode = step.op().opcode == Opcode::store ? AccessMode::write : AccessMode::read;
   const auto space = step.op().attribute<ir::Space>(0);
   const Lanes& addresses = step.in(0);
   const Lanes& masks = step.in(1);
@@ -32,45 +30,30 @@ void load(Step& step) {
     step.for_each_lane(
         [&out = step.out(i), &fill = step.in(2 + i)](unsigned lane) { out[lane] = fill[lane]; });
   }
-  for_each_element(step, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
+  for_each_element(step, AccessMode::read, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
     std::memcpy(&step.out(i)[lane], element.data(), element.size());
   });
 }
 
 void store(Step& step) {
-  for_each_element(step, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
+  for_each_element(step, AccessMode::write, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
     std::memcpy(element.data(), &step.in(2 + i)[lane], element.size());
   });
 }
 
-/// In global memory, an atomic float addition flushes subnormals.
-Bits atomic_sum(DType type, ir::Space space, Bits a, Bits b) {
-  const auto flushed = [&](Bits bits) {
-    const bool flushes = type == f32 && space == ir::Space::global && (bits & 0x7f800000U) == 0;
-    return flushes ? bits & 0x80000000U : bits;
-  };
-  return flushed(ir::evaluate(Opcode::add, type, type, 0, {flushed(a), flushed(b), 0}).value_or(0));
+void reduce(Step& step) {
+  for_each_element(step, AccessMode::atomic_write, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
+    check::atomic(step, lane, element.data());
+    update_global(step.op().attribute<ir::AtomicOperation>(1), step.in_type(2), element.data(),
+                  step.in(2 + i)[lane]);
+  });
 }
 
 Bits atomic_update(const Step& step, unsigned lane, DType type, Bits old) {
-  const Bits operand = step.in(step.in_count() - 1)[lane];
-  const auto combined = [&](Opcode opcode) {
-    return ir::evaluate_integer(opcode, type, old, operand).value_or(0);
-  };
-  using enum ir::AtomicOperation;
-  // clang-format off
-  switch (step.op().attribute<ir::AtomicOperation>(1)) {
-    case load:             return old;
-    case add:              return atomic_sum(type, step.op().attribute<ir::Space>(0), old, operand);
-    case min:              return combined(Opcode::min);
-    case max:              return combined(Opcode::max);
-    case bit_and:          return combined(Opcode::bit_and);
-    case bit_or:           return combined(Opcode::bit_or);
-    case bit_xor:          return combined(Opcode::bit_xor);
-    case compare_exchange: return old == step.in(1)[lane] ? operand : old;
-    default:               return operand;
-  }
-  // clang-format on
+  const auto operation = step.op().attribute<ir::AtomicOperation>(1);
+  if (operation == ir::AtomicOperation::compare_exchange && old != step.in(1)[lane]) return old;
+  return updated(operation, type, step.op().attribute<ir::Space>(0), old,
+                 step.in(step.in_count() - 1)[lane]);
 }
 
 void atomic(Step& step) {
@@ -84,8 +67,8 @@ void atomic(Step& step) {
     check::atomic(step, lane, data);
     Bits old = 0;
     std::memcpy(&old, data, size);
-    const Bits updated = atomic_update(step, lane, type, old);
-    std::memcpy(data, &updated, size);
+    const Bits result = atomic_update(step, lane, type, old);
+    std::memcpy(data, &result, size);
     if (step.out_count() > 0) step.out(0)[lane] = old;
   });
 }
@@ -114,7 +97,8 @@ void copy_async(Step& step) {
     step.warp().copies[lane].add([=, &warp = step.warp()] {
       std::memset(to, 0, size);
       if (from != nullptr) std::memcpy(to, from, read);
-      check::complete_by_wait(event, warp);
+      warp.copies_arrive_on != nullptr ? check::complete_on(event, step, *warp.copies_arrive_on)
+                                       : check::complete_by_wait(event, warp);
     });
   });
 }
@@ -125,6 +109,7 @@ void simulate_memory(HandlerTable& table) {
   table[Opcode::load] = load;
   table[Opcode::store] = store;
   table[Opcode::atomic] = atomic;
+  table[Opcode::reduce] = reduce;
   table[Opcode::map_address] = map_address;
   table[Opcode::fence] = [](Step& step) { check::fence(step); };
   table[Opcode::copy_async] = copy_async;

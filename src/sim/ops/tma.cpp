@@ -1,3 +1,4 @@
+#include "sim/atomics.hpp"
 #include "sim/check/checks.hpp"
 #include "sim/step.hpp"
 
@@ -42,7 +43,8 @@ class BoxCopy {
                       ir::Space::cluster, shared, 16);
       }
       if (inside > 0) {
-        check::access(step_, in_global, lane_, loading ? AccessMode::read : AccessMode::write,
+        const AccessMode writing = reduces() ? AccessMode::atomic_write : AccessMode::write;
+        check::access(step_, in_global, lane_, loading ? AccessMode::read : writing,
                       ir::Space::global, global, inside);
       }
     });
@@ -55,11 +57,23 @@ class BoxCopy {
       if (loading) std::memset(chunk, 0, 16);
       if (inside == 0) return;
       std::byte* data = step_.global(lane_, global, inside, 16);
+      if (reduces()) return reduce(data, chunk, inside);
       std::memcpy(loading ? chunk : data, loading ? data : chunk, inside);
     });
   }
 
  private:
+  [[nodiscard]] bool reduces() const { return step_.op().opcode == Opcode::tma_reduce; }
+
+  void reduce(std::byte* into, const std::byte* from, std::size_t bytes) const {
+    const auto size = static_cast<std::size_t>(element_bytes());
+    for (std::size_t at = 0; at < bytes; at += size) {
+      Bits operand = 0;
+      std::memcpy(&operand, from + at, size);
+      update_global(step_.op().attribute<ir::AtomicOperation>(1), tensor_->type, into + at, operand);
+    }
+  }
+
   [[nodiscard]] SharedPlace box_at(Bits address) const {
     return step_.shared(lane_, ir::Space::cluster, address, static_cast<std::size_t>(bytes()), 128);
   }
@@ -129,6 +143,15 @@ void tma_load(Step& step) {
   });
 }
 
+void queue_store(Warp& warp, unsigned lane, const EventPtr& reading, const EventPtr& writing,
+                 const Work& copy) {
+  warp.tma_stores[lane].add([=, &warp] {
+    copy();
+    check::complete_by_wait(reading, warp);
+  });
+  warp.tma_writes[lane].add([=, &warp] { check::complete_by_wait(writing, warp); });
+}
+
 void tma_store(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     const BoxCopy copy(step, lane, 2);
@@ -138,12 +161,51 @@ void tma_store(Step& step) {
     const EventPtr reading = check::begin(step, true);
     const EventPtr writing = check::begin(step, true);
     copy.check(from, false, reading, writing);
-    Warp& warp = step.warp();
-    warp.tma_stores[lane].add([=, &warp] {
-      copy.run(from, false);
-      check::complete_by_wait(reading, warp);
+    queue_store(step.warp(), lane, reading, writing, [=] { copy.run(from, false); });
+  });
+}
+
+/// Checks a bulk copy, and returns what makes it.
+Work bulk_copy(const Step& step, unsigned lane, bool loading, const EventPtr& in_shared,
+               const EventPtr& in_global) {
+  const Bits shared = step.in(0)[lane];
+  const Bits global = step.in(1)[lane];
+  const Bits bytes = step.in(2)[lane];
+  if (bytes % 16 != 0) step.fault(lane, "a bulk copy takes a multiple of 16 bytes, not ", bytes);
+  if (bytes == 0) return [] {};
+  std::byte* near = step.shared(lane, ir::Space::shared, shared, bytes, 16).data();
+  std::byte* far = step.global(lane, global, bytes, 16);
+  check::visit(step, in_shared, lane, step.block());
+  for (Bits at = 0; at < bytes; at += 16) {
+    check::access(step, in_shared, lane, loading ? AccessMode::write : AccessMode::read,
+                  ir::Space::shared, shared + at, 16);
+    check::access(step, in_global, lane, loading ? AccessMode::read : AccessMode::write,
+                  ir::Space::global, global + at, 16);
+  }
+  return [=] { std::memcpy(loading ? near : far, loading ? far : near, bytes); };
+}
+
+void bulk_load(Step& step) {
+  step.for_each_lane([&](unsigned lane) {
+    MBarrier& barrier = step.mbarrier(lane, ir::Space::shared, step.in(3)[lane]);
+    check::mbarrier_use(step, lane, barrier, true);
+    const EventPtr event = check::begin(step, true);
+    const auto bytes = static_cast<std::int64_t>(step.in(2)[lane]);
+    if (bytes == 0) return;
+    step.cluster().in_flight.emplace_back([=, &barrier,
+                                           copy = bulk_copy(step, lane, true, event, event),
+                                           issued = check::snapshot(step, lane)] {
+      copy();
+      deliver_bytes(step, lane, barrier, bytes, event, issued);
     });
-    warp.tma_writes[lane].add([=, &warp] { check::complete_by_wait(writing, warp); });
+  });
+}
+
+void bulk_store(Step& step) {
+  step.for_each_lane([&](unsigned lane) {
+    const EventPtr reading = check::begin(step, true);
+    const EventPtr writing = check::begin(step, true);
+    queue_store(step.warp(), lane, reading, writing, bulk_copy(step, lane, false, reading, writing));
   });
 }
 
@@ -152,6 +214,9 @@ void tma_store(Step& step) {
 void simulate_tma(HandlerTable& table) {
   table[Opcode::tma_load] = tma_load;
   table[Opcode::tma_store] = tma_store;
+  table[Opcode::tma_reduce] = tma_store;
+  table[Opcode::bulk_load] = bulk_load;
+  table[Opcode::bulk_store] = bulk_store;
   table[Opcode::tma_prefetch] = [](Step& step) {
     step.for_each_lane([&](unsigned lane) { (void)BoxCopy(step, lane, 1); });
   };

@@ -22,7 +22,8 @@ class MBarrier {
       for (int i = 0; i < count; ++i) {
         detail::emit(detail::Opcode::mbarrier_init, {address_ + i * bytes_each}, {arrivals});
       }
-      detail::emit(detail::Opcode::fence_mbarrier_init);
+      if (detail::at().module.target != Target::sm_80)
+        detail::emit(detail::Opcode::fence_mbarrier_init);
     });
   }
 
@@ -53,6 +54,8 @@ class MBarrier {
 
   /// Adds to the bytes that this phase waits for, and arrives.
   void arrive_expecting(const Operand& bytes, std::optional<Scope> scope = {}) const {
+    if (detail::at(bytes.site()).module.target == Target::sm_80)
+      detail::trace_error("counting bytes does not exist on sm_80; use cp_async::arrive");
     signal({address(bytes.site()), detail::as_index(bytes, i32).to(u32)}, scope);
   }
 
@@ -91,6 +94,7 @@ class MBarrier {
   static Scope checked(Scope scope) {
     if (scope > Scope::cluster)
       detail::trace_error("an mbarrier's scope is the block or the cluster");
+    detail::require_scope(scope);
     return scope;
   }
 
@@ -110,4 +114,13 @@ class MBarrier {
   std::optional<Value> block_;
 };
 
+namespace cp_async {
+
+/// One arrival for each calling thread, which happens once its copies so far are done.
+inline void arrive(const MBarrier& barrier, CallSite site = {}) {
+  detail::at(site);
+  detail::emit(detail::Opcode::copy_arrive, {local_address_of(barrier, "cp_async::arrive")});
+}
+
+}  // namespace cp_async
 }  // namespace lanewise::inline LANEWISE_ABI

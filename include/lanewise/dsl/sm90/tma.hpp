@@ -30,6 +30,8 @@ class TmaPlan {
     require_same_type(global.dtype(), shared.dtype());
     view_of(shared).require_local("TMA");
     if (global_.argument < 0) trace_error("TMA cannot copy a view made by assume_vectors");
+    if (global_.is_clipped)
+      trace_error("TMA knows only the tensor's own edges; copy a clipped view by cp_async::copy");
     global_.require_window(shared.shape());
     choose_order();
     choose_box();
@@ -38,12 +40,13 @@ class TmaPlan {
   /// The axis of the views along which shared memory is least contiguous.
   [[nodiscard]] std::size_t outer_axis() const { return order_.back(); }
 
-  [[nodiscard]] Value map(bool stores) const {
+  [[nodiscard]] Value map(bool stores, bool reduces = false) const {
     ir::TensorMap map{.argument = global_.argument,
                       .axes = {},
                       .box = {},
                       .swizzle_bytes = swizzle_bytes(),
-                      .stores = stores};
+                      .stores = stores,
+                      .reduces = reduces};
     for (const std::size_t axis : order_) {
       map.axes.push_back(static_cast<int>(global_.visible[axis]));
       map.box.push_back(box_[axis]);
@@ -190,6 +193,29 @@ inline TmaPlan own_part(const SharedTensor& shared, const GlobalTensor& global) 
   return {shared.tile(part, which), global.tile(part, which)};
 }
 
+inline void tma_write(const GlobalTensor& to, const SharedTensor& from, Opcode opcode,
+                      const std::vector<ir::Attribute>& attributes = {}) {
+  const TmaPlan plan(from, to);
+  for (const TmaPlan::Box& box : plan.boxes()) {
+    std::vector<Value> operands{plan.map(true, opcode == Opcode::tma_reduce), box.shared_address};
+    for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
+    emit(opcode, operands, attributes);
+  }
+}
+
+inline void tma_reduce(ir::AtomicOperation operation, const GlobalTensor& to,
+                       const SharedTensor& from, CallSite site) {
+  at(site);
+  const DType type = to.dtype();
+  const bool adds = operation == ir::AtomicOperation::add;
+  if (!is_half(type) && (bit_width(type) < 32 || type == (adds ? i64 : f32))) {
+    trace_error("TMA has no ", ir::attribute_text("operation", ir::Attribute(operation).value),
+                " for ", type, "; use the atomic on a tile");
+  }
+  tma_write(to, from, Opcode::tma_reduce,
+            {ir::Space::global, operation, MemoryOrder::relaxed, Scope::device});
+}
+
 }  // namespace detail
 
 namespace tma {
@@ -237,13 +263,16 @@ inline void prefetch(const SharedTensor& to, const GlobalTensor& from, LoadOptio
 /// a launch refuses a tensor whose rows are not multiples of that.
 inline void store(const GlobalTensor& to, const SharedTensor& from, CallSite site = {}) {
   detail::at(site);
-  const detail::TmaPlan plan(from, to);
-  for (const detail::TmaPlan::Box& box : plan.boxes()) {
-    std::vector<Value> operands{plan.map(true), box.shared_address};
-    for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
-    detail::emit(detail::Opcode::tma_store, operands);
-  }
+  detail::tma_write(to, from, detail::Opcode::tma_store);
 }
+
+// As `store`, but each element is a relaxed atomic. They take f16, bf16 and integers of 32 or 64 bits;
+// `add` takes f32 too, but not i64.
+// clang-format off
+inline void add(const GlobalTensor& to, const SharedTensor& from, CallSite site = {}) { detail::tma_reduce(detail::ir::AtomicOperation::add, to, from, site); }
+inline void min(const GlobalTensor& to, const SharedTensor& from, CallSite site = {}) { detail::tma_reduce(detail::ir::AtomicOperation::min, to, from, site); }
+inline void max(const GlobalTensor& to, const SharedTensor& from, CallSite site = {}) { detail::tma_reduce(detail::ir::AtomicOperation::max, to, from, site); }
+// clang-format on
 
 /// Closes this thread's stores so far into a group.
 inline void commit(CallSite site = {}) {
