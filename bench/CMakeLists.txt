@@ -11,7 +11,7 @@ find_path(LANEWISE_CUDNN_FRONTEND_INCLUDE cudnn_frontend.h HINTS ${LANEWISE_DEPS
 
 add_executable(lanewise_bench
   main.cpp accuracy.cpp attention_cases.cpp cases.cpp cublas.cpp cudnn.cpp device_kernels.cpp
-  level_cases.cpp paged_cases.cpp report.cpp serving_cases.cpp timing.cpp)
+  level_cases.cpp paged_cases.cpp report.cpp serving_cases.cpp timing.cpp twin_cases.cpp)
 lanewise_compile_as_one(lanewise_bench)
 target_include_directories(lanewise_bench PRIVATE ../examples)
 # All timing is on the GPU, and cuDNN's front end takes minutes to optimise.

@@ -36,5 +36,7 @@ std::vector<Case> further_cases();
 std::vector<Case> serving_cases();
 /// The short kernels of the tensor and block levels.
 std::vector<Case> level_cases();
+/// Other ways to write such kernels, each against the plainest or a copy.
+std::vector<Case> twin_cases();
 
 }  // namespace lanewise::bench

@@ -50,8 +50,9 @@ void block_softmax(const Views& t, const Stream& stream) {
 }
 
 void block_gemm(const Views& t, const Stream& stream) {
-  static const BlockKernel gemm("gemm", examples::block_gemm);
-  gemm.launch(stream, stream.device().multiprocessors(), {t[0], t[1].transposed(), t[2]});
+  static const BlockKernel gemm("gemm", examples::block_gemm, {.cluster = 2});
+  gemm.launch(stream, std::int64_t{stream.device().multiprocessors() / 2} * 2,
+              {t[0], t[1].transposed(), t[2]});
 }
 
 void kit_gemm(const Views& t, const Stream& stream) {

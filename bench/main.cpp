@@ -1,8 +1,8 @@
 // The scorecard. It takes Google Benchmark's flags, such as --benchmark_filter=gemm and
 // --benchmark_out=FILE for JSON, and LANEWISE_BENCH_ROUTE=nvrtc times the other route.
 // With --further it runs the random shapes and special uses instead, with --serving the shapes that
-// a server sends, with --levels the short kernels, and with --accuracy it compares attention's
-// error with cuDNN's.
+// a server sends, with --levels the short kernels, with --twins other ways to write those, and
+// with --accuracy it compares attention's error with cuDNN's.
 
 #include "accuracy.hpp"
 #include "cases.hpp"
@@ -85,6 +85,7 @@ int main(int argc, char** argv) {
     if (mode == "--accuracy") return compare_accuracy(open_gpu().create_stream()) ? 0 : 1;
     if (mode == "--further") return run_cases(further_cases()) ? 0 : 1;
     if (mode == "--serving") return run_cases(serving_cases()) ? 0 : 1;
+    if (mode == "--twins") return run_cases(twin_cases()) ? 0 : 1;
     if (mode == "--levels") return run_cases(level_cases()) ? 0 : 1;
     return !benchmark::ReportUnrecognizedArguments(argc, argv) && run_cases(scorecard()) ? 0 : 1;
   } catch (const std::exception& error) {

@@ -1,5 +1,5 @@
 file(GLOB lessons CONFIGURE_DEPENDS lessons/*.cpp)
-foreach(source IN ITEMS demo.cpp first_kernel.cpp from_c.c planted_faults.cpp ${lessons})
+foreach(source IN ITEMS demo.cpp first_kernel.cpp from_c.c gallery.cpp planted_faults.cpp ${lessons})
   get_filename_component(example ${source} NAME_WE)
   add_executable(lanewise_${example} ${source})
   target_link_libraries(lanewise_${example} PRIVATE lanewise::lanewise lanewise_dlpack)
@@ -8,6 +8,11 @@ foreach(source IN ITEMS demo.cpp first_kernel.cpp from_c.c planted_faults.cpp ${
     add_test(NAME Example.${example} COMMAND lanewise_${example})
   endif()
 endforeach()
+if(LANEWISE_BUILD_TESTS)
+  foreach(target IN ITEMS sm_80 sm_100a)
+    add_test(NAME Example.gallery/${target} COMMAND lanewise_gallery ${target})
+  endforeach()
+endif()
 # So that it gets the library's link flags, such as a sanitizer's.
 set_target_properties(lanewise_from_c PROPERTIES LINKER_LANGUAGE CXX)
 

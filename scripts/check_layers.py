@@ -50,7 +50,16 @@ MAY_USE = {
 }
 
 # In kernels/<op>/, these are host code, and all else is kernel code.
-HOST_CODE = {"op", "call", "call_checks", "tuning", "cost", "cost_16_bit", "examples"}
+HOST_CODE = {
+    "op",
+    "call",
+    "call_checks",
+    "call_outputs",
+    "tuning",
+    "cost",
+    "cost_16_bit",
+    "examples",
+}
 HOST_CODE_MAY_USE = [PUBLIC, "src/api/", "src/support/", "src/reference/"]
 # Users of the library, who have no business with `detail`.
 PUBLIC_NAMES_ONLY = ("kernels/", "examples/", "bench/")

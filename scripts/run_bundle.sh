@@ -16,7 +16,7 @@ command=${1:-}
 folders=("$here/lib")
 [[ -z ${LD_LIBRARY_PATH:-} ]] || folders+=("$LD_LIBRARY_PATH")
 case $command in
-  demo) program=lanewise_demo ;;
+  demo | gallery) program=lanewise_$command ;;
   test) program=lanewise_tests ;;
   random) program=lanewise_differential ;;
   tool) program=lanewise ;;
@@ -27,7 +27,7 @@ case $command in
     folders+=("${CUDA_HOME:-/usr/local/cuda}/lib64")
     ;;
   *)
-    echo "usage: run demo|test|random|bench|fit|host|tool [ARGUMENT...]"
+    echo "usage: run demo|gallery|test|random|bench|fit|host|tool [ARGUMENT...]"
     [[ $command == --help ]]
     exit
     ;;

@@ -43,7 +43,8 @@ TensorView with_axis_last(const TensorView& matrices, int axis) {
 
 GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& out,
                    const Device& device, const GemmOptions& options, const GemmEpilogue* epilogue,
-                   std::span<const LaunchArgument> inputs, const TensorView* b2)
+                   std::span<const LaunchArgument> inputs, const TensorView* b2,
+                   std::span<const TensorView> further)
     : checks_(b2 != nullptr ? "dual_gemm" : "gemm"),
       device_(&device),
       workspace_(options.workspace),
@@ -92,6 +93,8 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
   }
   for (std::size_t i = 0; i < inputs.size(); ++i)
     add_input(ProblemName("input {}", i).text(), inputs[i], out);
+  if (!further.empty()) further_ = {checks_, further, out, tensor(output_index()), *arguments_};
+  further_.describe(config_);
   shape_.batch_invariant = options.batch_invariant;
   prepare(options.tuning, options.portable);
 }
@@ -241,7 +244,8 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   // A user's epilogue can tell batches from rows.
   if (shape_.batches > 1 && !config_.user) fold_batches();
   const TensorView& out = tensor(output_index());
-  if (config_.b_count() == 1 && out.stride(1) == 1 && shape_.m > 1 && !tma_can_store(out))
+  if (config_.b_count() == 1 && further_.empty() && out.stride(1) == 1 && shape_.m > 1 &&
+      !tma_can_store(out))
     transpose();
   shape_.stores_by_tma = config_.stores_by_tma = tma_can_store(tensor(output_index()));
   config_.empty_sum = config_.empty_sum || shape_.k == 0;
@@ -318,6 +322,7 @@ GemmPlan GemmCall::plan() const {
       .repacks_b = false,
       .stores_by_tma = config_.stores_by_tma && config_.tuning.schedule != GemmSchedule::portable,
       .workspace_bytes = config_.tuning.splits > 1 ? Scratch::bytes_for(sums()) : 0};
+  plan.workspace_bytes += further_.workspace_bytes(config_);
   for (std::size_t i = 0; i < output_index(); ++i) {
     if (!repacks_.at(i)) continue;
     ((i == 0) != config_.transposed ? plan.repacks_a : plan.repacks_b) = true;
@@ -328,7 +333,7 @@ GemmPlan GemmCall::plan() const {
 }
 
 void GemmCall::run(const Stream& stream) {
-  if (tensor(output_index()).size() == 0) return;
+  if (tensor(output_index()).size() == 0) return further_.finish(stream);
   if (WantedKernels* wanted = WantedKernels::current()) want_other_lengths(*wanted);
   // Tracing runs the user's epilogue, which could make a call of its own.
   std::vector<LaunchArgument> kept = std::move(*arguments_);
@@ -347,10 +352,11 @@ void GemmCall::run(const Stream& stream) {
   // Unread, but they must pass the launch's checks.
   for (std::size_t i = 0; config_.empty_sum && i < output_index(); ++i)
     (*arguments_)[i] = tensor(i).slice(2, 0, 0);
+  further_.add_arguments(config_, scratch, *device_, *arguments_);
 
   if (combine) {
     run_splits(function, *combine, scratch.like(sums()), stream);
-    return;
+    return further_.finish(stream);
   }
   // No more clusters than it takes to finish in the same number of rounds: idle ones save power.
   const std::int64_t cluster = config_.tuning.cluster;
@@ -359,6 +365,7 @@ void GemmCall::run(const Stream& stream) {
                                   ? ceil_div(blocks, function.resident_blocks())
                                   : 1;
   function.launch(stream, ceil_div(blocks / cluster, rounds) * cluster, *arguments_);
+  further_.finish(stream);
 }
 
 void GemmCall::repack(Scratch& scratch, const Stream& stream) {

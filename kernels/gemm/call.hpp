@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gemm/call_outputs.hpp"
 #include "gemm/config.hpp"
 #include "gemm/tuning.hpp"
 #include "support/staging.hpp"
@@ -17,7 +18,8 @@ class GemmCall {
   /// `b` is [K,N], and so is `b2`, whose product only an epilogue can use.
   GemmCall(const TensorView& a, const TensorView& b, const TensorView& out, const Device& device,
            const GemmOptions& options, const GemmEpilogue* epilogue = nullptr,
-           std::span<const LaunchArgument> inputs = {}, const TensorView* b2 = nullptr);
+           std::span<const LaunchArgument> inputs = {}, const TensorView* b2 = nullptr,
+           std::span<const TensorView> further = {});
   /// The weights are [N,K].
   GemmCall(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
            const TensorView& out, const Device& device, const GatedOptions& options);
@@ -65,6 +67,7 @@ class GemmCall {
   std::vector<LaunchArgument>* arguments_;
   GemmConfig config_{};
   GemmShape shape_{};
+  FurtherOutputs further_;
   bool is_forced_ = false;
   /// For A and each B.
   std::array<bool, 3> repacks_{};

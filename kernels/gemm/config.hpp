@@ -25,8 +25,19 @@ struct InputKind {
   bool operator==(const InputKind&) const = default;
 };
 
+/// What it knows of an output after the first.
+struct OutputKind {
+  DType dtype = f32;
+  bool pairs = false;
+  /// It is [B,M,pieces], and gets each piece's sum of each row.
+  bool is_summed = false;
+
+  bool operator==(const OutputKind&) const = default;
+};
+
 struct GemmConfig {
   static constexpr int most_user_inputs = 8;
+  static constexpr int most_further_outputs = 3;
 
   DType dtype;
   DType out_dtype;
@@ -57,6 +68,8 @@ struct GemmConfig {
   std::optional<GemmEpilogue> user{};
   int input_count = 0;
   std::array<InputKind, 4 + most_user_inputs> inputs{};
+  int further_count = 0;
+  std::array<OutputKind, most_further_outputs> further{};
 
   [[nodiscard]] int b_count() const { return gate || dual ? 2 : 1; }
   /// Of the output, in one tile.
@@ -92,8 +105,8 @@ struct GemmConfig {
   bool operator==(const GemmConfig&) const = default;
 };
 
-// Each takes A [B,M,K], each B [B,N,K], the output [B,M,N], and the epilogue's inputs, where a
-// tensor is [B,M,N]. With S splits of K, the output is [B*S,M,N].
+// Each takes A [B,M,K], each B [B,N,K], the output [B,M,N], the epilogue's inputs, where a
+// tensor is [B,M,N], and its further outputs. With S splits of K, the output is [B*S,M,N].
 
 /// For any grid up to the device's capacity.
 Kernel sm90_kernel(const GemmConfig& config);
@@ -104,6 +117,23 @@ Kernel sm80_kernel(const GemmConfig& config);
 
 /// Takes f32 sums [B,S,M,N] in place of A and B, and a block for each of its own tiles.
 Kernel combine_kernel(const GemmConfig& config);
+
+// How many columns each piece has that those kernels' epilogues get.
+std::int64_t sm90_piece_columns(const GemmConfig& config);
+std::int64_t sm100_piece_columns(const GemmConfig& config);
+std::int64_t sm80_piece_columns(const GemmConfig& config);
+std::int64_t piece_columns(const GemmConfig& config);
+
+struct RowSumsConfig {
+  Target target;
+  DType dtype;
+
+  bool operator==(const RowSumsConfig&) const = default;
+};
+
+inline constexpr int row_sums_threads = 128;
+/// Takes the pieces' sums [B,M,pieces] and the output [B,M,1], with a thread for each row.
+Kernel row_sums_kernel(const RowSumsConfig& config);
 
 inline constexpr int repack_threads = 256;
 /// For each of three matrices it takes the view as u16, its copy with the padding of its rows, and

@@ -1,5 +1,6 @@
 #include "gemm/epilogue.hpp"
 
+#include <lanewise/dsl/reduce.hpp>
 #include <lanewise/kit/normal_integral.hpp>
 
 #include <fmt/core.h>
@@ -51,6 +52,12 @@ Epilogue::Epilogue(const GemmConfig& config, const GlobalTensor& out, Arguments&
     } else {
       inputs_.emplace_back(args.scalar(input_name(config, i), f32));
     }
+  }
+  for (const OutputKind& kind :
+       std::span(config.further).first(static_cast<std::size_t>(config.further_count))) {
+    further_.push_back(args.tensor(
+        fmt::format("output {}", further_.size() + 1), kind.dtype, 3,
+        kind.pairs ? TensorOptions{.vector = 2} : TensorOptions{.contiguous_axis = std::nullopt}));
   }
 }
 
@@ -134,19 +141,37 @@ Tile Epilogue::apply_users(const Tile& product, const std::optional<Tile>& secon
            (place.batch < out_.extent(0));
   };
   const int row_axis = config_->transposed ? 1 : 0;
-  const Tile result = config_->user->function()(product, {.tiles = std::move(inputs),
-                                                          .row = position(row_axis),
-                                                          .column = position(1 - row_axis),
-                                                          .batch = place.batch,
-                                                          .second_product = second,
-                                                          .inside = inside});
-  if (result.layout() != layout) {
+  const std::vector<Tile> results = (*config_->user)(product, {.tiles = std::move(inputs),
+                                                               .row = position(row_axis),
+                                                               .column = position(1 - row_axis),
+                                                               .batch = place.batch,
+                                                               .second_product = second,
+                                                               .inside = inside});
+  if (results.size() != 1 + further_.size()) {
+    throw Error(ErrorKind::argument,
+                fmt::format("gemm: epilogue '{}' returns {} tile(s) but the call has {} output(s)",
+                            config_->user->name(), results.size(), 1 + further_.size()));
+  }
+  for (const Tile& result : results) {
+    if (result.layout() == layout) continue;
     throw Error(ErrorKind::argument,
                 fmt::format("gemm: epilogue '{}' must work element by element, but returns a tile "
                             "of {} for one of {}",
                             config_->user->name(), to_string(result.layout()), to_string(layout)));
   }
-  return result;
+  for (std::size_t i = 0; i < further_.size(); ++i) write_further(i, results[i + 1], place);
+  return results[0];
+}
+
+void Epilogue::write_further(std::size_t output, const Tile& tile, const Place& place) const {
+  const GlobalTensor& to = further_[output];
+  // Rounded in pairs: with single conversions, ptxas 13.0 serialises the products (C7514).
+  if (!config_->further.at(output).is_summed)
+    return store(place.in(to, tile.shape()), TileVar(tile.to(to.dtype())).get());
+  const Tile terms =
+      where(is_before(tile.layout(), 1, out_.extent(2) - place.column), tile.to(f32), 0);
+  const Place piece{place.batch, place.row, place.column / tile.shape()[1]};
+  store(piece.in(to, {tile.shape()[0], 1}), reduce(terms, 1, combine::sum));
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -21,7 +21,7 @@ class Epilogue {
   /// Inputs that were loaded ahead; an empty entry is loaded when it is needed.
   using Loaded = std::vector<std::optional<TileVar>>;
 
-  /// Declares the inputs.
+  /// Declares the inputs and the further outputs.
   Epilogue(const GemmConfig& config, const GlobalTensor& out, Arguments& args);
 
   /// The number of the input that is.
@@ -32,7 +32,7 @@ class Epilogue {
   [[nodiscard]] Loaded load_ahead(const Place& place, const TileLayout& layout,
                                   int registers) const;
 
-  /// `products` has a tile for each B.
+  /// `products` has a tile for each B. Gives the first output, and writes the others.
   [[nodiscard]] Tile apply(const std::vector<Tile>& products, const Place& place,
                            const Loaded& loaded = {}) const;
 
@@ -41,10 +41,12 @@ class Epilogue {
   [[nodiscard]] Tile read(std::size_t input, const Place& place, const TileLayout& layout) const;
   [[nodiscard]] Tile apply_users(const Tile& product, const std::optional<Tile>& second,
                                  std::vector<Tile> inputs, const Place& place) const;
+  void write_further(std::size_t output, const Tile& tile, const Place& place) const;
 
   const GemmConfig* config_;
   GlobalTensor out_;
   std::vector<std::variant<Value, GlobalTensor>> inputs_;
+  std::vector<GlobalTensor> further_;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

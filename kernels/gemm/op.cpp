@@ -94,6 +94,15 @@ TuningResult tune_epilogue(const std::array<TensorView, 3>& matrices, const Tens
                         tensors, run, tuner);
 }
 
+void run_with_outputs(const TensorView& a, const TensorView& b, const TensorView* b2,
+                      std::span<const TensorView> outputs, const GemmEpilogue& epilogue,
+                      std::span<const LaunchArgument> inputs, const Stream& stream,
+                      const GemmOptions& options) {
+  if (outputs.empty()) Checks("gemm").refuse("it needs at least one output");
+  GemmCall(a, b, outputs[0], stream.device(), options, &epilogue, inputs, b2, outputs.subspan(1))
+      .run(stream);
+}
+
 std::int64_t rows_of_each(const TensorView& weights) {
   if (weights.rank() < 2 || weights.extent(-2) % 2 != 0) {
     Checks("GateAndUp")
@@ -123,6 +132,19 @@ void dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
                const std::vector<LaunchArgument>& inputs, const Stream& stream,
                const GemmOptions& options) {
   GemmCall(a, b, out, stream.device(), options, &epilogue, inputs, &b2).run(stream);
+}
+
+void gemm(const TensorView& a, const TensorView& b, const std::vector<TensorView>& outputs,
+          const GemmEpilogue& epilogue, const std::vector<LaunchArgument>& inputs,
+          const Stream& stream, const GemmOptions& options) {
+  kernels::gemm::run_with_outputs(a, b, nullptr, outputs, epilogue, inputs, stream, options);
+}
+
+void dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
+               const std::vector<TensorView>& outputs, const GemmEpilogue& epilogue,
+               const std::vector<LaunchArgument>& inputs, const Stream& stream,
+               const GemmOptions& options) {
+  kernels::gemm::run_with_outputs(a, b, &b2, outputs, epilogue, inputs, stream, options);
 }
 
 void gemm_swiglu(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,

@@ -132,6 +132,10 @@ class Sm100Gemm {
 
 }  // namespace
 
+std::int64_t sm100_piece_columns(const GemmConfig& config) {
+  return writer_options(config).columns;
+}
+
 Kernel sm100_kernel(const GemmConfig& config) {
   const KernelOptions options{.target = config.target,
                               .threads = warp_threads * (storing_warps + 2),

@@ -162,6 +162,10 @@ class Sm80Gemm {
 
 }  // namespace
 
+std::int64_t sm80_piece_columns(const GemmConfig& config) {
+  return config.columns() / Sm80Plan(config.tuning, config.dtype, config.ragged).warps_n;
+}
+
 Kernel sm80_kernel(const GemmConfig& config) {
   const Sm80Plan plan(config.tuning, config.dtype, config.ragged);
   const KernelOptions options{.target = config.target,

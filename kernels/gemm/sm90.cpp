@@ -24,6 +24,13 @@ TileScheduler hopper_schedule(const GemmConfig& config, const GlobalTensor& out)
            .walks_along_n = walks_along_n<Operand>(tuning, tiles_n < tiles_m)}};
 }
 
+kit::GemmBudget hopper_budget(const GemmConfig& config) {
+  const bool loads_inputs = std::ranges::any_of(config.inputs, [&](const InputKind& input) {
+    return input.is_tensor && !config.is_staged(input);
+  });
+  return budget_of(config.tuning, config.out_dtype, config.b_count(), loads_inputs);
+}
+
 /// What the producer and the consumers share.
 struct Sm90Gemm {
   const GemmConfig& config;
@@ -150,13 +157,13 @@ struct Sm90Gemm {
 
 }  // namespace
 
+std::int64_t sm90_piece_columns(const GemmConfig& config) {
+  return hopper_budget(config).piece_columns;
+}
+
 Kernel sm90_kernel(const GemmConfig& config) {
   const bool ping_pong = config.tuning.schedule == GemmSchedule::ping_pong;
-  const bool loads_inputs = std::ranges::any_of(config.inputs, [&](const InputKind& input) {
-    return input.is_tensor && !config.is_staged(input);
-  });
-  const kit::GemmBudget budget =
-      budget_of(config.tuning, config.out_dtype, config.b_count(), loads_inputs);
+  const kit::GemmBudget budget = hopper_budget(config);
   const PipelineOptions pipeline{.stages = budget.stages,
                                  .consumer_warps = ping_pong ? 4 : 8,
                                  .multicast = true,

@@ -75,7 +75,8 @@ Value if_existing(const ScalarFunction& function, const std::vector<Operand>& op
 }
 
 TupleCombine of_existing(const TupleCombine& combine) {
-  return [checked = detail::keeping_types(combine)](const ValueTuple& first, const ValueTuple& second) {
+  return [checked = detail::keeping_types(combine)](const ValueTuple& first,
+                                                    const ValueTuple& second) {
     const ValueTuple a(first.begin(), first.end() - 1);
     const ValueTuple b(second.begin(), second.end() - 1);
     const Value both = first.back() & second.back();

@@ -18,6 +18,15 @@ inline Value unknown_value(DType type) {
   return detail::emit(detail::Opcode::undefined, {}, {}, {u32})[0].to(type);
 }
 
+/// Any value as a u64, and back.
+inline Value to_word(const Value& value) {
+  return (is_float(value.dtype()) ? value.bitcast(detail::bits_type(value.dtype())) : value)
+      .to(u64);
+}
+inline Value from_word(const Value& word, DType type) {
+  return is_float(type) ? word.to(detail::bits_type(type)).bitcast(type) : word.to(type);
+}
+
 /// For `explain`, about the line being traced.
 inline void note(std::string text, bool is_loss = false) {
   detail::Tracer& tracer = detail::at();

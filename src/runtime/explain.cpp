@@ -54,9 +54,10 @@ class Tally {
 std::vector<std::string> assembler_losses(const CompiledKernel& compiled) {
   std::vector<std::string> losses;
   if (compiled.spill_bytes > 0) {
-    losses.push_back(fmt::format(
-        "each thread spills {} bytes of registers; use smaller tiles, or spread them over more threads",
-        compiled.spill_bytes));
+    losses.push_back(
+        fmt::format("each thread spills {} bytes of registers; use smaller tiles, or spread them "
+                    "over more threads",
+                    compiled.spill_bytes));
   }
   for (const std::string& advisory : compiled.advisories)
     losses.push_back("the assembler says: " + advisory);
@@ -87,7 +88,8 @@ std::string explain(const Kernel& kernel, const CompileOptions& options) {
   std::map<std::pair<std::string_view, int>, Line> lines;
   detail::ir::for_each_op(module.body, [&](const detail::ir::Op& op) {
     const std::string instruction = detail::instruction_of(module, op);
-    if (!instruction.empty()) lines[{op.location.file, op.location.line}].instructions.add(instruction);
+    if (!instruction.empty())
+      lines[{op.location.file, op.location.line}].instructions.add(instruction);
   });
   for (const detail::ir::Note& note : module.notes) {
     lines[{note.location.file, note.location.line}].notes.add((note.is_loss ? "SLOW: " : "") +

@@ -143,11 +143,11 @@ class Launcher {
         "  _Alignas(128) CUtensorMap map{0};\n  memset(&map{0}, 0, sizeof map{0});\n", index);
     require_unless_empty(
         i,
-        fmt::format(
-            "!encode(&map{}, {}, {}, CU_TENSOR_MAP_DATA_TYPE_{}, {}, (const int[]){{{}}}, "
-            "(const cuuint32_t[]){{{}}}, CU_TENSOR_MAP_SWIZZLE_{})",
-            index, name(i), element, tensor_map_type(map, argument(i).type).name, map.axes.size(), joined(map.axes, ", "),
-            joined(map.box, ", "), map.swizzle_bytes < 32 ? "NONE" : text(map.swizzle_bytes, 'B')),
+        fmt::format("!encode(&map{}, {}, {}, CU_TENSOR_MAP_DATA_TYPE_{}, {}, (const int[]){{{}}}, "
+                    "(const cuuint32_t[]){{{}}}, CU_TENSOR_MAP_SWIZZLE_{})",
+                    index, name(i), element, tensor_map_type(map, argument(i).type).name,
+                    map.axes.size(), joined(map.axes, ", "), joined(map.box, ", "),
+                    map.swizzle_bytes < 32 ? "NONE" : text(map.swizzle_bytes, 'B')),
         "is copied by TMA, so its strides must be from 0 to below 2^40 bytes, and a context must "
         "be current");
   }

@@ -80,8 +80,9 @@ void encode_tensor_map(const Driver& driver, const sim::BoundTensorMap& tensor,
                        CUtensorMap& encoded) {
   constexpr int index_bits = 9;
   auto& recent = per_thread<std::array<Remembered, 1 << index_bits>, Remembered>();
-  Description description{tensor.address, tensor.type, tensor.map->reduces, tensor.map->swizzle_bytes, {},
-                          tensor.extents, tensor.strides};
+  Description description{
+      tensor.address, tensor.type,   tensor.map->reduces, tensor.map->swizzle_bytes, {},
+      tensor.extents, tensor.strides};
   std::ranges::copy(tensor.map->box, description.box.begin());
   const std::uint64_t mixed =
       (tensor.address + static_cast<std::uint64_t>(description.box[1]) + tensor.extents[1]) *

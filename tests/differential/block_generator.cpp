@@ -20,7 +20,8 @@ class BlockGenerator : Generator {
 
   Program generate() {
     multiplies_ = one_in(3);
-    program_.blocks = one_in(8) ? 2 : 1;
+    program_.blocks = one_in(5) ? 2 : 1;
+    program_.cluster = one_in(3) ? 1 : static_cast<int>(program_.blocks);
     if (one_in(4)) program_.threads = pick({32, 64, 96, 128, 256});
     for (int i = 0; i < 3; ++i) {
       extents_.push_back(multiplies_ ? pick({16, 16, 32, 32, 48, 64, 64, 80, 112, 128})
@@ -95,7 +96,11 @@ class BlockGenerator : Generator {
   }
 
   Result transposed(const Result& x) {
-    return add({Verb::transpose, x.type, {x.shape[1], x.shape[0]}, {{x.id}}});
+    return add({.verb = Verb::transpose,
+                .type = x.type,
+                .shape = {x.shape[1], x.shape[0]},
+                .inputs = {{x.id}},
+                .axis = 1});
   }
 
   /// A Block that broadcasts to exactly this shape.
@@ -114,17 +119,20 @@ class BlockGenerator : Generator {
     return found && one_in(2) ? *found : within(type, shape);
   }
 
+  /// All of a new tensor that nothing writes.
+  Result whole(DType type, const Shape& shape, Contents contents = Contents::any) {
+    const Id view = new_view(type, shape, contents);
+    read_only_.insert(view);
+    return add({.verb = Verb::load,
+                .type = type,
+                .shape = shape,
+                .view = view,
+                .origin = std::vector<Index>(shape.size())});
+  }
+
   Result positive(DType type, const Shape& shape) override {
     const Shape own = narrower(shape);
-    if (has_room()) {
-      const Id view = new_view(type, own, Contents::positive);
-      read_only_.insert(view);
-      return add({.verb = Verb::load,
-                  .type = type,
-                  .shape = own,
-                  .view = view,
-                  .origin = std::vector<Index>(own.size())});
-    }
+    if (has_room()) return whole(type, own, Contents::positive);
     const Result any = fresh(type, own);
     return apply(Elementwise::max, {{any.id}, {{}, 1}}, type, own);
   }
@@ -176,7 +184,7 @@ class BlockGenerator : Generator {
       if (!one_in(counters_.empty() ? 16 : 2)) continue;
       origin[axis].scalar = counters_.empty() ? steering() : pick(counters_);
       origin[axis].step =
-          pick<std::int64_t>({tile[axis], (tile[axis] + 1) / 2, 16 % tile[axis], 1});
+          pick<std::int64_t>({tile[axis], (tile[axis] + 1) / 2, 16 % tile[axis], 1, 0});
     }
     return origin;
   }
@@ -188,12 +196,26 @@ class BlockGenerator : Generator {
 
   Result load(Id view, const Shape& shape) {
     const DType type = type_of(view);
-    return add({.verb = Verb::load,
-                .type = type,
-                .shape = shape,
-                .view = view,
-                .origin = origin_for(shape),
-                .number = any_fill(type)});
+    Statement statement{.verb = Verb::load,
+                        .type = type,
+                        .shape = shape,
+                        .view = view,
+                        .origin = origin_for(shape),
+                        .number = any_fill(type)};
+    if (one_in(10)) statement.inputs = {{within(boolean, shape).id}};
+    return add(perhaps_clipped(statement));
+  }
+
+  Statement perhaps_clipped(Statement statement) {
+    if (!one_in(8)) return statement;
+    statement.axis = static_cast<int>(below(std::ssize(statement.shape)));
+    statement.length = {below(statement.shape[static_cast<std::size_t>(statement.axis)] + 4) - 2};
+    if (one_in(2)) statement.length = {statement.length->constant, steering(), pick({-1, 1, 8})};
+    return statement;
+  }
+
+  Elementwise any_atomic() {
+    return pick({Elementwise::add, Elementwise::add, Elementwise::min, Elementwise::max});
   }
 
   std::vector<Index> any_element(Id view) {
@@ -216,7 +238,7 @@ class BlockGenerator : Generator {
     return read_only_.contains(view) ? std::nullopt : std::optional(view);
   }
 
-  static bool is_atomic(DType type) { return bit_width(type) >= 32; }
+  static bool is_atomic(DType type) { return bit_width(type) >= 32 || is_half(type); }
 
   /// With no `spare`, to a new argument if there can be one, so that nothing hides it.
   void store(Result x, std::size_t spare) {
@@ -229,10 +251,28 @@ class BlockGenerator : Generator {
                         .type = type,
                         .shape = x.shape,
                         .inputs = {{x.id}},
+                        .function = any_atomic(),
                         .view = *view,
                         .origin = origin_for(x.shape)};
     if (!adds && one_in(5)) statement.inputs.push_back({within(boolean, x.shape).id});
-    add(statement);
+    add(perhaps_clipped(statement));
+  }
+
+  Result counting(std::int64_t count) {
+    return apply(Elementwise::add,
+                 {{positions({count}, 0).id}, {{}, pick({0.0, 0.0, 8.0, -16.0, 2.0, 1.0})}}, i32,
+                 {count});
+  }
+
+  Result mirrored(const Result& x, double extent) {
+    return apply(Elementwise::subtract, {{{}, extent}, {x.id}}, i32, x.shape);
+  }
+
+  Result any_below(double limit, const Shape& whole, bool is_same_along_last) {
+    Shape shape = narrower(whole);
+    if (is_same_along_last) shape.back() = 1;
+    const Result source = fresh(i32, shape);
+    return apply(Elementwise::remainder, {{source.id}, {{}, limit}}, i32, source.shape);
   }
 
   void access_by_coordinates(Id view) {
@@ -240,18 +280,19 @@ class BlockGenerator : Generator {
     Statement statement{.verb = pick({Verb::gather, Verb::gather, Verb::scatter, Verb::add_at}),
                         .type = type_of(view),
                         .shape = {1},
+                        .function = any_atomic(),
                         .view = view};
     if (statement.verb == Verb::add_at && !is_atomic(statement.type)) statement.verb = Verb::gather;
     const bool differ = statement.verb == Verb::scatter;
     const Shape shape = differ ? extents : any_shape();
     if (detail::element_count(shape) > most_elements) return;
+    // Then the last coordinate alone varies along the last axis, and counts up.
+    const bool has_runs = one_in(2);
     for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-      const Result source = differ ? positions(shape, axis) : fresh(i32, narrower(shape));
       const auto extent = static_cast<double>(extents[axis]);
-      const Result at =
-          differ
-              ? apply(Elementwise::subtract, {{{}, extent}, {source.id}}, i32, source.shape)
-              : apply(Elementwise::remainder, {{source.id}, {{}, extent + 1}}, i32, source.shape);
+      const Result at = has_runs && axis + 1 == extents.size() ? counting(shape.back())
+                        : differ ? mirrored(positions(shape, axis), extent)
+                                 : any_below(extent + 1, shape, has_runs);
       statement.inputs.push_back({converted(at, pick({i32, i32, i64, i16})).id});
       statement.shape = broadcast(statement.shape, at.shape).value();
     }
@@ -296,7 +337,25 @@ class BlockGenerator : Generator {
 
   // Products
 
+  /// From a tensor that nothing writes: rows that a table picks, or a tile that all blocks load.
+  Result fetchable(DType type, const Shape& shape) {
+    const Id view = new_view(type, {shape[0] + pick({0, 8, 64}), shape[1] + pick({0, 0, 16})});
+    read_only_.insert(view);
+    program_.views[view].is_common = true;
+    if (one_in(2)) return load(view, shape);
+    const Result any = fresh(i32, {shape[0]});
+    const Result rows = unsqueezed(any, 1);
+    const Result columns = counting(shape[1]);
+    return add({.verb = Verb::gather,
+                .type = type,
+                .shape = shape,
+                .inputs = {{rows.id}, {columns.id}},
+                .view = view,
+                .number = any_fill(type)});
+  }
+
   Result factor(DType type, const Shape& shape) {
+    if (has_room() && one_in(4)) return fetchable(type, shape);
     const Shape turned{shape[1], shape[0]};
     const auto found =
         earlier([&](const Result& x) { return x.shape == shape || x.shape == turned; });
@@ -308,9 +367,11 @@ class BlockGenerator : Generator {
 
   Result product(const Shape& shape) {
     const DType type = pick({f16, bf16});
-    const std::int64_t k = std::min<std::int64_t>(pick(extents_), 64);
-    const Result a = factor(type, {shape[0], k});
-    const Result b = factor(type, {k, shape[1]});
+    const bool is_long =
+        depth_ == 0 && has_room(5) && shape[0] + shape[1] >= 96 && shape[0] <= 64 && one_in(8);
+    const std::int64_t k = is_long ? 1024 : std::min<std::int64_t>(pick(extents_), 64);
+    const Result a = is_long ? whole(type, {shape[0], k}) : factor(type, {shape[0], k});
+    const Result b = is_long ? whole(type, {k, shape[1]}) : factor(type, {k, shape[1]});
     return add({Verb::dot, f32, shape, {{a.id}, {b.id}}});
   }
 
@@ -354,7 +415,8 @@ class BlockGenerator : Generator {
     Statement statement{.verb = loops ? Verb::loop : Verb::branch,
                         .type = i32,
                         .axis = pick({0, 1, 2, 4}),
-                        .number = pick({0.0, 1.0, 2.0, 3.0, 3.0, 5.0})};
+                        .number = pick({0.0, 1.0, 2.0, 3.0, 3.0, 5.0}),
+                        .start = pick({0, 0, 0, 16, 8, 3})};
     if (!loops || one_in(4)) statement.inputs = {{steering()}};
     add(statement);
     Statement& placed = body_->back();
@@ -385,14 +447,22 @@ class BlockGenerator : Generator {
   Result derived(const Result& x) {
     const auto rank = std::ssize(x.shape);
     const auto axis = static_cast<int>(below(rank));
-    const std::int64_t choice = below(20);
+    const std::int64_t choice = below(27);
+    if (choice >= 23) return along_axis(x, axis);
+    if (choice == 22) return rotated(x, axis);
+    if (choice == 21) return reshaped(x);
+    if (choice == 20) {
+      const std::int64_t extent = x.shape[static_cast<std::size_t>(axis)];
+      const std::int64_t start = one_in(2) ? extent / 2 : below(extent);
+      return sliced(x, axis, start, one_in(2) ? extent - start : 1 + below(extent - start));
+    }
     if (choice < 2) return converted(x, one_in(8) ? boolean : any_type());
     if (choice < 5) return reduced(x, pick({Verb::sum, Verb::mean, Verb::max, Verb::min}), axis);
     if (choice < 7 && rank == 2) return transposed(x);
     if (choice == 7 && rank < 4) return unsqueezed(x, static_cast<int>(below(rank + 1)));
+    if (choice == 8 && !is_float(x.type) && one_in(2)) return reduced(x, Verb::reduce_by_xor, axis);
     if (choice == 8 && std::ranges::all_of(x.shape, is_never_padded))
-      return is_float(x.type) || one_in(2) ? add({Verb::through_tile, x.type, x.shape, {{x.id}}})
-                                           : reduced(x, Verb::reduce_by_xor, axis);
+      return add({Verb::through_tile, x.type, x.shape, {{x.id}}});
     if (choice == 9 && one_in(2)) {
       const Result divisor = positive(i32, x.shape);
       return add({Verb::checked_map, i32, divisor.shape, {{divisor.id}}});

@@ -1,5 +1,7 @@
 #include "differential/generator.hpp"
 
+#include <lanewise/layout/layout.hpp>
+
 #include <algorithm>
 #include <numeric>
 
@@ -115,6 +117,73 @@ Generator::Result Generator::reduced(const Result& x, Verb verb, int axis) {
   if (verb == Verb::sum && bit_width(x.type) < 32) statement.type = is_float(x.type) ? f32 : i32;
   if (verb == Verb::mean) statement.type = f32;
   return add(statement);
+}
+
+Generator::Result Generator::along_axis(const Result& x, int axis) {
+  const auto place = static_cast<std::size_t>(axis);
+  // The interpreter's scans take the square of the length.
+  const Verb verb = x.shape[place] > 2500
+                        ? pick({Verb::argmax, Verb::argmin, Verb::map_three, Verb::random})
+                        : static_cast<Verb>(static_cast<int>(Verb::map_three) + below(9));
+  const bool needs_integers =
+      verb == Verb::map_three || verb == Verb::recurrence || verb == Verb::random;
+  const Result first = converted(x, needs_integers ? i32 : x.type == boolean ? u8 : x.type);
+  Statement s{
+      .verb = verb, .type = first.type, .shape = x.shape, .inputs = {{first.id}}, .axis = axis};
+  s.is_reversed = verb >= Verb::cumsum && one_in(2);
+  if (verb == Verb::argmax || verb == Verb::argmin) s.shape[place] = 1;
+  if (verb == Verb::argmax || verb == Verb::argmin || verb == Verb::sort_indices) s.type = i32;
+  if (verb == Verb::cumsum && bit_width(first.type) < 32) s.type = is_float(first.type) ? f32 : i32;
+  if (verb >= Verb::sort_values && s.is_reversed && one_in(2))
+    s.shape[place] = 1 + below(std::min<std::int64_t>(x.shape[place], 9));
+  if (verb == Verb::random) {
+    s.type = u32;
+    s.number = static_cast<double>(below(std::int64_t{1} << 50));
+  }
+  for (int left = verb == Verb::map_three    ? 2
+                  : verb == Verb::recurrence ? 1
+                                             : 0;
+       left > 0; --left) {
+    const Result other = partner(i32, s.shape);
+    s.inputs.insert(s.inputs.begin(),
+                    {broadcast(s.shape, other.shape) == s.shape ? other.id : first.id});
+  }
+  return add(s);
+}
+
+Generator::Result Generator::sliced(const Result& x, int axis, std::int64_t start,
+                                    std::int64_t extent) {
+  Statement s{.verb = Verb::slice,
+              .type = x.type,
+              .shape = x.shape,
+              .inputs = {{x.id}},
+              .axis = axis,
+              .start = start};
+  s.shape[static_cast<std::size_t>(axis)] = extent;
+  return add(s);
+}
+
+Generator::Result Generator::rotated(const Result& x, int axis) {
+  const std::int64_t extent = x.shape[static_cast<std::size_t>(axis)];
+  if (extent == 1) return sliced(x, axis, 0, 1);
+  const std::int64_t cut = one_in(2) ? extent / 2 : 1 + below(extent - 1);
+  const Result head = sliced(x, axis, 0, cut);
+  const Result tail = sliced(x, axis, cut, extent - cut);
+  return add({.verb = Verb::concatenate,
+              .type = x.type,
+              .shape = x.shape,
+              .inputs = {{tail.id}, {head.id}},
+              .axis = axis});
+}
+
+Generator::Result Generator::reshaped(const Result& x) {
+  Shape shape{detail::element_count(x.shape)};
+  for (std::int64_t cuts = below(3); cuts > 0; --cuts) {
+    const std::int64_t factor = std::gcd(shape[0], pick({2, 3, 4, 8, 16, 35, 64}));
+    shape[0] /= factor;
+    shape.insert(shape.begin() + below(2), factor);
+  }
+  return add({Verb::reshape, x.type, shape, {{x.id}}});
 }
 
 }  // namespace lanewise::test::differential

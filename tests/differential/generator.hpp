@@ -54,6 +54,13 @@ class Generator {
                const Shape& shape);
   Result apply_any_function(const Result& first);
   Result reduced(const Result& x, Verb verb, int axis);
+  /// A scan, a sort or a best position along the axis, or else a map or random numbers.
+  Result along_axis(const Result& x, int axis);
+  Result sliced(const Result& x, int axis, std::int64_t start, std::int64_t extent);
+  /// With its two parts along the axis in the other order.
+  Result rotated(const Result& x, int axis);
+  /// To any shape of up to three axes.
+  Result reshaped(const Result& x);
 
   /// Something of this type that broadcasts with the shape.
   virtual Result partner(DType type, const Shape& shape) = 0;

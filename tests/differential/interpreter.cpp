@@ -2,53 +2,17 @@
 
 #include "differential/interpreter.hpp"
 
+#include "differential/array.hpp"
 #include "differential/functions.hpp"
+#include "differential/lines.hpp"
 
-#include <lanewise/layout/layout.hpp>
+#include <lanewise/dsl/random.hpp>
 
 #include <map>
 #include <set>
 
 namespace lanewise::test::differential {
 namespace {
-
-struct Array {
-  DType type;
-  Shape shape;
-  std::vector<Number> elements{};
-  /// For a product, which may be summed together with what is added to it: each sum's terms' size.
-  std::vector<Number> sizes{};
-
-  /// By NumPy's broadcasting.
-  [[nodiscard]] std::size_t place(const Shape& at) const {
-    std::int64_t index = 0;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis)
-      index = index * shape[axis] + (shape[axis] == 1 ? 0 : at[at.size() - shape.size() + axis]);
-    return static_cast<std::size_t>(index);
-  }
-  const Number& operator[](const Shape& at) const { return elements[place(at)]; }
-};
-
-template <class Visit>
-void for_each_place(const Shape& shape, const Visit& visit) {
-  Shape at(shape.size());
-  for (std::int64_t left = detail::element_count(shape); left > 0; --left) {
-    visit(at);
-    for (std::size_t axis = at.size(); axis-- > 0;) {
-      if (++at[axis] < shape[axis]) break;
-      at[axis] = 0;
-    }
-  }
-}
-
-std::int64_t as_index(const Number& x) {
-  if (!x.is_exact()) throw Undefined();
-  return static_cast<std::int64_t>(std::min(x.value, 1e18L));
-}
-
-Number applied_to(Elementwise function, DType type, std::initializer_list<Number> operands) {
-  return applied(function, type, operands);
-}
 
 class Interpreter {
  public:
@@ -78,7 +42,8 @@ class Interpreter {
   Number* element(const Statement& s, const Shape& at) {
     const View& view = program_.views[s.view];
     std::vector<Number>& memory = memories[view.memory];
-    std::int64_t place = view.offset + std::ssize(memory) / program_.blocks * block_;
+    std::int64_t place =
+        view.offset + (view.is_common ? 0 : std::ssize(memory) / program_.blocks * block_);
     for (std::size_t axis = 0; axis < at.size(); ++axis) {
       if (at[axis] < 0 || at[axis] >= view.shape[axis]) return nullptr;
       place += at[axis] * view.strides[axis];
@@ -94,11 +59,18 @@ class Interpreter {
         to[axis] = as_index(input(s, axis)[at]);
         continue;
       }
-      const Index& index = s.origin[axis];
-      const std::int64_t scalar = index.scalar ? as_index(values_.at(*index.scalar)[{}]) & 3 : 0;
-      to[axis] = index.constant + index.step * scalar + (at.empty() ? 0 : at[axis]);
+      to[axis] = value_of(s.origin[axis]) + (at.empty() ? 0 : at[axis]);
     }
     return to;
+  }
+
+  [[nodiscard]] std::int64_t value_of(const Index& index) const {
+    const std::int64_t scalar = index.scalar ? as_index(values_.at(*index.scalar)[{}]) : 0;
+    return index.constant + (index.step == 0 ? scalar : index.step * (scalar & 3));
+  }
+
+  [[nodiscard]] bool is_clipped(const Statement& s, const Shape& at) const {
+    return s.length && at[static_cast<std::size_t>(s.axis)] >= value_of(*s.length);
   }
 
   template <class Element>
@@ -152,6 +124,53 @@ class Interpreter {
     });
   }
 
+  void along_lines(const Statement& s) {
+    const auto axis = static_cast<std::size_t>(s.axis);
+    const DType type = held_as(s.type);
+    std::map<Shape, Line> lines;
+    define(s, [&](Shape at) {
+      const auto place = static_cast<std::size_t>(std::exchange(at[axis], 0));
+      Line& line = lines[at];
+      if (!line.empty()) return line[place];
+      std::vector<Line> inputs(s.inputs.size());
+      for (const std::int64_t length = input(s, s.inputs.size() - 1).shape[axis]; at[axis] < length;
+           ++at[axis]) {
+        for (std::size_t i = 0; i < inputs.size(); ++i) {
+          const Array& x = input(s, i);
+          inputs[i].push_back(s.verb == Verb::cumsum ? converted(x[at], x.type, type) : x[at]);
+        }
+      }
+      return (line = along_line(s, type, inputs))[place];
+    });
+  }
+
+  /// The element of the result at this place, for a verb that only moves elements.
+  [[nodiscard]] Number moved(const Statement& s, Shape at) const {
+    const auto axis = static_cast<std::size_t>(s.axis);
+    if (s.verb == Verb::reshape) return input(s, 0).elements[Array{s.type, s.shape}.place(at)];
+    if (s.verb == Verb::transpose) std::swap(at[axis], at[static_cast<std::size_t>(s.start)]);
+    if (s.verb == Verb::slice) at[axis] += s.start;
+    if (s.verb == Verb::take) {
+      const Number& index = input(s, 1)[at];
+      if (!index.is_exact()) return unknown;
+      at[axis] = as_index(index);
+      const Shape& table = input(s, 0).shape;
+      if (at[axis] < 0 || at[axis] >= table[axis + table.size() - at.size()]) return {};
+    }
+    std::size_t part = 0;
+    while (s.verb == Verb::concatenate && at[axis] >= input(s, part).shape[axis])
+      at[axis] -= input(s, part++).shape[axis];
+    return input(s, part)[at];
+  }
+
+  [[nodiscard]] Number column_sum(const Statement& s, std::int64_t column) const {
+    const Array& x = input(s, 0);
+    Line terms;
+    for (std::int64_t i = column; i < std::ssize(x.elements); i += x.shape.back())
+      terms.push_back(converted(x.elements[static_cast<std::size_t>(i)], x.type, held_as(s.type)));
+    return total(terms, held_as(s.type));
+  }
+
   void multiply(const Statement& s) {
     const Array& a = input(s, 0);
     const Array& b = input(s, 1);
@@ -180,7 +199,7 @@ class Interpreter {
     for_each_place(s.shape, [&](const Shape& at) {
       Number* to = element(s, s.verb == Verb::output ? at : position(s, at));
       const Number mask = s.inputs.size() > value + 1 ? input(s, value + 1)[at] : Number{1};
-      if (to == nullptr || (mask.is_exact() && mask.value == 0)) return;
+      if (to == nullptr || is_clipped(s, at) || (mask.is_exact() && mask.value == 0)) return;
       const Number stored = mask.is_exact() ? converted(x[at], x.type, type_in(s)) : unknown;
       if (adds) {
         terms.try_emplace(to, 1, *to).first->second.push_back(stored);
@@ -189,14 +208,16 @@ class Interpreter {
         *to = stored;
       }
     });
-    for (const auto& [to, each] : terms) *to = total(each, type_in(s));
+    for (const auto& [to, each] : terms) *to = after_atomics(s.function, each, type_in(s));
   }
 
   void read(const Statement& s) {
     define(s, [&](const Shape& at) {
       const Number* found = element(s, s.verb == Verb::input ? at : position(s, at));
       if (found == nullptr && s.verb == Verb::look_up) throw Undefined();
-      return found != nullptr ? *found : Number{s.number};
+      const Number mask = s.verb == Verb::load && !s.inputs.empty() ? input(s, 0)[at] : Number{1};
+      if (!mask.is_exact()) return unknown;
+      return found != nullptr && mask.value != 0 && !is_clipped(s, at) ? *found : Number{s.number};
     });
   }
 
@@ -222,8 +243,22 @@ class Interpreter {
       case Verb::full: return define(s, [&](const Shape&) { return Number{s.number}; });
       case Verb::arange: case Verb::positions:
         return define(s, [](const Shape& at) { return Number{static_cast<long double>(at[0])}; });
-      case Verb::transpose:
-        return define(s, [&x = input(s, 0)](const Shape& at) { return x[{at[1], at[0]}]; });
+      case Verb::map_three:
+        return define(s, [&](const Shape& at) {
+          const Number product = applied_to(Elementwise::multiply, s.type, {input(s, 0)[at], input(s, 1)[at]});
+          return applied_to(Elementwise::add, s.type, {product, input(s, 2)[at]});
+        });
+      case Verb::random:
+        return define(s, [&, &x = input(s, 0)](const Shape& at) {
+          const auto index = static_cast<std::uint64_t>(static_cast<std::int64_t>(x[at].value));
+          return x[at].is_exact() ? Number{static_cast<long double>(random_bits(static_cast<std::uint64_t>(s.number), index))} : unknown;
+        });
+      case Verb::argmax: case Verb::argmin: case Verb::cumsum: case Verb::running_max: case Verb::recurrence:
+      case Verb::sort_values: case Verb::sort_indices:
+        return along_lines(s);
+      case Verb::transpose: case Verb::slice: case Verb::reshape: case Verb::concatenate: case Verb::take:
+        return define(s, [&](const Shape& at) { return moved(s, at); });
+      case Verb::sum_rows: return define(s, [&](const Shape& at) { return column_sum(s, at[0]); });
       case Verb::unsqueeze:
         return define(s, [&, &x = input(s, 0)](Shape at) { at.erase(at.begin() + axis); return x[at]; });
       case Verb::through_tile: case Verb::variable: case Verb::read:
@@ -241,7 +276,7 @@ class Interpreter {
         return;
       case Verb::loop:
         for (std::int64_t i = 0, count = s.inputs.empty() ? as_index({s.number}) : as_index(input(s, 0)[{}]) & 3; i < count; ++i) {
-          define(s, [&](const Shape&) { return Number{static_cast<long double>(i)}; });
+          define(s, [&](const Shape&) { return Number{static_cast<long double>(i * std::max<std::int64_t>(s.start, 1))}; });
           run(s.body);
         }
         return;

@@ -27,6 +27,8 @@ struct View {
   Shape shape;
   Shape strides;
   std::int64_t offset = 0;
+  /// Every block reads the same elements.
+  bool is_common = false;
 };
 
 /// An earlier statement's result, or else a host number.
@@ -35,7 +37,7 @@ struct Input {
   double number = 0;
 };
 
-/// `constant + step * (scalar & 3)`.
+/// `constant + step * (scalar & 3)`, or with no step `constant + scalar`.
 struct Index {
   std::int64_t constant = 0;
   std::optional<Id> scalar{};
@@ -49,10 +51,20 @@ enum class Verb : std::uint8_t {
   elementwise, convert, sum, mean, max, min, dot,
   /// A `map` that asserts that the element is positive, and divides 1000 by it.
   checked_map,
+  /// A `map` of three integers to `a * b + c`.
+  map_three,
+  /// Of its input, with the statement's number as the seed.
+  random,
+  argmax, argmin, cumsum, running_max,
+  /// A scan of a pair: h = a h + b, in integers.
+  recurrence,
+  /// A top k, if the shape is shorter than the input's.
+  sort_values, sort_indices,
+  transpose, slice, reshape, concatenate,
   // Only at the tensor level.
-  input, positions, output,
+  sum_rows, take, input, positions, output,
   // Only at the block level. A scalar has no axes.
-  full, arange, transpose, unsqueeze, reduce_by_xor, through_tile, item,
+  full, arange, unsqueeze, reduce_by_xor, through_tile, item,
   /// A `map` that reads the argument at the element, unchecked.
   look_up,
   load, store, gather, scatter, add, add_at, load_scalar, store_scalar, add_scalar,
@@ -65,8 +77,10 @@ struct Statement {
   /// Of the result, or of the window that it writes.
   DType type = f32;
   Shape shape{};
-  /// For a scatter, the coordinates and then the value; for a store, the value and perhaps a mask.
+  /// For a scatter, the coordinates and then the value; for a store, the value and perhaps a mask;
+  /// for a load, perhaps a mask.
   std::vector<Input> inputs{};
+  /// Also that of an atomic.
   Elementwise function{};
   Id view = 0;
   std::vector<Index> origin{};
@@ -74,6 +88,13 @@ struct Statement {
   int axis = 0;
   /// A fill, or a loop's count if it has no input.
   double number = 0;
+  /// A slice's; a transpose's other axis; or if not 0, what a loop adds to a Var that is its
+  /// counter.
+  std::int64_t start = 0;
+  /// A backward scan, or a descending sort.
+  bool is_reversed = false;
+  /// Where a window's view is clipped, along `axis`.
+  std::optional<Index> length{};
   std::vector<Statement> body{};
   std::vector<Statement> otherwise{};
   /// A loop's is that of its counter.
@@ -91,6 +112,7 @@ struct Program {
   /// stride is a share of the Memory.
   std::int64_t blocks = 1;
   std::optional<int> threads{};
+  int cluster = 1;
   std::optional<RowTuning> tuning{};
 };
 

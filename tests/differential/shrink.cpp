@@ -42,6 +42,8 @@ class Cutter {
     for (Index& index : s.origin) {
       if (index.scalar && !defined_.contains(*index.scalar)) index.scalar.reset();
     }
+    if (s.length && s.length->scalar && !defined_.contains(*s.length->scalar))
+      s.length->scalar.reset();
     for (Input& input : s.inputs) {
       if (input.id && !defined_.contains(*input.id)) return false;
       if (input.id) input.id = defined_.at(*input.id).id;

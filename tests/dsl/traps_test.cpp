@@ -89,7 +89,7 @@ TEST(Traps, OpThatTheTargetLacks) {
     Accumulator sums({64, 64});
     warpgroup::mma(sums, operand("a"), operand("b"));
   }, {.target = Target::sm_100a}));
-  expect(refused({line(), "does not exist on sm_80"}, [] { MBarrier("b", 1); }, {.target = Target::sm_80}));
+  expect(refused({line(), "does not exist on sm_80"}, [] { MBarrier("b", 1).arrive_expecting(16); }, {.target = Target::sm_80}));
 }
 
 TEST(Traps, NoImplicitPromotion) {

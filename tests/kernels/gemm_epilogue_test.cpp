@@ -4,6 +4,8 @@
 
 #include <lanewise/lanewise.hpp>
 
+#include <numeric>
+
 namespace lanewise::test {
 namespace {
 
@@ -140,6 +142,47 @@ TEST_P(UserEpilogue, IsTracedOnceAndRefusedWhenWrong) {
   EXPECT_TRUE(refused("'sums' must work element by element", sums, {}));
   EXPECT_TRUE(refused("has no function", {"none", {}}, {}));
   EXPECT_EQ(out.read(), Numbers(64, 10.5));
+}
+
+TEST_P(UserEpilogue, WritesSeveralOutputsAndRowSums) {
+  const GemmEpilogue several("several", [](const Tile& product, const EpilogueInputs& in) {
+    return std::vector{product + in[0], max(product, 0), product + 1};
+  });
+  constexpr std::int64_t m = 136, n = 298, k = 128;
+  Numbers a = normal(m * k, f16, 1), b = normal(n * k, f16, 2);
+  for (Numbers* matrix : {&a, &b})
+    std::ranges::transform(*matrix, matrix->begin(), [](double x) { return std::round(x); });
+  const Numbers product = reference_product(a, b, m, n);
+  const DeviceTensor left(device(), f16, {m, k}, a), right(device(), f16, {n, k}, b);
+  std::vector<GemmTuning> tunings = tunings_of_each_kind(family());
+  if (family() == Target::sm_90a)
+    tunings.push_back(
+        {.tile_m = 64, .tile_n = 64, .schedule = GemmSchedule::split_k, .cluster = 1, .splits = 2});
+  for (const GemmTuning& tuning : tunings) {
+    const GuardedTensor out(device(), f16, {m, n}, {304, 1}), positive(device(), f16, {m, n}),
+        sums(device(), f32, {m, 1});
+    gemm(left, right.transposed(), {out, positive, sums}, several, {2}, stream(),
+         {.tuning = tuning});
+    const auto at = [&](std::int64_t i) { return product[static_cast<std::size_t>(i)]; };
+    EXPECT_EQ(out.read(), sequence(m * n, [&](auto i) { return at(i) + 2; })) << to_string(tuning);
+    EXPECT_EQ(positive.read(), sequence(m * n, [&](auto i) { return std::max(at(i), 0.0); }))
+        << to_string(tuning);
+    EXPECT_EQ(sums.read(), sequence(m,
+                                    [&](auto row) {
+                                      return std::accumulate(product.begin() + row * n,
+                                                             product.begin() + (row + 1) * n,
+                                                             double{n});
+                                    }))
+        << to_string(tuning);
+  }
+  const DeviceTensor out(device(), f16, {m, n}), other(device(), f16, {m, n});
+  const auto refusal = [&](const std::string& reason, const std::vector<TensorView>& outputs) {
+    return fails(ErrorKind::argument, {reason},
+                 [&] { gemm(left, right.transposed(), outputs, several, {2}, stream()); });
+  };
+  EXPECT_TRUE(refusal("returns 3 tile(s) but the call has 2", {out, other}));
+  EXPECT_TRUE(refusal("overlap", {out, other, out}));
+  EXPECT_TRUE(refusal("'output 1' has shape", {out, other.slice(1, 0, 2)}));
 }
 
 }  // namespace

@@ -209,8 +209,19 @@ TEST(BlockLevelRefusals, NameTheLineAndTheRemedy) {
     for (const Value i : range(x.extent(0))) store(x(i, block::index()), 1);
   }));
   EXPECT_TRUE(is_refused("held as [320]", [](const auto&) { (void)arange(300).tile(); }));
-  EXPECT_TRUE(is_refused("function of your own",
-                         [](const auto&) { (void)arange(300).reduce(0, std::multiplies()); }));
+  EXPECT_TRUE(
+      is_refused("no 3 positions from 2", [](const auto&) { (void)arange(4).slice(0, 2, 3); }));
+  EXPECT_TRUE(is_refused("no 3 equal parts", [](const auto&) { (void)arange(4).split(0, 3); }));
+  EXPECT_TRUE(is_refused("reshaped to [3]", [](const auto&) { (void)arange(4).reshaped({3}); }));
+  EXPECT_TRUE(is_refused("no top 5", [](const auto&) { (void)arange(4).top_k(0, 5); }));
+  EXPECT_TRUE(
+      is_refused("concatenated", [](const auto&) { concatenate({arange(4), zeros({4})}, 0); }));
+  EXPECT_TRUE(
+      is_refused("a mask is boolean", [](const auto& x) { load(x[0].tile({4}, {0}), arange(4)); }));
+  EXPECT_TRUE(is_refused("returns f32", [](const auto& x) {
+    store(x[0].tile({4}, {0}),
+          arange(4).scan(0, [](const Value& a, const Value&) { return a.to(f32); }));
+  }));
   EXPECT_TRUE(is_refused(".transposed()",
                          [](const auto&) { dot(zeros({16, 64}, f16), zeros({32, 64}, f16)); }));
   int runs = 0;
@@ -227,9 +238,15 @@ TEST(BlockLevelRefusals, BadLaunchesNameTheArgument) {
     return [=] { kernel.launch(device.stream(), 1, arguments); };
   };
   EXPECT_TRUE(fails(ErrorKind::argument, {"3 arguments"}, launch({x, x})));
-  EXPECT_TRUE(fails(ErrorKind::argument, {"argument 1,", "a tensor"}, launch({x, 1, 4})));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"block_test.cpp:", "argument 1,", "a tensor"},
+                    launch({x, 1, 4})));
   EXPECT_TRUE(fails(ErrorKind::argument, {"argument 2", "an integer"}, launch({x, x, 4.0})));
   EXPECT_TRUE(fails(ErrorKind::argument, {"does not fit"}, launch({x, x, 1LL << 40})));
+  const BlockKernel pairs("pairs", [](const Value&) {}, {.cluster = 2});
+  EXPECT_TRUE(fails(ErrorKind::argument, {"Scalar<i64>"},
+                    [&] { pairs.launch(device.stream(), 2, {1LL << 40}); }));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"cluster's 2 blocks"},
+                    [&] { pairs.launch(device.stream(), 3, {1}); }));
 }
 
 }  // namespace

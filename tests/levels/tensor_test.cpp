@@ -213,15 +213,17 @@ testing::AssertionResult is_refused(
 }
 
 TEST(TensorLevelRefusals, SayWhyItCannotBeOneKernel) {
-  EXPECT_TRUE(is_refused("only the last", [](const auto& a, const auto&) { return a.sum(0); }));
+  EXPECT_TRUE(is_refused("only elementwise",
+                         [](const auto& a, const auto& b) { return matmul(a, b).cumsum(); }));
   EXPECT_TRUE(
       is_refused("cannot reduce", [](const auto& a, const auto& b) { return matmul(a, b).sum(); }));
   EXPECT_TRUE(is_refused("not computed tensors",
                          [](const auto& a, const auto& b) { return matmul(a * 2, b); }));
   EXPECT_TRUE(is_refused("same first operand",
                          [](const auto& a, const auto& b) { return matmul(a, b) + matmul(b, a); }));
-  EXPECT_TRUE(is_refused("transposed view",
-                         [](const auto& a, const auto& b) { return a.transposed() + b; }));
+  EXPECT_TRUE(is_refused("transposed view", [](const auto& a, const auto& b) {
+    return a.transposed() + matmul(a, b);
+  }));
   EXPECT_TRUE(is_refused("1000 operations", [](Tensor a, const auto&) {
     for (int i = 0; i < 1100; ++i) a = a + 1;
     return a;
@@ -237,7 +239,8 @@ TEST(TensorLevelRefusals, BadCallsNameTheirCause) {
     return [=] { add(inputs, {out}, device.stream()); };
   };
   EXPECT_TRUE(fails(ErrorKind::argument, {"add", "2 input(s)"}, call({x}, y)));
-  EXPECT_TRUE(fails(ErrorKind::argument, {"input 1", "broadcast"}, call({x, x.slice(1, 0, 3)}, y)));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"tensor_test.cpp:", "[4, 3]", "broadcast"},
+                    call({x, x.slice(1, 0, 3)}, y)));
   EXPECT_TRUE(fails(ErrorKind::argument, {"output 0", "shape"}, call({x, x}, y.slice(0, 0, 3))));
   EXPECT_TRUE(fails(ErrorKind::argument, {"overlap"}, call({x, x.transposed()}, x)));
   EXPECT_TRUE(fails(ErrorKind::trace, {"tensor_test.cpp:", "f32", "i32"},

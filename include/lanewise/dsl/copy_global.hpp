@@ -150,7 +150,8 @@ inline Tile read_tile(const GlobalTensor& from, const TileLayout& layout, const 
         values.push_back(value);
     }
     if (at().current_region() == outer) return (void)direct.emplace(layout, values);
-    if (!either) at().in_region(outer, [&] { either.emplace(Tile::full(layout, from.dtype(), 0)); });
+    if (!either)
+      at().in_region(outer, [&] { either.emplace(Tile::full(layout, from.dtype(), 0)); });
     *either = Tile(layout, values);
   });
   return direct ? *direct : either->get();

@@ -1,6 +1,7 @@
 #pragma once
 
-// What reductions, scans and sorts share: how an axis is spread, and reaching other threads along it.
+// What reductions, scans and sorts share: how an axis is spread, and reaching other threads along
+// it.
 
 #include <lanewise/dsl/copy_shared.hpp>
 #include <lanewise/dsl/hierarchy.hpp>

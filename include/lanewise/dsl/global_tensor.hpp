@@ -199,7 +199,8 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
   [[nodiscard]] GlobalTensor clipped(int axis, const Operand& length) const {
     const detail::GlobalAxis& along = of(axis, length.site());
     const Value extent = along.extent.to(i64);
-    const Value end = along.origin.to(i64) + min(detail::as_index(length, i64), std::int64_t{1} << 62);
+    const Value end =
+        along.origin.to(i64) + min(detail::as_index(length, i64), std::int64_t{1} << 62);
     detail::GlobalView view = *view_;
     view.axes[view.visible[static_cast<std::size_t>(axis)]].extent =
         min(max(end, 0), extent).to(along.extent.dtype());

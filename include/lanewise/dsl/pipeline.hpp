@@ -59,7 +59,8 @@ class Pipeline {
         awaited_(0),
         released_(0) {
     if (is_copied_ && (peers_ > 1 || paired_))
-      detail::trace_error("cp.async fills only its own block's stages, so it cannot serve a cluster");
+      detail::trace_error(
+          "cp.async fills only its own block's stages, so it cannot serve a cluster");
   }
 
   /// A buffer with one `layout` for each stage. The producer must fill all of every buffer.

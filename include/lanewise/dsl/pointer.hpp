@@ -143,6 +143,9 @@ inline Value emit_atomic(ir::AtomicOperation operation, const Pointer& target,
   return results.empty() ? Value() : results[0];
 }
 
+/// The text of a loop that repeats an atomic, but waits for no one.
+inline constexpr const char* lock_free_loop = "lock-free";
+
 /// An add, min or max that has no instruction. If it is relaxed and changes nothing, it only reads.
 inline Value by_compare_exchange(ir::AtomicOperation operation, const Pointer& target,
                                  const Value& operand, atomic::Options options) {
@@ -162,6 +165,7 @@ inline Value by_compare_exchange(ir::AtomicOperation operation, const Pointer& t
     });
     return seen != old;
   });
+  at().last_op().text = lock_free_loop;
   return seen.get().bitcast(type);
 }
 

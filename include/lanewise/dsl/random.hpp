@@ -1,8 +1,8 @@
 #pragma once
 
 // Counter-based random numbers: a function of a seed and an index, with the same bits on the host,
-// the simulator and the GPU. Number i is word i % 4 of Philox4x32-10 (Salmon et al., 2011) at counter
-// i / 4, with the seed as the key.
+// the simulator and the GPU. Number i is word i % 4 of Philox4x32-10 (Salmon et al., 2011) at
+// counter i / 4, with the seed as the key.
 
 #include <lanewise/dsl/math.hpp>
 #include <lanewise/dsl/tile_math.hpp>

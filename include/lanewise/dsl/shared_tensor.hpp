@@ -255,8 +255,8 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
         detail::at(site).module.shared.at(static_cast<std::size_t>(view_->allocation));
     const std::int64_t bytes = checked_bytes(layout);
     if (offset < 0 || bytes > whole.bytes - offset) {
-      detail::trace_error("'", whole.name, "' has ", whole.bytes, " bytes, which do not hold ", bytes,
-                          " from byte ", offset);
+      detail::trace_error("'", whole.name, "' has ", whole.bytes, " bytes, which do not hold ",
+                          bytes, " from byte ", offset);
     }
     if ((whole.offset + offset) % layout.alignment() != 0) {
       detail::trace_error("byte ", offset, " of '", whole.name, "' lacks the ", layout.alignment(),

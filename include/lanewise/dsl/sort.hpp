@@ -1,7 +1,7 @@
 #pragma once
 
-// Sorting a tile along an axis, by a bitonic network. The lower position wins a tie, -0 ties with 0,
-// and NaN is the greatest.
+// Sorting a tile along an axis, by a bitonic network. The lower position wins a tie, -0 ties with
+// 0, and NaN is the greatest.
 
 #include <lanewise/dsl/exchange.hpp>
 
@@ -121,7 +121,8 @@ class BitonicNetwork {
 
   static ValueTuple kept(const Value& keeps_least, const ValueTuple& a, const ValueTuple& b) {
     if (a[0].dtype() == u32) return {where(keeps_least, min(a[0], b[0]), max(a[0], b[0]))};
-    const Value is_less = a.size() == 1 ? a[0] < b[0] : where(a[0] == b[0], a[1] < b[1], a[0] < b[0]);
+    const Value is_less =
+        a.size() == 1 ? a[0] < b[0] : where(a[0] == b[0], a[1] < b[1], a[0] < b[0]);
     return chosen(is_less == keeps_least, a, b);
   }
 
@@ -203,7 +204,8 @@ inline Sorted<Tile> sort_tile(const Tile& tile, int axis, SortOrder order, std::
   if (tile.dtype() == boolean) trace_error("booleans cannot be sorted; convert with .to(u8)");
   if (!std::has_single_bit(static_cast<std::uint64_t>(extent)) || count < 1 || count > extent ||
       !std::has_single_bit(static_cast<std::uint64_t>(count))) {
-    trace_error("cannot sort out ", count, " of ", extent, ": a Tile needs powers of two, the first ",
+    trace_error("cannot sort out ", count, " of ", extent,
+                ": a Tile needs powers of two, the first ",
                 "no greater. Fill it out, or use a Block");
   }
   const SortKeys keys(tile.dtype(), extent, order);

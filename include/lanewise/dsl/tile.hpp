@@ -152,7 +152,8 @@ class Tile {
     const std::vector<std::int64_t> cuts = detail::even_cuts(shape(), axis, parts);
     std::vector<Tile> slices;
     slices.reserve(cuts.size());
-    for (std::size_t i = 1; i < cuts.size(); ++i) slices.push_back(slice(axis, cuts[i - 1], cuts[1]));
+    for (std::size_t i = 1; i < cuts.size(); ++i)
+      slices.push_back(slice(axis, cuts[i - 1], cuts[1]));
     return slices;
   }
 
@@ -196,7 +197,8 @@ class Tile {
     return detail::unknown_while_tracing<Never>();
   }
 
-  /// `map(function, a, b...)`: any scalar code, for each element of tiles and scalars that broadcast.
+  /// `map(function, a, b...)`: any scalar code, for each element of tiles and scalars that
+  /// broadcast.
   template <class Function, class... Rest>
   friend Tile map(Function function, const Tile& first, const Rest&... rest) {
     return map_operands(detail::spread_operands<1 + sizeof...(Rest)>(function), first, rest...);

@@ -4,6 +4,7 @@
 // except that exp, exp2 and rsqrt trade their last bits for speed.
 
 #include <lanewise/dsl/math.hpp>
+#include <lanewise/dsl/random.hpp>
 #include <lanewise/dsl/tile.hpp>
 
 #include <cstdint>

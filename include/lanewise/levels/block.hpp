@@ -47,7 +47,8 @@ class LANEWISE_API BlockMethods : public Arithmetic<Block, BlockOperand> {
 
   /// Inclusive. The combiner need only be associative: its first operand is the one met first.
   [[nodiscard]] Block scan(int axis, const Combine& combine,
-                           ScanDirection direction = ScanDirection::forward, CallSite site = {}) const;
+                           ScanDirection direction = ScanDirection::forward,
+                           CallSite site = {}) const;
   [[nodiscard]] Block cumsum(int axis, ScanDirection direction = ScanDirection::forward,
                              CallSite site = {}) const;
 
@@ -179,8 +180,8 @@ LANEWISE_API std::vector<Block> scan(const std::vector<Block>& blocks, int axis,
 LANEWISE_API Block concatenate(const std::vector<Block>& blocks, int axis, CallSite site = {});
 
 /// a [M,K] times b [K,N], both f16 or both bf16, as f32, on the tensor cores. M and K are
-/// multiples of 16, and N of 8. In `c + dot(a, b)` they do the addition too. Loads that are too long
-/// for shared memory are taken a part of K at a time.
+/// multiples of 16, and N of 8. In `c + dot(a, b)` they do the addition too. Loads that are too
+/// long for shared memory are taken a part of K at a time.
 LANEWISE_API Block dot(const Block& a, const Block& b, CallSite site = {});
 
 /// A view made by `tile` or `window`, with `fill` where it leaves the tensor.
@@ -202,8 +203,8 @@ LANEWISE_API void scatter(const GlobalTensor& to, const std::vector<BlockOperand
                           const BlockOperand& value);
 
 namespace atomic {
-/// As `store` and `scatter`, but each element is an atomic, on f32, f16, bf16, or an integer of 32 or 64
-/// bits. Coordinates may repeat.
+/// As `store` and `scatter`, but each element is an atomic, on f32, f16, bf16, or an integer of 32
+/// or 64 bits. Coordinates may repeat.
 LANEWISE_API void add(const GlobalTensor& to, const BlockOperand& value);
 LANEWISE_API void add(const GlobalTensor& to, const std::vector<BlockOperand>& coordinates,
                       const BlockOperand& value);

@@ -13,8 +13,8 @@ namespace lanewise::inline LANEWISE_ABI {
 struct BlockOptions {
   /// How many threads hold the tiles: a multiple of 32, up to 1024. By default the library chooses.
   std::optional<int> threads{};
-  /// Blocks in a cluster, up to 8, which the grid's axis 0 is a multiple of. A tile that all of them
-  /// load is fetched once. Where the device has no such clusters, each block is its own.
+  /// Blocks in a cluster, up to 8, which the grid's axis 0 is a multiple of. A tile that all of
+  /// them load is fetched once. Where the device has no such clusters, each block is its own.
   int cluster = 1;
 };
 

@@ -5,6 +5,7 @@
 #include <lanewise/dsl/tile_math.hpp>
 #include <lanewise/ops/gemm.hpp>
 
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -54,8 +55,28 @@ class GemmEpilogue {
       : definition_(std::make_shared<const Definition>(
             Definition{.name = std::move(name), .function = std::move(function)})) {}
 
+  /// For a function that returns a std::vector, with a tile for each of the call's outputs.
+  template <class Several>
+    requires std::same_as<std::invoke_result_t<Several&, const Tile&, const EpilogueInputs&>,
+                          std::vector<Tile>>
+  GemmEpilogue(std::string name, Several function)
+      : definition_(std::make_shared<const Definition>(
+            Definition{.name = std::move(name),
+                       .function =
+                           [function](const Tile& product, const EpilogueInputs& inputs) mutable {
+                             return function(product, inputs).at(0);
+                           },
+                       .several = function})) {}
+
   [[nodiscard]] const std::string& name() const { return definition_->name; }
+  /// Gives the first output.
   [[nodiscard]] const Function& function() const { return definition_->function; }
+  /// Gives all of them.
+  [[nodiscard]] std::vector<Tile> operator()(const Tile& product,
+                                             const EpilogueInputs& inputs) const {
+    if (definition_->several) return definition_->several(product, inputs);
+    return {definition_->function(product, inputs)};
+  }
   bool operator==(const GemmEpilogue&) const = default;
   friend detail::Lease& lease_of(GemmEpilogue& epilogue) { return epilogue.lease_; }
 
@@ -63,6 +84,7 @@ class GemmEpilogue {
   struct Definition {
     std::string name;
     Function function;
+    std::function<std::vector<Tile>(const Tile&, const EpilogueInputs&)> several{};
   };
 
   std::shared_ptr<const Definition> definition_;
@@ -88,7 +110,18 @@ LANEWISE_API void dual_gemm(const TensorView& a, const TensorView& b, const Tens
                             const std::vector<LaunchArgument>& inputs, const Stream& stream,
                             const GemmOptions& options = {});
 
-/// What those calls would do.
+/// The same two, with up to 4 outputs. Each after the first has its shape, or else that with one
+/// column, and then gets the sum of each row of its tile.
+LANEWISE_API void gemm(const TensorView& a, const TensorView& b,
+                       const std::vector<TensorView>& outputs, const GemmEpilogue& epilogue,
+                       const std::vector<LaunchArgument>& inputs, const Stream& stream,
+                       const GemmOptions& options = {});
+LANEWISE_API void dual_gemm(const TensorView& a, const TensorView& b, const TensorView& b2,
+                            const std::vector<TensorView>& outputs, const GemmEpilogue& epilogue,
+                            const std::vector<LaunchArgument>& inputs, const Stream& stream,
+                            const GemmOptions& options = {});
+
+/// What the calls with one output would do.
 LANEWISE_API GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& out,
                                 const GemmEpilogue& epilogue,
                                 const std::vector<LaunchArgument>& inputs, const Device& device,

@@ -46,7 +46,8 @@ bool is_uniform(const ir::Op& op) {
   return false;
 }
 
-Divergence::Divergence(const ir::Region& body, const std::set<ir::ValueId>& items, bool (*is_alike)(const ir::Op&))
+Divergence::Divergence(const ir::Region& body, const std::set<ir::ValueId>& items,
+                       bool (*is_alike)(const ir::Op&))
     : items_(items), is_alike_(is_alike), differs_(detail::at().module.values.size()) {
   find_marked(body, whole_);
   do {
@@ -64,7 +65,8 @@ void Divergence::note(ir::ValueId value) {
 void Divergence::walk(const ir::Region& region, const ir::Op* around, bool diverged) {
   for (const ir::Op& op : region) {
     const bool varies = std::ranges::any_of(op.operands, [&](auto id) { return differs_[id]; });
-    const bool writes = op.opcode == Opcode::store || op.opcode == Opcode::atomic || op.opcode == Opcode::reduce;
+    const bool writes =
+        op.opcode == Opcode::store || op.opcode == Opcode::atomic || op.opcode == Opcode::reduce;
     if (op.opcode == Opcode::mark && (varies || diverged)) differing_marks_.insert(&op);
     if (writes && is_global(op) && !varies && !diverged) repeated_ = &op;
     if (op.opcode == Opcode::write && (varies || diverged)) note(op.operands[0]);

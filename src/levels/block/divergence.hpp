@@ -23,7 +23,9 @@ class Divergence {
   /// Whether some threads could take this branch or loop without the others.
   [[nodiscard]] bool splits(const ir::Op& op) const { return splitting_.contains(&op); }
   /// Whether all reach this mark together, with the same operands.
-  [[nodiscard]] bool agrees_at(const ir::Op& mark) const { return !differing_marks_.contains(&mark); }
+  [[nodiscard]] bool agrees_at(const ir::Op& mark) const {
+    return !differing_marks_.contains(&mark);
+  }
 
   /// Scalar code in a block kernel runs in every thread. Refuses a store or an atomic that they
   /// would all repeat.

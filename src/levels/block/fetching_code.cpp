@@ -59,8 +59,12 @@ class Foresight {
  public:
   Foresight(Steps& steps, const std::vector<TensorFacts>& tensors,
             const std::map<ir::ValueId, int>& items)
-      : body_(detail::at().current_ops()), addresses_(body_, tensors), steps_(steps), items_(items) {
-    for (const TensorFacts& tensor : tensors) written_ |= tensor.is_written ? storages_of(tensor) : 0;
+      : body_(detail::at().current_ops()),
+        addresses_(body_, tensors),
+        steps_(steps),
+        items_(items) {
+    for (const TensorFacts& tensor : tensors)
+      written_ |= tensor.is_written ? storages_of(tensor) : 0;
     ir::for_each_op(body_, [&](const ir::Op& op) {
       if (is_theirs_alone(op)) lost_.insert(op.results.begin(), op.results.end());
     });
@@ -111,7 +115,8 @@ bool find_written(const Steps& steps, std::vector<TensorFacts>& tensors) {
   };
   Storages written = 0;
   for (const Step& step : steps) {
-    if (step.access && step.access->mode != Access::Mode::read) written |= storages_of(tensor_of(step));
+    if (step.access && step.access->mode != Access::Mode::read)
+      written |= storages_of(tensor_of(step));
   }
   ir::for_each_op(body, [&](const ir::Op& op) {
     if ((is_theirs_alone(op) && op.opcode != Opcode::copy_async) || op.opcode == Opcode::bulk_store)
@@ -129,10 +134,10 @@ bool find_written(const Steps& steps, std::vector<TensorFacts>& tensors) {
 void foresee(Steps& steps, const std::vector<TensorFacts>& tensors,
              const std::map<ir::ValueId, int>& items, const Value& cluster_index) {
   std::vector<int> reads = worth_fetching(steps);
-  std::erase_if(reads, [&](int i) { 
+  std::erase_if(reads, [&](int i) {
     const Access& access = *steps[i].access;
     return !steps[i].is_replayable || (!access.suits_tma && !access.suits_cp_async);
-   });
+  });
   if (reads.empty()) return;
   Foresight foresight(steps, tensors, items);
   if (!foresight.attempt(reads) && reads.size() > 1) {

@@ -45,69 +45,66 @@ bool fits_i32(const LaunchArgument::Content& integer) {
                               : std::in_range<std::int32_t>(std::get<std::uint64_t>(integer));
 }
 
-/// A launch, with its constants taken out.
-struct Call {
-  Call(const std::shared_ptr<const detail::BlockDefinition>& definition, Target target,
-       const std::vector<LaunchArgument>& given, const DeviceLimits& limits = {1, INT32_MAX, INT32_MAX})
-      : variant{definition, target, std::min(support::portable_shared_bytes(target), limits.shared_bytes),
-                target != Target::sm_80 && definition->options.cluster <= limits.cluster_blocks
-                    ? definition->options.cluster
-                    : 1} {
-    const support::Checks checks(definition->label);
-    if (given.size() != definition->parameters.size())
-      checks.refuse("it takes {} arguments but got {}", definition->parameters.size(),
-                    given.size());
-    for (std::size_t i = 0; i < given.size(); ++i) {
-      const auto [parameter, declared_type] = definition->parameters[i];
-      const LaunchArgument::Content& content = given[i].content();
-      const auto* view = std::get_if<TensorView>(&content);
-      const bool is_real = std::holds_alternative<double>(content);
-      if ((view != nullptr) != (parameter == ParameterKind::tensor) ||
-          (is_real && parameter == ParameterKind::constant)) {
-        constexpr std::array kinds{"a tensor", "a number", "an integer"};
-        checks.refuse("argument {}, counting from 0, must be {}", i,
-                      kinds.at(static_cast<std::size_t>(parameter)));
-      }
-      if (parameter == ParameterKind::constant) {
-        const auto* is_signed = std::get_if<std::int64_t>(&content);
-        variant.constants.push_back(
-            is_signed != nullptr ? *is_signed
-                                 : static_cast<std::int64_t>(std::get<std::uint64_t>(content)));
-        continue;
-      }
-      if (view != nullptr && (view->rank() == 0 || view->dtype() == boolean))
-        checks.refuse("argument {} needs at least one axis, and a type other than boolean", i);
-      const int place = static_cast<int>(i);
-      if (view == nullptr && !is_real && !declared_type && !fits_i32(content))
-        checks.refuse("argument {} does not fit a Value, which is an i32; declare it as Scalar<i64> or Scalar<u64>", i);
-      const DType type = declared_type.value_or(is_real ? f32 : i32);
-      variant.facts.push_back(view != nullptr ? facts_of(*view, target, place)
-                                              : TensorFacts{type, 0, -1, 1, false, false, 0, place});
-      arguments.push_back(given[i]);
-      note_overlaps();
-    }
-  }
-
-  Variant variant;
-  std::vector<LaunchArgument> arguments;
-
- private:
-  /// Of the newest argument.
-  void note_overlaps() {
-    const int own = variant.facts.back().storage = static_cast<int>(arguments.size()) - 1;
-    const auto* view = std::get_if<TensorView>(&arguments.back().content());
-    for (std::size_t i = 0; view != nullptr && i + 1 < arguments.size(); ++i) {
-      const auto* other = std::get_if<TensorView>(&arguments[i].content());
-      if (other == nullptr || view->data() == nullptr || !support::may_overlap(*view, *other))
-        continue;
-      const int theirs = variant.facts[i].storage;
-      for (TensorFacts& facts : variant.facts)
-        facts.storage = facts.storage == theirs ? own : facts.storage;
-    }
-  }
-};
-
 }  // namespace
+
+BlockCall::BlockCall(const std::shared_ptr<const detail::BlockDefinition>& definition,
+                     Target target, const std::vector<LaunchArgument>& given,
+                     const DeviceLimits& limits)
+    : variant{definition, target,
+              std::min(support::portable_shared_bytes(target), limits.shared_bytes),
+              target != Target::sm_80 && definition->options.cluster <= limits.cluster_blocks
+                  ? definition->options.cluster
+                  : 1} {
+  const support::Checks checks(definition->label);
+  if (given.size() != definition->parameters.size())
+    checks.refuse("it takes {} arguments but got {}", definition->parameters.size(), given.size());
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const auto [parameter, declared_type] = definition->parameters[i];
+    const LaunchArgument::Content& content = given[i].content();
+    const auto* view = std::get_if<TensorView>(&content);
+    const bool is_real = std::holds_alternative<double>(content);
+    if ((view != nullptr) != (parameter == ParameterKind::tensor) ||
+        (is_real && parameter == ParameterKind::constant)) {
+      constexpr std::array kinds{"a tensor", "a number", "an integer"};
+      checks.refuse("argument {}, counting from 0, must be {}", i,
+                    kinds.at(static_cast<std::size_t>(parameter)));
+    }
+    if (parameter == ParameterKind::constant) {
+      const auto* is_signed = std::get_if<std::int64_t>(&content);
+      variant.constants.push_back(
+          is_signed != nullptr ? *is_signed
+                               : static_cast<std::int64_t>(std::get<std::uint64_t>(content)));
+      continue;
+    }
+    if (view != nullptr && (view->rank() == 0 || view->dtype() == boolean))
+      checks.refuse("argument {} needs at least one axis, and a type other than boolean", i);
+    const int place = static_cast<int>(i);
+    if (view == nullptr && !is_real && !declared_type && !fits_i32(content))
+      checks.refuse(
+          "argument {} does not fit a Value, which is an i32; declare it as Scalar<i64> or "
+          "Scalar<u64>",
+          i);
+    const DType type = declared_type.value_or(is_real ? f32 : i32);
+    variant.facts.push_back(view != nullptr ? facts_of(*view, target, place)
+                                            : TensorFacts{type, 0, -1, 1, false, false, 0, place});
+    arguments.push_back(given[i]);
+    note_overlaps();
+  }
+}
+
+void BlockCall::note_overlaps() {
+  const int own = variant.facts.back().storage = static_cast<int>(arguments.size()) - 1;
+  const auto* view = std::get_if<TensorView>(&arguments.back().content());
+  for (std::size_t i = 0; view != nullptr && i + 1 < arguments.size(); ++i) {
+    const auto* other = std::get_if<TensorView>(&arguments[i].content());
+    if (other == nullptr || view->data() == nullptr || !support::may_overlap(*view, *other))
+      continue;
+    const int theirs = variant.facts[i].storage;
+    for (TensorFacts& facts : variant.facts)
+      facts.storage = facts.storage == theirs ? own : facts.storage;
+  }
+}
+
 }  // namespace levels
 
 BlockKernel::Definition BlockKernel::define(std::string name,
@@ -115,7 +112,8 @@ BlockKernel::Definition BlockKernel::define(std::string name,
                                             std::function<void(const Arguments&)> body,
                                             const BlockOptions& options, CallSite site) {
   std::string label = detail::text(site.file, ':', site.line, ": ", name);
-  if (const auto n = options.threads; n && (*n < warp_threads || *n > 1024 || *n % warp_threads != 0))
+  if (const auto n = options.threads;
+      n && (*n < warp_threads || *n > 1024 || *n % warp_threads != 0))
     support::Checks(label).refuse("threads must be a multiple of 32 up to 1024, not {}", *n);
   if (options.cluster < 1 || options.cluster > 8)
     support::Checks(label).refuse("a cluster has 1 to 8 blocks, not {}", options.cluster);
@@ -125,18 +123,20 @@ BlockKernel::Definition BlockKernel::define(std::string name,
 
 void BlockKernel::launch(const Stream& stream, Grid grid,
                          const std::vector<LaunchArgument>& arguments) const {
-  levels::Call call(definition_, stream.device().target(), arguments, stream.device().limits());
+  levels::BlockCall call(definition_, stream.device().target(), arguments,
+                         stream.device().limits());
   // Even where there are no clusters, so that a launch is refused everywhere or nowhere.
   if (const int cluster = definition_->options.cluster; grid.x % cluster != 0) {
     support::Checks(definition_->label)
-        .refuse("the grid's axis 0 must be a multiple of the cluster's {} blocks, not {}", cluster, grid.x);
+        .refuse("the grid's axis 0 must be a multiple of the cluster's {} blocks, not {}", cluster,
+                grid.x);
   }
   call.variant.lease = lease_;
   stream.device().load(levels::trace_variant, call.variant).launch(stream, grid, call.arguments);
 }
 
 Kernel BlockKernel::kernel(Target target, const std::vector<LaunchArgument>& arguments) const {
-  return levels::trace_variant(levels::Call(definition_, target, arguments).variant);
+  return levels::trace_variant(levels::BlockCall(definition_, target, arguments).variant);
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI

@@ -30,10 +30,28 @@ TileLayout in_runs(const TileLayout& layout, int axis) {
   std::int64_t step = 1;
   for (TileLayout::Digits* digits : {&values, &threads}) {
     for (TileLayout::Digit& digit : *digits) {
-      if (digit.axis == axis && digit.step != 0) digit.step = std::exchange(step, step * digit.extent);
+      if (digit.axis == axis && digit.step != 0)
+        digit.step = std::exchange(step, step * digit.extent);
     }
   }
   return {layout.shape(), threads, values};
+}
+
+/// A coalesced layout, with threads moved from its contiguous axis to the others. Four stay, which
+/// take whole sectors between them.
+TileLayout in_few_threads(const TileLayout& layout, int axis) {
+  const TileLayout::Digits& values = layout.value_digits();
+  const bool has_vector = !values.empty() && values[0].axis == axis && values[0].step == 1;
+  const std::int64_t vector = has_vector ? values[0].extent : 1;
+  Shape shape = layout.shape();
+  std::int64_t& extent = shape[static_cast<std::size_t>(axis)];
+  const std::int64_t runs = extent / vector;
+  const std::int64_t threads = layout.thread_count();
+  const std::int64_t spare = threads / std::gcd(threads, detail::element_count(shape) / extent);
+  const std::int64_t along = std::gcd(runs, std::lcm(spare, 4));
+  extent = along * vector;
+  return in_vectors(shape, layout.thread_count(), axis, static_cast<int>(vector))
+      .repeated(axis, runs / along);
 }
 
 class Spreader {
@@ -61,14 +79,24 @@ class Spreader {
   }
 
  private:
-  /// A scan exchanges one total for each run, and runs cost nothing across the contiguous axis.
+  /// Scans and sorts exchange much between the threads of a line, so those are kept few. A scan
+  /// exchanges one total for each run.
   [[nodiscard]] TileLayout made_up(const Step& step) const {
     const TileLayout layout = coalesced_for(step.shape, threads_, step.access);
-    const auto scan = std::ranges::find_if(steps_, [&](const Step& other) {
-      return other.kind == Kind::scan && other.shape == step.shape;
+    const auto along = std::ranges::find_if(steps_, [&](const Step& other) {
+      return other.kind == Kind::scan
+                 ? other.shape == step.shape
+                 : other.kind == Kind::sort && steps_[other.inputs[0]].shape == step.shape;
     });
-    const bool is_across = scan != steps_.end() && scan->axis != first_axis(step.shape, step.access);
-    return is_across ? in_runs(layout, scan->axis) : layout;
+    if (along == steps_.end()) return layout;
+    const bool is_contiguous = along->axis == first_axis(step.shape, step.access);
+    const TileLayout few = is_contiguous ? in_few_threads(layout, along->axis) : layout;
+    // Longer runs than this would scatter a warp's accesses.
+    constexpr std::int64_t longest_run = 16;
+    const bool stays_coalesced =
+        !is_contiguous || !step.access ||
+        few.value_count() / few.reduced(along->axis).value_count() <= longest_run;
+    return along->kind == Kind::scan && stays_coalesced ? in_runs(few, along->axis) : few;
   }
 
   [[nodiscard]] bool lacks_layout(int step) const {

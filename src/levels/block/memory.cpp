@@ -21,8 +21,12 @@ TileLayout layout_to_copy(const BlockState& state) {
 }
 
 Step step_for(Kind kind, const Places& places) {
-  Step step{.kind = kind, .shape = places.shape(), .type = places.tensor().dtype(), .access = places.access()};
-  for (const State& source : places.sources().blocks) step.inputs.push_back(Pass::current().step_of(*source));
+  Step step{.kind = kind,
+            .shape = places.shape(),
+            .type = places.tensor().dtype(),
+            .access = places.access()};
+  for (const State& source : places.sources().blocks)
+    step.inputs.push_back(Pass::current().step_of(*source));
   return step;
 }
 
@@ -30,7 +34,8 @@ void read_now(BlockState& result, const Places& places, const Value& fill) {
   Pass& pass = Pass::current();
   const std::optional<std::size_t> ring = pass.plan().of[result.step].ring;
   if (!ring) {
-    result.tile.emplace(pass.converted(places.read(layout_to_copy(result), fill), pass.layout_of(result)));
+    result.tile.emplace(
+        pass.converted(places.read(layout_to_copy(result), fill), pass.layout_of(result)));
     return;
   }
   const SharedTensor stage = pass.storage().wait(*ring);
@@ -60,10 +65,12 @@ Block read_places(Kind kind, const Places& places, const Operand& fill) {
   step.access->refills = detail::known(outside) != 0;
   Sources sources = places.sources();
   sources.scalars.push_back(outside);
-  const bool is_written = pass.tensors()[static_cast<std::size_t>(step.access->argument)].is_written;
+  const bool is_written =
+      pass.tensors()[static_cast<std::size_t>(step.access->argument)].is_written;
   std::optional<Replay> replay =
-      is_written ? std::nullopt
-                 : sources.replay([=](const TileLayout& layout) { return places.read(layout, outside); });
+      is_written
+          ? std::nullopt
+          : sources.replay([=](const TileLayout& layout) { return places.read(layout, outside); });
   if (replay && places.is_whole_window()) replay->window.emplace(places.tensor(), outside);
   const State state =
       pass.take(step, [&](BlockState& result) { read_now(result, places, outside); }, replay);
@@ -141,7 +148,8 @@ void write_places(const Step& step, const Places& places, Update update,
     for (const Operand& element : value_in(layout).elements(layout))
       values.push_back(stored_as(element, to.dtype()));
     const Tile tile(layout, values);
-    if (pass.plan().stores_bands && pass.plan().of[result.step].product && !pass.pads(places.shape()))
+    if (pass.plan().stores_bands && pass.plan().of[result.step].product &&
+        !pass.pads(places.shape()))
       return store_bands(to, tile, result.step);
     places.write(pass.converted(tile, layout_to_copy(result)),
                  [&](const Pointer& pointer, std::span<const Value> run, const Value& writes) {
@@ -163,8 +171,8 @@ void write_window(const GlobalTensor& to, const BlockOperand& value, const Block
                [&](const TileLayout& layout) { return Pass::current().tile_of(*state, layout); });
 }
 
-void write_at(const GlobalTensor& to, std::vector<BlockOperand> coordinates, const BlockOperand& value,
-              Update update) {
+void write_at(const GlobalTensor& to, std::vector<BlockOperand> coordinates,
+              const BlockOperand& value, Update update) {
   Pass::current(value.site());
   detail::require_rank("the coordinate", coordinates.size(), to.rank());
   coordinates.push_back(value);
@@ -189,7 +197,8 @@ Block load(const GlobalTensor& from, const Operand& fill, CallSite site) {
 Block load(const GlobalTensor& from, const Block& mask, const Operand& fill, CallSite site) {
   Pass::current(site);
   const Shape shape = levels::loaded_shape(from);
-  return levels::read_places(Kind::load, {from, shape, Mode::read, levels::mask_for(mask, shape)}, fill);
+  return levels::read_places(Kind::load, {from, shape, Mode::read, levels::mask_for(mask, shape)},
+                             fill);
 }
 
 Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordinates,
@@ -201,7 +210,9 @@ Block gather(const GlobalTensor& from, const std::vector<BlockOperand>& coordina
   return levels::read_places(Kind::gather, {from, places, Mode::read}, fill);
 }
 
-void store(const GlobalTensor& to, const BlockOperand& value) { levels::write_window(to, value, nullptr, {}); }
+void store(const GlobalTensor& to, const BlockOperand& value) {
+  levels::write_window(to, value, nullptr, {});
+}
 
 void store(const GlobalTensor& to, const BlockOperand& value, const BlockOperand& mask) {
   levels::write_window(to, value, &mask, {});

@@ -17,17 +17,20 @@ std::string why_not_fetched(const Plan& plan, const Step& step, const TensorFact
   }
   if (!access.suits_tma && !access.suits_cp_async) {
     if (!access.narrowed_by.empty()) return access.narrowed_by;
-    return step.kind == Kind::gather
-               ? "its elements are not in runs; let the coordinate of the contiguous axis alone vary along one axis"
-               : "its mask or a clipped edge can cut a vector; mask whole rows, or use where() after the load";
+    return step.kind == Kind::gather ? "its elements are not in runs; let the coordinate of the "
+                                       "contiguous axis alone vary along one axis"
+                                     : "its mask or a clipped edge can cut a vector; mask whole "
+                                       "rows, or use where() after the load";
   }
   if (!step.is_replayable) {
     return "its coordinates or mask come from a map, a reduction, a variable or a tensor that the "
            "kernel writes; compute them from loads, arange and operators";
   }
   if (!access.is_foreseeable) {
-    return "its place, or some loop's count, depends on a thread's index, an atomic, a Tile or memory "
-           "that the kernel writes, or the kernel drives TMA itself; take such a value through item()";
+    return "its place, or some loop's count, depends on a thread's index, an atomic, a Tile or "
+           "memory "
+           "that the kernel writes, or the kernel drives TMA itself; take such a value through "
+           "item()";
   }
   return plan.threads > most_threads_beside_fetching
              ? text("no threads are left to fetch; use at most ", most_threads_beside_fetching)
@@ -35,17 +38,20 @@ std::string why_not_fetched(const Plan& plan, const Step& step, const TensorFact
 }
 
 void note_ring(const Plan& plan, const Step& step, const Ring& ring) {
-  const std::string means = ring.filler == Filler::cp_async    ? text("cp.async from ", plan.fetching, " threads")
+  const std::string means = ring.filler == Filler::cp_async
+                                ? text("cp.async from ", plan.fetching, " threads")
                             : ring.filler == Filler::multicast ? "TMA, multicast to the cluster"
                                                                : "TMA";
   note(text("parameter ", ring.parameter, " is fetched ahead by ", means, ", into ", ring.stages,
             ring.stages == 1 ? " stage" : " stages"));
   if (ring.stages < step.stages) {
-    note(text("only ", ring.stages, " of ", step.stages, " stages fit in shared memory; use smaller tiles"),
+    note(text("only ", ring.stages, " of ", step.stages,
+              " stages fit in shared memory; use smaller tiles"),
          ring.stages < 3);
   }
   if (step.stages == 0 && step.in_loop)
-    note("its loop is not pipelined, so it is at most one pass ahead; write pipelined(range(...))", true);
+    note("its loop is not pipelined, so it is at most one pass ahead; write pipelined(range(...))",
+         true);
   if (ring.filler == Filler::tma && cluster::blocks() > 1 && !step.access->is_cluster_wide)
     note("each block of the cluster fetches its own");
 }
@@ -53,10 +59,12 @@ void note_ring(const Plan& plan, const Step& step, const Ring& ring) {
 void note_product(const Plan& plan, const Step& step, const Product& product) {
   const TensorCores best = kit::best_tensor_cores(detail::at().module.target);
   if (product.cores() != best) {
-    note(text("a product of ", detail::shape_text(step.shape), " over ", plan.threads, " threads takes mma.sync; ",
-              best == TensorCores::wgmma
-                  ? "wgmma needs rows in multiples of 64, threads of 128, and sums that fit in registers"
-                  : "tcgen05 needs rows in multiples of 128, columns of 16 up to 256, and room in tensor memory"),
+    note(text("a product of ", detail::shape_text(step.shape), " over ", plan.threads,
+              " threads takes mma.sync; ",
+              best == TensorCores::wgmma ? "wgmma needs rows in multiples of 64, threads of 128, "
+                                           "and sums that fit in registers"
+                                         : "tcgen05 needs rows in multiples of 128, columns of 16 "
+                                           "up to 256, and room in tensor memory"),
          true);
   } else if (product.has_copies()) {
     note("it is too small to divide among all the warps, so some repeat it");
@@ -66,11 +74,12 @@ void note_product(const Plan& plan, const Step& step, const Product& product) {
 }  // namespace
 
 void note_plan(const Plan& plan, const std::vector<TensorFacts>& tensors, bool threads_were_given) {
-  note(text(plan.threads, " threads compute",
-            threads_were_given  ? ""
-            : plan.multiplies() ? ", to suit the largest product"
-                                : ", to suit the largest tile",
-            plan.fetching == 0 ? "" : text("; ", plan.copies() ? plan.fetching : 1, " more to fetch")));
+  note(text(
+      plan.threads, " threads compute",
+      threads_were_given  ? ""
+      : plan.multiplies() ? ", to suit the largest product"
+                          : ", to suit the largest tile",
+      plan.fetching == 0 ? "" : text("; ", plan.copies() ? plan.fetching : 1, " more to fetch")));
   const std::vector<int> wanted = worth_fetching(plan.steps);
   const detail::ir::Location definition = detail::at().location;
   for (int i = 0; i < plan.steps.count(); ++i) {
@@ -85,9 +94,11 @@ void note_plan(const Plan& plan, const std::vector<TensorFacts>& tensors, bool t
       note("it is not fetched ahead: " + why_not_fetched(plan, step, tensor), true);
     }
     const bool is_by_tma = of.ring && plan.rings[*of.ring].filler != Filler::cp_async;
-    if (!is_by_tma && !step.access->narrowed_by.empty() && detail::element_count(step.shape) > plan.threads) {
-      note(text("it moves ", step.access->vector * byte_width(step.type), " bytes at a time: ",
-                step.access->narrowed_by), true);
+    if (!is_by_tma && !step.access->narrowed_by.empty() &&
+        detail::element_count(step.shape) > plan.threads) {
+      note(text("it moves ", step.access->vector * byte_width(step.type),
+                " bytes at a time: ", step.access->narrowed_by),
+           true);
     }
   }
   detail::at().location = definition;

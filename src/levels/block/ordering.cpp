@@ -119,22 +119,29 @@ class Orderer {
   static bool waits(const ir::Op& op) {
     const ir::Family family = ir::row(op.opcode).family;
     if (family == ir::Family::barrier || family == ir::Family::mbarrier) return true;
-    if (op.opcode == Opcode::loop && uses_an_answer(op.regions[0])) return true;
+    if (op.text == detail::lock_free_loop) return false;
+    std::set<ir::ValueId> answers;
+    if (op.opcode == Opcode::loop && uses_an_answer(op.regions[0], answers)) return true;
     return std::ranges::any_of(
         op.regions, [](const ir::Region& nested) { return std::ranges::any_of(nested, waits); });
   }
 
   /// Only an atomic or inline PTX can see what another thread does meanwhile.
-  static bool uses_an_answer(const ir::Region& region) {
-    std::set<ir::ValueId> answers;
-    bool used = false;
-    ir::for_each_op(region, [&](const ir::Op& op) {
-      used =
-          used || std::ranges::any_of(op.operands, [&](auto id) { return answers.contains(id); });
-      if (op.opcode == Opcode::atomic || op.opcode == Opcode::inline_ptx)
+  static bool uses_an_answer(const ir::Region& region, std::set<ir::ValueId>& answers) {
+    for (const ir::Op& op : region) {
+      if (op.text == detail::lock_free_loop) continue;
+      const bool takes =
+          std::ranges::any_of(op.operands, [&](auto id) { return answers.contains(id); });
+      const bool only_passes_on = op.opcode == Opcode::variable || op.opcode == Opcode::read ||
+                                  op.opcode == Opcode::bitcast;
+      if (takes && !only_passes_on) return true;
+      if (takes || op.opcode == Opcode::atomic || op.opcode == Opcode::inline_ptx)
         answers.insert(op.results.begin(), op.results.end());
-    });
-    return used;
+      for (const ir::Region& nested : op.regions) {
+        if (uses_an_answer(nested, answers)) return true;
+      }
+    }
+    return false;
   }
 
   void collect(const ir::Op& op, bool in_step, bool may_wait, Accesses& into) const {

@@ -104,7 +104,8 @@ GlobalTensor clipped(const GlobalTensor& tensor, const Shape& shape, int contigu
     const Value end = min(max(axis.origin.to(i64) + own[static_cast<std::size_t>(place)], 0),
                           axis.extent.to(i64));
     const bool is_aligned = place == contiguous_axis && detail::is_multiple(axis.extent, vector);
-    axes.push_back({axis.origin, assume_multiple(end.to(axis.extent.dtype()), is_aligned ? vector : 1),
+    axes.push_back({axis.origin,
+                    assume_multiple(end.to(axis.extent.dtype()), is_aligned ? vector : 1),
                     axis.stride});
   }
   view.axes.swap(axes);

@@ -35,7 +35,8 @@ void check_shape(const Shape& shape) {
 std::optional<Replay> Sources::replay(std::function<Tile(const TileLayout&)> make) const {
   Replay all{std::move(make), 1, scalars};
   for (const State& block : blocks) {
-    if (!block->replay || (all.steps += block->replay->steps) > most_pattern_steps) return std::nullopt;
+    if (!block->replay || (all.steps += block->replay->steps) > most_pattern_steps)
+      return std::nullopt;
     for (const Value& scalar : block->replay->scalars) all.scalars.push_back(scalar);
   }
   return all;
@@ -226,10 +227,11 @@ Tile Pass::own_tile(const BlockState& state) {
   return tile_of(state, state.pattern ? coalesced(state.shape) : layout_of(state));
 }
 
-SharedTensor Pass::passed_through_shared(const Tile& tile) {
+SharedTensor Pass::passed_through_shared(const Tile& tile, const TileLayout* reader) {
   note(detail::text("a tile of ", tile.dtype(), detail::shape_text(tile.shape()),
                     " changes layout, through shared memory"));
-  return storage_->share(tile.dtype() == boolean ? tile.to(u8) : tile, Storage::Use::conversion);
+  return storage_->share(tile.dtype() == boolean ? tile.to(u8) : tile, Storage::Use::conversion,
+                         reader);
 }
 
 Tile Pass::converted(const Tile& tile, const TileLayout& layout) {
@@ -239,7 +241,7 @@ Tile Pass::converted(const Tile& tile, const TileLayout& layout) {
   const int bits = bit_width(tile.dtype());
   if (!plan_->converts_in_parts || bits == 8 ||
       bytes_of(tile.dtype(), detail::element_count(tile.shape())) <= large_bytes)
-    return load(passed_through_shared(tile), layout);
+    return load(passed_through_shared(tile, &layout), layout);
   const DType whole = bits == 64 ? u64 : bits == 32 ? u32 : u16;
   const DType half = bits == 64 ? u32 : bits == 32 ? u16 : u8;
   const auto part = [&](int shift) {

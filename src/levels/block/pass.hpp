@@ -11,8 +11,8 @@ namespace lanewise::inline LANEWISE_ABI {
 
 namespace levels {
 
-/// How any threads can make a Block for themselves, at any time: from positions, scalars, and memory
-/// that the kernel does not write.
+/// How any threads can make a Block for themselves, at any time: from positions, scalars, and
+/// memory that the kernel does not write.
 struct Replay {
   std::function<Tile(const TileLayout&)> make;
   int steps;
@@ -88,8 +88,8 @@ class Pass {
   /// Takes the next step. When computing, `emit` gives the result its contents.
   State take(Step step, const std::function<void(BlockState&)>& emit,
              const std::optional<Replay>& replay = {});
-  /// The same for a step that `make` computes in any layout. It is a pattern if its sources are, and
-  /// are short enough; otherwise `emit`, if there is one, computes it.
+  /// The same for a step that `make` computes in any layout. It is a pattern if its sources are,
+  /// and are short enough; otherwise `emit`, if there is one, computes it.
   State take_pattern(Step step, const Sources& sources, std::function<Tile(const TileLayout&)> make,
                      const std::function<void(BlockState&)>& emit = {});
   /// A step with a result of each of these types, all of its shape.
@@ -110,7 +110,7 @@ class Pass {
   Tile own_tile(const BlockState& state);
   Tile converted(const Tile& tile, const TileLayout& layout);
   /// In shared memory, until the next change of layout. Booleans are there as u8.
-  SharedTensor passed_through_shared(const Tile& tile);
+  SharedTensor passed_through_shared(const Tile& tile, const TileLayout* reader = nullptr);
   /// As `tile_of`, by the state's Replay.
   Tile replayed(const BlockState& state, const TileLayout& layout);
   /// In the fetching pass: traces code that is kept, and in which `tile_of` replays.

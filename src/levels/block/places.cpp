@@ -26,10 +26,11 @@ std::size_t contiguous_axis_of(const detail::GlobalView& view, const TensorFacts
       view.visible.begin());
 }
 
-/// A tile that takes several of TMA's boxes needs each to start on 128 bytes.
+/// Each of TMA's boxes must start on 128 bytes, in every stage.
 bool has_boxes(const Shape& shape, std::size_t axis, DType type) {
-  return (shape.size() == 2 && shape[1 - axis] % 8 == 0) || shape[axis] * byte_width(type) % 128 == 0 ||
-         std::ranges::max(shape) <= 256;
+  if (bytes_of(type, detail::element_count(shape)) < 128) return false;
+  return (shape.size() == 2 && shape[1 - axis] % 8 == 0) ||
+         shape[axis] * byte_width(type) % 128 == 0 || std::ranges::max(shape) <= 256;
 }
 
 /// Whether each aligned run of this many along the axis counts up from a multiple of that.
@@ -69,14 +70,17 @@ Places::Places(const GlobalTensor& view, const Shape& shape, Access::Mode mode, 
   const int bytes = access_.vector * byte_width(facts.type);
   if (mask_ && mask_->shape[axis] > 1) return;
   const int chunk = 16 / byte_width(facts.type);
-  access_.suits_tma = facts.suits_tma && !mask_ && !whole.is_clipped && !Pass::current().pads(shape) &&
-                      has_boxes(shape, axis, facts.type) &&
+  access_.suits_tma = facts.suits_tma && !mask_ && !whole.is_clipped &&
+                      !Pass::current().pads(shape) && has_boxes(shape, axis, facts.type) &&
                       detail::is_multiple(along.origin, chunk) && shape[axis] % chunk == 0;
   access_.suits_cp_async = bytes >= 4 && detail::is_multiple(along.extent, access_.vector);
 }
 
 Places::Places(const GlobalTensor& tensor, const Operands& operands, Access::Mode mode)
-    : tensor_(tensor), shape_(operands.shape()), operands_(operands), access_(access_to(tensor, mode)) {
+    : tensor_(tensor),
+      shape_(operands.shape()),
+      operands_(operands),
+      access_(access_to(tensor, mode)) {
   const Pass& pass = Pass::current();
   if (pass.mode() == Pass::Mode::survey) {
     find_runs_of_coordinates();
@@ -92,35 +96,42 @@ void Places::choose_vector(int axis, const Value& origin) {
   access_.contiguous_axis = axis;
   access_.vector = std::min(facts.vector, widest);
   if (access_.vector < widest) {
-    access_.narrowed_by = detail::text("the address, a stride or the contiguous extent of parameter ",
-                                       facts.place, " is not a multiple of 16 bytes; pad its rows");
+    access_.narrowed_by =
+        detail::text("the address, a stride or the contiguous extent of parameter ", facts.place,
+                     " is not a multiple of 16 bytes; pad its rows");
   }
   while (!detail::is_multiple(origin, access_.vector)) {
     access_.vector /= 2;
-    access_.narrowed_by = detail::text("the origin along axis ", axis, " is not known to be a multiple of ",
-                                       widest, "; if it is one, say so with assume_multiple");
+    access_.narrowed_by =
+        detail::text("the origin along axis ", axis, " is not known to be a multiple of ", widest,
+                     "; if it is one, say so with assume_multiple");
   }
 }
 
 void Places::find_runs_of_coordinates() {
   const detail::GlobalView& whole = view_of(tensor_);
   const std::size_t contiguous = contiguous_axis_of(whole, facts_for(access_));
-  const BlockState* counting = contiguous < whole.visible.size() ? operands_->state(contiguous) : nullptr;
+  const BlockState* counting =
+      contiguous < whole.visible.size() ? operands_->state(contiguous) : nullptr;
   for (std::size_t axis = shape_.size(); counting != nullptr && axis-- > 0;) {
     bool is_alone = counting->shape[axis] > 1 && is_integer(counting->type);
     for (std::size_t other = 0; other < whole.visible.size(); ++other) {
       const BlockState* coordinate = operands_->state(other);
-      is_alone = is_alone && (other == contiguous || coordinate == nullptr || coordinate->shape[axis] == 1);
+      is_alone = is_alone &&
+                 (other == contiguous || coordinate == nullptr || coordinate->shape[axis] == 1);
     }
     if (!is_alone) continue;
     const detail::GlobalAxis& along = whole.axes[whole.visible[contiguous]];
     choose_vector(static_cast<int>(axis), along.origin);
-    while (access_.vector > 1 && !(detail::is_multiple(along.extent, access_.vector) && counting->replay &&
-                                   counts_up(*counting, static_cast<int>(axis), access_.vector))) {
+    while (access_.vector > 1 &&
+           !(detail::is_multiple(along.extent, access_.vector) && counting->replay &&
+             counts_up(*counting, static_cast<int>(axis), access_.vector))) {
       access_.vector /= 2;
-      access_.narrowed_by = detail::text(
-          "coordinate ", contiguous, " is not known to count up from a multiple of the vector; if it ",
-          "does, write it as assume_multiple(first, ", 16 / byte_width(whole.type), ") + arange(n)");
+      access_.narrowed_by =
+          detail::text("coordinate ", contiguous,
+                       " is not known to count up from a multiple of the vector; if it ",
+                       "does, write it as assume_multiple(first, ", 16 / byte_width(whole.type),
+                       ") + arange(n)");
     }
     access_.suits_cp_async = access_.vector * byte_width(whole.type) >= 4;
     return;
@@ -147,7 +158,8 @@ TileOperand Places::mask_in(const TileLayout& layout) const {
 
 int Places::width_in(const TileLayout& layout) const {
   const TileLayout::Digits& digits = layout.value_digits();
-  const bool leads = !digits.empty() && digits[0].axis == access_.contiguous_axis && digits[0].step == 1;
+  const bool leads =
+      !digits.empty() && digits[0].axis == access_.contiguous_axis && digits[0].step == 1;
   return leads ? static_cast<int>(std::gcd(digits[0].extent, access_.vector)) : 1;
 }
 
@@ -173,7 +185,8 @@ std::vector<Places::Run> Places::runs(const TileLayout& layout, int width) const
     Coordinate at;
     for (const std::vector<Operand>& along : coordinates) at.push_back(along[i]);
     Value is_live = real.values()[i];
-    for (const detail::GlobalAxis& axis : view_of(tensor_).moved(at).axes) is_live &= axis.is_inside();
+    for (const detail::GlobalAxis& axis : view_of(tensor_).moved(at).axes)
+      is_live &= axis.is_inside();
     all.push_back({tensor_.at(at), is_live});
   }
   return all;
@@ -204,7 +217,8 @@ void Places::write(const Tile& tile, const detail::VectorWrite& write_vector) co
 
 void Places::copy_to(const SharedTensor& stage) const {
   const int width = access_.vector;
-  const TileLayout layout = in_vectors(stage.shape(), role::threads(), access_.contiguous_axis, width);
+  const TileLayout layout =
+      in_vectors(stage.shape(), role::threads(), access_.contiguous_axis, width);
   const detail::SharedAccess destination(stage, layout);
   const std::vector<Run> all = runs(layout, width);
   when(detail::holds_original(layout), [&] {

@@ -14,10 +14,7 @@ constexpr int most_tmem_columns = 512;
 class Planner {
  public:
   Planner(Plan& plan, Target target)
-      : plan_(plan),
-        steps_(plan.steps),
-        users_(users_of(steps_)),
-        target_(target) {}
+      : plan_(plan), steps_(plan.steps), users_(users_of(steps_)), target_(target) {}
 
   /// `c + dot(a, b)` becomes one step, so that the sums need registers only once.
   void move_dots_to_additions() {
@@ -90,7 +87,8 @@ class Planner {
   void choose_banded_stores() {
     for (int i = 0; i < steps_.count(); ++i) {
       const Step& store = steps_[i];
-      if (store.kind != Kind::store || store.inputs.size() != 1 || store.access->mode != Access::Mode::write || store.access->contiguous_axis != 1 ||
+      if (store.kind != Kind::store || store.inputs.size() != 1 ||
+          store.access->mode != Access::Mode::write || store.access->contiguous_axis != 1 ||
           store.access->vector * byte_width(store.type) != 16)
         continue;
       for (const StepPlan& other : plan_.of) {
@@ -153,8 +151,19 @@ bool Plan::multiplies() const {
   return std::ranges::any_of(of, [](const StepPlan& step) { return step.product.has_value(); });
 }
 
+int Plan::fetching_registers() const {
+  const bool has_two_warpgroups = threads == 2 * warpgroup_threads;
+  if (!copies()) return has_two_warpgroups ? 40 : 32;
+  // Each thread keeps the addresses of its rows, so it gets what the sums leave over.
+  std::int64_t sums = 0;
+  for (int i = 0; i < steps.count(); ++i)
+    sums += steps[i].kind == Kind::dot ? of[i].product->values_per_thread() : 0;
+  return has_two_warpgroups && sums <= 128 ? 120 : 56;
+}
+
 bool Plan::copies() const {
-  return std::ranges::any_of(rings, [](const Ring& ring) { return ring.filler == Filler::cp_async; });
+  return std::ranges::any_of(rings,
+                             [](const Ring& ring) { return ring.filler == Filler::cp_async; });
 }
 
 SharedLayout Plan::band_buffer(int store) const {
@@ -190,10 +199,12 @@ bool Plan::grow(std::int64_t spare_bytes) {
   stores_bands = affords(band_bytes);
   for (int i = 0; i < steps.count(); ++i) {
     const Step& step = steps[i];
-    if (step.access && !of[i].ring && (step.access->vector > 1 || step.kind == Kind::load || step.kind == Kind::store) &&
+    // A transposing buffer has 16 bytes more for every few lines.
+    if (step.access && !of[i].ring &&
+        (step.access->vector > 1 || step.kind == Kind::load || step.kind == Kind::store) &&
         !suits(*layouts[i], *step.access))
-      of[i].coalesces =
-          affords(detail::element_count(step.shape) * byte_width(step.type) + padding);
+      of[i].coalesces = affords(detail::element_count(step.shape) * byte_width(step.type) +
+                                4 * std::ranges::max(step.shape) + padding);
   }
   for (int stages = 3; stages <= 16; ++stages) deepen(true, stages);
   deepen(false, 2);

@@ -53,6 +53,8 @@ struct Plan {
   [[nodiscard]] bool multiplies() const;
   /// Some ring is filled by cp.async, so all the fetching threads work, and not just one.
   [[nodiscard]] bool copies() const;
+  /// For each fetching thread, where registers move.
+  [[nodiscard]] int fetching_registers() const;
 
   Steps steps;
   int threads;

@@ -13,7 +13,11 @@ namespace {
 
 Block reduced(const State& state, int axis, Reduction reduction) {
   Pass& pass = Pass::current();
-  Step step{Kind::reduce, state->shape, state->type, {pass.step_of(*state)}, checked_axis(axis, state->shape)};
+  Step step{Kind::reduce,
+            state->shape,
+            state->type,
+            {pass.step_of(*state)},
+            checked_axis(axis, state->shape)};
   const Shape line{std::exchange(step.shape[static_cast<std::size_t>(step.axis)], 1)};
   return Block(pass.take(step, [&](BlockState& result) {
     const Tile own = pass.own_tile(*state);
@@ -47,7 +51,8 @@ std::vector<Block> combined(const std::vector<Block>& blocks, int axis, const Tu
   return pass.take_several(step, types, [&](const BlockState& result) {
     const TileLayout layout = direction ? pass.layout_of(result) : layout_to_combine(operands);
     std::vector<Tile> tiles;
-    for (const State& state : operands.sources().blocks) tiles.push_back(pass.tile_of(*state, layout));
+    for (const State& state : operands.sources().blocks)
+      tiles.push_back(pass.tile_of(*state, layout));
     const bool pads = pass.pads(operands.shape());
     if (pads) tiles.push_back(is_real(layout, operands.shape()));
     const TupleCombine join = pads ? of_existing(combine) : combine;
@@ -57,27 +62,32 @@ std::vector<Block> combined(const std::vector<Block>& blocks, int axis, const Tu
 
 Block position_of(const Block& values, int axis, const TupleCombine& best, CallSite site) {
   const Block positions = positions_along(values.shape(), checked_axis(axis, values.shape()));
-  return combined({values.dtype() == boolean ? values.to(u8) : values, positions}, axis, best, {}, site)[1];
+  return combined({values.dtype() == boolean ? values.to(u8) : values, positions}, axis, best, {},
+                  site)[1];
 }
 
 /// The first `count` in this order. The network needs powers of two.
-Sorted<Block> sorted(const State& state, int axis, SortOrder order, std::optional<std::int64_t> count) {
+Sorted<Block> sorted(const State& state, int axis, SortOrder order,
+                     std::optional<std::int64_t> count) {
   Pass& pass = Pass::current();
   const int along = checked_axis(axis, state->shape);
   const std::int64_t extent = state->shape[static_cast<std::size_t>(along)];
   const std::int64_t kept = count.value_or(extent);
   if (kept < 1 || kept > extent)
-    detail::trace_error("axis ", axis, " of ", detail::shape_text(state->shape), " has no top ", kept);
+    detail::trace_error("axis ", axis, " of ", detail::shape_text(state->shape), " has no top ",
+                        kept);
   const auto rounded = [](std::int64_t n) {
     return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(n)));
   };
   const State whole = state_of(slice_of(state, along, 0, rounded(extent)), {});
   Step step{Kind::sort, whole->shape, whole->type, {pass.step_of(*whole)}, along};
   step.shape[static_cast<std::size_t>(along)] = rounded(kept);
-  const std::vector<Block> both = pass.take_several(step, {whole->type, i32}, [&](const BlockState&) {
-    const Sorted<Tile> tiles = detail::sort_tile(pass.own_tile(*whole), along, order, rounded(kept), extent);
-    return std::vector{tiles.values, tiles.indices};
-  });
+  const std::vector<Block> both =
+      pass.take_several(step, {whole->type, i32}, [&](const BlockState&) {
+        const Sorted<Tile> tiles =
+            detail::sort_tile(pass.own_tile(*whole), along, order, rounded(kept), extent);
+        return std::vector{tiles.values, tiles.indices};
+      });
   return {both[0].slice(along, 0, kept), both[1].slice(along, 0, kept)};
 }
 
@@ -128,8 +138,10 @@ Block BlockMethods::argmin(int axis, CallSite site) const {
   return levels::position_of(Block(state_of(*this, site)), axis, combine::argmin, site);
 }
 
-Block BlockMethods::scan(int axis, const Combine& combine, ScanDirection direction, CallSite site) const {
-  return levels::combined({Block(state_of(*this, site))}, axis, of_one(combine), direction, site)[0];
+Block BlockMethods::scan(int axis, const Combine& combine, ScanDirection direction,
+                         CallSite site) const {
+  return levels::combined({Block(state_of(*this, site))}, axis, of_one(combine), direction,
+                          site)[0];
 }
 
 Block BlockMethods::cumsum(int axis, ScanDirection direction, CallSite site) const {

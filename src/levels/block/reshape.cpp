@@ -17,7 +17,8 @@ Tile remapped(const Tile& tile, const TileLayout& layout,
   const SharedTensor shared = Pass::current().passed_through_shared(tile);
   std::vector<Tile> coordinates;
   coordinates.reserve(layout.shape().size());
-  for (int axis = 0; axis < layout.rank(); ++axis) coordinates.push_back(Tile::coordinates(layout, axis));
+  for (int axis = 0; axis < layout.rank(); ++axis)
+    coordinates.push_back(Tile::coordinates(layout, axis));
   std::vector<Value> values;
   for (const ValueTuple& own : detail::tuples_of(coordinates)) {
     Coordinate at;
@@ -33,9 +34,18 @@ Tile sliced_tile(const Tile& tile, int axis, std::int64_t start, const TileLayou
   const std::int64_t extent = layout.shape()[place];
   if (sliced_in_place(tile.layout(), axis, start, extent)) return tile.slice(axis, start, extent);
   const std::int64_t whole = tile.shape()[place];
+  if (extent == 1) {
+    // Only the thread that holds it adds any bits, and a reduction mostly stays within warps.
+    const DType word = bit_width(tile.dtype()) == 64 ? u64 : u32;
+    const Tile bits =
+        where(Tile::coordinates(tile.layout(), axis) == start, tile.map(to_word).to(word), 0);
+    return reduce(bits, axis, std::bit_or()).map([&](const Value& x) {
+      return from_word(x, tile.dtype());
+    });
+  }
   // A whole part of the buffer can be read in vectors.
-  if (std::has_single_bit(static_cast<std::uint64_t>(extent)) && whole % extent == 0 && start >= 0 &&
-      start < whole && start % extent == 0) {
+  if (std::has_single_bit(static_cast<std::uint64_t>(extent)) && whole % extent == 0 &&
+      start >= 0 && start < whole && start % extent == 0) {
     Coordinate which(layout.shape().size(), 0);
     which[place] = start / extent;
     return load(Pass::current().passed_through_shared(tile).tile(layout.shape(), which), layout)
@@ -58,7 +68,8 @@ Tile reshaped_tile(const BlockState& state, const BlockState& result) {
   }
   return remapped(tile, layout, [&](const ValueTuple& at) {
     Value index = constant(i32, 0);
-    for (std::size_t axis = 0; axis < at.size(); ++axis) index = index * result.shape[axis] + at[axis];
+    for (std::size_t axis = 0; axis < at.size(); ++axis)
+      index = index * result.shape[axis] + at[axis];
     ValueTuple source;
     std::int64_t stride = detail::element_count(state.shape);
     for (const std::int64_t extent : state.shape)
@@ -93,7 +104,8 @@ Block slice_of(const State& state, int axis, std::int64_t start, std::int64_t ex
   step.start = start;
   if (start == 0 && step.shape == state->shape) return Block(state);
   // Part of a load is a load of that part.
-  if (state->replay && state->replay->window && start >= 0 && start + extent <= state->shape[place]) {
+  if (state->replay && state->replay->window && start >= 0 &&
+      start + extent <= state->shape[place]) {
     Coordinate origin(step.shape.size(), 0);
     origin[place] = start;
     const auto& [view, fill] = *state->replay->window;
@@ -120,20 +132,25 @@ Block BlockMethods::slice(int axis, std::int64_t start, std::int64_t extent, Cal
 
 std::vector<Block> BlockMethods::split(int axis, int parts, CallSite site) const {
   const Block whole(state_of(*this, site));
-  const std::vector<std::int64_t> cuts = even_cuts(shape(), levels::checked_axis(axis, shape()), parts);
+  const std::vector<std::int64_t> cuts =
+      even_cuts(shape(), levels::checked_axis(axis, shape()), parts);
   std::vector<Block> slices;
   slices.reserve(cuts.size());
-  for (std::size_t i = 1; i < cuts.size(); ++i) slices.push_back(whole.slice(axis, cuts[i - 1], cuts[1]));
+  for (std::size_t i = 1; i < cuts.size(); ++i)
+    slices.push_back(whole.slice(axis, cuts[i - 1], cuts[1]));
   return slices;
 }
 
 Block BlockMethods::reshaped(const Shape& shape, CallSite site) const {
   const levels::State state = state_of(*this, site);
-  if (shape.empty() || std::ranges::min(shape) < 1 || element_count(shape) != element_count(state->shape))
-    trace_error("a Block of ", shape_text(state->shape), " cannot be reshaped to ", shape_text(shape));
+  if (shape.empty() || std::ranges::min(shape) < 1 ||
+      element_count(shape) != element_count(state->shape))
+    trace_error("a Block of ", shape_text(state->shape), " cannot be reshaped to ",
+                shape_text(shape));
   levels::Pass& pass = levels::Pass::current();
-  return Block(pass.take({levels::Kind::reshape, shape, state->type, {pass.step_of(*state)}},
-                         [&](BlockState& result) { result.tile.emplace(levels::reshaped_tile(*state, result)); }));
+  return Block(pass.take(
+      {levels::Kind::reshape, shape, state->type, {pass.step_of(*state)}},
+      [&](BlockState& result) { result.tile.emplace(levels::reshaped_tile(*state, result)); }));
 }
 
 }  // namespace detail
@@ -150,8 +167,8 @@ Block concatenate(const std::vector<Block>& blocks, int axis, CallSite site) {
   for (const Block& block : blocks) {
     if (block.shape().size() == shape.size()) shape[place] = block.shape()[place];
     if (block.shape() != shape || block.dtype() != blocks[0].dtype()) {
-      detail::trace_error("Blocks of ", blocks[0].dtype(), detail::shape_text(blocks[0].shape()), " and ",
-                          block.dtype(), detail::shape_text(block.shape()),
+      detail::trace_error("Blocks of ", blocks[0].dtype(), detail::shape_text(blocks[0].shape()),
+                          " and ", block.dtype(), detail::shape_text(block.shape()),
                           " cannot be concatenated along axis ", axis);
     }
     are_alike = are_alike && shape == blocks[0].shape() && !pass.pads({shape[place]});

@@ -61,7 +61,8 @@ Filler filler_of(const Step& step, int cluster) {
   const Access& access = *step.access;
   const std::int64_t line = step.shape[static_cast<std::size_t>(access.contiguous_axis)];
   if (!access.suits_tma) return Filler::cp_async;
-  const bool divides = is_swizzled(step) && detail::element_count(step.shape) / line % (8L * cluster) == 0;
+  const bool divides =
+      is_swizzled(step) && detail::element_count(step.shape) / line % (8L * cluster) == 0;
   return cluster > 1 && access.is_cluster_wide && divides ? Filler::multicast : Filler::tma;
 }
 
@@ -77,10 +78,10 @@ void give_ring(Plan& plan, int load, const Uses& uses, int parameter, Filler fil
   int release = uses.last;
   while (release < plan.steps.count() && plan.steps[release].region != step.region) ++release;
   const bool is_prompt = release < plan.steps.count();
-  const bool only_by_wgmma =
-      uses.only_as_factor && !uses.products.empty() && std::ranges::all_of(uses.products, [&](int dot) {
-        return plan.of[dot].product->cores() == TensorCores::wgmma;
-      });
+  const bool only_by_wgmma = uses.only_as_factor && !uses.products.empty() &&
+                             std::ranges::all_of(uses.products, [&](int dot) {
+                               return plan.of[dot].product->cores() == TensorCores::wgmma;
+                             });
   Ring ring{.parameter = parameter,
             .filler = filler,
             .layout = stage_layout(step),
@@ -138,7 +139,8 @@ void choose_rings(Plan& plan, const std::vector<TensorFacts>& tensors, int clust
     const Access& access = *steps[i].access;
     // To put in another fill, the load itself takes the stage into registers.
     give_ring(plan, i, access.refills ? Uses{.last = i} : uses_of(steps, users, i),
-              tensors[static_cast<std::size_t>(access.argument)].place, filler_of(steps[i], cluster));
+              tensors[static_cast<std::size_t>(access.argument)].place,
+              filler_of(steps[i], cluster));
   }
 }
 

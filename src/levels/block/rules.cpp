@@ -23,12 +23,15 @@ Offer sort(const Step& step, const TileLayout& input) {
   return detail::sorted_layout(input, step.axis, step.shape[static_cast<std::size_t>(step.axis)]);
 }
 Offer slice(const Step& step, const TileLayout& input) {
-  return sliced_in_place(input, step.axis, step.start, step.shape[static_cast<std::size_t>(step.axis)]);
+  return sliced_in_place(input, step.axis, step.start,
+                         step.shape[static_cast<std::size_t>(step.axis)]);
 }
 Offer concatenate(const Step& step, const TileLayout& input) {
   return input.repeated(step.axis, std::ssize(step.inputs));
 }
-Offer reshape(const Step& step, const TileLayout& input) { return reshaped_in_place(input, step.shape); }
+Offer reshape(const Step& step, const TileLayout& input) {
+  return reshaped_in_place(input, step.shape);
+}
 Offer transpose(const Step& /*step*/, const TileLayout& input) { return input.transposed(); }
 Offer unsqueeze(const Step& step, const TileLayout& input) { return with_axis(input, step.axis); }
 
@@ -44,10 +47,12 @@ Offer broadcast(const Step& /*step*/, const TileLayout& own, std::size_t /*place
                 const Shape& shape) {
   return narrowed(own, shape);
 }
-Offer concatenate(const Step& step, const TileLayout& own, std::size_t /*place*/, const Shape& shape) {
+Offer concatenate(const Step& step, const TileLayout& own, std::size_t /*place*/,
+                  const Shape& shape) {
   return sliced_in_place(own, step.axis, 0, shape[static_cast<std::size_t>(step.axis)]);
 }
-Offer reshape(const Step& /*step*/, const TileLayout& own, std::size_t /*place*/, const Shape& shape) {
+Offer reshape(const Step& /*step*/, const TileLayout& own, std::size_t /*place*/,
+              const Shape& shape) {
   return reshaped_in_place(own, shape);
 }
 /// The plan has seen to the two factors.

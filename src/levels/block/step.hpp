@@ -1,8 +1,8 @@
 #pragma once
 
 // A block kernel's body runs several times. The survey only lists its block-level operations, as
-// steps. A plan is made from those. The body then runs in the threads that fetch tiles ahead, and in
-// those that compute.
+// steps. A plan is made from those. The body then runs in the threads that fetch tiles ahead, and
+// in those that compute.
 
 #include <lanewise/levels/block.hpp>
 

@@ -1,16 +1,34 @@
 #include "levels/block/storage.hpp"
 
+#include "levels/scalar_functions.hpp"
+
 #include <algorithm>
 #include <array>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
 
+/// The digit in which each thread holds consecutive positions.
+TileLayout::Digit run_of(const TileLayout& layout) {
+  const TileLayout::Digits& values = layout.value_digits();
+  return !values.empty() && values[0].step == 1 ? values[0] : TileLayout::Digit{1, 1, 1};
+}
+
 /// Contiguous along the axis that the tile's threads write in runs.
-SharedLayout layout_for(const Tile& tile) {
+SharedLayout layout_for(const Tile& tile, const TileLayout* reader) {
   const Shape& shape = tile.shape();
-  const TileLayout::Digits& values = tile.layout().value_digits();
-  const int first = !values.empty() && values[0].step == 1 ? values[0].axis : 1;
+  const int first = run_of(tile.layout()).axis;
+  if (shape.size() == 2 && reader != nullptr && run_of(*reader).axis != first &&
+      run_of(*reader).extent >= 4) {
+    // Neighbouring readers are a run of lines apart, which a swizzle would put in the same banks.
+    const std::int64_t run = run_of(*reader).extent;
+    const std::int64_t length = shape[static_cast<std::size_t>(first)];
+    const Layout lines({run, shape[static_cast<std::size_t>(1 - first)] / run},
+                       {length, run * length + 16 / byte_width(tile.dtype())});
+    const Layout along(length, 1);
+    return {tile.dtype(),
+            first == 1 ? Layout::of_modes({lines, along}) : Layout::of_modes({along, lines})};
+  }
   for (const int axis : {first, 1}) {
     if (shape.size() == 2 &&
         shape[static_cast<std::size_t>(axis)] * byte_width(tile.dtype()) % 16 == 0)
@@ -31,11 +49,12 @@ Storage::Storage(const Plan& plan) : plan_(plan) {
     return detail::text("tiles of parameter ", ring.parameter);
   };
   for (const Ring& ring : plan.rings) {
-    rings_.push_back({Pipeline(name_of(ring), {.stages = ring.stages,
-                                               .consumer_warps = plan.threads / warp_threads,
-                                               .multicast = ring.filler == Filler::multicast,
-                                               .read_by = ring.reader,
-                                               .copying_threads = ring.filler == Filler::cp_async ? plan.fetching : 0})});
+    rings_.push_back({Pipeline(
+        name_of(ring), {.stages = ring.stages,
+                        .consumer_warps = plan.threads / warp_threads,
+                        .multicast = ring.filler == Filler::multicast,
+                        .read_by = ring.reader,
+                        .copying_threads = ring.filler == Filler::cp_async ? plan.fetching : 0})});
     if (!ring.free_from) rings_.back().held.emplace(false);
   }
   if (plan.fetching > 0 && std::ranges::any_of(plan.steps, &Step::is_posted)) {
@@ -62,8 +81,7 @@ void Storage::fetch(std::size_t ring,
 void Storage::post(const Value& item) {
   when(role::elect(), [&] {
     mailbox_->empty.wait(mailbox_->phase ^ 1, Scope::block);
-    const Value bits = is_float(item.dtype()) ? item.bitcast(detail::bits_type(item.dtype())) : item;
-    store(mailbox_->slot(0), bits.to(u64));
+    store(mailbox_->slot(0), to_word(item));
     mailbox_->full.arrive();
     mailbox_->phase ^= 1;
   });
@@ -74,7 +92,7 @@ Value Storage::receive(DType type) {
   const Value bits = load(mailbox_->slot(0));
   mailbox_->empty.arrive();
   mailbox_->phase ^= 1;
-  return is_float(type) ? bits.to(detail::bits_type(type)).bitcast(type) : bits.to(type);
+  return from_word(bits, type);
 }
 
 SharedTensor Storage::wait(std::size_t ring) {
@@ -106,9 +124,10 @@ SharedTensor Storage::buffer(const std::string& name, const SharedLayout& layout
   return made.back();
 }
 
-SharedTensor Storage::share(const Tile& tile, Use use) {
+SharedTensor Storage::share(const Tile& tile, Use use, const TileLayout* reader) {
   constexpr std::array names{"change of layout", "first factor", "second factor"};
-  const SharedTensor shared = buffer(names.at(static_cast<std::size_t>(use)), layout_for(tile));
+  const SharedTensor shared =
+      buffer(names.at(static_cast<std::size_t>(use)), layout_for(tile, reader));
   const bool is_asynchronous =
       use != Use::conversion &&
       kit::best_tensor_cores(detail::at().module.target) != TensorCores::mma_sync;

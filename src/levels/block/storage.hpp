@@ -13,7 +13,8 @@ class Storage {
   explicit Storage(const Plan& plan);
 
   // In the fetching threads.
-  void fetch(std::size_t ring, const std::function<void(const SharedTensor&, const MBarrier&)>& start);
+  void fetch(std::size_t ring,
+             const std::function<void(const SharedTensor&, const MBarrier&)>& start);
   /// The next value that is posted.
   Value receive(DType type);
 
@@ -25,8 +26,8 @@ class Storage {
 
   enum class Use : std::uint8_t { conversion, first_factor, second_factor };
   /// Puts the tile where every thread and the tensor cores can read it, until the next tile of that
-  /// use.
-  SharedTensor share(const Tile& tile, Use use);
+  /// use. `reader` is the layout that it will be loaded in, if that is known.
+  SharedTensor share(const Tile& tile, Use use, const TileLayout* reader = nullptr);
   /// This warp's own.
   SharedTensor band_buffer(const SharedLayout& layout);
 

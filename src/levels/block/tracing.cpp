@@ -95,8 +95,9 @@ class Tracing {
       if (holds) foresee(steps_, facts_, pass.computed_items, cluster_index);
     };
     while (!holds) {
-      trace(definition_.name, {.target = variant_.target, .threads = threads, .cluster = variant_.cluster},
-            body, definition_.site);
+      trace(definition_.name,
+            {.target = variant_.target, .threads = threads, .cluster = variant_.cluster}, body,
+            definition_.site);
     }
   }
 
@@ -109,7 +110,7 @@ class Tracing {
       cp_async::commit();
       cp_async::wait();
     };
-    const int for_fetching = plan.copies() ? 56 : plan.threads == 2 * warpgroup_threads ? 40 : 32;
+    const int for_fetching = plan.fetching_registers();
     const ir::Module& module = detail::at().module;
     const int left = module.entry_registers() * module.threads - plan.fetching * for_fetching;
     block::specialize({{.warps = plan.threads / warp_threads,

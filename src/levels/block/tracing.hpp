@@ -36,5 +36,19 @@ struct Variant {
 
 Kernel trace_variant(const Variant& variant);
 
+/// A launch, with its constants taken out.
+struct BlockCall {
+  BlockCall(const std::shared_ptr<const detail::BlockDefinition>& definition, Target target,
+            const std::vector<LaunchArgument>& given,
+            const DeviceLimits& limits = {1, INT32_MAX, INT32_MAX});
+
+  Variant variant;
+  std::vector<LaunchArgument> arguments;
+
+ private:
+  /// Of the newest argument.
+  void note_overlaps();
+};
+
 }  // namespace levels
 }  // namespace lanewise::inline LANEWISE_ABI

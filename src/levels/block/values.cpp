@@ -86,7 +86,8 @@ Value computed_item(const Step& step, const BlockState& state) {
     item.emplace(pass.tile_of(state, pass.layout_of(result)).values()[0]);
     if (is_posted) pass.storage().post(*item);
   });
-  if (!item && is_posted) pass.as_fetchers([&] { item.emplace(pass.storage().receive(state.type)); });
+  if (!item && is_posted)
+    pass.as_fetchers([&] { item.emplace(pass.storage().receive(state.type)); });
   if (item) return *item;
   const Value unknown = unknown_value(u32);
   pass.computed_items[detail::Access::id(unknown)] = taken->step;
@@ -235,7 +236,8 @@ Block apply_elementwise(detail::Elementwise function, const std::vector<BlockOpe
   return levels::elementwise(levels::scalar_function(function), operands, true, is_addition);
 }
 
-Block map_elements(const detail::ScalarFunction& function, const std::vector<BlockOperand>& operands) {
+Block map_elements(const detail::ScalarFunction& function,
+                   const std::vector<BlockOperand>& operands) {
   return levels::elementwise(function, operands, false);
 }
 

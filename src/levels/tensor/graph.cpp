@@ -1,44 +1,25 @@
 #include "levels/tensor/graph.hpp"
 
+#include <lanewise/dsl/trace.hpp>
+
 #include <algorithm>
-#include <map>
+#include <set>
 
 namespace lanewise::inline LANEWISE_ABI {
+namespace levels {
 namespace {
 
 using detail::TensorNode;
-using levels::NodeKind;
-
-constexpr int deepest = 1000;
-
-Tensor made(TensorNode node) {
-  for (const auto& operand : node.operands) node.depth = std::max(node.depth, operand->depth + 1);
-  // Refused before the chain is too long to free without overflowing the stack.
-  if (node.depth > 4 * deepest) {
-    detail::fail(ErrorKind::trace, node.site.file, ':', node.site.line,
-                 ": this cannot be fused: it is more than ", deepest, " operations deep");
-  }
-  return Tensor(std::make_shared<const TensorNode>(std::move(node)));
-}
-
-Tensor reduction(NodeKind kind, const Tensor& of, int axis, CallSite site) {
-  if (axis != -1) {
-    detail::fail(ErrorKind::trace, site.file, ':', site.line, ": a reduction along axis ", axis,
-                 " cannot be fused; only the last, -1, can. Pass views with that axis last");
-  }
-  return made({kind, site, {node_of(of)}});
-}
 
 class Sorter {
  public:
-  Sorter(levels::Graph& graph, const std::vector<Tensor>& inputs)
-      : graph_(graph), inputs_(inputs) {}
+  Sorter(Graph& graph, const std::vector<Tensor>& inputs) : graph_(graph), inputs_(inputs) {}
 
   std::size_t add(const std::shared_ptr<const TensorNode>& node, int depth = 0) {
     if (const auto found = numbers_.find(node.get()); found != numbers_.end()) return found->second;
-    if (depth > deepest) graph_.refuse(node->site, "it is more than 1000 operations deep");
+    if (depth > deepest_graph) graph_.refuse(node->site, "it is more than 1000 operations deep");
     if (node->kind == NodeKind::input &&
-        (node->input >= inputs_.size() || node_of(inputs_[node->input]) != node))
+        (node->index >= inputs_.size() || node_of(inputs_[node->index]) != node))
       graph_.refuse(node->site, "it uses a Tensor from another function");
     std::vector<std::size_t> operands;
     operands.reserve(node->operands.size());
@@ -48,108 +29,163 @@ class Sorter {
   }
 
  private:
-  levels::Graph& graph_;
+  Graph& graph_;
   const std::vector<Tensor>& inputs_;
   std::map<const TensorNode*, std::size_t> numbers_;
 };
 
+/// `values` stand for the earlier nodes.
+Operand sample_of(const Graph& graph, const Graph::Node& node, const std::vector<Operand>& values,
+                  const std::vector<DType>& inputs) {
+  if (node->kind == NodeKind::number) return *node->number;
+  if (node->kind == NodeKind::input) return widened(unknown_value(inputs[node->index]));
+  if (node->kind == NodeKind::positions) return unknown_value(i32);
+  if (node->kind == NodeKind::extent) return unknown_value(f32);
+  std::vector<Operand> operands;
+  operands.reserve(node.operands.size());
+  for (const std::size_t operand : node.operands) operands.push_back(values[operand]);
+  detail::at(node->site);
+  if (node->kind == NodeKind::elementwise) return node->function(operands);
+  if (node->kind == NodeKind::take && !is_integer(operands[1].dtype()))
+    detail::trace_error("an index must be an integer, not ", operands[1].dtype());
+  for (const Operand& other : operands) {
+    if (node->kind == NodeKind::concatenate && other.dtype() != operands[0].dtype())
+      detail::trace_error(operands[0].dtype(), " and ", other.dtype(),
+                          " cannot be concatenated; convert with .to()");
+  }
+  if (node->kind != NodeKind::member || node->index == 0) return operands[0];
+  const Graph::Node& whole = graph.nodes[node.operands[0]];
+  return whole->kind == NodeKind::sort ? Operand(unknown_value(i32))
+                                       : values[whole.operands[node->index]];
+}
+
 }  // namespace
 
-bool levels::Graph::has(NodeKind kind) const {
+bool Graph::walks_rows() const {
+  return std::ranges::all_of(nodes, [](const Node& node) {
+    const bool has_axis =
+        node->reduces() || node->kind == NodeKind::positions || node->kind == NodeKind::extent;
+    return node->kind <= NodeKind::elementwise || (has_axis && node->axis == -1);
+  });
+}
+
+bool Graph::has(NodeKind kind) const {
   return std::ranges::any_of(nodes, [&](const Node& node) { return node->kind == kind; });
 }
 
-void levels::Graph::refuse(CallSite site, const std::string& reason) const {
+void Graph::refuse(CallSite site, const std::string& reason) const {
   detail::fail(ErrorKind::trace, site.file, ':', site.line, ": '", name,
                "' cannot be fused: ", reason);
 }
 
-void levels::check_output(std::size_t output, DType result, DType stored) {
-  const bool widens = !is_float(result) && bit_width(stored) > bit_width(result) &&
-                      (is_signed_integer(stored) || !is_signed_integer(result));
-  if (result != stored && !is_float(stored) && !widens) {
-    detail::trace_error("output ", output, " is ", stored, " but its result is ", result,
-                        "; convert with .to()");
+Passes::Passes(const Graph& graph, const std::vector<RowOperand>& operands)
+    : reads(graph.input_count()) {
+  for (const Graph::Node& node : graph.nodes) {
+    bool wide = node->kind == NodeKind::input && operands[node->index].is_wide;
+    int after = 0;
+    for (const std::size_t operand : node.operands) {
+      wide = wide || is_wide[operand];
+      after = std::max(after, known_after[operand]);
+    }
+    const bool only_measures = node->kind == NodeKind::extent || node->kind == NodeKind::positions;
+    is_wide.push_back(wide && !node->reduces() && node->kind != NodeKind::extent);
+    known_after.push_back(only_measures ? 0 : after + (wide && node->reduces() ? 1 : 0));
+    reducing = std::max(reducing, known_after.back());
+  }
+  // From the outputs back: the passes in which each wide node is needed.
+  std::vector<std::set<int>> needed(graph.nodes.size());
+  for (const std::size_t output : graph.outputs) needed[output].insert(reducing);
+  for (std::size_t i = graph.nodes.size(); i-- > 0;) {
+    const Graph::Node& node = graph.nodes[i];
+    if (node->reduces()) needed[node.operands[0]].insert(known_after[i] - 1);
+    if (node->kind == NodeKind::input) reads[node->index] = static_cast<int>(needed[i].size());
+    for (const std::size_t operand : node.operands) {
+      if (node->kind == NodeKind::elementwise)
+        needed[operand].insert(needed[i].begin(), needed[i].end());
+    }
+    // Only the indices are read as they lie.
+    if (node->kind == NodeKind::take)
+      needed[node.operands[1]].insert(needed[i].begin(), needed[i].end());
   }
 }
 
-Tensor Tensor::to(DType type, CallSite site) const {
-  return map([type](const Value& value) { return value.to(type); }, site);
+std::vector<DType> types_of(const Graph& graph, const std::vector<DType>& inputs) {
+  // In a region that is dropped, since this is no part of the kernel.
+  detail::at().open_region();
+  std::vector<Operand> values;
+  std::vector<DType> types;
+  for (const Graph::Node& node : graph.nodes) {
+    values.push_back(sample_of(graph, node, values, inputs));
+    types.push_back(values.back().dtype());
+  }
+  detail::at().close_region();
+  return types;
 }
 
-Tensor Tensor::map(std::function<Value(const Value&)> function, CallSite site) const {
-  const auto widened = [function = std::move(function)](const std::vector<Operand>& x) {
-    const Value result = function(x[0].value());
-    return is_narrow_float(result.dtype()) ? result.to(f32) : result;
-  };
-  return made(
-      {.kind = NodeKind::elementwise, .site = site, .operands = {node_}, .function = widened});
+Value widened(const Value& value) { return is_narrow_float(value.dtype()) ? value.to(f32) : value; }
+
+bool can_hold(DType stored, DType result) {
+  const bool widens = !is_float(result) && bit_width(stored) > bit_width(result) &&
+                      (is_signed_integer(stored) || !is_signed_integer(result));
+  return result == stored || is_float(stored) || widens;
 }
 
-Tensor Tensor::sum(int axis, CallSite site) const {
-  const auto widened = [](const Value& value) {
-    return value.to(levels::type_to_sum(value.dtype()));
-  };
-  return reduction(NodeKind::sum, map(widened, site), axis, site);
-}
-Tensor Tensor::max(int axis, CallSite site) const {
-  return reduction(NodeKind::max, *this, axis, site);
-}
-Tensor Tensor::min(int axis, CallSite site) const {
-  return reduction(NodeKind::min, *this, axis, site);
+std::string misfit_text(std::size_t output, DType result, DType stored) {
+  return detail::text("output ", output, " is ", stored, " but its result is ", result,
+                      "; convert with .to()");
 }
 
-Tensor Tensor::mean(int axis, CallSite site) const {
-  return TensorOperand(to(f32, site).sum(axis, site), site) /
-         made({NodeKind::extent, site, {node_}});
+void check_output(std::size_t output, DType result, DType stored) {
+  if (!can_hold(stored, result)) detail::trace_error(misfit_text(output, result, stored));
 }
 
-Tensor Tensor::positions(CallSite site) const { return made({NodeKind::positions, site, {node_}}); }
+}  // namespace levels
 
-Tensor Tensor::transposed(CallSite site) const {
-  return node_->kind == NodeKind::transpose ? Tensor(node_->operands[0])
-                                            : made({NodeKind::transpose, site, {node_}});
+std::vector<DType> detail::FusedDefinition::types_for(
+    std::span<const LaunchArgument> inputs) const {
+  std::vector<DType> given = graph.number_types;
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (const auto* view = std::get_if<TensorView>(&inputs[i].content())) given[i] = view->dtype();
+  }
+  return types(given, [&] {
+    std::vector<DType> found;
+    trace(
+        graph.name, {}, [&](Arguments&) { found = levels::types_of(graph, given); },
+        graph.nodes.front()->site);
+    return found;
+  });
 }
 
-Tensor matmul(const Tensor& a, const Tensor& b, CallSite site) {
-  return made({NodeKind::matmul, site, {node_of(a), node_of(b)}});
+std::shared_ptr<const detail::FusedDefinition> detail::FusedDefinition::of_one_input(
+    TensorNode::Kind kind, CallSite site) const {
+  // A stage's own key is longer.
+  return stages({static_cast<std::size_t>(kind)}, [&] {
+    const auto simple = std::make_shared<FusedDefinition>();
+    levels::Graph& own = simple->graph = {graph.name, {f32}};
+    own.nodes.push_back(
+        {std::make_shared<const TensorNode>(TensorNode{levels::NodeKind::input, site}), {}});
+    if (kind != levels::NodeKind::input)
+      own.nodes.push_back({std::make_shared<const TensorNode>(TensorNode{kind, site}), {0}});
+    own.outputs = {own.nodes.size() - 1};
+    return simple;
+  });
 }
 
-std::shared_ptr<const TensorNode> TensorOperand::of_number(const Operand& number) {
-  return node_of(made({.kind = NodeKind::number, .site = number.site(), .number = number}));
-}
-
-Tensor apply_elementwise(detail::Elementwise function, const std::vector<TensorOperand>& operands) {
-  TensorNode node{.kind = NodeKind::elementwise,
-                  .site = operands[0].site_,
-                  .function = levels::scalar_function(function)};
-  for (const TensorOperand& operand : operands) node.operands.push_back(operand.node_);
-  return made(std::move(node));
-}
-
-Tensor fast::div(const TensorOperand& a, const TensorOperand& b) {
-  return apply_elementwise(detail::Elementwise::fast_divide, {a, b});
-}
-
-Fused::Definition Fused::define(std::string name, std::size_t inputs,
+Fused::Definition Fused::define(std::string name, const std::vector<DType>& number_types,
                                 const std::function<Tensors(const Tensors&)>& body, CallSite site) {
   Tensors parameters;
-  for (std::size_t i = 0; i < inputs; ++i)
-    parameters.push_back(made({.kind = NodeKind::input, .site = site, .input = i}));
-  levels::Graph graph{std::move(name), inputs};
-  Sorter sorter(graph, parameters);
+  for (std::size_t i = 0; i < number_types.size(); ++i) {
+    parameters.emplace_back(std::make_shared<const detail::TensorNode>(
+        detail::TensorNode{.kind = levels::NodeKind::input, .site = site, .index = i}));
+  }
+  const auto definition = std::make_shared<detail::FusedDefinition>();
+  levels::Graph& graph = definition->graph = {std::move(name), number_types};
+  levels::Sorter sorter(graph, parameters);
   for (const Tensor& output : body(parameters))
     graph.outputs.push_back(sorter.add(node_of(output)));
   if (graph.outputs.empty()) graph.refuse(site, "it returns nothing");
-  std::optional<levels::MatmulCall> matmul;
-  if (graph.has(NodeKind::matmul)) matmul.emplace(graph);
-  for (const levels::Graph::Node& node : graph.nodes) {
-    if (!matmul && node->kind == NodeKind::transpose)
-      graph.refuse(node->site,
-                   "only a matmul can read a transpose; pass a transposed view instead");
-  }
-  return std::make_shared<const detail::FusedDefinition>(
-      detail::FusedDefinition{std::move(graph), std::move(matmul)});
+  if (graph.has(levels::NodeKind::matmul)) definition->matmul.emplace(graph);
+  return definition;
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI

@@ -21,7 +21,7 @@ Matrix matrix_of(const Graph& graph, const Graph::Node& product, std::size_t sid
                  "a matmul reads inputs or their transposes, not computed tensors; compute this "
                  "operand in a call of its own");
   }
-  return {source->input, transposed};
+  return {source->index, transposed};
 }
 
 /// The position of `item`, which is added if it is new.
@@ -33,10 +33,10 @@ std::size_t place_of(std::vector<T>& items, const T& item) {
 }
 
 /// `slots` numbers each product, and each input that the epilogue takes.
-Tile evaluated(const Graph& graph, const std::map<std::size_t, std::size_t>& slots,
-               const Tile& product, const EpilogueInputs& inputs) {
+std::vector<Tile> evaluated(const Graph& graph, const std::map<std::size_t, std::size_t>& slots,
+                            const Tile& product, const EpilogueInputs& inputs) {
   std::vector<std::optional<TileOperand>> results(graph.nodes.size());
-  std::optional<Tile> last;
+  std::map<std::size_t, Tile> tiles;
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
     const Graph::Node& node = graph.nodes[i];
     if (node->kind == NodeKind::number) {
@@ -48,19 +48,60 @@ Tile evaluated(const Graph& graph, const std::map<std::size_t, std::size_t>& slo
       operands.reserve(node.operands.size());
       for (const std::size_t operand : node.operands) operands.push_back(*results[operand]);
       detail::at(node->site);
-      last.emplace(for_each_existing(node->function, operands, product.layout(), inputs.inside));
+      tiles.emplace(i,
+                    for_each_existing(node->function, operands, product.layout(), inputs.inside));
     } else if (node->kind == NodeKind::positions) {
-      last.emplace(inputs.column);
+      tiles.emplace(i, inputs.column);
     } else if (node->kind == NodeKind::matmul) {
-      last.emplace(slots.at(i) == 0 ? product : inputs.second());
+      tiles.emplace(i, slots.at(i) == 0 ? product : inputs.second());
+    } else if (node->kind == NodeKind::sum) {
+      // The GEMM adds it up.
+      tiles.emplace(i, tiles.at(node.operands[0]));
     } else if (slots.contains(i)) {
-      last.emplace(inputs[slots.at(i)]);
+      tiles.emplace(i, inputs[slots.at(i)]);
     } else {
       continue;
     }
-    results[i].emplace(*last);
+    results[i].emplace(tiles.at(i));
   }
-  return *last;
+  std::vector<Tile> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const std::size_t output : graph.outputs) outputs.push_back(tiles.at(output));
+  return outputs;
+}
+
+/// `follows_product` has an entry for each node up to this one.
+void check_beside_matmul(const Graph& graph, std::size_t i,
+                         const std::vector<bool>& follows_product) {
+  const Graph::Node& node = graph.nodes[i];
+  const auto require = [&](bool holds, const char* reason) {
+    if (!holds) graph.refuse(node->site, reason);
+  };
+  const bool is_output = std::ranges::find(graph.outputs, i) != graph.outputs.end();
+  const bool is_row_sum = node->kind == NodeKind::sum && node->axis == -1 && is_output;
+  require(!node->reduces() || (is_row_sum && i != graph.outputs[0]),
+          "a GEMM's block holds only part of each row, so it cannot reduce, except to sum a row "
+          "into an "
+          "output after the first; use a second call");
+  require(node->kind <= NodeKind::sum || node->kind == NodeKind::matmul ||
+              (node->kind == NodeKind::positions && node->axis == -1) ||
+              (node->kind == NodeKind::transpose && node->axis == -1 && node->numbers[0] == -2),
+          "only elementwise steps can follow a matmul; use a second call");
+  require(node->kind != NodeKind::positions || follows_product[i],
+          "beside a matmul, only the product has positions");
+  require(node->kind != NodeKind::input || graph.number_types[node->index] == f32,
+          "beside a matmul, numbers arrive as f32; pass a tensor of one element");
+  require(node->kind != NodeKind::transpose || !is_output,
+          "only a matmul can read a transpose; pass a transposed view as the output instead");
+  require(!is_output || follows_product[i],
+          "every output must follow from a matmul; compute this in a call of its own");
+  for (const std::size_t j : node.operands) {
+    require(node->kind == NodeKind::matmul || graph.nodes[j]->kind != NodeKind::transpose,
+            "only a matmul can read a transpose; pass a transposed view instead");
+    require(!graph.nodes[j]->reduces(),
+            "a GEMM's block holds only part of each row, so it cannot reduce and go on; use a "
+            "second call");
+  }
 }
 
 }  // namespace
@@ -76,12 +117,8 @@ MatmulCall::MatmulCall(const Graph& graph) {
     follows_product[i] =
         node->kind == NodeKind::matmul ||
         std::ranges::any_of(node.operands, [&](auto j) { return follows_product[j]; });
-    require(!node->reduces(),
-            "a GEMM's block holds only part of each row, so it cannot reduce; use a second call");
-    require(node->kind != NodeKind::positions || follows_product[i],
-            "beside a matmul, only the product has positions");
+    check_beside_matmul(graph, i, follows_product);
     if (node->kind == NodeKind::matmul) {
-      require(graph.outputs.size() == 1, "a GEMM writes only one output");
       require(b.empty() || matrix_of(graph, node, 0) == a,
               "two matmuls must have the same first operand");
       a = matrix_of(graph, node, 0);
@@ -90,22 +127,20 @@ MatmulCall::MatmulCall(const Graph& graph) {
     }
     for (const std::size_t j : node.operands) {
       const Graph::Node& operand = graph.nodes[j];
-      require(node->kind == NodeKind::matmul || operand->kind != NodeKind::transpose,
-              "only a matmul can read a transpose; pass a transposed view instead");
       if (node->kind == NodeKind::elementwise && operand->kind == NodeKind::input)
-        slots[j] = place_of(epilogue_inputs, operand->input);
+        slots[j] = place_of(epilogue_inputs, operand->index);
     }
     require(epilogue_inputs.size() <= 8, "a GEMM takes at most 8 inputs beside its matrices");
-    require(node->kind != NodeKind::transpose || i != graph.outputs[0],
-            "only a matmul can read a transpose; pass a transposed view as the output instead");
   }
+  for (const std::size_t output : graph.outputs)
+    is_summed.push_back(graph.nodes[output]->reduces());
   epilogue.emplace(graph.name, [graph, slots](const Tile& product, const EpilogueInputs& inputs) {
     return evaluated(graph, slots, product, inputs);
   });
 }
 
 void MatmulCall::run(const std::string& name, const std::vector<LaunchArgument>& inputs,
-                     const TensorView& out, const Stream& stream) const {
+                     const std::vector<TensorView>& outputs, const Stream& stream) const {
   const auto view = [&](const Matrix& matrix) {
     const auto* given = std::get_if<TensorView>(&inputs[matrix.input].content());
     if (given == nullptr || given->rank() < 2)
@@ -116,10 +151,19 @@ void MatmulCall::run(const std::string& name, const std::vector<LaunchArgument>&
   std::vector<LaunchArgument> others;
   others.reserve(epilogue_inputs.size());
   for (const std::size_t input : epilogue_inputs) others.push_back(inputs[input]);
+  std::vector<TensorView> results = outputs;
+  for (std::size_t i = 1; i < results.size(); ++i) {
+    TensorView& result = results[i];
+    if (is_summed[i] && result.rank() < outputs[0].rank()) result = result.unsqueeze(-1);
+    Dims shape = outputs[0].shape();
+    if (is_summed[i] && shape.size() > 0) shape[shape.size() - 1] = 1;
+    const std::string own = detail::text("output ", i);
+    support::Checks(name).shape({own, result}, shape, "the shape of its result");
+  }
   if (b.size() == 2) {
-    dual_gemm(view(a), view(b[0]), view(b[1]), out, *epilogue, others, stream);
+    dual_gemm(view(a), view(b[0]), view(b[1]), results, *epilogue, others, stream);
   } else {
-    gemm(view(a), view(b[0]), out, *epilogue, others, stream);
+    gemm(view(a), view(b[0]), results, *epilogue, others, stream);
   }
 }
 

@@ -13,32 +13,51 @@ TensorOptions options_for(const RowConfig& config, const RowOperand& operand) {
 
 }  // namespace
 
-Value widened(const Value& value) { return is_narrow_float(value.dtype()) ? value.to(f32) : value; }
-
-Row::Row(const RowConfig& config, Arguments& args) : config_(config) {
-  const std::size_t inputs = config.definition->graph.input_count;
+RowArguments::RowArguments(const RowConfig& config, Arguments& args) {
+  const std::size_t inputs = config.definition->graph.input_count();
   for (const RowOperand& operand : config.operands) {
-    const std::size_t i = lines_.size();
+    const std::size_t i = operands.size();
     const std::string name =
         i < inputs ? detail::text("input ", i) : detail::text("output ", i - inputs);
     if (operand.is_tensor) {
-      lines_.emplace_back(
-          args.tensor(name, operand.type, config.row_axes + 1, options_for(config, operand)));
+      operands.emplace_back(args.tensor(name, operand.type,
+                                        operand.is_summed ? 2 : config.row_axes + 1,
+                                        options_for(config, operand)));
     } else {
-      lines_.emplace_back(args.scalar(name, f32));
+      operands.emplace_back(widened(args.scalar(name, operand.type)));
     }
   }
-  length_ = width_ = args.scalar("width", i32);
-  const Value given_parts = args.scalar("parts", i32);
+  width = args.scalar("width", i32);
+  parts = args.scalar("parts", i32);
+  blocks = args.scalar("blocks", i32);
+  for (std::size_t i = 0; i < inputs; ++i) {
+    if (!config.operands[i].is_table) continue;
+    // The launch and the simulator know only of memory that some argument spans.
+    args.tensor(detail::text("table ", i), u8, 1, {.index_type = i64});
+    const Value extent = args.scalar("table extent", i64);
+    const Value stride = args.scalar("table stride", i64);
+    tables.emplace(
+        i, TableAxis{extent,
+                     assume_multiple(stride, config.operands[i].has_vectors ? config.vector : 1)});
+  }
+}
+
+Row::Row(const RowConfig& config, const RowArguments& arguments, const Value& order)
+    : config_(config), arguments_(arguments), lines_(arguments.operands) {
+  length_ = width_ = arguments.width;
+  // Summed outputs come last, and have rows of their own.
+  while (config.operands[lines_.size() - 1].is_summed) lines_.pop_back();
   const bool reduces = Passes(config.definition->graph, config.operands).reducing > 0;
-  const Value parts = reduces ? constant(i32, config.tuning.cluster) : given_parts;
-  part_ = detail::index_rem(block::index(), parts);
-  Value rest = detail::index_div(block::index(), parts) * config.rows_per_block();
+  const Value parts =
+      reduces || config.sums_rows() ? constant(i32, config.tuning.cluster) : arguments.parts;
+  part_ = detail::index_rem(order, parts);
+  Value rest = detail::index_div(order, parts) * config.rows_per_block();
   if (config.rows_per_block() > 1)
     rest += detail::index_div(thread::index(), config.tuning.threads);
-  const GlobalTensor first_output = line(inputs);
+  const GlobalTensor whole = std::get<GlobalTensor>(*std::ranges::find_if(
+      lines_, [](const auto& each) { return std::holds_alternative<GlobalTensor>(each); }));
   for (int axis = config.row_axes - 1; axis >= 0; --axis) {
-    const Value extent = first_output.extent(axis);
+    const Value extent = whole.extent(axis);
     const Value index = axis == 0 ? rest : detail::index_rem(rest, extent);
     row_exists_ = index < extent;
     rest = detail::index_div(rest, extent);
@@ -66,6 +85,35 @@ Value Row::read(std::size_t operand) const {
 void Row::write(std::size_t operand, const Value& value) const {
   store(line(operand)(0), value.to(line(operand).dtype()),
         row_exists_ & (part_ == 0) & (own_thread() == 0));
+}
+
+std::pair<GlobalTensor, Value> Row::moved(std::size_t operand, const GlobalTensor& view,
+                                          const Value& index) const {
+  const RowArguments::TableAxis& axis = arguments_.tables.at(operand);
+  const Value position = detail::as_index(index, i64);
+  detail::GlobalView at = view_of(view);
+  at.base += (position * axis.stride * byte_width(at.type)).bitcast(u64);
+  return {GlobalTensor(std::move(at)), position.bitcast(u64) < axis.extent.bitcast(u64)};
+}
+
+Value Row::take(std::size_t operand, const Value& index) const {
+  const auto [view, has_index] = moved(operand, line(operand), index);
+  return widened(load(view(0), has_index & row_exists_));
+}
+
+Tile Row::take(std::size_t operand, const Piece& piece, const Value& index) const {
+  if (!piece.in_body()) return take(operand, piece, Tile::full(piece.layout, index.dtype(), index));
+  const auto [view, has_index] = moved(operand, source(operand, piece), index);
+  return load(view, Tile::full(piece.layout, boolean, has_index)).map(widened);
+}
+
+Tile Row::take(std::size_t operand, const Piece& piece, const Tile& indices) const {
+  const auto element = [&](const Value& index, const Value& position, const Value& is_in_row) {
+    const auto [view, has_index] = moved(operand, line(operand), index);
+    const Value column = config_.operands[operand].is_wide ? position : constant(i32, 0);
+    return widened(load(view(column), has_index & is_in_row & row_exists_));
+  };
+  return map(element, indices, positions(piece), exists(piece));
 }
 
 GlobalTensor Row::source(std::size_t operand, const Piece& piece) const {

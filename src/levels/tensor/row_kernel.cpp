@@ -4,18 +4,11 @@
 #include "levels/tensor/row.hpp"
 
 #include <map>
-#include <set>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
 
 using Of = Row::Piece::Of;
-
-Reduction reduction_of(const Graph::Node& node) {
-  return node->kind == NodeKind::sum   ? Reduction::sum
-         : node->kind == NodeKind::max ? Reduction::max
-                                       : Reduction::min;
-}
 
 /// A piece of the row, and the nodes that have been evaluated on it.
 struct Evaluation {
@@ -23,13 +16,22 @@ struct Evaluation {
   std::map<std::size_t, Tile> tiles{};
 };
 
+void wait_to_start() {
+  grid::wait_for_previous();
+  grid::allow_next();
+}
+
+/// By the output's number: the sums over the rows that this thread has walked.
+using RowSums = std::map<std::size_t, TileVar>;
+
 class RowWalk {
  public:
-  RowWalk(const RowConfig& config, Arguments& args)
+  RowWalk(const RowConfig& config, const RowArguments& arguments, const Value& order, RowSums& sums)
       : config_(config),
         graph_(config.definition->graph),
         passes_(graph_, config.operands),
-        row_(config, args),
+        row_(config, arguments, order),
+        sums_(sums),
         one_each_(TileLayout::coalesced({config.tuning.threads}, config.tuning.threads)),
         loops_(config.streams || config.tuning.shared),
         layout_(TileLayout::coalesced(
@@ -38,8 +40,7 @@ class RowWalk {
         of_row_(graph_.nodes.size()) {}
 
   void run() {
-    grid::wait_for_previous();
-    grid::allow_next();
+    if (sums_.empty()) wait_to_start();
     start_loads();
     // This waits for the cluster to start, while the loads are in flight.
     if (cluster::blocks() > 1) gather_.emplace("partial results", u32, 2);
@@ -72,7 +73,7 @@ class RowWalk {
     if (config_.ragged_like) held_.push_back({{Of::edges, one_each_}});
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
       if (graph_.nodes[i]->kind != NodeKind::input || !passes_.is_wide[i]) continue;
-      const std::size_t input = graph_.nodes[i]->input;
+      const std::size_t input = graph_.nodes[i]->index;
       const RowOperand& operand = config_.operands[input];
       // What every row shares comes from a cache, and can wait until it is needed.
       if (!operand.varies_by_row || passes_.reads[input] == 0) continue;
@@ -100,10 +101,19 @@ class RowWalk {
       return on.tiles.emplace(i, tile).first->second;
     };
     if (node->kind == NodeKind::positions) return kept(row_.positions(on.piece));
+    if (node->kind == NodeKind::take) {
+      const std::size_t table = graph_.nodes[node.operands[0]]->index;
+      const std::size_t index = node.operands[1];
+      if (passes_.is_wide[index]) evaluate(index, on);
+      detail::at(node->site);
+      return kept(passes_.is_wide[index] ? row_.take(table, on.piece, on.tiles.at(index))
+                                         : row_.take(table, on.piece, of_row_[index]->value()));
+    }
     if (node->kind == NodeKind::input) {
-      const auto copy = staged_.find(node->input);
+      detail::at(node->site);
+      const auto copy = staged_.find(node->index);
       if (copy == staged_.end() || on.piece.of != Of::staged_body)
-        return kept(row_.read(node->input, on.piece));
+        return kept(row_.read(node->index, on.piece));
       return kept(load(copy->second[on.piece.chunk], layout_).map(widened));
     }
     std::vector<TileOperand> operands;
@@ -127,7 +137,9 @@ class RowWalk {
 
   [[nodiscard]] Operand narrow_value(const Graph::Node& node) const {
     if (node->kind == NodeKind::number) return *node->number;
-    if (node->kind == NodeKind::input) return row_.read(node->input);
+    if (node->kind == NodeKind::input) return row_.read(node->index);
+    if (node->kind == NodeKind::take)
+      return row_.take(graph_.nodes[node.operands[0]]->index, of_row_[node.operands[1]]->value());
     if (node->kind == NodeKind::positions) return constant(i32, 0);
     if (node->kind == NodeKind::extent)
       return passes_.is_wide[node.operands[0]] ? row_.width().to(f32) : constant(f32, 1);
@@ -143,14 +155,14 @@ class RowWalk {
     const Tile& values = evaluate(node.operands[0], on);
     detail::at(node->site);
     const Tile exists = row_.exists(on.piece);
-    const Combine combine = combine_of(reduction_of(node));
+    const Combine combine = combine_of(node->reduction());
     const auto vector = static_cast<std::size_t>(on.piece.in_body() ? config_.vector : 1);
     std::vector<Value> parts;
     for (std::size_t first = 0; first < values.values().size(); first += vector) {
       parts.push_back(
           where(exists.values()[first],
                 detail::combined(std::span(values.values()).subspan(first, vector), combine),
-                identity_of(reduction_of(node), values.dtype())));
+                identity_of(node->reduction(), values.dtype())));
     }
     return detail::combined(parts, combine);
   }
@@ -168,19 +180,18 @@ class RowWalk {
       // Only the type of this is used.
       Evaluation sample{{Of::body, one_each_, constant(i32, 0)}};
       if (parts.empty())
-        parts.push_back(
-            identity_of(reduction_of(node), evaluate(node.operands[0], sample).dtype()));
-      totals.emplace(i, detail::combined(parts, combine_of(reduction_of(node))));
+        parts.push_back(identity_of(node->reduction(), evaluate(node.operands[0], sample).dtype()));
+      totals.emplace(i, detail::combined(parts, combine_of(node->reduction())));
     }
     if (loops_) {
       for (const Row::Piece piece : looped_pieces()) {
         Evaluation on{piece};
         for (auto& [i, total] : totals)
-          total = combine_of(reduction_of(graph_.nodes[i]))(total, partial(i, on));
+          total = combine_of(graph_.nodes[i]->reduction())(total, partial(i, on));
       }
     }
     for (const auto& [i, total] : totals) {
-      const Reduction reduction = reduction_of(graph_.nodes[i]);
+      const Reduction reduction = graph_.nodes[i]->reduction();
       const Value whole = joined(total, combine_of(reduction));
       // An empty row has only the identity, which for these is NaN.
       const bool is_extreme = is_float(whole.dtype()) && reduction != Reduction::sum;
@@ -206,7 +217,7 @@ class RowWalk {
 
   void write_outputs() {
     const auto check = [&](std::size_t output, DType type) {
-      const DType stored = config_.operands[graph_.input_count + output].type;
+      const DType stored = config_.operands[graph_.input_count() + output].type;
       detail::at(graph_.nodes[graph_.outputs[output]]->site);
       check_output(output, type, stored);
     };
@@ -219,7 +230,11 @@ class RowWalk {
         if (!passes_.is_wide[graph_.outputs[output]]) continue;
         const Tile& values = evaluate(graph_.outputs[output], on);
         check(output, values.dtype());
-        row_.write(graph_.input_count + output, on.piece, values);
+        if (const auto sum = sums_.find(output); sum != sums_.end()) {
+          sum->second += where(row_.exists(), values, 0);
+        } else {
+          row_.write(graph_.input_count() + output, on.piece, values);
+        }
       }
     };
     for (Evaluation& held : held_) write_wide(held);
@@ -233,7 +248,7 @@ class RowWalk {
       if (passes_.is_wide[graph_.outputs[output]]) continue;
       const Value value = of_row_[graph_.outputs[output]]->value();
       check(output, value.dtype());
-      row_.write(graph_.input_count + output, value);
+      row_.write(graph_.input_count() + output, value);
     }
   }
 
@@ -241,6 +256,7 @@ class RowWalk {
   const Graph& graph_;
   Passes passes_;
   Row row_;
+  RowSums& sums_;
   TileLayout one_each_;
   bool loops_;
   TileLayout layout_;
@@ -252,35 +268,57 @@ class RowWalk {
   std::optional<cluster::Gather> gather_;
 };
 
-}  // namespace
-
-Passes::Passes(const Graph& graph, const std::vector<RowOperand>& operands)
-    : reads(graph.input_count) {
-  for (const Graph::Node& node : graph.nodes) {
-    bool wide = node->kind == NodeKind::input && operands[node->input].is_wide;
-    int after = 0;
-    for (const std::size_t operand : node.operands) {
-      wide = wide || is_wide[operand];
-      after = std::max(after, known_after[operand]);
-    }
-    const bool only_measures = node->kind == NodeKind::extent || node->kind == NodeKind::positions;
-    is_wide.push_back(wide && !node->reduces() && node->kind != NodeKind::extent);
-    known_after.push_back(only_measures ? 0 : after + (wide && node->reduces() ? 1 : 0));
-    reducing = std::max(reducing, known_after.back());
+/// Each group of threads takes many rows in turn, and writes its sums over them at the end.
+void walk_and_sum(const RowConfig& config, const RowArguments& arguments) {
+  const RowTuning& tuning = config.tuning;
+  const std::size_t inputs = config.definition->graph.input_count();
+  const TileLayout layout = TileLayout::coalesced({std::int64_t{tuning.threads} * tuning.values},
+                                                  tuning.threads, config.vector);
+  RowSums sums;
+  for (std::size_t i = inputs; i < config.operands.size(); ++i) {
+    if (config.operands[i].is_summed)
+      sums.emplace(i - inputs, Tile::full(layout, config.operands[i].type, 0));
   }
-  // From the outputs back: the passes in which each wide node is needed.
-  std::vector<std::set<int>> needed(graph.nodes.size());
-  for (const std::size_t output : graph.outputs) needed[output].insert(reducing);
-  for (std::size_t i = graph.nodes.size(); i-- > 0;) {
-    const Graph::Node& node = graph.nodes[i];
-    if (node->reduces()) needed[node.operands[0]].insert(known_after[i] - 1);
-    if (node->kind == NodeKind::input) reads[node->input] = static_cast<int>(needed[i].size());
-    for (const std::size_t operand : node.operands) {
-      if (node->kind == NodeKind::elementwise)
-        needed[operand].insert(needed[i].begin(), needed[i].end());
-    }
+  wait_to_start();
+  for (const Value order : range(block::index(), arguments.blocks, grid::blocks()))
+    RowWalk(config, arguments, order, sums).run();
+  const Value group =
+      block::index() * config.rows_per_block() + detail::index_div(thread::index(), tuning.threads);
+  for (const auto& [output, sum] : sums)
+    store(std::get<GlobalTensor>(arguments.operands[inputs + output])[group].window(layout.shape(),
+                                                                                    {0}),
+          sum.get());
+}
+
+void note_choices(const RowConfig& config) {
+  const RowTuning& tuning = config.tuning;
+  note(detail::text(
+      "each row goes to ", tuning.threads, " threads",
+      tuning.cluster > 1 ? detail::text(" in each of ", tuning.cluster, " blocks") : "",
+      ", which hold ", tuning.values, " elements each in ",
+      tuning.shared ? "shared memory" : "registers"));
+  if (config.sums_rows())
+    note("sums over the rows are kept in the same pass, and a later kernel adds up the blocks'");
+  if (config.streams)
+    note(
+        "the row is too long for the chip, so each round of reductions reads it again; use "
+        "narrower types or fewer rounds",
+        true);
+  const std::size_t inputs = config.definition->graph.input_count();
+  for (std::size_t i = 0; i < config.operands.size(); ++i) {
+    const RowOperand& operand = config.operands[i];
+    if (!operand.is_wide || operand.has_vectors || !operand.varies_by_row) continue;
+    note(detail::text(i < inputs ? "input " : "output ", i < inputs ? i : i - inputs,
+                      " moves one element at a time: ",
+                      operand.is_contiguous
+                          ? "its rows are short and ragged, or not aligned as the others are; pad "
+                            "them to 16 bytes"
+                          : "its last axis is not contiguous; pass a tensor in which it is"),
+         true);
   }
 }
+
+}  // namespace
 
 Kernel row_kernel(const RowConfig& config) {
   const Graph& graph = config.definition->graph;
@@ -288,9 +326,14 @@ Kernel row_kernel(const RowConfig& config) {
                               .threads = config.block_threads(),
                               .cluster = config.tuning.cluster,
                               .min_blocks_per_sm = 0};
-  return trace(
-      graph.name, options, [&](Arguments& args) { RowWalk(config, args).run(); },
-      graph.nodes.back()->site);
+  const auto body = [&](Arguments& args) {
+    const RowArguments arguments(config, args);
+    note_choices(config);
+    if (config.sums_rows()) return walk_and_sum(config, arguments);
+    RowSums none;
+    RowWalk(config, arguments, block::index(), none).run();
+  };
+  return trace(graph.name, options, body, graph.nodes.front()->site);
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

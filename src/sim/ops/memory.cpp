@@ -30,23 +30,26 @@ void load(Step& step) {
     step.for_each_lane(
         [&out = step.out(i), &fill = step.in(2 + i)](unsigned lane) { out[lane] = fill[lane]; });
   }
-  for_each_element(step, AccessMode::read, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
-    std::memcpy(&step.out(i)[lane], element.data(), element.size());
-  });
+  for_each_element(step, AccessMode::read,
+                   [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
+                     std::memcpy(&step.out(i)[lane], element.data(), element.size());
+                   });
 }
 
 void store(Step& step) {
-  for_each_element(step, AccessMode::write, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
-    std::memcpy(element.data(), &step.in(2 + i)[lane], element.size());
-  });
+  for_each_element(step, AccessMode::write,
+                   [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
+                     std::memcpy(element.data(), &step.in(2 + i)[lane], element.size());
+                   });
 }
 
 void reduce(Step& step) {
-  for_each_element(step, AccessMode::atomic_write, [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
-    check::atomic(step, lane, element.data());
-    update_global(step.op().attribute<ir::AtomicOperation>(1), step.in_type(2), element.data(),
-                  step.in(2 + i)[lane]);
-  });
+  for_each_element(step, AccessMode::atomic_write,
+                   [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
+                     check::atomic(step, lane, element.data());
+                     update_global(step.op().attribute<ir::AtomicOperation>(1), step.in_type(2),
+                                   element.data(), step.in(2 + i)[lane]);
+                   });
 }
 
 Bits atomic_update(const Step& step, unsigned lane, DType type, Bits old) {

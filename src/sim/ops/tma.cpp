@@ -70,7 +70,8 @@ class BoxCopy {
     for (std::size_t at = 0; at < bytes; at += size) {
       Bits operand = 0;
       std::memcpy(&operand, from + at, size);
-      update_global(step_.op().attribute<ir::AtomicOperation>(1), tensor_->type, into + at, operand);
+      update_global(step_.op().attribute<ir::AtomicOperation>(1), tensor_->type, into + at,
+                    operand);
     }
   }
 
@@ -205,7 +206,8 @@ void bulk_store(Step& step) {
   step.for_each_lane([&](unsigned lane) {
     const EventPtr reading = check::begin(step, true);
     const EventPtr writing = check::begin(step, true);
-    queue_store(step.warp(), lane, reading, writing, bulk_copy(step, lane, false, reading, writing));
+    queue_store(step.warp(), lane, reading, writing,
+                bulk_copy(step, lane, false, reading, writing));
   });
 }
 

@@ -32,7 +32,8 @@ inline std::vector<Value> bulk_operands(const SharedTensor& shared, const Global
   return {shared(0).address(), global(0).address(), elements.to(u32) * element};
 }
 
-inline void emit_bulk(Opcode opcode, const SharedTensor& shared, const std::vector<Value>& operands) {
+inline void emit_bulk(Opcode opcode, const SharedTensor& shared,
+                      const std::vector<Value>& operands) {
   emit(opcode, operands);
   at().last_op().allocation = view_of(shared).allocation;
 }

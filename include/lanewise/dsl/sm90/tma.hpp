@@ -266,8 +266,8 @@ inline void store(const GlobalTensor& to, const SharedTensor& from, CallSite sit
   detail::tma_write(to, from, detail::Opcode::tma_store);
 }
 
-// As `store`, but each element is a relaxed atomic. They take f16, bf16 and integers of 32 or 64 bits;
-// `add` takes f32 too, but not i64.
+// As `store`, but each element is a relaxed atomic. They take f16, bf16 and integers of 32 or 64
+// bits; `add` takes f32 too, but not i64.
 // clang-format off
 inline void add(const GlobalTensor& to, const SharedTensor& from, CallSite site = {}) { detail::tma_reduce(detail::ir::AtomicOperation::add, to, from, site); }
 inline void min(const GlobalTensor& to, const SharedTensor& from, CallSite site = {}) { detail::tma_reduce(detail::ir::AtomicOperation::min, to, from, site); }

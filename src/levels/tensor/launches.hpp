@@ -1,0 +1,75 @@
+#pragma once
+
+#include "support/row_tuning.hpp"
+
+#include <lanewise/runtime/buffer.hpp>
+
+#include <optional>
+#include <vector>
+
+namespace lanewise::inline LANEWISE_ABI::levels {
+
+/// The kernels of one call. All are loaded and checked before any runs, so a call that is refused
+/// has written nothing.
+class Launches {
+ public:
+  Launches(const Stream& stream, const detail::Lease& lease)
+      : room(stream.device()), limits(stream.device().limits()), stream_(&stream), lease_(&lease) {}
+  /// Only traces them, as if for a large device.
+  explicit Launches(Target target) : room(target), limits{132, INT32_MAX, INT32_MAX} {}
+
+  /// Returns how many of its blocks run at once.
+  template <class Config>
+  std::int64_t load(Kernel (*make)(const Config&), Config& config) {
+    if (stream_ == nullptr) {
+      traced.push_back(make(config));
+      return limits.multiprocessors;
+    }
+    config.lease = *lease_;
+    launches_.push_back({stream_->device().load(make, config)});
+    return launches_.back().function.resident_blocks();
+  }
+
+  /// Of the kernel that was loaded last.
+  void launch(std::int64_t blocks, std::vector<LaunchArgument> arguments) {
+    if (stream_ == nullptr) return;
+    launches_.back().blocks = blocks;
+    launches_.back().arguments = std::move(arguments);
+  }
+
+  /// Row-major, and kept until the kernels have run.
+  TensorView scratch(DType type, const Dims& shape) {
+    const TensorView view(nullptr, type, shape);
+    if (stream_ == nullptr) return view;
+    const auto bytes = static_cast<std::size_t>(bytes_of(type, view.size()));
+    return {buffers_.emplace_back(*stream_, bytes).data(), type, shape};
+  }
+
+  void run() const {
+    // An empty grid only checks the arguments.
+    for (std::size_t i = 1; i < launches_.size(); ++i)
+      launches_[i].function.launch(*stream_, 0, launches_[i].arguments);
+    for (const Launch& launch : launches_)
+      launch.function.launch(*stream_, launch.blocks, launch.arguments);
+  }
+
+  [[nodiscard]] bool only_traces() const { return stream_ == nullptr; }
+
+  support::RowRoom room;
+  DeviceLimits limits;
+  std::vector<Kernel> traced;
+
+ private:
+  struct Launch {
+    Function function;
+    std::int64_t blocks = 0;
+    std::vector<LaunchArgument> arguments{};
+  };
+
+  const Stream* stream_ = nullptr;
+  const detail::Lease* lease_ = nullptr;
+  std::vector<Buffer> buffers_;
+  std::vector<Launch> launches_;
+};
+
+}  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,0 +1,102 @@
+// Tensor-level functions that one walk along the rows cannot compute.
+
+#include "gallery/layer_norm_backward.hpp"
+#include "support/device_test.hpp"
+
+namespace lanewise::test {
+namespace {
+
+class Stages : public DeviceTest {};
+INSTANTIATE_TEST_SUITE_P(On, Stages, DeviceTest::backends(), DeviceTest::name);
+
+TEST_P(Stages, LongColumnsAreSharedAmongBlocks) {
+  constexpr std::int64_t rows = 3001, columns = 24;
+  const auto element = [](std::int64_t i) {
+    return static_cast<double>(i / columns % 3 + i % columns);
+  };
+  const GuardedTensor centred(device(), f32, {rows, columns}), sums(device(), f32, {columns});
+  const Fused fused("columns", [](const Tensor& x) { return std::vector{x - x.max(0), x.sum(0)}; });
+  fused({DeviceTensor(device(), bf16, {rows, columns}, sequence(rows * columns, element))},
+        {centred, sums}, stream());
+  EXPECT_EQ(centred.read(), sequence(rows * columns, [](auto i) {
+              return static_cast<double>(i / columns % 3 - 2);
+            }));
+  EXPECT_EQ(sums.read(),
+            sequence(columns, [](auto c) { return static_cast<double>(3000 + rows * c); }));
+}
+
+TEST_P(Stages, TakesRowsAndLabelsAndRotatesHalves) {
+  const Fused fused(
+      "embed", [](const Tensor& table, const Tensor& ids, const TensorScalar<u64>& seed) {
+        const Tensor rows = table.take(ids, 0);
+        const std::vector<Tensor> halves = table.split(-1, 2);
+        return std::vector{rows, table.take(ids, -1), concatenate({-halves[1], halves[0]}, -1),
+                           random_uniform(seed, ids)};
+      });
+  const GuardedTensor rows(device(), f32, {3, 16}), picked(device(), f32, {3}),
+      turned(device(), f32, {3, 16}), drawn(device(), f32, {3});
+  constexpr std::uint64_t seed = 0xfedcba9876543210U;
+  fused({DeviceTensor(device(), bf16, {3, 16}, counting(48)),
+         DeviceTensor(device(), i64, {3, 1}, {2, 7, 0}), seed},
+        {rows, picked, turned, drawn}, stream());
+  EXPECT_EQ(rows.read(), sequence(48, [](auto i) {
+              return static_cast<double>(i < 16 ? i + 32 : i < 32 ? 0 : i - 32);
+            }));
+  EXPECT_EQ(picked.read(), (Numbers{2, 23, 32}));
+  EXPECT_EQ(turned.read(),
+            sequence(48, [](auto i) { return static_cast<double>(i % 16 < 8 ? -i - 8 : i - 8); }));
+  EXPECT_EQ(drawn.read(),
+            (Numbers{random_uniform(seed, 2), random_uniform(seed, 7), random_uniform(seed, 0)}));
+}
+
+TEST_P(Stages, SumsOverNoRowsAreZero) {
+  const Fused fused("sums", [](const Tensor& x) { return std::vector{x * 2, x.sum_rows()}; });
+  for (const Dims& shape : {Dims{0, 5}, Dims{0, 3, 5}, Dims{3, 0, 5}}) {
+    const GuardedTensor sums(device(), f32, {5});
+    fused({DeviceTensor(device(), f32, shape)}, {DeviceTensor(device(), f32, shape), sums},
+          stream());
+    EXPECT_EQ(sums.read(), Numbers(5, 0)) << to_string(shape);
+  }
+}
+
+TEST(StagePlans, SumsOverRowsShareTheRowsPass) {
+  const TensorView rows(nullptr, bf16, {8, 512, 4096}), line(nullptr, f32, {4096}),
+      each(nullptr, f32, {8, 512, 1});
+  const std::vector<Kernel> kernels = gallery::layer_norm_backward.kernels(
+      Target::sm_90a, {rows, rows, line, each, each}, {rows, line, line});
+  EXPECT_TRUE(
+      contains(explain(kernels.at(0)), {"in the same pass", " 8 x global load of 16 bytes"}));
+  for (const Kernel& later : std::span(kernels).subspan(1))
+    EXPECT_FALSE(contains(to_string(later), {"bf16"}));
+}
+
+TEST(StagePlans, ARefusedCallNamesItsLineAndWritesNothing) {
+  const Device device = Device::simulator(Target::sm_90a);
+  const DeviceTensor x(device, f32, {4, 4}, counting(16)), y(device, f32, {4, 4}, Numbers(16, 7)),
+      sums(device, i32, {4});
+  const auto refusal = [&](ErrorKind kind, const std::string& reason,
+                           const std::function<Tensor(const Tensor&)>& second) {
+    return fails(kind, {"stages_test.cpp:", reason}, [&] {
+      Fused("bad", [&](const Tensor& t) { return std::vector{t * 2, second(t)}; })({x}, {y, sums},
+                                                                                   device.stream());
+    });
+  };
+  EXPECT_TRUE(
+      refusal(ErrorKind::trace, "output 1 is i32", [](const Tensor& t) { return t.sum(0); }));
+  EXPECT_TRUE(refusal(ErrorKind::argument, "no axis 2", [](const Tensor& t) { return t.sum(2); }));
+  EXPECT_TRUE(refusal(ErrorKind::argument, "no 3 equal parts",
+                      [](const Tensor& t) { return t.split(0, 3)[0]; }));
+  EXPECT_TRUE(refusal(ErrorKind::argument, "reshaped to [-1, 3]",
+                      [](const Tensor& t) { return t.reshaped({-1, 3}); }));
+  EXPECT_TRUE(refusal(ErrorKind::argument, "no top 5",
+                      [](const Tensor& t) { return t.top_k(0, 5).indices; }));
+  EXPECT_TRUE(refusal(ErrorKind::trace, "must be an integer",
+                      [](const Tensor& t) { return t.take(t.max(), 1).to(i32); }));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"overlap"}, [&] {
+    Fused("turn", [](const Tensor& t) { return t.transposed(); })({x}, {x}, device.stream());
+  }));
+  EXPECT_EQ(y.read(), Numbers(16, 7));
+}
+
+}  // namespace
+}  // namespace lanewise::test
