@@ -86,7 +86,7 @@ Pass fused_transpose(const FusedOptions& options) {
 
 Pass fused_column_sums(const FusedOptions& options) {
   return [=](const TensorView& x, const TensorView& y, const Stream& stream) {
-    static const Fused sums("column_sums", [](const Tensor& t) { return t.sum(0); });
+    static const Fused sums("column_sums", [](const Tensor& t) { return t.sum(-2); });
     sums({x}, {y}, stream, options);
   };
 }

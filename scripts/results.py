@@ -19,6 +19,7 @@ PEERS = {
     "plain": "the plain GEMM",
     "unfused": "the GEMM, then a second kernel",
     "floor": "the hardware's floor",
+    "twin": "its twin",
     "invariant": "the batch-invariant call",
 }
 # The headline comparisons: family, title and peer.

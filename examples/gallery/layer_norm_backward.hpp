@@ -17,6 +17,10 @@ inline std::vector<Tensor> layer_norm_gradients(const Tensor& dy, const Tensor& 
 }
 
 /// Takes {dy, x, weight, mean [...,1], rstd [...,1]}, and gives {dx, dweight, dbias}.
-inline const Fused layer_norm_backward("layer_norm_backward", layer_norm_gradients);
+inline void layer_norm_backward(const std::vector<LaunchArgument>& inputs,
+                                const std::vector<TensorView>& outputs, const Stream& stream) {
+  static const Fused fused("layer_norm_backward", layer_norm_gradients);
+  fused(inputs, outputs, stream);
+}
 
 }  // namespace lanewise::gallery

@@ -22,10 +22,16 @@ int main() {
     lesson::check_softmax(x, y);
   }
 
-  // What cannot be one kernel is refused at once, with the reason.
+  // Since any rank will do, a reduction counts its axis from the end.
+  const Fused column_sums("column_sums", [](const Tensor& x) { return x.sum(-2); });
+  const DeviceTensor sums(device, f32, {2});
+  column_sums({DeviceTensor(device, f32, {3, 2}, {1, 2, 3, 4, 5, 6})}, {sums}, device.stream());
+  lesson::check("the column sums", sums.read() == lesson::Numbers{9, 12});
+
+  // A mistake is refused at once, with the reason.
   try {
     const Fused down("down", [](const Tensor& x) { return x.sum(0); });
-    lesson::check("a sum down the columns is refused", false);
+    lesson::check("an axis counted from the front is refused", false);
   } catch (const Error& error) {
     std::printf("%s\n", error.what());
   }

@@ -39,7 +39,7 @@ void FurtherOutputs::describe(GemmConfig& config) const {
 TensorView FurtherOutputs::pieces(const GemmConfig& config) const {
   return {nullptr,
           f32,
-          {views_[0].extent(0), ceil_div(columns_, piece_columns(config)), views_[0].extent(1)}};
+          {views_[0].extent(0), ceil_div(columns_, summed_columns(config)), views_[0].extent(1)}};
 }
 
 std::size_t FurtherOutputs::workspace_bytes(const GemmConfig& config) const {

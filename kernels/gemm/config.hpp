@@ -122,7 +122,10 @@ Kernel combine_kernel(const GemmConfig& config);
 std::int64_t sm90_piece_columns(const GemmConfig& config);
 std::int64_t sm100_piece_columns(const GemmConfig& config);
 std::int64_t sm80_piece_columns(const GemmConfig& config);
-std::int64_t piece_columns(const GemmConfig& config);
+/// A swapped tile's warps each have this many of a piece's columns, and add them up on their own.
+inline constexpr std::int64_t swapped_summed_columns = 16;
+/// How many columns go into each partial sum of a row.
+std::int64_t summed_columns(const GemmConfig& config);
 
 struct RowSumsConfig {
   Target target;

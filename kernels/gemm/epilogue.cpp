@@ -170,8 +170,12 @@ void Epilogue::write_further(std::size_t output, const Tile& tile, const Place& 
     return store(place.in(to, tile.shape()), TileVar(tile.to(to.dtype())).get());
   const Tile terms =
       where(is_before(tile.layout(), 1, out_.extent(2) - place.column), tile.to(f32), 0);
-  const Place piece{place.batch, place.row, place.column / tile.shape()[1]};
-  store(piece.in(to, {tile.shape()[0], 1}), reduce(terms, 1, combine::sum));
+  const std::int64_t rows = tile.shape()[0];
+  const std::int64_t each = config_->tuning.swapped ? swapped_summed_columns : tile.shape()[1];
+  const std::int64_t count = tile.shape()[1] / each;
+  const Place first{place.batch, place.row, place.column / each};
+  store(first.in(to, {rows, count}),
+        reduce(terms.reshaped({rows, count, each}), 2, combine::sum).reshaped({rows, count}));
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

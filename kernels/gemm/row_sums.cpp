@@ -6,13 +6,13 @@
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 
-std::int64_t piece_columns(const GemmConfig& config) {
+std::int64_t summed_columns(const GemmConfig& config) {
   const GemmTuning& tuning = config.tuning;
   if (tuning.splits > 1) return combined_columns;
+  if (tuning.swapped) return swapped_summed_columns;
   switch (tuning.schedule) {
     case GemmSchedule::split_k:
-      return tuning.swapped ? SplitBudget::warp_rows
-                            : SplitBudget(tuning, config.b_count()).part_columns;
+      return SplitBudget(tuning, config.b_count()).part_columns;
     case GemmSchedule::tensor_memory:
       return sm100_piece_columns(config);
     case GemmSchedule::portable:

@@ -17,7 +17,7 @@ namespace {
 /// Empty for an op that is not worth listing.
 std::string instruction_of(const ir::Module& module, const ir::Op& op) {
   using enum ir::Opcode;
-  const std::string name(ir::row(op.opcode).name);
+  std::string name(ir::row(op.opcode).name);
   // clang-format off
   switch (op.opcode) {
     case load: case store: case reduce:

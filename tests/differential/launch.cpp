@@ -103,7 +103,9 @@ class BlockTracer {
   [[nodiscard]] std::vector<Block> blocks(const Statement& s) const {
     std::vector<Block> all;
     all.reserve(s.inputs.size());
-    for (const Input& each : s.inputs) all.push_back(blocks_.at(*each.id));
+    for (const Input& each : s.inputs)
+      all.push_back(scalars_.contains(*each.id) ? full({1}, scalars_.at(*each.id))
+                                                : blocks_.at(*each.id));
     return all;
   }
 

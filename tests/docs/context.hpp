@@ -8,6 +8,8 @@
 #include <lanewise/c_api.h>
 #include <lanewise/lanewise.hpp>
 
+#include <cstdio>
+
 namespace docs {
 
 using namespace lanewise;
@@ -17,7 +19,7 @@ extern const Stream stream;
 
 namespace host {
 extern const TensorView a, b, c, q, k, v, w, x, y, out, bias, residual, new_residual, weight,
-    weights, w_gate, w_up, matrix, cache_k, cache_v, lengths, pages, document_ids;
+    weights, sums, w_gate, w_up, matrix, cache_k, cache_v, lengths, pages, document_ids;
 extern const std::int64_t n, rows, columns, blocks_x, blocks_y;
 extern const GemmOptions options;
 extern const GemmEpilogue layer;
@@ -32,7 +34,7 @@ extern const std::int64_t m, n, k;
 
 namespace kernel {
 extern const GlobalTensor x, bias, sums, flag;
-extern const Block values;
+extern const Block values, gates;
 extern const TileScheduler schedule;
 void load_tiles();
 void multiply_tile(const TileIndex& tile);

@@ -55,7 +55,7 @@ TEST_P(Collective, ScansReducesAndSortsInAnyLayout) {
     const Numbers all = out.read(), firsts = best.read();
     for (std::int64_t row = 0; row < rows; ++row) {
       const auto at = [&](const Numbers& numbers, std::int64_t part, std::int64_t i,
-                          std::int64_t length = width) {
+                          std::int64_t length = 64) {
         return numbers[static_cast<std::size_t>((part * rows + row) * length + i)];
       };
       std::vector<std::int64_t> order(width);

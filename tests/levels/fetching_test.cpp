@@ -71,14 +71,14 @@ testing::AssertionResult is_fast(const Kernel& kernel, std::initializer_list<std
   return contains(text, pieces);
 }
 
-const TensorView matrix_4096(nullptr, bf16, {4096, 4096});
+TensorView matrix_4096() { return {nullptr, bf16, {4096, 4096}}; }
 
 TEST(NoCliff, ForAnySpellingOfAGemm) {
   const TensorView table(nullptr, i32, {4096});
   const auto traced = [&](Spelling way, int cluster = 1) {
     return BlockKernel("gemm", examples::twin_gemm, {.cluster = cluster})
-        .kernel(Target::sm_90a, {matrix_4096, matrix_4096.transposed(), table, table, matrix_4096,
-                                 static_cast<int>(way)});
+        .kernel(Target::sm_90a, {matrix_4096(), matrix_4096().transposed(), table, table,
+                                 matrix_4096(), static_cast<int>(way)});
   };
   for (const Spelling way :
        {Spelling::carried_origin, Spelling::loaded_count, Spelling::reduced_count})
@@ -94,16 +94,16 @@ TEST(NoCliff, ForAnySpellingOfAGemm) {
 
 TEST(NoCliff, ForMasksOneRowTilesOrAmpere) {
   const BlockKernel copy("copy", examples::twin_copy);
-  const Kernel by_rows = copy.kernel(Target::sm_90a, {matrix_4096, matrix_4096, 8, 0});
+  const Kernel by_rows = copy.kernel(Target::sm_90a, {matrix_4096(), matrix_4096(), 8, 0});
   EXPECT_TRUE(is_fast(by_rows, {"store of 16 bytes"}));
   EXPECT_FALSE(contains(explain(by_rows), {"store of 2 bytes"}));
-  EXPECT_TRUE(is_fast(copy.kernel(Target::sm_90a, {matrix_4096, matrix_4096, 8, 1}),
+  EXPECT_TRUE(is_fast(copy.kernel(Target::sm_90a, {matrix_4096(), matrix_4096(), 8, 1}),
                       {"store of 16 bytes"}));
   const BlockKernel sums("sums", examples::twin_column_sums);
   const TensorView totals(nullptr, f32, {64, 4096});
-  EXPECT_TRUE(is_fast(sums.kernel(Target::sm_90a, {matrix_4096, totals, 64, 1}),
+  EXPECT_TRUE(is_fast(sums.kernel(Target::sm_90a, {matrix_4096(), totals, 64, 1}),
                       {"by TMA, into 4 stages"}));
-  EXPECT_TRUE(is_fast(sums.kernel(Target::sm_80, {matrix_4096, totals, 64, 1}),
+  EXPECT_TRUE(is_fast(sums.kernel(Target::sm_80, {matrix_4096(), totals, 64, 1}),
                       {"cp.async of 16 bytes", "into 4 stages"}));
 }
 
@@ -117,15 +117,15 @@ TEST(NoCliff, ForProductsChainedThroughAState) {
       state += dot(rows.transposed(), rows);
     }
   });
-  EXPECT_TRUE(is_fast(kernel.kernel(Target::sm_90a, {matrix_4096, matrix_4096}),
+  EXPECT_TRUE(is_fast(kernel.kernel(Target::sm_90a, {matrix_4096(), matrix_4096()}),
                       {"wgmma m64n64", "wgmma m64n128"}));
 }
 
 TEST(NoCliff, ForTensorsThatLieAcrossTheRows) {
   const Fused fused("across",
-                    [](const Tensor& x) { return std::vector{x.transposed() * 2, x.sum(0)}; });
+                    [](const Tensor& x) { return std::vector{x.transposed() * 2, x.sum(-2)}; });
   for (const Kernel& kernel :
-       fused.kernels(Target::sm_90a, {matrix_4096},
+       fused.kernels(Target::sm_90a, {matrix_4096()},
                      {TensorView(&fused, bf16, {4096, 4096}), TensorView(nullptr, f32, {4096})})) {
     EXPECT_TRUE(is_fast(kernel, {"global load of 16 bytes"}));
     EXPECT_FALSE(contains(explain(kernel), {"global load of 2 bytes"}));
@@ -133,8 +133,8 @@ TEST(NoCliff, ForTensorsThatLieAcrossTheRows) {
 }
 
 std::string explained(const std::function<void(const GlobalTensor&, const GlobalTensor&)>& body,
-                      const TensorView& x = matrix_4096) {
-  return explain(BlockKernel("kernel", body).kernel(Target::sm_90a, {x, matrix_4096}));
+                      const TensorView& x = matrix_4096()) {
+  return explain(BlockKernel("kernel", body).kernel(Target::sm_90a, {x, matrix_4096()}));
 }
 
 TEST(Explanation, SaysWhatWasLostOnWhichLineAndWhatToChange) {

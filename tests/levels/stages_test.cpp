@@ -15,7 +15,8 @@ TEST_P(Stages, LongColumnsAreSharedAmongBlocks) {
     return static_cast<double>(i / columns % 3 + i % columns);
   };
   const GuardedTensor centred(device(), f32, {rows, columns}), sums(device(), f32, {columns});
-  const Fused fused("columns", [](const Tensor& x) { return std::vector{x - x.max(0), x.sum(0)}; });
+  const Fused fused("columns",
+                    [](const Tensor& x) { return std::vector{x - x.max(-2), x.sum(-2)}; });
   fused({DeviceTensor(device(), bf16, {rows, columns}, sequence(rows * columns, element))},
         {centred, sums}, stream());
   EXPECT_EQ(centred.read(), sequence(rows * columns, [](auto i) {
@@ -62,8 +63,9 @@ TEST_P(Stages, SumsOverNoRowsAreZero) {
 TEST(StagePlans, SumsOverRowsShareTheRowsPass) {
   const TensorView rows(nullptr, bf16, {8, 512, 4096}), line(nullptr, f32, {4096}),
       each(nullptr, f32, {8, 512, 1});
-  const std::vector<Kernel> kernels = gallery::layer_norm_backward.kernels(
-      Target::sm_90a, {rows, rows, line, each, each}, {rows, line, line});
+  const std::vector<Kernel> kernels =
+      Fused("gradients", gallery::layer_norm_gradients)
+          .kernels(Target::sm_90a, {rows, rows, line, each, each}, {rows, line, line});
   EXPECT_TRUE(
       contains(explain(kernels.at(0)), {"in the same pass", " 8 x global load of 16 bytes"}));
   for (const Kernel& later : std::span(kernels).subspan(1))
@@ -82,8 +84,11 @@ TEST(StagePlans, ARefusedCallNamesItsLineAndWritesNothing) {
     });
   };
   EXPECT_TRUE(
-      refusal(ErrorKind::trace, "output 1 is i32", [](const Tensor& t) { return t.sum(0); }));
-  EXPECT_TRUE(refusal(ErrorKind::argument, "no axis 2", [](const Tensor& t) { return t.sum(2); }));
+      refusal(ErrorKind::trace, "output 1 is i32", [](const Tensor& t) { return t.sum(-2); }));
+  EXPECT_TRUE(
+      refusal(ErrorKind::argument, "no axis -3", [](const Tensor& t) { return t.sum(-3); }));
+  EXPECT_TRUE(
+      refusal(ErrorKind::trace, "-2 down the columns", [](const Tensor& t) { return t.sum(0); }));
   EXPECT_TRUE(refusal(ErrorKind::argument, "no 3 equal parts",
                       [](const Tensor& t) { return t.split(0, 3)[0]; }));
   EXPECT_TRUE(refusal(ErrorKind::argument, "reshaped to [-1, 3]",

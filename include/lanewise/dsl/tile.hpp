@@ -66,7 +66,7 @@ inline Value holds_original(const TileLayout& layout) {
 
 /// Calls a function of as many Values as `Count` with a list of them.
 template <std::size_t Count, class Function>
-auto spread_operands(Function function) {
+auto spread_operands(const Function& function) {
   return [function](const std::vector<Operand>& x) -> Value {
     return [&]<std::size_t... I>(std::index_sequence<I...>) {
       return function(x[I].value()...);

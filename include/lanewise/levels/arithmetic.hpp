@@ -82,7 +82,7 @@ class Arithmetic {  // NOLINT(bugprone-crtp-constructor-accessibility): Result n
 
   /// `map(function, a, b...)`: any scalar code, for each element of operands that broadcast.
   template <class Function, class... Rest>
-  friend Result map(Function function, const Any& first, const Rest&... rest) {
+  friend Result map(const Function& function, const Any& first, const Rest&... rest) {
     return map_elements(spread_operands<1 + sizeof...(Rest)>(function),
                         std::vector<Any>{first, Any(rest, first.site())...});
   }

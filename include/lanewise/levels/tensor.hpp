@@ -34,8 +34,8 @@ class LANEWISE_API Tensor : public detail::Arithmetic<Tensor, TensorOperand> {
   /// Any scalar code, for each element. It runs whenever a kernel is traced, so capture by value.
   [[nodiscard]] Tensor map(std::function<Value(const Value&)> function, CallSite site = {}) const;
 
-  /// Each leaves `axis` with extent 1; a negative one counts from the end. Of booleans, `max` is
-  /// "any" and `min` is "all".
+  /// Each leaves `axis` with extent 1. These four count it from the end, so -2 is down the
+  /// columns. Of booleans, `max` is "any" and `min` is "all".
   [[nodiscard]] Tensor sum(int axis = -1, CallSite site = {}) const;
   [[nodiscard]] Tensor mean(int axis = -1, CallSite site = {}) const;
   [[nodiscard]] Tensor max(int axis = -1, CallSite site = {}) const;

@@ -59,14 +59,14 @@ class GemmEpilogue {
   template <class Several>
     requires std::same_as<std::invoke_result_t<Several&, const Tile&, const EpilogueInputs&>,
                           std::vector<Tile>>
-  GemmEpilogue(std::string name, Several function)
-      : definition_(std::make_shared<const Definition>(
-            Definition{.name = std::move(name),
-                       .function =
-                           [function](const Tile& product, const EpilogueInputs& inputs) mutable {
-                             return function(product, inputs).at(0);
-                           },
-                       .several = function})) {}
+  GemmEpilogue(const std::string& name, const Several& function)
+      : definition_(std::make_shared<const Definition>(Definition{
+            .name = name,
+            .function =
+                [several = function](const Tile& product, const EpilogueInputs& inputs) mutable {
+                  return several(product, inputs).at(0);
+                },
+            .several = function})) {}
 
   [[nodiscard]] const std::string& name() const { return definition_->name; }
   /// Gives the first output.

@@ -82,7 +82,7 @@ class Spreader {
   /// Scans and sorts exchange much between the threads of a line, so those are kept few. A scan
   /// exchanges one total for each run.
   [[nodiscard]] TileLayout made_up(const Step& step) const {
-    const TileLayout layout = coalesced_for(step.shape, threads_, step.access);
+    TileLayout layout = coalesced_for(step.shape, threads_, step.access);
     const auto along = std::ranges::find_if(steps_, [&](const Step& other) {
       return other.kind == Kind::scan
                  ? other.shape == step.shape
@@ -90,7 +90,12 @@ class Spreader {
     });
     if (along == steps_.end()) return layout;
     const bool is_contiguous = along->axis == first_axis(step.shape, step.access);
-    const TileLayout few = is_contiguous ? in_few_threads(layout, along->axis) : layout;
+    const bool reduces_across = std::ranges::any_of(steps_, [&](const Step& other) {
+      return other.kind == Kind::reduce && other.axis != along->axis &&
+             steps_[other.inputs[0]].shape == step.shape;
+    });
+    const TileLayout few =
+        is_contiguous && !reduces_across ? in_few_threads(layout, along->axis) : layout;
     // Longer runs than this would scatter a warp's accesses.
     constexpr std::int64_t longest_run = 16;
     const bool stays_coalesced =

@@ -35,8 +35,9 @@ void check_shape(const Shape& shape) {
 std::optional<Replay> Sources::replay(std::function<Tile(const TileLayout&)> make) const {
   Replay all{std::move(make), 1, scalars};
   for (const State& block : blocks) {
-    if (!block->replay || (all.steps += block->replay->steps) > most_pattern_steps)
-      return std::nullopt;
+    if (!block->replay) return std::nullopt;
+    all.steps += block->replay->steps;
+    if (all.steps > most_pattern_steps) return std::nullopt;
     for (const Value& scalar : block->replay->scalars) all.scalars.push_back(scalar);
   }
   return all;

@@ -50,9 +50,10 @@ TensorView checked_output(const Checks& checks, support::Named output, const Sha
   Dims strides = result;
   int given = 0;
   bool fits = true;
-  for (int axis = 0; axis < strides.size(); ++axis) {
-    const bool is_given = given < output.view.rank() && output.view.extent(given) == strides[axis];
-    fits = fits && (is_given || strides[axis] == 1);
+  for (int axis = 0; axis < std::ssize(result); ++axis) {
+    const std::int64_t extent = strides[axis];
+    const bool is_given = given < output.view.rank() && output.view.extent(given) == extent;
+    fits = fits && (is_given || extent == 1);
     strides[axis] = is_given ? output.view.stride(given++) : 0;
   }
   if (!fits || given < output.view.rank()) checks.shape(output, result, "the shape of its result");

@@ -31,6 +31,15 @@ TensorNode joining(NodeKind kind, const std::vector<Tensor>& tensors, int axis, 
   return node;
 }
 
+/// Released programs count on this refusal.
+int from_the_end(int axis, CallSite site) {
+  if (axis >= 0) {
+    refuse_at(site, "a Fused takes any rank, so count the axis of this reduction from the end: -1 ",
+              "is along the rows, and -2 down the columns; got ", axis);
+  }
+  return axis;
+}
+
 std::vector<Tensor> members_of(TensorNode node, std::size_t count) {
   const CallSite site = node.site;
   const Tensor whole = made(std::move(node));
@@ -58,8 +67,8 @@ Tensor wide_enough_to_sum(const Tensor& x, CallSite site) {
 
 /// A line of NaN has none that equals its best, and gives position 0.
 Tensor first_position_of(const Tensor& best, const Tensor& x, int axis, CallSite site) {
-  const Tensor first =
-      where(TensorOperand(x, site) == best, x.positions(axis, site), INT32_MAX).min(axis, site);
+  const Tensor places = where(TensorOperand(x, site) == best, x.positions(axis, site), INT32_MAX);
+  const Tensor first = made({NodeKind::min, site, {node_of(places)}, axis});
   return where(first == INT32_MAX, 0, first);
 }
 
@@ -70,18 +79,20 @@ Tensor Tensor::to(DType type, CallSite site) const {
 }
 
 Tensor Tensor::map(std::function<Value(const Value&)> function, CallSite site) const {
-  return map_elements(detail::spread_operands<1>(std::move(function)),
-                      std::vector{TensorOperand(*this, site)});
+  return map_elements(
+      [each = std::move(function)](const std::vector<Operand>& x) { return each(x[0].value()); },
+      std::vector{TensorOperand(*this, site)});
 }
 
 Tensor Tensor::sum(int axis, CallSite site) const {
-  return made(joining(NodeKind::sum, {wide_enough_to_sum(*this, site)}, axis, site));
+  return made(
+      joining(NodeKind::sum, {wide_enough_to_sum(*this, site)}, from_the_end(axis, site), site));
 }
 Tensor Tensor::max(int axis, CallSite site) const {
-  return made({NodeKind::max, site, {node_}, axis});
+  return made({NodeKind::max, site, {node_}, from_the_end(axis, site)});
 }
 Tensor Tensor::min(int axis, CallSite site) const {
-  return made({NodeKind::min, site, {node_}, axis});
+  return made({NodeKind::min, site, {node_}, from_the_end(axis, site)});
 }
 
 Tensor Tensor::mean(int axis, CallSite site) const {
@@ -90,10 +101,10 @@ Tensor Tensor::mean(int axis, CallSite site) const {
 }
 
 Tensor Tensor::argmax(int axis, CallSite site) const {
-  return first_position_of(max(axis, site), *this, axis, site);
+  return first_position_of(made({NodeKind::max, site, {node_}, axis}), *this, axis, site);
 }
 Tensor Tensor::argmin(int axis, CallSite site) const {
-  return first_position_of(min(axis, site), *this, axis, site);
+  return first_position_of(made({NodeKind::min, site, {node_}, axis}), *this, axis, site);
 }
 
 Tensor Tensor::reduce(int axis, const Combine& combine, CallSite site) const {

@@ -293,6 +293,14 @@ class Stager {
                              walk.shape, walk.axis);
     for (const Wanted& result : walk.results)
       work.operands.emplace_back(turned(result.to, walk.shape, walk.axis));
+    // Only the row kernel keeps sums, and it would move such a tensor one element at a time.
+    if (!walk.sums.empty() && !walk.results.empty() && lies_across_rows(work.operands)) {
+      launch({walk.axis, walk.shape, walk.results});
+      std::vector<Walk> apart;
+      for (const std::size_t sum : walk.sums) add_sum(sum, apart);
+      for (const Walk& each : apart) launch(each);
+      return;
+    }
     for (const std::size_t sum : walk.sums) work.summed.push_back(types_[sum]);
     const std::vector<TensorView> sums = launch_rows(std::move(work), launches_, tuning_);
     for (std::size_t i = 0; i < sums.size(); ++i) partial_sums_.emplace(walk.sums[i], sums[i]);

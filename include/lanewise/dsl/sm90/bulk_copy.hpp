@@ -32,12 +32,6 @@ inline std::vector<Value> bulk_operands(const SharedTensor& shared, const Global
   return {shared(0).address(), global(0).address(), elements.to(u32) * element};
 }
 
-inline void emit_bulk(Opcode opcode, const SharedTensor& shared,
-                      const std::vector<Value>& operands) {
-  emit(opcode, operands);
-  at().last_op().allocation = view_of(shared).allocation;
-}
-
 }  // namespace detail
 
 namespace tma {
@@ -47,12 +41,12 @@ inline void bulk_load(const SharedTensor& to, const GlobalTensor& from, const Op
                       const MBarrier& barrier) {
   std::vector<Value> operands = detail::bulk_operands(to, from, count);
   operands.push_back(local_address_of(barrier, "tma::bulk_load"));
-  detail::emit_bulk(detail::Opcode::bulk_load, to, operands);
+  detail::emit(detail::Opcode::bulk_load, operands);
 }
 
 /// Joins the open group of `tma::store`s.
 inline void bulk_store(const GlobalTensor& to, const SharedTensor& from, const Operand& count) {
-  detail::emit_bulk(detail::Opcode::bulk_store, from, detail::bulk_operands(from, to, count));
+  detail::emit(detail::Opcode::bulk_store, detail::bulk_operands(from, to, count));
 }
 
 }  // namespace tma
