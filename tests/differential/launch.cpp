@@ -17,8 +17,9 @@ Value checked_quotient(const Value& x) {
 /// An integer suits any type, and a double only a float.
 template <class Any>
 Any host_number(double number) {
-  return std::trunc(number) == number && std::isfinite(number) ? Any(static_cast<int>(number))
-                                                               : Any(number);
+  return std::trunc(number) == number && std::abs(number) <= INT32_MAX
+             ? Any(static_cast<int>(number))
+             : Any(number);
 }
 
 [[noreturn]] void refuse_other_level() { throw std::logic_error("that is for the other level"); }
