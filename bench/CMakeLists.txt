@@ -41,3 +41,8 @@ target_include_directories(lanewise_fit PRIVATE ../kernels ../src)
 target_include_directories(lanewise_fit SYSTEM PRIVATE ${LANEWISE_CMINPACK_INCLUDE})
 target_link_libraries(lanewise_fit PRIVATE
   lanewise::lanewise lanewise_cuda_headers fmt::fmt ${LANEWISE_CMINPACK} ${LANEWISE_libcudart.so.13})
+
+add_library(lanewise_gallery_calls MODULE gallery_calls.cpp)
+target_include_directories(lanewise_gallery_calls PRIVATE ../examples)
+target_compile_options(lanewise_gallery_calls PRIVATE -O0)
+target_link_libraries(lanewise_gallery_calls PRIVATE lanewise::lanewise lanewise_dlpack)

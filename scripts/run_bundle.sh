@@ -21,13 +21,17 @@ case $command in
   random) program=lanewise_differential ;;
   tool) program=lanewise ;;
   host) program=lanewise_bench_host ;;
+  race)
+    program=../pytorch/gallery.py
+    set -- "$here/lib/liblanewise_gallery_calls.so" "$@"
+    ;;
   bench | fit)
     program=lanewise_$command
     mapfile -t -O "${#folders[@]}" folders < <(wheel_folders)
     folders+=("${CUDA_HOME:-/usr/local/cuda}/lib64")
     ;;
   *)
-    echo "usage: run demo|gallery|test|random|bench|fit|host|tool [ARGUMENT...]"
+    echo "usage: run demo|gallery|test|random|bench|race|fit|host|tool [ARGUMENT...]"
     [[ $command == --help ]]
     exit
     ;;
