@@ -39,6 +39,15 @@ TensorView with_axis_last(const TensorView& matrices, int axis) {
   return axis == 1 ? matrices : matrices.transposed();
 }
 
+/// No more clusters than it takes to finish in the same number of rounds: idle ones save power.
+std::int64_t blocks_to_launch(const GemmTuning& tuning, const GemmShape& shape,
+                              const Function& function) {
+  const std::int64_t blocks = block_count(tuning, shape);
+  const std::int64_t rounds =
+      row_of(tuning.schedule).is_persistent ? ceil_div(blocks, function.resident_blocks()) : 1;
+  return ceil_div(blocks / tuning.cluster, rounds) * tuning.cluster;
+}
+
 }  // namespace
 
 GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& out,
@@ -356,15 +365,9 @@ void GemmCall::run(const Stream& stream) {
 
   if (combine) {
     run_splits(function, *combine, scratch.like(sums()), stream);
-    return further_.finish(stream);
+  } else {
+    function.launch(stream, blocks_to_launch(config_.tuning, shape_, function), *arguments_);
   }
-  // No more clusters than it takes to finish in the same number of rounds: idle ones save power.
-  const std::int64_t cluster = config_.tuning.cluster;
-  const std::int64_t blocks = block_count(config_.tuning, shape_);
-  const std::int64_t rounds = row_of(config_.tuning.schedule).is_persistent
-                                  ? ceil_div(blocks, function.resident_blocks())
-                                  : 1;
-  function.launch(stream, ceil_div(blocks / cluster, rounds) * cluster, *arguments_);
   further_.finish(stream);
 }
 

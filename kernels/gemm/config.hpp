@@ -120,6 +120,7 @@ Kernel combine_kernel(const GemmConfig& config);
 
 // How many columns each piece has that those kernels' epilogues get.
 std::int64_t sm90_piece_columns(const GemmConfig& config);
+std::int64_t sm90_split_k_piece_columns(const GemmConfig& config);
 std::int64_t sm100_piece_columns(const GemmConfig& config);
 std::int64_t sm80_piece_columns(const GemmConfig& config);
 /// A swapped tile's warps each have this many of a piece's columns, and add them up on their own.
@@ -143,20 +144,25 @@ inline constexpr int repack_threads = 256;
 /// a number of blocks that gives a thread to each 16 bytes of that, under 2^31 of them.
 Kernel repack_kernel(const Target& target);
 
+struct ScheduleKernel {
+  Kernel (*trace)(const GemmConfig&);
+  std::int64_t (*piece_columns)(const GemmConfig&);
+};
+
+inline ScheduleKernel kernel_of(GemmSchedule schedule) {
+  // In GemmSchedule's order.
+  constexpr auto kernels = std::to_array<ScheduleKernel>({
+      {sm90_kernel, sm90_piece_columns},
+      {sm90_kernel, sm90_piece_columns},
+      {sm90_split_k_kernel, sm90_split_k_piece_columns},
+      {sm100_kernel, sm100_piece_columns},
+      {sm80_kernel, sm80_piece_columns},
+  });
+  return kernels.at(static_cast<std::size_t>(schedule));
+}
+
 inline Kernel gemm_kernel(const GemmConfig& config) {
-  switch (config.tuning.schedule) {
-    case GemmSchedule::split_k:
-      return sm90_split_k_kernel(config);
-    case GemmSchedule::tensor_memory:
-      return sm100_kernel(config);
-    case GemmSchedule::portable:
-      return sm80_kernel(config);
-    case GemmSchedule::cooperative:
-    case GemmSchedule::ping_pong:
-      return sm90_kernel(config);
-  }
-  throw Error(ErrorKind::internal,
-              "gemm: no kernel has the schedule of " + to_string(config.tuning));
+  return kernel_of(config.tuning.schedule).trace(config);
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

@@ -10,18 +10,7 @@ std::int64_t summed_columns(const GemmConfig& config) {
   const GemmTuning& tuning = config.tuning;
   if (tuning.splits > 1) return combined_columns;
   if (tuning.swapped) return swapped_summed_columns;
-  switch (tuning.schedule) {
-    case GemmSchedule::split_k:
-      return SplitBudget(tuning, config.b_count()).part_columns;
-    case GemmSchedule::tensor_memory:
-      return sm100_piece_columns(config);
-    case GemmSchedule::portable:
-      return sm80_piece_columns(config);
-    case GemmSchedule::cooperative:
-    case GemmSchedule::ping_pong:
-      return sm90_piece_columns(config);
-  }
-  throw Error(ErrorKind::internal, "gemm: no kernel has the schedule of " + to_string(tuning));
+  return kernel_of(tuning.schedule).piece_columns(config);
 }
 
 Kernel row_sums_kernel(const RowSumsConfig& config) {

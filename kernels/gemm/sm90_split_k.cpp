@@ -47,6 +47,10 @@ void store_by_tma(const GlobalTensor& to, const Tile& tile, const SharedTensor& 
 
 }  // namespace
 
+std::int64_t sm90_split_k_piece_columns(const GemmConfig& config) {
+  return SplitBudget(config.tuning, config.b_count()).part_columns;
+}
+
 Kernel sm90_split_k_kernel(const GemmConfig& config) {
   const GemmTuning tuning = config.tuning;
   const SplitBudget budget(tuning, config.b_count());

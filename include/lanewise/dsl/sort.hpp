@@ -34,7 +34,8 @@ class SortKeys {
       : type_(type),
         width_(bit_width(type)),
         tag_bits_(std::countr_zero(static_cast<std::uint64_t>(extent)) + 1),
-        word_(width_ + tag_bits_ <= 32 ? u32 : u64),
+        word_(width_ <= 32 ? u32 : u64),
+        is_one_word_(width_ + tag_bits_ <= 32),
         ones_(~std::uint64_t{0} >> (64 - width_)),
         top_(std::uint64_t{1} << (width_ - 1)),
         flip_(order == SortOrder::descending ? ones_ : 0) {}
@@ -49,13 +50,13 @@ class SortKeys {
       rank = where(!(x == x), ones_, where(bits > top_, bits ^ ones_, bits | top_));
     }
     rank = where(is_real, rank ^ flip_, ones_);
-    return width_ == 64 ? ValueTuple{rank, tag} : ValueTuple{(rank << tag_bits_) | tag};
+    return is_one_word_ ? ValueTuple{(rank << tag_bits_) | tag} : ValueTuple{rank, tag.to(u32)};
   }
 
   /// The element and its position.
   [[nodiscard]] ValueTuple decoded(const ValueTuple& key) const {
-    const Value tag = key.back().to(u32) & ((1U << tag_bits_) - 1);
-    const Value rank = (width_ == 64 ? key[0] : key[0] >> tag_bits_) ^ flip_;
+    const Value tag = key.back() & ((1U << tag_bits_) - 1);
+    const Value rank = (is_one_word_ ? key[0] >> tag_bits_ : key[0]) ^ flip_;
     Value bits = rank ^ (is_signed_integer(type_) ? top_ : 0);
     if (is_float(type_))
       bits = where((tag & 1) != 0, top_, where(rank >= top_, rank ^ top_, rank ^ ones_));
@@ -67,6 +68,7 @@ class SortKeys {
   int width_;
   int tag_bits_;
   DType word_;
+  bool is_one_word_;
   std::uint64_t ones_;
   std::uint64_t top_;
   std::uint64_t flip_;
@@ -120,9 +122,11 @@ class BitonicNetwork {
   }
 
   static ValueTuple kept(const Value& keeps_least, const ValueTuple& a, const ValueTuple& b) {
-    if (a[0].dtype() == u32) return {where(keeps_least, min(a[0], b[0]), max(a[0], b[0]))};
-    const Value is_less =
-        a.size() == 1 ? a[0] < b[0] : where(a[0] == b[0], a[1] < b[1], a[0] < b[0]);
+    if (a.size() == 1) return {where(keeps_least, min(a[0], b[0]), max(a[0], b[0]))};
+    // Only the comparison joins the words. Whole 64-bit keys would be compared once for each choice.
+    const auto whole = [](const ValueTuple& key) { return key[0].to(u64) << 32 | key[1].to(u64); };
+    const Value is_less = a[0].dtype() == u32 ? whole(a) < whole(b)
+                                              : where(a[0] == b[0], a[1] < b[1], a[0] < b[0]);
     return chosen(is_less == keeps_least, a, b);
   }
 

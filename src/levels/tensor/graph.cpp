@@ -156,17 +156,21 @@ std::vector<DType> detail::FusedDefinition::types_for(
   });
 }
 
-std::shared_ptr<const detail::FusedDefinition> detail::FusedDefinition::of_one_input(
-    TensorNode::Kind kind, CallSite site) const {
+std::shared_ptr<const detail::FusedDefinition> detail::FusedDefinition::of_each_input(
+    TensorNode::Kind kind, std::size_t inputs, CallSite site) const {
   // A stage's own key is longer.
-  return stages({static_cast<std::size_t>(kind)}, [&] {
+  return stages({static_cast<std::size_t>(kind), inputs}, [&] {
     const auto simple = std::make_shared<FusedDefinition>();
-    levels::Graph& own = simple->graph = {graph.name, {f32}};
-    own.nodes.push_back(
-        {std::make_shared<const TensorNode>(TensorNode{levels::NodeKind::input, site}), {}});
-    if (kind != levels::NodeKind::input)
-      own.nodes.push_back({std::make_shared<const TensorNode>(TensorNode{kind, site}), {0}});
-    own.outputs = {own.nodes.size() - 1};
+    levels::Graph& own = simple->graph = {graph.name, std::vector(inputs, f32)};
+    for (std::size_t i = 0; i < inputs; ++i) {
+      const TensorNode input{.kind = levels::NodeKind::input, .site = site, .index = i};
+      own.nodes.push_back({std::make_shared<const TensorNode>(input), {}});
+      if (kind != levels::NodeKind::input) {
+        own.nodes.push_back(
+            {std::make_shared<const TensorNode>(TensorNode{kind, site}), {own.nodes.size() - 1}});
+      }
+      own.outputs.push_back(own.nodes.size() - 1);
+    }
     return simple;
   });
 }

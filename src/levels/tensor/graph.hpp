@@ -187,9 +187,8 @@ struct detail::FusedDefinition {
 
   /// As `types_of`, for these inputs.
   [[nodiscard]] std::vector<DType> types_for(std::span<const LaunchArgument> inputs) const;
-  /// A function of the same name that gives its only input, or that input's reduction of this kind.
-  [[nodiscard]] std::shared_ptr<const FusedDefinition> of_one_input(TensorNode::Kind kind,
-                                                                    CallSite site) const;
+  /// A function of the same name that gives each input, or each one's reduction of this kind.
+  [[nodiscard]] std::shared_ptr<const FusedDefinition> of_each_input(TensorNode::Kind kind, std::size_t inputs, CallSite site) const;
 
   // What calls have derived from the graph.
   levels::Memo<std::vector<DType>, std::vector<DType>> types{};

@@ -65,10 +65,15 @@ Tensor wide_enough_to_sum(const Tensor& x, CallSite site) {
                site);
 }
 
+/// The least or the greatest along an axis, which counts from either end.
+Tensor extreme(NodeKind kind, const Tensor& x, int axis, CallSite site) {
+  return made({kind, site, {node_of(x)}, axis});
+}
+
 /// A line of NaN has none that equals its best, and gives position 0.
 Tensor first_position_of(const Tensor& best, const Tensor& x, int axis, CallSite site) {
   const Tensor places = where(TensorOperand(x, site) == best, x.positions(axis, site), INT32_MAX);
-  const Tensor first = made({NodeKind::min, site, {node_of(places)}, axis});
+  const Tensor first = extreme(NodeKind::min, places, axis, site);
   return where(first == INT32_MAX, 0, first);
 }
 
@@ -89,10 +94,10 @@ Tensor Tensor::sum(int axis, CallSite site) const {
       joining(NodeKind::sum, {wide_enough_to_sum(*this, site)}, from_the_end(axis, site), site));
 }
 Tensor Tensor::max(int axis, CallSite site) const {
-  return made({NodeKind::max, site, {node_}, from_the_end(axis, site)});
+  return extreme(NodeKind::max, *this, from_the_end(axis, site), site);
 }
 Tensor Tensor::min(int axis, CallSite site) const {
-  return made({NodeKind::min, site, {node_}, from_the_end(axis, site)});
+  return extreme(NodeKind::min, *this, from_the_end(axis, site), site);
 }
 
 Tensor Tensor::mean(int axis, CallSite site) const {
@@ -101,10 +106,10 @@ Tensor Tensor::mean(int axis, CallSite site) const {
 }
 
 Tensor Tensor::argmax(int axis, CallSite site) const {
-  return first_position_of(made({NodeKind::max, site, {node_}, axis}), *this, axis, site);
+  return first_position_of(extreme(NodeKind::max, *this, axis, site), *this, axis, site);
 }
 Tensor Tensor::argmin(int axis, CallSite site) const {
-  return first_position_of(made({NodeKind::min, site, {node_}, axis}), *this, axis, site);
+  return first_position_of(extreme(NodeKind::min, *this, axis, site), *this, axis, site);
 }
 
 Tensor Tensor::reduce(int axis, const Combine& combine, CallSite site) const {

@@ -138,10 +138,18 @@ class Stager {
       if (sums_rows(each.node) && !partial_sums_.contains(each.node)) add_sum(each.node, walks);
     }
     for (const Walk& walk : walks) launch(walk);
+    // By the shape of their partial sums.
+    std::map<Shape, std::vector<Wanted>> totals;
     for (const Wanted& each : later) {
-      kind_of(each.node) == NodeKind::member ? (void)results_of(operand_of(each.node))
-                                             : total(each);
+      if (kind_of(each.node) == NodeKind::member) {
+        results_of(operand_of(each.node));
+        continue;
+      }
+      if (!partial_sums_.contains(each.node)) sum_columns(each);
+      if (partial_sums_.contains(each.node))
+        totals[shape_of(partial_sums_.at(each.node))].push_back(each);
     }
+    for (const auto& [shape, alike] : totals) add_up(alike);
   }
 
   void sort_out(const Wanted& wanted, std::vector<Walk>& walks, std::vector<Wanted>& later) {
@@ -234,22 +242,25 @@ class Stager {
       walk->sums.push_back(node);
   }
 
-  void total(const Wanted& wanted) {
+  /// Of a matrix that is all there is to do. Otherwise it leaves partial sums.
+  void sum_columns(const Wanted& wanted) {
     const Graph::Node& own = graph_.nodes[wanted.node];
-    if (!partial_sums_.contains(wanted.node)) {
-      const bool is_plain = own->kind == NodeKind::sum || shapes_[own.operands[0]].size() == 2;
-      const std::size_t sum = own->kind == NodeKind::sum ? wanted.node : own.operands[1];
-      const TensorView to = is_plain ? padded_to(wanted.to, 2) : scratch_for(sum);
-      if (to.size() > 0) launch({-2, shapes_[sum], {{sum, to}}});
-      if (is_plain) return;
-      const std::int64_t width = to.extent(-1);
-      partial_sums_.emplace(wanted.node,
-                            TensorView(to.data(), to.dtype(), {to.size() / width, width}));
-    }
-    launch_rows(
-        {definition_.of_one_input(NodeKind::sum, own->site),
-         {partial_sums_.at(wanted.node).transposed(), padded_to(wanted.to, 2).transposed()}},
-        launches_, {});
+    const bool is_plain = own->kind == NodeKind::sum || shapes_[own.operands[0]].size() == 2;
+    const std::size_t sum = own->kind == NodeKind::sum ? wanted.node : own.operands[1];
+    const TensorView to = is_plain ? padded_to(wanted.to, 2) : scratch_for(sum);
+    if (to.size() > 0) launch({-2, shapes_[sum], {{sum, to}}});
+    if (is_plain) return;
+    const std::int64_t width = to.extent(-1);
+    partial_sums_.emplace(wanted.node,
+                          TensorView(to.data(), to.dtype(), {to.size() / width, width}));
+  }
+
+  void add_up(const std::vector<Wanted>& sums) {
+    RowWork work{
+        definition_.of_each_input(NodeKind::sum, sums.size(), graph_.nodes[sums[0].node]->site), {}};
+    for (const Wanted& sum : sums) work.operands.emplace_back(partial_sums_.at(sum.node).transposed());
+    for (const Wanted& sum : sums) work.operands.emplace_back(padded_to(sum.to, 2).transposed());
+    launch_rows(std::move(work), launches_, {});
   }
 
   // Launching.

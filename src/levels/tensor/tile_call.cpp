@@ -10,6 +10,8 @@ namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
 
 constexpr std::int64_t tile_elements = 4096;
+/// A block takes at least this many of a row that it reduces.
+constexpr std::int64_t few_tiles = 4;
 constexpr std::int64_t longest_sort = 8192;
 
 std::int64_t power_of_two_for(std::int64_t extent) {
@@ -62,7 +64,7 @@ class TileCall {
     // Enough blocks to fill the device several times, each with a few tiles.
     const std::int64_t wanted =
         ceil_div(8 * std::int64_t{launches_.limits.multiprocessors}, row_tiles());
-    const std::int64_t each = std::max<std::int64_t>(ceil_div(chunks, wanted), 4);
+    const std::int64_t each = std::max(ceil_div(chunks, wanted), few_tiles);
     const std::int64_t parts = ceil_div(chunks, each);
     if (parts == 1) return launch_one(chunks, 1);
     const auto reductions =
@@ -124,6 +126,19 @@ class TileCall {
     if (work_.last_step && work_.last_step->kind == NodeKind::sort)
       config_.columns = sorts_at_once() ? most_columns : tile_elements;
     config_.rows = std::clamp<std::int64_t>(elements / config_.columns, 1, most_rows);
+    if (is_across && !work_.last_step && Passes(graph(), config_.operands).reducing > 0)
+      avoid_sharing_rows();
+  }
+
+  /// Blocks that share a row need a second kernel, which costs a small call more than thin tiles do.
+  void avoid_sharing_rows() {
+    constexpr std::int64_t fewest_rows = 8;
+    const std::int64_t columns = power_of_two_for(ceil_div(work_.width, few_tiles));
+    if (columns <= config_.columns || columns * fewest_rows > tile_elements ||
+        row_tiles() >= launches_.limits.multiprocessors)
+      return;
+    config_.columns = columns;
+    config_.rows = std::min(config_.rows, tile_elements / columns);
   }
 
   [[nodiscard]] bool sorts_at_once() const {
@@ -153,7 +168,7 @@ class TileCall {
       launch_one(1, parts, positions);
       positions = places;
       config_.renumbers = true;
-      work_ = {work_.definition->of_one_input(NodeKind::input, work_.last_step->site),
+      work_ = {work_.definition->of_each_input(NodeKind::input, 1, work_.last_step->site),
                {values, results[0], results[1]},
                kept,
                work_.last_step};
