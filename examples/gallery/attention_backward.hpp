@@ -20,13 +20,14 @@ inline void attention_backward_block(const GlobalTensor& q, const GlobalTensor& 
   for (const Value tile : pipelined(range(2 * own, ceil_div(q.extent(1), 64)), 2)) {
     const Block queries = load(q[head].tile({64, depth}, {tile, 0}));
     const Block d_rows = load(d_out[head].tile({64, depth}, {tile, 0}));
-    // S, P and dS are transposed: a row for each key.
-    const Block s = dot(keys, queries.transposed()) * scale - load(lse[head].tile({64}, {tile}));
+    // S, P and dS are transposed: a row for each key. dP is multiplied while P is computed.
+    const Block s = dot(keys, queries.transposed());
+    const Block dp = dot(values, d_rows.transposed());
+    const Block weights = exp(fma(s, scale, -load(lse[head].tile({64}, {tile}))));
     const Block p =
-        where(arange(128).unsqueeze(1) + (own * 128 - tile * 64) <= arange(64), exp(s), 0);
+        where(arange(128).unsqueeze(1) + (own * 128 - tile * 64) <= arange(64), weights, 0);
+    const Block ds = (p * (dp - load(delta[head].tile({64}, {tile}))) * scale).to(q.dtype());
     d_values += dot(p.to(q.dtype()), d_rows);
-    const Block dp = dot(values, d_rows.transposed()) - load(delta[head].tile({64}, {tile}));
-    const Block ds = (p * dp * scale).to(q.dtype());
     d_keys += dot(ds, queries);
     atomic::add(dq[head].tile({64, depth}, {tile, 0}), dot(ds.transposed(), keys));
   }

@@ -19,9 +19,8 @@ namespace lanewise::test {
 inline std::vector<Kernel> gallery_kernels(Target target) {
   std::vector<Kernel> kernels;
   const Device device = Device::precompiler(
-      target, {.folder = "", .on_launch = [&](const Kernel& kernel, Grid, auto) {
-                 kernels.push_back(kernel);
-               }});
+      target, {.folder = "",
+               .on_launch = [&](const Kernel& kernel, Grid, auto) { kernels.push_back(kernel); }});
   const Stream on = device.stream();
   const auto of = [&](DType type, const Dims& shape) -> TensorView {
     return DeviceTensor(device, type, shape);

@@ -124,23 +124,18 @@ class Pipeline {
   /// The same, if a condition holds that is the same across the warp.
   void release_if(const Operand& condition) {
     const Value releases = condition.value(boolean);
-    const auto finish_reads = [this] {
-      // Ordinary reads must be over before TMA overwrites the stage.
-      if (!is_copied_) fence_async_shared();
-      warp::sync();
-    };
-    if (reader_ == Reader::warps)
-      detail::known(releases) ? finish_reads() : when(releases, finish_reads);
+    finish_reads(releases);
     const Value position = released_;
     released_ = wrapped(position + releases.to(i32));
-    const MBarrier empty = empty_[stage(position)];
-    if (reader_ == Reader::tcgen05) {
-      when(releases, [&] { tcgen05::commit(empty); });
-      return;
-    }
-    const Value lane = thread::lane();
-    when(releases & (lane < peers_),
-         [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(release_scope()); });
+    give_back(stage(position), releases);
+  }
+
+  /// For a caller that keeps what `wait` returned, which saves a register. A pipeline takes either
+  /// this or the two above.
+  void release_stage(const Value& index, CallSite site = {}) {
+    detail::at(site);
+    finish_reads(constant(boolean, true));
+    give_back(index, constant(boolean, true));
   }
 
   /// `wait`, then `use` with the stage's index, then `release`.
@@ -162,6 +157,23 @@ class Pipeline {
     detail::at(site);
     if (options.multicast) detail::trace_error("a pipeline that tcgen05 reads cannot be multicast");
     return detail::tensor_memory_blocks("a pipeline that tcgen05 reads");
+  }
+
+  void finish_reads(const Value& releases) const {
+    const auto finish = [this] {
+      // Ordinary reads must be over before TMA overwrites the stage.
+      if (!is_copied_) fence_async_shared();
+      warp::sync();
+    };
+    if (reader_ == Reader::warps) detail::known(releases) ? finish() : when(releases, finish);
+  }
+
+  void give_back(const Value& index, const Value& releases) const {
+    const MBarrier empty = empty_[index];
+    if (reader_ == Reader::tcgen05) return when(releases, [&] { tcgen05::commit(empty); });
+    const Value lane = thread::lane();
+    when(releases & (lane < peers_),
+         [&] { (peers_ == 1 ? empty : empty.on_block(lane)).arrive(release_scope()); });
   }
 
   /// A finished wgmma leaves nothing to order, and the narrower scope saves a memory barrier.

@@ -123,10 +123,11 @@ class BitonicNetwork {
 
   static ValueTuple kept(const Value& keeps_least, const ValueTuple& a, const ValueTuple& b) {
     if (a.size() == 1) return {where(keeps_least, min(a[0], b[0]), max(a[0], b[0]))};
-    // Only the comparison joins the words. Whole 64-bit keys would be compared once for each choice.
+    // Only the comparison joins the words. Whole 64-bit keys would be compared once for each
+    // choice.
     const auto whole = [](const ValueTuple& key) { return key[0].to(u64) << 32 | key[1].to(u64); };
-    const Value is_less = a[0].dtype() == u32 ? whole(a) < whole(b)
-                                              : where(a[0] == b[0], a[1] < b[1], a[0] < b[0]);
+    const Value is_less =
+        a[0].dtype() == u32 ? whole(a) < whole(b) : where(a[0] == b[0], a[1] < b[1], a[0] < b[0]);
     return chosen(is_less == keeps_least, a, b);
   }
 

@@ -14,6 +14,12 @@ SharedTensor in_shared_memory(const BlockState& factor, Storage::Use use) {
   return pass.storage().share(pass.own_tile(factor), use);
 }
 
+Tile addend(const BlockState& c, const TileLayout& layout) {
+  Pass& pass = Pass::current();
+  pass.storage().in_flight().free(InFlight::Claim::step(c.step));
+  return pass.tile_of(c, layout);
+}
+
 void multiply_in_tensor_memory(BlockState& result, const SharedTensor& a, const SharedTensor& b,
                                const BlockState* c) {
   Pass& pass = Pass::current();
@@ -39,6 +45,31 @@ Product::Factor first_factor(const BlockState& a, const Product& product) {
                    a.tile->layout().thread_digits() != layout.thread_digits()))
     return in_shared_memory(a, Storage::Use::first_factor);
   return Pass::current().tile_of(a, layout);
+}
+
+void start_wgmma(int step, const BlockState& a, const Product::Factor& a_rows, const BlockState& b,
+                 const SharedTensor& b_rows, const BlockState* c) {
+  using Claim = InFlight::Claim;
+  Pass& pass = Pass::current();
+  const StepPlan& plan = pass.plan().of[step];
+  const TileLayout layout = plan.product->layout();
+  InFlight& in_flight = pass.storage().in_flight();
+  std::optional<InFlight::Sums> sums;
+  if (c != nullptr && plan.is_only_user_of_addend && pass.plan().layouts[c->step] == layout)
+    sums = in_flight.take_over(c->step);
+  if (!sums)
+    sums =
+        plan.product->accumulators(c != nullptr ? std::optional(addend(*c, layout)) : std::nullopt);
+  plan.product->start(*sums, a_rows, b_rows, c != nullptr);
+  InFlight::Claims claims{Claim::step(step)};
+  for (const std::size_t ring : plan.rings_read) claims.push_back({Claim::On::ring, ring});
+  if (!a.shared && std::holds_alternative<SharedTensor>(a_rows))
+    claims.push_back(Storage::claim_on(Storage::Use::first_factor));
+  if (!b.shared) claims.push_back(Storage::claim_on(Storage::Use::second_factor));
+  in_flight.add(std::move(*sums), claims,
+                [result = pass.newest(), layout](const std::vector<Value>& values) {
+                  result->tile.emplace(layout, values);
+                });
 }
 
 bool is_window(const State& factor) { return factor->replay && factor->replay->window; }
@@ -82,9 +113,11 @@ void multiply(BlockState& result, const BlockState& a, const BlockState& b, cons
     return;
   }
   const Product::Factor a_rows = first_factor(a, product);
-  const std::optional<Tile> sums =
-      c != nullptr ? std::optional(pass.tile_of(*c, pass.layout_of(result))) : std::nullopt;
-  result.tile.emplace(product.multiply(sums, a_rows, b_rows));
+  if (product.cores() == TensorCores::wgmma)
+    return start_wgmma(result.step, a, a_rows, b, b_rows, c);
+  const Tile sums =
+      c != nullptr ? addend(*c, product.layout()) : Tile::full(product.layout(), f32, 0);
+  result.tile.emplace(product.by_mma_sync(sums, a_rows, b_rows));
 }
 
 }  // namespace levels

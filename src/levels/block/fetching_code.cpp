@@ -55,6 +55,24 @@ bool is_alike_in_cluster(const ir::Op& op) {
   return is_uniform(op) && special != ir::Special::block_x && special != ir::Special::cluster_rank;
 }
 
+Storages with_one_user(const Steps& steps, const std::vector<TensorFacts>& tensors,
+                       const Addresses& addresses) {
+  Storages used = 0;
+  Storages shared = 0;
+  for (const Step& step : steps) {
+    if (!step.access) continue;
+    const Storages own = storages_of(tensors[static_cast<std::size_t>(step.access->argument)]);
+    shared |= std::exchange(used, used | own) & own;
+  }
+  ir::for_each_op(detail::at().current_ops(), [&](const ir::Op& op) {
+    const bool only_computes = is_uniform(op) && op.opcode != Opcode::load;
+    if (!only_computes) shared |= addresses.of(op);
+  });
+  for (const ir::TensorMap& map : detail::at().module.tensor_maps)
+    shared |= storages_of(tensors[static_cast<std::size_t>(map.argument)]);
+  return used & ~shared;
+}
+
 class Foresight {
  public:
   Foresight(Steps& steps, const std::vector<TensorFacts>& tensors,
@@ -124,8 +142,11 @@ bool find_written(const Steps& steps, std::vector<TensorFacts>& tensors) {
   });
   for (const ir::TensorMap& map : detail::at().module.tensor_maps)
     written |= map.stores ? storages_of(tensors[static_cast<std::size_t>(map.argument)]) : 0;
-  for (TensorFacts& tensor : tensors)
+  const Storages alone = with_one_user(steps, tensors, addresses);
+  for (TensorFacts& tensor : tensors) {
     tensor.is_written = tensor.is_written || (storages_of(tensor) & written) != 0;
+    tensor.has_one_user = (storages_of(tensor) & alone) != 0;
+  }
   return std::ranges::any_of(steps, [&](const Step& step) {
     return step.access && step.is_replayable && tensor_of(step).is_written;
   });

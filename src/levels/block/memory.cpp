@@ -1,5 +1,6 @@
 // Blocks to and from global memory.
 
+#include "levels/block/bands.hpp"
 #include "levels/block/fetching_code.hpp"
 #include "levels/block/places.hpp"
 
@@ -93,26 +94,6 @@ State mask_for(const BlockOperand& mask, const Shape& shape) {
   return state;
 }
 
-/// Each warp passes its bands through a buffer of its own, to write them in whole vectors.
-void store_bands(const GlobalTensor& to, const Tile& tile, int step) {
-  const Pass& pass = Pass::current();
-  const Product& product = *pass.plan().of[step].product;
-  const SharedTensor buffer = pass.storage().band_buffer(pass.plan().band_buffer(step));
-  const Shape piece = buffer.shape();
-  const TileLayout vectors =
-      TileLayout::coalesced(piece, warp_threads, 16 / byte_width(to.dtype()));
-  for (int i = 0; i < product.bands(); ++i) {
-    const Tile band = product.band(tile, i);
-    for (std::int64_t column = 0; column < band.shape()[1]; column += piece[1]) {
-      warp::sync();
-      store(buffer, band.slice(1, column, piece[1]));
-      warp::sync();
-      store(to.window(piece, {product.first_row(i), product.first_column() + column}),
-            load(buffer, vectors));
-    }
-  }
-}
-
 Value stored_as(const Operand& value, DType type) {
   if (value.is_host_number()) return value.value(type);
   if (value.dtype() != type && !(is_float(type) && is_float(value.dtype())))
@@ -150,7 +131,7 @@ void write_places(const Step& step, const Places& places, Update update,
     const Tile tile(layout, values);
     if (pass.plan().stores_bands && pass.plan().of[result.step].product &&
         !pass.pads(places.shape()))
-      return store_bands(to, tile, result.step);
+      return update ? add_bands(to, tile, result.step) : store_bands(to, tile, result.step);
     places.write(pass.converted(tile, layout_to_copy(result)),
                  [&](const Pointer& pointer, std::span<const Value> run, const Value& writes) {
                    update ? detail::reduce_vector(*update, pointer, run, writes, {})
@@ -167,6 +148,7 @@ void write_window(const GlobalTensor& to, const BlockOperand& value, const Block
                       mask != nullptr ? mask_for(*mask, shape) : nullptr);
   Step step = step_for(Kind::store, places);
   step.inputs.insert(step.inputs.begin(), Pass::current().step_of(*state));
+  step.is_addition = update == detail::ir::AtomicOperation::add;
   write_places(step, places, update,
                [&](const TileLayout& layout) { return Pass::current().tile_of(*state, layout); });
 }

@@ -1,5 +1,6 @@
 #include "levels/block/pass.hpp"
 
+#include "levels/block/bands.hpp"
 #include "levels/block/layouts.hpp"
 #include "levels/block/ordering.hpp"
 #include "levels/scalar_functions.hpp"
@@ -122,6 +123,7 @@ std::shared_ptr<BlockState> Pass::take_next(Step step, const std::function<void(
   const detail::Tracer& tracer = detail::at();
   const auto state = std::make_shared<BlockState>(
       BlockState{next_++, step.shape, step.type, 0, serial_, tracer.current_region(), replay});
+  newest_ = state;
   check_shape(step.shape);
   step.shape = padding_(step.shape);
   if (mode_ == Mode::survey) {
@@ -129,6 +131,11 @@ std::shared_ptr<BlockState> Pass::take_next(Step step, const std::function<void(
     step.is_replayable = replay.has_value();
     step.region = state->region;
     step.in_loop = tracer.open_loops > 0;
+    step.is_past_exit =
+        step.in_loop &&
+        std::ranges::any_of(detail::at().current_ops(), [](const detail::ir::Op& op) {
+          return op.opcode == detail::Opcode::exit_unless;
+        });
     for (const auto& [region, stages] : pipelined_)
       step.stages = tracer.is_open(region) ? stages : step.stages;
     steps_.push_back(std::move(step));
@@ -143,8 +150,13 @@ std::shared_ptr<BlockState> Pass::take_next(Step step, const std::function<void(
   if (mode_ == Mode::fetch) return state;
   const StepPlan& plan = plan_->of[state->step];
   for (const std::size_t ring : plan.releases_before) storage_->release(ring);
+  // These two can put off the wait for an input, so they see to it themselves.
+  if (planned.kind != Kind::dot && planned.kind != Kind::write) {
+    for (const int input : planned.inputs) storage_->in_flight().free(InFlight::Claim::step(input));
+  }
   if (planned.kind != Kind::unused) as_one_step([&] { emit(*state); });
   for (const std::size_t ring : plan.releases_after) storage_->release(ring);
+  if (plan_->ends_straight_code(state->step)) storage_->in_flight().finish_all();
   return state;
 }
 
@@ -171,6 +183,9 @@ DType Pass::result_type(const std::function<Value()>& function) const {
 
 void Pass::finish() const {
   if (plan_ != nullptr && next_ != plan_->steps.count()) refuse_changed_body();
+  for (int i = 0; mode_ == Mode::compute && i < next_; ++i) {
+    if (plan_->adds_bands(i)) return finish_adding_bands();
+  }
 }
 
 const TileLayout& Pass::layout_of(const BlockState& state) const {

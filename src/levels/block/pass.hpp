@@ -95,6 +95,8 @@ class Pass {
   /// A step with a result of each of these types, all of its shape.
   std::vector<Block> take_several(Step step, const std::vector<DType>& types,
                                   const std::function<std::vector<Tile>(const BlockState&)>& emit);
+  /// The result of the step that is being taken, for contents that come later.
+  [[nodiscard]] const std::shared_ptr<BlockState>& newest() const { return newest_; }
   /// What the survey made of the next step.
   [[nodiscard]] const Step& surveyed() const;
   /// The number of the step that made it, once it is checked to be usable here.
@@ -150,6 +152,7 @@ class Pass {
   Storage* storage_ = nullptr;
   Steps steps_;
   int next_ = 0;
+  std::shared_ptr<BlockState> newest_;
   bool is_replaying_ = false;
   std::map<detail::ir::RegionId, int> pipelined_;
   std::uint64_t serial_;

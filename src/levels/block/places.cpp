@@ -67,6 +67,9 @@ Places::Places(const GlobalTensor& view, const Shape& shape, Access::Mode mode, 
   }
   const detail::GlobalAxis& along = whole.axes[whole.visible[axis]];
   choose_vector(static_cast<int>(axis), along.origin);
+  access_.is_whole_tile = std::ranges::equal(whole.visible, shape, [&](auto each, auto extent) {
+    return detail::is_multiple(whole.axes[each].origin, extent);
+  });
   const int bytes = access_.vector * byte_width(facts.type);
   if (mask_ && mask_->shape[axis] > 1) return;
   const int chunk = 16 / byte_width(facts.type);

@@ -63,6 +63,8 @@ class Planner {
       }
       plan_.of[i].product = product;
       plan_.layouts[i] = product.layout();
+      plan_.of[i].is_only_user_of_addend =
+          steps_[i].inputs.size() == 3 && users_[steps_[i].inputs[2]].size() == 1;
     }
     for (const int dot : passing_dots) plan_.of[dot].tmem_column = resident;
     plan_.tmem_columns = resident + passing;
@@ -83,18 +85,21 @@ class Planner {
     spread_layouts(steps_, plan_.threads, plan_.layouts);
   }
 
-  /// A product's own layout would write a few bytes to each of many rows.
-  void choose_banded_stores() {
+  void choose_banded_stores(const std::vector<TensorFacts>& tensors) {
     for (int i = 0; i < steps_.count(); ++i) {
       const Step& store = steps_[i];
       if (store.kind != Kind::store || store.inputs.size() != 1 ||
-          store.access->mode != Access::Mode::write || store.access->contiguous_axis != 1 ||
-          store.access->vector * byte_width(store.type) != 16)
+          store.access->contiguous_axis != 1 || store.access->vector * byte_width(store.type) != 16)
         continue;
+      // No barrier orders what TMA does against the block's other accesses.
+      const bool adds = store.is_addition && store.access->suits_tma &&
+                        store.access->is_whole_tile && is_float(store.type) &&
+                        tensors[static_cast<std::size_t>(store.access->argument)].has_one_user;
+      if (store.access->mode != Access::Mode::write && !adds) continue;
       for (const StepPlan& other : plan_.of) {
-        if (other.product && !other.product->has_copies() &&
+        if (other.product && (adds || !other.product->has_copies()) &&
             other.product->layout() == plan_.layouts[i] &&
-            other.product->band_shape()[1] * byte_width(store.type) % 32 == 0)
+            other.product->band_shape()[1] * byte_width(store.type) % (adds ? 128 : 32) == 0)
           plan_.of[i].product = other.product;
       }
     }
@@ -137,7 +142,7 @@ Plan::Plan(Steps surveyed, const std::vector<TensorFacts>& tensors, Target targe
   planner.choose_products();
   if (can_fetch) choose_rings(*this, tensors, cluster);
   planner.choose_layouts();
-  planner.choose_banded_stores();
+  planner.choose_banded_stores(tensors);
   if (rings.empty()) return;
   // Registers can move only between whole warpgroups, and it takes several to need that.
   moves_registers = multiplies() && kit::best_tensor_cores(target) != TensorCores::mma_sync &&
@@ -153,11 +158,11 @@ bool Plan::multiplies() const {
 
 int Plan::fetching_registers() const {
   const bool has_two_warpgroups = threads == 2 * warpgroup_threads;
-  if (!copies()) return has_two_warpgroups ? 40 : 32;
-  // Each thread keeps the addresses of its rows, so it gets what the sums leave over.
   std::int64_t sums = 0;
   for (int i = 0; i < steps.count(); ++i)
     sums += steps[i].kind == Kind::dot ? of[i].product->values_per_thread() : 0;
+  if (!copies()) return !has_two_warpgroups ? 32 : sums <= 192 ? 40 : 24;
+  // Each thread keeps the addresses of its rows, so it gets what the sums leave over.
   return has_two_warpgroups && sums <= 128 ? 120 : 56;
 }
 
@@ -169,7 +174,19 @@ bool Plan::copies() const {
 SharedLayout Plan::band_buffer(int store) const {
   const Shape band = of[store].product->band_shape();
   const DType type = steps[store].type;
-  return SharedLayout::swizzled(type, {band[0], std::gcd(band[1], 128 / byte_width(type))});
+  // TMA holds on to its buffer for longer, so it gets more at once.
+  const int line_bytes = steps[store].is_addition && band[0] == 16 ? 256 : 128;
+  return SharedLayout::swizzled(type, {band[0], std::gcd(band[1], line_bytes / byte_width(type))});
+}
+
+bool Plan::adds_bands(int step) const {
+  return stores_bands && steps[step].kind == Kind::store && steps[step].is_addition &&
+         of[step].product;
+}
+
+bool Plan::ends_straight_code(int step) const {
+  return step + 1 == steps.count() || steps[step + 1].region != steps[step].region ||
+         steps[step + 1].is_past_exit != steps[step].is_past_exit;
 }
 
 bool Plan::grow(std::int64_t spare_bytes) {

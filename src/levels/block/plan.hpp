@@ -31,6 +31,9 @@ struct StepPlan {
   std::optional<Product> product{};
   /// For a load or a gather that is fetched ahead.
   std::optional<std::size_t> ring{};
+  /// For a dot, those that its factors lie in.
+  std::vector<std::size_t> rings_read{};
+  bool is_only_user_of_addend = false;
   std::vector<std::size_t> releases_before{};
   std::vector<std::size_t> releases_after{};
   /// A load or store whose layout would scatter its accesses goes through shared memory.
@@ -49,6 +52,9 @@ struct Plan {
   bool grow(std::int64_t spare_bytes);
   /// Of the buffer through which each warp stores its bands.
   [[nodiscard]] SharedLayout band_buffer(int store) const;
+  [[nodiscard]] bool adds_bands(int step) const;
+  /// The next step may not run, or may run more often.
+  [[nodiscard]] bool ends_straight_code(int step) const;
 
   [[nodiscard]] bool multiplies() const;
   /// Some ring is filled by cp.async, so all the fetching threads work, and not just one.

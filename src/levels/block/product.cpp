@@ -92,11 +92,6 @@ Value Product::column_group() const {
 
 Value Product::first_column() const { return column_group() * band_shape()[1]; }
 
-Tile Product::multiply(const std::optional<Tile>& c, const Factor& a, const SharedTensor& b) const {
-  if (cores_ == TensorCores::wgmma) return by_wgmma(c, a, b);
-  return by_mma_sync(c ? *c : Tile::full(layout(), f32, 0), a, b);
-}
-
 Tile Product::by_mma_sync(const Tile& c, const Factor& a, const SharedTensor& b) const {
   const Shape own{rows() * bands(), band_shape()[1]};
   const std::int64_t step = kit::mma_k(TensorCores::mma_sync, b.dtype());
@@ -113,18 +108,23 @@ Tile Product::by_mma_sync(const Tile& c, const Factor& a, const SharedTensor& b)
   return {layout(), sums.values()};
 }
 
-Tile Product::by_wgmma(const std::optional<Tile>& c, const Factor& a, const SharedTensor& b) const {
+std::vector<Accumulator> Product::accumulators(const std::optional<Tile>& c) const {
   const Shape own{warpgroup::mma_rows, band_shape()[1]};
-  const Shape of_a{warpgroup::mma_rows, b.shape()[1]};
-  const SharedTensor own_b = b.tile({own[1], of_a[1]}, {column_group(), 0});
   std::vector<Accumulator> sums;
   for (int i = 0; i < bands(); ++i) {
     sums.emplace_back(own);
     if (c) sums.back() = Tile(warpgroup::mma_layout(own), part_of(*c, i, bands()));
   }
+  return sums;
+}
+
+void Product::start(std::vector<Accumulator>& sums, const Factor& a, const SharedTensor& b,
+                    bool adds) const {
+  const Shape of_a{warpgroup::mma_rows, b.shape()[1]};
+  const SharedTensor own_b = b.tile({band_shape()[1], of_a[1]}, {column_group(), 0});
+  const warpgroup::MmaOptions options{.accumulate = adds};
   for (int i = 0; i < bands(); ++i) {
     Accumulator& sum = sums[static_cast<std::size_t>(i)];
-    const warpgroup::MmaOptions options{.accumulate = c.has_value()};
     if (const Tile* tile = std::get_if<Tile>(&a)) {
       warpgroup::mma(sum,
                      Tile(warpgroup::mma_a_layout(of_a, b.dtype()), part_of(*tile, i, bands())),
@@ -135,9 +135,6 @@ Tile Product::by_wgmma(const std::optional<Tile>& c, const Factor& a, const Shar
       warpgroup::mma(sum, std::get<SharedTensor>(a).tile(of_a, {group, 0}), own_b, options);
     }
   }
-  std::vector<Value> values;
-  for (Accumulator& sum : sums) append(values, sum.wait());
-  return {layout(), values};
 }
 
 TmemTensor Product::band_in(const TmemTensor& sums, int band) const {

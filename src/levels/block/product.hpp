@@ -38,10 +38,14 @@ class Product {
   [[nodiscard]] Value first_row(int band) const;
   [[nodiscard]] Value first_column() const;
 
-  /// c + a b', for b [N,K], by mma.sync or wgmma.
   using Factor = std::variant<Tile, SharedTensor>;
-  [[nodiscard]] Tile multiply(const std::optional<Tile>& c, const Factor& a,
-                              const SharedTensor& b) const;
+  /// c + a b', for b [N,K].
+  [[nodiscard]] Tile by_mma_sync(const Tile& c, const Factor& a, const SharedTensor& b) const;
+
+  // For wgmma, which has an accumulator for each band.
+  [[nodiscard]] std::vector<Accumulator> accumulators(const std::optional<Tile>& c) const;
+  void start(std::vector<Accumulator>& sums, const Factor& a, const SharedTensor& b,
+             bool adds) const;
 
   // For tcgen05. Each 128 rows of the sums lie beside the 128 before.
   [[nodiscard]] int tmem_columns() const {
@@ -60,9 +64,6 @@ class Product {
   [[nodiscard]] TileLayout spread(const TileLayout& band, bool divides_columns) const;
   [[nodiscard]] Value column_group() const;
   [[nodiscard]] TmemTensor band_in(const TmemTensor& sums, int band) const;
-  [[nodiscard]] Tile by_mma_sync(const Tile& c, const Factor& a, const SharedTensor& b) const;
-  [[nodiscard]] Tile by_wgmma(const std::optional<Tile>& c, const Factor& a,
-                              const SharedTensor& b) const;
 
   Shape shape_;
   TensorCores cores_;

@@ -103,6 +103,7 @@ void give_ring(Plan& plan, int load, const Uses& uses, int parameter, Filler fil
     shared->free_from = release;
   }
   plan.of[load].ring = index;
+  for (const int dot : uses.products) plan.of[dot].rings_read.push_back(index);
   if (is_prompt) {
     StepPlan& at = plan.of[release];
     (release == uses.last ? at.releases_after : at.releases_before).push_back(index);

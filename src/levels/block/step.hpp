@@ -61,6 +61,9 @@ struct Access {
   /// Why the vector is not as wide as it could be, and what to change.
   std::string narrowed_by{};
 
+  /// Its origin is a multiple of its shape.
+  bool is_whole_tile = false;
+
   // For a read that could be fetched ahead.
   bool suits_tma = false;
   bool suits_cp_async = false;
@@ -79,6 +82,7 @@ struct Step {
   /// Earlier steps, by number. Those of an elementwise step have its rank.
   std::vector<int> inputs{};
   int axis = 0;
+  /// An elementwise sum of two Blocks, or an atomic one.
   bool is_addition = false;
   /// One that the author named.
   std::optional<TileLayout> layout{};
@@ -93,6 +97,8 @@ struct Step {
   bool is_posted = false;
   detail::ir::RegionId region = 0;
   bool in_loop = false;
+  /// It follows its loop's condition.
+  bool is_past_exit = false;
   /// Of the innermost pipelined loop around it, or 0.
   int stages = 0;
 };
@@ -112,6 +118,8 @@ struct TensorFacts {
   int place;
   /// The kernel may write its storage. A survey finds this.
   bool is_written = false;
+  /// One step alone touches its storage. A survey finds this too.
+  bool has_one_user = false;
 
   bool operator==(const TensorFacts&) const = default;
 };

@@ -97,11 +97,13 @@ Value Storage::receive(DType type) {
 
 SharedTensor Storage::wait(std::size_t ring) {
   Stages& stages = rings_[ring];
+  // The stage that comes next may be the one whose release is put off.
+  in_flight_.free({InFlight::Claim::On::ring, ring});
   if (stages.held) {
     stages.pipeline.release_if(*stages.held);
     *stages.held = true;
   }
-  const Value stage = stages.pipeline.wait();
+  const Value stage = stages.stage.emplace(stages.pipeline.wait());
   // The pipeline does this itself if only the tensor cores read.
   const Ring& planned = plan_.rings[ring];
   if (planned.filler == Filler::cp_async && planned.reader == Reader::warps && plan_.multiplies() &&
@@ -110,7 +112,10 @@ SharedTensor Storage::wait(std::size_t ring) {
   return (*stages.buffer)[stage];
 }
 
-void Storage::release(std::size_t ring) { rings_[ring].pipeline.release(); }
+void Storage::release(std::size_t ring) {
+  in_flight_.once_free({InFlight::Claim::On::ring, ring},
+                       [&stages = rings_[ring]] { stages.pipeline.release_stage(*stages.stage); });
+}
 
 SharedTensor Storage::buffer(const std::string& name, const SharedLayout& layout) {
   std::vector<SharedTensor>& made = buffers_[name];
@@ -132,6 +137,7 @@ SharedTensor Storage::share(const Tile& tile, Use use, const TileLayout* reader)
       use != Use::conversion &&
       kit::best_tensor_cores(detail::at().module.target) != TensorCores::mma_sync;
   // The tile before may still be being read.
+  in_flight_.free(claim_on(use));
   role::sync();
   store(shared, tile);
   if (is_asynchronous) fence_async_shared();
@@ -139,9 +145,11 @@ SharedTensor Storage::share(const Tile& tile, Use use, const TileLayout* reader)
   return shared;
 }
 
-SharedTensor Storage::band_buffer(const SharedLayout& layout) {
+SharedTensor Storage::band_buffer(int store) {
+  const SharedLayout layout = plan_.band_buffer(store);
   // No barrier parts its uses, so each warp's part must stay where it is.
-  return buffer(detail::text("bands of ", layout.dtype, detail::shape_text(layout.shape())),
+  return buffer(detail::text(plan_.adds_bands(store) ? "added " : "", "bands of ", layout.dtype,
+                             detail::shape_text(layout.shape())),
                 layout.repeated(plan_.threads / warp_threads))[role::warp_index()];
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "levels/block/in_flight.hpp"
 #include "levels/block/plan.hpp"
 
 #include <deque>
@@ -20,6 +21,7 @@ class Storage {
 
   // In the computing threads.
   SharedTensor wait(std::size_t ring);
+  /// Once no product reads it.
   void release(std::size_t ring);
   /// A value that is the same in all of them.
   void post(const Value& item);
@@ -29,7 +31,12 @@ class Storage {
   /// use. `reader` is the layout that it will be loaded in, if that is known.
   SharedTensor share(const Tile& tile, Use use, const TileLayout* reader = nullptr);
   /// This warp's own.
-  SharedTensor band_buffer(const SharedLayout& layout);
+  SharedTensor band_buffer(int store);
+
+  InFlight& in_flight() { return in_flight_; }
+  static InFlight::Claim claim_on(Use use) {
+    return {InFlight::Claim::On::buffer, static_cast<std::size_t>(use)};
+  }
 
   /// Where this step's sums are in tensor memory.
   [[nodiscard]] TmemTensor sums(int step) const;
@@ -42,6 +49,8 @@ class Storage {
   struct Stages {
     Pipeline pipeline;
     std::optional<SharedTensor> buffer{};
+    /// What the last wait gave.
+    std::optional<Value> stage{};
     /// For a ring that is released only when its load comes round again.
     std::optional<Var> held{};
   };
@@ -58,6 +67,7 @@ class Storage {
   SharedTensor buffer(const std::string& name, const SharedLayout& layout);
 
   const Plan& plan_;
+  InFlight in_flight_;
   std::deque<Stages> rings_;
   std::optional<Mailbox> mailbox_;
   std::map<std::string, std::vector<SharedTensor>> buffers_;

@@ -129,6 +129,21 @@ void write(detail::BlockVarState& variable, int declared, const Tile& tile) {
   }
 }
 
+/// A product that is still running is assigned when it ends, unless that would change its layout.
+void assign(const std::shared_ptr<detail::BlockVarState>& variable, const State& value) {
+  using Claim = InFlight::Claim;
+  Pass& pass = Pass::current();
+  InFlight& in_flight = pass.storage().in_flight();
+  const int declared = variable->declared->step;
+  const TileLayout& layout = pass.layout_of(*variable->declared);
+  in_flight.free(Claim::step(declared));
+  if (pass.plan().layouts[value->step] != layout) in_flight.free(Claim::step(value->step));
+  in_flight.once_free(
+      Claim::step(value->step),
+      [=, &pass] { write(*variable, declared, pass.tile_of(*value, layout)); },
+      Claim::step(declared));
+}
+
 State filled(const Shape& shape, const Value& value) {
   return Pass::current().take_pattern(
       {Kind::pattern, shape, value.dtype()}, {.scalars = {value}},
@@ -357,9 +372,7 @@ BlockVar& BlockVar::operator=(const BlockOperand& value) & {
   const detail::BlockState& declared = *variable_->declared;
   pass.take({Kind::write, shape(), dtype(), {pass.step_of(*state), pass.step_of(declared)}},
             [&](const detail::BlockState& result) {
-              if (!pass.plan().of[result.step].in_place)
-                levels::write(*variable_, declared.step,
-                              pass.tile_of(*state, pass.layout_of(declared)));
+              if (!pass.plan().of[result.step].in_place) levels::assign(variable_, state);
             });
   return *this;
 }

@@ -188,7 +188,9 @@ struct detail::FusedDefinition {
   /// As `types_of`, for these inputs.
   [[nodiscard]] std::vector<DType> types_for(std::span<const LaunchArgument> inputs) const;
   /// A function of the same name that gives each input, or each one's reduction of this kind.
-  [[nodiscard]] std::shared_ptr<const FusedDefinition> of_each_input(TensorNode::Kind kind, std::size_t inputs, CallSite site) const;
+  [[nodiscard]] std::shared_ptr<const FusedDefinition> of_each_input(TensorNode::Kind kind,
+                                                                     std::size_t inputs,
+                                                                     CallSite site) const;
 
   // What calls have derived from the graph.
   levels::Memo<std::vector<DType>, std::vector<DType>> types{};

@@ -257,8 +257,10 @@ class Stager {
 
   void add_up(const std::vector<Wanted>& sums) {
     RowWork work{
-        definition_.of_each_input(NodeKind::sum, sums.size(), graph_.nodes[sums[0].node]->site), {}};
-    for (const Wanted& sum : sums) work.operands.emplace_back(partial_sums_.at(sum.node).transposed());
+        definition_.of_each_input(NodeKind::sum, sums.size(), graph_.nodes[sums[0].node]->site),
+        {}};
+    for (const Wanted& sum : sums)
+      work.operands.emplace_back(partial_sums_.at(sum.node).transposed());
     for (const Wanted& sum : sums) work.operands.emplace_back(padded_to(sum.to, 2).transposed());
     launch_rows(std::move(work), launches_, {});
   }

@@ -130,7 +130,8 @@ class TileCall {
       avoid_sharing_rows();
   }
 
-  /// Blocks that share a row need a second kernel, which costs a small call more than thin tiles do.
+  /// Blocks that share a row need a second kernel, which costs a small call more than thin tiles
+  /// do.
   void avoid_sharing_rows() {
     constexpr std::int64_t fewest_rows = 8;
     const std::int64_t columns = power_of_two_for(ceil_div(work_.width, few_tiles));
