@@ -130,6 +130,70 @@ TEST_P(Dot, TilesChosenByDataAndTwoSumsAtOnce) {
   }
 }
 
+TEST_P(Dot, ProductsInFlightKeepTheirFactorsAndTheirOrder) {
+  const Matrix x = random_matrix(192, 64, 1), w = random_matrix(64, 64, 2);
+  const GuardedTensor each(device(), f32, {192, 64}), total(device(), f32, {64, 64});
+  BlockKernel("flight", [](const GlobalTensor& rows, const GlobalTensor& weights,
+                           const GlobalTensor& out, const GlobalTensor& last) {
+    const Block kept = -load(weights.tile({64, 64}, {0, 0}));
+    BlockVar state(zeros({64, 64}));
+    for (const Value i : pipelined(range(3), 2)) {
+      const Block own = load(rows.tile({64, 64}, {i, 0}));
+      // The second and third pass through one buffer.
+      const Block first = dot(own, kept);
+      const Block second = dot(own, kept + kept);
+      const Block third = dot(own, -kept);
+      state += dot(own.transposed(), own);
+      store(out.tile({64, 64}, {i, 0}), first + dot(own, kept) + second * 3 - third);
+    }
+    store(last.tile({64, 64}, {0, 0}), state);
+  }).launch(stream(), 1, {holding(x), holding(w), each, total});
+  EXPECT_EQ(each.read(), (product_of(x, w) * -9).values);
+  EXPECT_EQ(total.read(), product_of(x.transposed(), x).values);
+}
+
+TEST_P(Dot, SumsAreAddedToTilesThatAreOutsideOrCut) {
+  const Matrix a = random_matrix(64, 64, 1), b = random_matrix(64, 64, 2);
+  const Matrix sums = product_of(a, b);
+  const BlockKernel kernel(
+      "add", [](const GlobalTensor& x, const GlobalTensor& y, const GlobalTensor& to) {
+        const Block left = load(x.tile({64, 64}, {0, 0}));
+        const Block right = load(y.tile({64, 64}, {0, 0}));
+        for (const Value i : range(-1, 3))
+          atomic::add(to.tile({64, 64}, {i, 0}), dot(left, right).to(to.dtype()));
+      });
+  for (const auto& [type, width] : {std::pair{f32, 64}, {f32, 36}, {f32, 37}, {f16, 40}}) {
+    const GuardedTensor out(device(), type, {100, width}, {72, 1},
+                            Numbers(static_cast<std::size_t>(width) * 100, 1));
+    kernel.launch(stream(), 2, {holding(a), holding(b), out});
+    EXPECT_EQ(out.read(),
+              sequence(std::int64_t{100} * width,
+                       [&, n = width](auto i) { return 1 + 2 * sums.at(i / n, i % n); }))
+        << width;
+  }
+}
+
+TEST_P(Dot, AResidualIsReadUpToARaggedEdge) {
+  constexpr std::int64_t m = 100, n = 117, k = 77;
+  const Matrix a = random_matrix(m, k, 1), b = random_matrix(k, n, 2), c = random_matrix(m, n, 3);
+  const auto padded = [&](const Matrix& matrix) {
+    return GuardedTensor(device(), f16, {matrix.rows, matrix.columns}, {128, 1}, matrix.values);
+  };
+  const GuardedTensor out = padded(c * 0), sums(device(), f32, {m, 1});
+  BlockKernel("residual", [](const GlobalTensor& x, const GlobalTensor& y, const GlobalTensor& z,
+                             const GlobalTensor& to, const GlobalTensor& totals) {
+    BlockVar product(zeros({128, 128}));
+    for (const Value i : pipelined(range(2)))
+      product += dot(load(x.tile({128, 64}, {0, i})), load(y.tile({64, 128}, {i, 0})));
+    const Block all = product + load(z.tile({128, 128}, {0, 0}), 2).to(f32);
+    store(to.tile({128, 128}, {0, 0}), all);
+    store(totals.tile({128, 1}, {0, 0}), all.sum(1));
+  }).launch(stream(), 1, {padded(a), padded(b), padded(c), out, sums});
+  const Matrix expected = product_of(a, b) + c;
+  EXPECT_EQ(out.read(), expected.values);
+  EXPECT_EQ(sums.read(), (expected.sum(1) + 2.0 * (128 - n)).values);
+}
+
 TEST(DotLowering, OneSourceUsesEachTargetsOwnInstructions) {
   const TensorView matrix(nullptr, bf16, {512, 512});
   const TensorView heads(nullptr, bf16, {2, 2, 512, 128});

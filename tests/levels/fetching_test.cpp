@@ -65,6 +65,19 @@ TEST_P(Fetching, AVarThatLosesItsAlignmentIsNotTrusted) {
   EXPECT_EQ(out.read(), sequence(64, [](auto i) { return static_cast<double>(3 * i + 191); }));
 }
 
+TEST_P(Fetching, OneConditionMasksAWholeLoad) {
+  const GuardedTensor out(device(), f32, {4, 64});
+  BlockKernel("pages", [](const GlobalTensor& x, const GlobalTensor& to) {
+    for (const Value i : pipelined(range(4))) {
+      store(to[i].tile({64}, {0}),
+            load(x.tile({64}, {i}), i != 1, 7) + load(x.tile({64}, {i}), i == 3));
+    }
+  }).launch(stream(), 1, {DeviceTensor(device(), f32, {256}, counting(256)), out});
+  EXPECT_EQ(out.read(), sequence(256, [](auto i) {
+              return static_cast<double>(i / 64 == 1 ? 7 : i / 64 == 3 ? 2 * i : i);
+            }));
+}
+
 testing::AssertionResult is_fast(const Kernel& kernel, std::initializer_list<std::string> pieces) {
   const std::string text = explain(kernel);
   if (text.find("SLOW") != std::string::npos) return testing::AssertionFailure() << text;
@@ -135,6 +148,35 @@ TEST(NoCliff, ForTensorsThatLieAcrossTheRows) {
 std::string explained(const std::function<void(const GlobalTensor&, const GlobalTensor&)>& body,
                       const TensorView& x = matrix_4096()) {
   return explain(BlockKernel("kernel", body).kernel(Target::sm_90a, {x, matrix_4096()}));
+}
+
+TEST(NoCliff, ForARaggedEdgeOfPaddedRows) {
+  const auto copy = [](const GlobalTensor& x, const GlobalTensor& y) {
+    store(y.tile({8, 1024}, {0, 0}), load(x.tile({8, 1024}, {0, 0})));
+  };
+  const std::string text = explained(copy, TensorView(nullptr, bf16, {9, 1001}, {1008, 1}));
+  EXPECT_TRUE(contains(text, {"global load of 16 bytes"}));
+  EXPECT_FALSE(contains(text, {"SLOW"}));
+}
+
+TEST(NoCliff, ForWhatSurroundsAProduct) {
+  const std::string text = explained([](const GlobalTensor& x, const GlobalTensor& y) {
+    const Block kept = -load(x.tile({64, 128}, {0, 0}));
+    BlockVar sums(zeros({128, 128}));
+    for (const Value i : pipelined(range(9))) sums += dot(load(x.tile({128, 64}, {1, i})), kept);
+    atomic::add(y.tile({128, 128}, {0, 0}), sums.to(bf16) + load(x.tile({128, 128}, {2, 0})));
+  });
+  EXPECT_TRUE(contains(text, {"TMA"}));
+  for (const char* slow : {"SLOW", "global load of 4 bytes", "atomic"})
+    EXPECT_FALSE(contains(text, {slow})) << text;
+}
+
+TEST(NoCliff, ForHalvesOfARow) {
+  const std::string text = explained([](const GlobalTensor& x, const GlobalTensor& y) {
+    const std::vector<Block> halves = (-load(x.tile({32, 128}, {0, 0}))).split(1, 2);
+    store(y.tile({32, 128}, {0, 0}), concatenate({halves[1], halves[0]}, 1));
+  });
+  EXPECT_TRUE(contains(text, {" 0 bytes of shared memory", "global store of 16 bytes"}));
 }
 
 TEST(Explanation, SaysWhatWasLostOnWhichLineAndWhatToChange) {

@@ -50,6 +50,24 @@ TEST_P(Stages, TakesRowsAndLabelsAndRotatesHalves) {
             (Numbers{random_uniform(seed, 2), random_uniform(seed, 7), random_uniform(seed, 0)}));
 }
 
+TEST_P(Stages, ABagOfEmbeddingsIsSummedInVectors) {
+  constexpr std::int64_t bags = 3, each = 5, width = 136;
+  const Fused fused(
+      "bag", [](const Tensor& table, const Tensor& ids) { return table.take(ids, -2).sum(-2); });
+  const DeviceTensor table(device(), f32, {12, width}, counting(12 * width));
+  const DeviceTensor ids(device(), i32, {bags, each, 1}, counting(bags * each));
+  const GuardedTensor sums(device(), f32, {bags, width});
+  fused({table, ids}, {sums}, stream());
+  // The last bag's ids run past the table.
+  const Numbers first_rows{10, 35, 21}, counts{5, 5, 2};
+  EXPECT_EQ(sums.read(), sequence(bags * width, [&](auto i) {
+              const auto bag = static_cast<std::size_t>(i / width);
+              return first_rows[bag] * width + counts[bag] * static_cast<double>(i % width);
+            }));
+  for (const Kernel& kernel : fused.kernels(Target::sm_90a, {table, ids}, {sums}))
+    EXPECT_TRUE(contains(explain(kernel), {"global load of 16 bytes"}));
+}
+
 TEST_P(Stages, SumsOverNoRowsAreZero) {
   const Fused fused("sums", [](const Tensor& x) { return std::vector{x * 2, x.sum_rows()}; });
   for (const Dims& shape : {Dims{0, 5}, Dims{0, 3, 5}, Dims{3, 0, 5}}) {

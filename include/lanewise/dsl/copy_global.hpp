@@ -72,12 +72,12 @@ class GlobalAccess {
   }
 
   /// Calls `access(width, is_live)` to cover the values that are inside and whose mask holds, in
-  /// runs of `width`. A thread in which the mask or a clipped edge cuts a vector takes single
+  /// runs of `width`. A thread in which the mask or a ragged edge cuts a vector takes single
   /// elements, so there may be a call in each arm of a branch.
   void in_runs(const std::vector<Operand>& mask,
                const std::function<void(int, const std::function<Value(int)>&)>& access) const {
     const int whole = vector();
-    const int widest = view_.is_clipped ? vector(true) : whole;
+    const int widest = view_.is_ragged ? vector(true) : whole;
     const auto is_live = [&](int i) {
       return mask[static_cast<std::size_t>(i)].value(boolean) & is_inside(i - i % whole);
     };

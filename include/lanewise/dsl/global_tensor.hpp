@@ -106,12 +106,14 @@ struct GlobalView {
   std::vector<std::size_t> visible;  ///< Those that the view still has, in its order.
   Shape window{};                    ///< Empty until `tile` or `window` gives one.
   bool is_clipped = false;           ///< It may end before the argument does.
+  bool is_ragged = false;            ///< An edge can cut a vector, which copies then test for.
 
   [[nodiscard]] GlobalView moved(const Coordinate& by) const {
     require_rank("the coordinate", by.size(), static_cast<int>(visible.size()));
     GlobalView view{
         .argument = argument, .type = type, .base = base, .axes = {}, .visible = visible};
     view.is_clipped = is_clipped;
+    view.is_ragged = is_ragged;
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       const auto place =
           static_cast<std::size_t>(std::ranges::find(visible, axis) - visible.begin());
@@ -204,7 +206,7 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
     detail::GlobalView view = *view_;
     view.axes[view.visible[static_cast<std::size_t>(axis)]].extent =
         min(max(end, 0), extent).to(along.extent.dtype());
-    view.is_clipped = true;
+    view.is_clipped = view.is_ragged = true;
     return GlobalTensor(std::move(view));
   }
 

@@ -189,6 +189,9 @@ LANEWISE_API Block load(const GlobalTensor& from, const Operand& fill = 0, CallS
 /// The same, with `fill` also where the mask is false. Those elements are not read.
 LANEWISE_API Block load(const GlobalTensor& from, const Block& mask, const Operand& fill = 0,
                         CallSite site = {});
+/// With one condition for the whole tile.
+LANEWISE_API Block load(const GlobalTensor& from, const Operand& mask, const Operand& fill,
+                        CallSite site = {});
 /// Writes the elements that are inside the tensor and whose mask holds. Floats convert to the
 /// tensor's float type.
 LANEWISE_API void store(const GlobalTensor& to, const BlockOperand& value);

@@ -132,8 +132,9 @@ Block dot(const Block& a, const Block& b, CallSite site) {
       detail::trace_error("dot of ", detail::shape_text(left), " and ", detail::shape_text(right),
                           ": ", rule);
   };
-  require(left.size() == 2 && right.size() == 2 && left[1] == right[0],
-          "it takes [M,K] and [K,N]; for [N,K], use .transposed()");
+  require(left.size() == 2 && right.size() == 2,
+          "it takes two matrices; for a batch, loop over it or give each block one");
+  require(left[1] == right[0], "it takes [M,K] and [K,N]; for [N,K], use .transposed()");
   const kit::TensorCores cores = kit::best_tensor_cores(detail::at().module.target);
   const detail::ir::MmaAtom* atom = detail::ir::find_mma(cores, a.dtype());
   if (a.dtype() != b.dtype() || atom == nullptr) {

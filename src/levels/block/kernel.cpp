@@ -5,6 +5,7 @@
 #include "support/tensor_cores.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace lanewise::inline LANEWISE_ABI {
 namespace levels {
@@ -18,6 +19,7 @@ TensorFacts facts_of(const TensorView& view, Target target, int place) {
       .rank = view.rank(),
       .contiguous_axis = -1,
       .vector = 1,
+      .is_ragged = false,
       .suits_tma = false,
       .is_long = std::ranges::any_of(view.shape(), [](auto n) { return n > INT32_MAX; }),
       .storage = 0,
@@ -29,11 +31,14 @@ TensorFacts facts_of(const TensorView& view, Target target, int place) {
   const int axis = facts.contiguous_axis;
   if (axis < 0) return facts;
   const int element = byte_width(view.dtype());
-  for (facts.vector = 16 / element; facts.vector > 1; facts.vector /= 2) {
-    if (view.extent(axis) % facts.vector == 0 &&
-        view.has_aligned_lines(axis, facts.vector * element))
-      break;
-  }
+  int aligned = 16 / element;
+  while (aligned > 1 && !view.has_aligned_lines(axis, aligned * element)) aligned /= 2;
+  const auto whole = static_cast<int>(std::gcd(view.extent(axis), aligned));
+  // The threads at a ragged edge take single elements, so they must be few among the rest.
+  constexpr int ample_vectors = 8;
+  facts.is_ragged =
+      whole < aligned && whole * element < 8 && view.extent(axis) >= ample_vectors * aligned;
+  facts.vector = facts.is_ragged ? aligned : whole;
   facts.suits_tma = target != Target::sm_80 && view.rank() <= 5 && view.size() > 0 &&
                     !facts.is_long && support::tma_can_load(view, axis);
   return facts;
@@ -85,8 +90,9 @@ BlockCall::BlockCall(const std::shared_ptr<const detail::BlockDefinition>& defin
           "Scalar<u64>",
           i);
     const DType type = declared_type.value_or(is_real ? f32 : i32);
-    variant.facts.push_back(view != nullptr ? facts_of(*view, target, place)
-                                            : TensorFacts{type, 0, -1, 1, false, false, 0, place});
+    variant.facts.push_back(view != nullptr
+                                ? facts_of(*view, target, place)
+                                : TensorFacts{type, 0, -1, 1, false, false, false, 0, place});
     arguments.push_back(given[i]);
     note_overlaps();
   }

@@ -79,10 +79,44 @@ class Spreader {
   }
 
  private:
+  /// A tile that is no access gets vectors too, since its layout spreads to those that are.
+  [[nodiscard]] TileLayout coalesced(const Shape& shape,
+                                     const std::optional<Access>& access) const {
+    if (access) return coalesced_for(shape, threads_, access);
+    constexpr int longest_run = 8;
+    Access flat{.argument = 0, .mode = Access::Mode::read};
+    for (const Step& step : steps_)
+      flat.vector = std::clamp(step.access ? step.access->vector : 1, flat.vector, longest_run);
+    const std::int64_t count = detail::element_count(shape);
+    const std::optional<TileLayout> layout = coalesced_for({count}, threads_, flat).reshaped(shape);
+    return layout ? *layout : coalesced_for(shape, threads_, flat);
+  }
+
+  /// If such a tile is cut into equal parts, or joined from them, each thread has some of each.
+  [[nodiscard]] TileLayout by_parts(const Step& step) const {
+    TileLayout whole = coalesced(step.shape, step.access);
+    for (const Step& cut : steps_) {
+      if (cut.kind != Kind::slice && cut.kind != Kind::concatenate) continue;
+      const Shape& input = steps_[cut.inputs[0]].shape;
+      const Shape& part = cut.kind == Kind::slice ? cut.shape : input;
+      if ((cut.kind == Kind::slice ? input : cut.shape) != step.shape) continue;
+      const auto axis = static_cast<std::size_t>(cut.axis);
+      // Shorter runs than this would waste part of each sector.
+      constexpr std::int64_t shortest_line = 16;
+      if (step.shape[axis] % part[axis] != 0 || cut.start % part[axis] != 0 ||
+          part[axis] % whole.granule(cut.axis) == 0 ||
+          detail::element_count(part) % threads_ != 0 ||
+          (cut.axis == first_axis(step.shape, step.access) && part[axis] < shortest_line))
+        continue;
+      return coalesced(part, step.access).repeated(cut.axis, step.shape[axis] / part[axis]);
+    }
+    return whole;
+  }
+
   /// Scans and sorts exchange much between the threads of a line, so those are kept few. A scan
   /// exchanges one total for each run.
   [[nodiscard]] TileLayout made_up(const Step& step) const {
-    TileLayout layout = coalesced_for(step.shape, threads_, step.access);
+    TileLayout layout = by_parts(step);
     const auto along = std::ranges::find_if(steps_, [&](const Step& other) {
       return other.kind == Kind::scan
                  ? other.shape == step.shape
@@ -94,6 +128,7 @@ class Spreader {
       return other.kind == Kind::reduce && other.axis != along->axis &&
              steps_[other.inputs[0]].shape == step.shape;
     });
+    layout = coalesced_for(step.shape, threads_, step.access);
     const TileLayout few =
         is_contiguous && !reduces_across ? in_few_threads(layout, along->axis) : layout;
     // Longer runs than this would scatter a warp's accesses.

@@ -34,6 +34,10 @@ Step step_for(Kind kind, const Places& places) {
 void read_now(BlockState& result, const Places& places, const Value& fill) {
   Pass& pass = Pass::current();
   const std::optional<std::size_t> ring = pass.plan().of[result.step].ring;
+  if (pass.plan().moves_bands(result.step) && !pass.pads(places.shape())) {
+    result.tile.emplace(load_bands(places.tensor(), fill, result.step));
+    return;
+  }
   if (!ring) {
     result.tile.emplace(
         pass.converted(places.read(layout_to_copy(result), fill), pass.layout_of(result)));
@@ -129,8 +133,7 @@ void write_places(const Step& step, const Places& places, Update update,
     for (const Operand& element : value_in(layout).elements(layout))
       values.push_back(stored_as(element, to.dtype()));
     const Tile tile(layout, values);
-    if (pass.plan().stores_bands && pass.plan().of[result.step].product &&
-        !pass.pads(places.shape()))
+    if (pass.plan().moves_bands(result.step) && !pass.pads(places.shape()))
       return update ? add_bands(to, tile, result.step) : store_bands(to, tile, result.step);
     places.write(pass.converted(tile, layout_to_copy(result)),
                  [&](const Pointer& pointer, std::span<const Value> run, const Value& writes) {
@@ -173,7 +176,14 @@ using Mode = levels::Access::Mode;
 
 Block load(const GlobalTensor& from, const Operand& fill, CallSite site) {
   Pass::current(site);
+  // No tensor holds booleans, so this is no fill.
+  if (!fill.is_host_number() && fill.dtype() == boolean) return load(from, fill, 0, site);
   return levels::read_places(Kind::load, {from, levels::loaded_shape(from), Mode::read}, fill);
+}
+
+Block load(const GlobalTensor& from, const Operand& mask, const Operand& fill, CallSite site) {
+  Pass::current(site);
+  return load(from, full({1}, mask), fill, site);
 }
 
 Block load(const GlobalTensor& from, const Block& mask, const Operand& fill, CallSite site) {

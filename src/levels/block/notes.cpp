@@ -17,10 +17,16 @@ std::string why_not_fetched(const Plan& plan, const Step& step, const TensorFact
   }
   if (!access.suits_tma && !access.suits_cp_async) {
     if (!access.narrowed_by.empty()) return access.narrowed_by;
-    return step.kind == Kind::gather ? "its elements are not in runs; let the coordinate of the "
-                                       "contiguous axis alone vary along one axis"
-                                     : "its mask or a clipped edge can cut a vector; mask whole "
-                                       "rows, or use where() after the load";
+    if (step.kind == Kind::gather) {
+      return "its elements are not in runs; let the coordinate of the contiguous axis alone vary "
+             "along one axis";
+    }
+    if (access.vector * byte_width(step.type) < 4) {
+      return "the tile has under 4 bytes along the tensor's contiguous axis; lay the tensor out "
+             "along the tile's long axis";
+    }
+    return "its mask can cut a vector; mask whole rows, clip the view, or use where() after the "
+           "load";
   }
   if (!step.is_replayable) {
     return "its coordinates or mask come from a map, a reduction, a variable or a tensor that the "
@@ -62,7 +68,8 @@ void note_product(const Plan& plan, const Step& step, const Product& product) {
     note(text("a product of ", detail::shape_text(step.shape), " over ", plan.threads,
               " threads takes mma.sync; ",
               best == TensorCores::wgmma ? "wgmma needs rows in multiples of 64, threads of 128, "
-                                           "and sums that fit in registers"
+                                           "and sums that fit in registers. With few rows, "
+                                           "multiply the transposes in the other order"
                                          : "tcgen05 needs rows in multiples of 128, columns of 16 "
                                            "up to 256, and room in tensor memory"),
          true);
@@ -94,7 +101,8 @@ void note_plan(const Plan& plan, const std::vector<TensorFacts>& tensors, bool t
       note("it is not fetched ahead: " + why_not_fetched(plan, step, tensor), true);
     }
     const bool is_by_tma = of.ring && plan.rings[*of.ring].filler != Filler::cp_async;
-    if (!is_by_tma && !step.access->narrowed_by.empty() &&
+    const bool has_no_vectors = step.access->mode == Access::Mode::update && !is_float(step.type);
+    if (!is_by_tma && !has_no_vectors && !step.access->narrowed_by.empty() &&
         detail::element_count(step.shape) > plan.threads) {
       note(text("it moves ", step.access->vector * byte_width(step.type),
                 " bytes at a time: ", step.access->narrowed_by),

@@ -155,6 +155,7 @@ std::shared_ptr<BlockState> Pass::take_next(Step step, const std::function<void(
     for (const int input : planned.inputs) storage_->in_flight().free(InFlight::Claim::step(input));
   }
   if (planned.kind != Kind::unused) as_one_step([&] { emit(*state); });
+  if (plan.stays_in_shared) state->shared.emplace(storage_->keep(own_tile(*state), state->step));
   for (const std::size_t ring : plan.releases_after) storage_->release(ring);
   if (plan_->ends_straight_code(state->step)) storage_->in_flight().finish_all();
   return state;
@@ -184,7 +185,7 @@ DType Pass::result_type(const std::function<Value()>& function) const {
 void Pass::finish() const {
   if (plan_ != nullptr && next_ != plan_->steps.count()) refuse_changed_body();
   for (int i = 0; mode_ == Mode::compute && i < next_; ++i) {
-    if (plan_->adds_bands(i)) return finish_adding_bands();
+    if (plan_->moves_bands(i) && plan_->steps[i].is_addition) return finish_adding_bands();
   }
 }
 

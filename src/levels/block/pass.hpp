@@ -41,7 +41,7 @@ struct detail::BlockState {
 
   std::function<Tile(const TileLayout&)> pattern{};
   std::optional<Tile> tile{};
-  /// A stage of a ring.
+  /// A stage of a ring, or a factor that stays in shared memory.
   std::optional<SharedTensor> shared{};
   /// Of a dot that has been moved.
   std::vector<std::shared_ptr<const BlockState>> factors{};

@@ -33,6 +33,14 @@ bool has_boxes(const Shape& shape, std::size_t axis, DType type) {
          shape[axis] * byte_width(type) % 128 == 0 || std::ranges::max(shape) <= 256;
 }
 
+bool is_off_multiple(const Value& origin, int vector) {
+  if (const std::optional<std::int64_t> number = detail::known(origin))
+    return *number % vector != 0;
+  const auto split = detail::at().split_low_bits(detail::Access::id(origin),
+                                                 std::countr_zero(static_cast<unsigned>(vector)));
+  return split && split->rest != 0;
+}
+
 /// Whether each aligned run of this many along the axis counts up from a multiple of that.
 bool counts_up(const BlockState& coordinate, int axis, int vector) {
   Pass& pass = Pass::current();
@@ -76,7 +84,7 @@ Places::Places(const GlobalTensor& view, const Shape& shape, Access::Mode mode, 
   access_.suits_tma = facts.suits_tma && !mask_ && !whole.is_clipped &&
                       !Pass::current().pads(shape) && has_boxes(shape, axis, facts.type) &&
                       detail::is_multiple(along.origin, chunk) && shape[axis] % chunk == 0;
-  access_.suits_cp_async = bytes >= 4 && detail::is_multiple(along.extent, access_.vector);
+  access_.suits_cp_async = bytes >= 4;
 }
 
 Places::Places(const GlobalTensor& tensor, const Operands& operands, Access::Mode mode)
@@ -100,14 +108,17 @@ void Places::choose_vector(int axis, const Value& origin) {
   access_.vector = std::min(facts.vector, widest);
   if (access_.vector < widest) {
     access_.narrowed_by =
-        detail::text("the address, a stride or the contiguous extent of parameter ", facts.place,
-                     " is not a multiple of 16 bytes; pad its rows");
+        detail::text("the address, a stride or a short contiguous extent of parameter ",
+                     facts.place, " is not a multiple of 16 bytes; pad its rows");
   }
   while (!detail::is_multiple(origin, access_.vector)) {
     access_.vector /= 2;
     access_.narrowed_by =
-        detail::text("the origin along axis ", axis, " is not known to be a multiple of ", widest,
-                     "; if it is one, say so with assume_multiple");
+        detail::text("the origin along axis ", axis,
+                     is_off_multiple(origin, widest)
+                         ? detail::text(" is no multiple of ", widest, "; start the window on one")
+                         : detail::text(" is not known to be a multiple of ", widest,
+                                        "; if it always is one, say so with assume_multiple"));
   }
 }
 
@@ -126,9 +137,13 @@ void Places::find_runs_of_coordinates() {
     if (!is_alone) continue;
     const detail::GlobalAxis& along = whole.axes[whole.visible[contiguous]];
     choose_vector(static_cast<int>(axis), along.origin);
+    while (!detail::is_multiple(along.extent, access_.vector)) {
+      access_.vector /= 2;
+      access_.narrowed_by =
+          "the contiguous extent is not a multiple of 16 bytes; pass its padding too";
+    }
     while (access_.vector > 1 &&
-           !(detail::is_multiple(along.extent, access_.vector) && counting->replay &&
-             counts_up(*counting, static_cast<int>(axis), access_.vector))) {
+           !(counting->replay && counts_up(*counting, static_cast<int>(axis), access_.vector))) {
       access_.vector /= 2;
       access_.narrowed_by =
           detail::text("coordinate ", contiguous,
@@ -224,11 +239,18 @@ void Places::copy_to(const SharedTensor& stage) const {
       in_vectors(stage.shape(), role::threads(), access_.contiguous_axis, width);
   const detail::SharedAccess destination(stage, layout);
   const std::vector<Run> all = runs(layout, width);
+  const int bytes = byte_width(tensor_.dtype());
+  std::optional<detail::GlobalAccess> ragged;
+  if (!operands_ && width > 1 && view_of(tensor_).is_ragged) ragged.emplace(real_view(), layout);
+  if (ragged && ragged->vector() >= width) ragged.reset();
   when(detail::holds_original(layout), [&] {
-    for (int i = 0; const Run& run : all) {
+    for (int first = 0; const Run& run : all) {
       detail::emit(detail::Opcode::copy_async,
-                   {destination.pointer(width * i++).address(), run.first.address(), run.is_live},
-                   {width * byte_width(tensor_.dtype())});
+                   {destination.pointer(first).address(), run.first.address(),
+                    ragged ? where(run.is_live, ragged->count_inside(first, width) * bytes, 0)
+                           : run.is_live},
+                   {width * bytes});
+      first += width;
     }
   });
 }

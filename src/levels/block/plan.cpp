@@ -1,15 +1,22 @@
 #include "levels/block/plan.hpp"
 
 #include "levels/block/layouts.hpp"
-#include "levels/block/rules.hpp"
+#include "levels/block/uses.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
 
 constexpr int most_tmem_columns = 512;
+
+/// No barrier orders what TMA does against the block's other accesses, so there must be none.
+bool tma_can_add(const Step& step, const TensorFacts& tensor) {
+  return step.is_addition && is_float(step.type) && step.access->suits_tma &&
+         step.access->is_whole_tile && tensor.has_one_user && !tensor.is_ragged;
+}
 
 class Planner {
  public:
@@ -85,23 +92,39 @@ class Planner {
     spread_layouts(steps_, plan_.threads, plan_.layouts);
   }
 
-  void choose_banded_stores(const std::vector<TensorFacts>& tensors) {
+  void choose_banded_accesses(const std::vector<TensorFacts>& tensors) {
     for (int i = 0; i < steps_.count(); ++i) {
-      const Step& store = steps_[i];
-      if (store.kind != Kind::store || store.inputs.size() != 1 ||
-          store.access->contiguous_axis != 1 || store.access->vector * byte_width(store.type) != 16)
+      const Step& step = steps_[i];
+      const bool is_unmasked = step.kind == Kind::store
+                                   ? step.inputs.size() == 1
+                                   : step.kind == Kind::load && step.inputs.empty();
+      if (!is_unmasked || plan_.of[i].ring || step.access->contiguous_axis != 1 ||
+          step.access->vector * byte_width(step.type) != 16)
         continue;
-      // No barrier orders what TMA does against the block's other accesses.
-      const bool adds = store.is_addition && store.access->suits_tma &&
-                        store.access->is_whole_tile && is_float(store.type) &&
-                        tensors[static_cast<std::size_t>(store.access->argument)].has_one_user;
-      if (store.access->mode != Access::Mode::write && !adds) continue;
+      const bool adds = step.access->mode == Access::Mode::update;
+      if (adds && !tma_can_add(step, tensors[static_cast<std::size_t>(step.access->argument)]))
+        continue;
       for (const StepPlan& other : plan_.of) {
         if (other.product && (adds || !other.product->has_copies()) &&
             other.product->layout() == plan_.layouts[i] &&
-            other.product->band_shape()[1] * byte_width(store.type) % (adds ? 128 : 32) == 0)
+            other.product->band_shape()[1] * byte_width(step.type) % (adds ? 128 : 32) == 0)
           plan_.of[i].product = other.product;
       }
+    }
+  }
+
+  void find_invariant_factors() {
+    const ByStep<std::vector<int>> users = users_of(steps_);
+    for (int i = 0; i < steps_.count(); ++i) {
+      const Step& step = steps_[i];
+      if (step.kind == Kind::transpose || (plan_.of[i].ring && !step.access->refills)) continue;
+      const Uses uses = uses_of(steps_, users, i);
+      const auto reads_it_again = [&](int dot) {
+        return steps_[dot].in_loop && steps_[dot].region != step.region &&
+               (uses.is_second_factor || plan_.of[dot].product->cores() == TensorCores::tcgen05);
+      };
+      plan_.of[i].is_invariant_factor = uses.only_as_factor && !uses.products.empty() &&
+                                        std::ranges::all_of(uses.products, reads_it_again);
     }
   }
 
@@ -142,7 +165,8 @@ Plan::Plan(Steps surveyed, const std::vector<TensorFacts>& tensors, Target targe
   planner.choose_products();
   if (can_fetch) choose_rings(*this, tensors, cluster);
   planner.choose_layouts();
-  planner.choose_banded_stores(tensors);
+  planner.choose_banded_accesses(tensors);
+  planner.find_invariant_factors();
   if (rings.empty()) return;
   // Registers can move only between whole warpgroups, and it takes several to need that.
   moves_registers = multiplies() && kit::best_tensor_cores(target) != TensorCores::mma_sync &&
@@ -171,17 +195,19 @@ bool Plan::copies() const {
                              [](const Ring& ring) { return ring.filler == Filler::cp_async; });
 }
 
-SharedLayout Plan::band_buffer(int store) const {
-  const Shape band = of[store].product->band_shape();
-  const DType type = steps[store].type;
+BandBuffer Plan::band_buffer(int step) const {
+  const Shape band = of[step].product->band_shape();
+  const DType type = steps[step].type;
   // TMA holds on to its buffer for longer, so it gets more at once.
-  const int line_bytes = steps[store].is_addition && band[0] == 16 ? 256 : 128;
-  return SharedLayout::swizzled(type, {band[0], std::gcd(band[1], line_bytes / byte_width(type))});
+  const bool adds = steps[step].is_addition;
+  const int line_bytes = adds && band[0] == 16 ? 256 : 128;
+  const Shape shape{band[0], std::gcd(band[1], line_bytes / byte_width(type))};
+  return {detail::text(adds ? "added " : "", "bands of ", type, detail::shape_text(shape)),
+          SharedLayout::swizzled(type, shape).repeated(threads / warp_threads)};
 }
 
-bool Plan::adds_bands(int step) const {
-  return stores_bands && steps[step].kind == Kind::store && steps[step].is_addition &&
-         of[step].product;
+bool Plan::moves_bands(int step) const {
+  return has_band_buffers && steps[step].access && of[step].product;
 }
 
 bool Plan::ends_straight_code(int step) const {
@@ -208,12 +234,18 @@ bool Plan::grow(std::int64_t spare_bytes) {
     }
   };
   deepen(true, 2);
-  std::int64_t band_bytes = 0;
+  std::map<std::string, std::int64_t> band_buffers;
   for (int i = 0; i < steps.count(); ++i) {
-    if (steps[i].kind == Kind::store && of[i].product)
-      band_bytes += band_buffer(i).repeated(threads / warp_threads).bytes() + padding;
+    const Step& step = steps[i];
+    if (step.access && of[i].product)
+      band_buffers[band_buffer(i).name] = band_buffer(i).layout.bytes() + padding;
+    of[i].stays_in_shared =
+        of[i].is_invariant_factor &&
+        affords(bytes_of(step.type, detail::element_count(step.shape)) + padding);
   }
-  stores_bands = affords(band_bytes);
+  std::int64_t band_bytes = 0;
+  for (const auto& [name, bytes] : band_buffers) band_bytes += bytes;
+  has_band_buffers = affords(band_bytes);
   for (int i = 0; i < steps.count(); ++i) {
     const Step& step = steps[i];
     // A transposing buffer has 16 bytes more for every few lines.

@@ -26,8 +26,14 @@ struct Ring {
   int stages = 1;
 };
 
+/// With a part for each warp. Those of one name are the same.
+struct BandBuffer {
+  std::string name;
+  SharedLayout layout;
+};
+
 struct StepPlan {
-  /// For a dot, a variable in tensor memory, or a store that goes out a warp's band at a time.
+  /// For a dot, a variable in tensor memory, or an access that moves a warp's band at a time.
   std::optional<Product> product{};
   /// For a load or a gather that is fetched ahead.
   std::optional<std::size_t> ring{};
@@ -38,6 +44,9 @@ struct StepPlan {
   std::vector<std::size_t> releases_after{};
   /// A load or store whose layout would scatter its accesses goes through shared memory.
   bool coalesces = false;
+  /// Only products in a loop use it, from shared memory. If there is room, it is put there once.
+  bool is_invariant_factor = false;
+  bool stays_in_shared = false;
   /// For a tcgen05 dot, or a variable that stays in tensor memory.
   std::optional<int> tmem_column{};
   /// A dot that adds to such a variable, or the read and the write around it.
@@ -50,9 +59,8 @@ struct Plan {
 
   /// Spends shared memory that the least plan leaves over. Returns whether it changed anything.
   bool grow(std::int64_t spare_bytes);
-  /// Of the buffer through which each warp stores its bands.
-  [[nodiscard]] SharedLayout band_buffer(int store) const;
-  [[nodiscard]] bool adds_bands(int step) const;
+  [[nodiscard]] BandBuffer band_buffer(int step) const;
+  [[nodiscard]] bool moves_bands(int step) const;
   /// The next step may not run, or may run more often.
   [[nodiscard]] bool ends_straight_code(int step) const;
 
@@ -72,7 +80,7 @@ struct Plan {
   ByStep<StepPlan> of;
   std::vector<Ring> rings;
   int tmem_columns = 0;
-  bool stores_bands = false;
+  bool has_band_buffers = false;
   /// A large tile changes layout a part of each element at a time, through a smaller buffer.
   bool converts_in_parts = false;
 };

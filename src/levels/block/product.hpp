@@ -33,6 +33,7 @@ class Product {
 
   [[nodiscard]] int bands() const { return static_cast<int>(shape_[0] / (rows() * warps_m_)); }
   [[nodiscard]] Shape band_shape() const { return {rows(), shape_[1] / warps_n_}; }
+  [[nodiscard]] TileLayout band_layout() const;
   /// One of this warp's bands, as a tile of its own.
   [[nodiscard]] Tile band(const Tile& tile, int index) const;
   [[nodiscard]] Value first_row(int band) const;
@@ -59,7 +60,6 @@ class Product {
  private:
   void divide(int warps);
   [[nodiscard]] std::int64_t rows() const { return cores_ == TensorCores::tcgen05 ? 32 : 16; }
-  [[nodiscard]] TileLayout band_layout() const;
   /// From a band's layout to the whole tile's.
   [[nodiscard]] TileLayout spread(const TileLayout& band, bool divides_columns) const;
   [[nodiscard]] Value column_group() const;

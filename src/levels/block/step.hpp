@@ -110,6 +110,8 @@ struct TensorFacts {
   /// Or -1.
   int contiguous_axis;
   int vector;
+  /// The contiguous extent is no multiple of that.
+  bool is_ragged;
   bool suits_tma;
   bool is_long;
   /// The same for arguments that may overlap.

@@ -37,6 +37,15 @@ SharedLayout layout_for(const Tile& tile, const TileLayout* reader) {
   return SharedLayout::row_major(tile.dtype(), shape);
 }
 
+void publish(const SharedTensor& shared, const Tile& tile, bool is_factor) {
+  // The tile before may still be being read.
+  role::sync();
+  store(shared, tile);
+  if (is_factor && kit::best_tensor_cores(detail::at().module.target) != TensorCores::mma_sync)
+    fence_async_shared();
+  role::sync();
+}
+
 }  // namespace
 
 Storage::Storage(const Plan& plan) : plan_(plan) {
@@ -133,24 +142,21 @@ SharedTensor Storage::share(const Tile& tile, Use use, const TileLayout* reader)
   constexpr std::array names{"change of layout", "first factor", "second factor"};
   const SharedTensor shared =
       buffer(names.at(static_cast<std::size_t>(use)), layout_for(tile, reader));
-  const bool is_asynchronous =
-      use != Use::conversion &&
-      kit::best_tensor_cores(detail::at().module.target) != TensorCores::mma_sync;
-  // The tile before may still be being read.
   in_flight_.free(claim_on(use));
-  role::sync();
-  store(shared, tile);
-  if (is_asynchronous) fence_async_shared();
-  role::sync();
+  publish(shared, tile, use != Use::conversion);
   return shared;
 }
 
-SharedTensor Storage::band_buffer(int store) {
-  const SharedLayout layout = plan_.band_buffer(store);
+SharedTensor Storage::keep(const Tile& factor, int step) {
+  const SharedTensor shared = buffer(detail::text("factor ", step), layout_for(factor, nullptr));
+  publish(shared, factor, true);
+  return shared;
+}
+
+SharedTensor Storage::band_buffer(int step) {
   // No barrier parts its uses, so each warp's part must stay where it is.
-  return buffer(detail::text(plan_.adds_bands(store) ? "added " : "", "bands of ", layout.dtype,
-                             detail::shape_text(layout.shape())),
-                layout.repeated(plan_.threads / warp_threads))[role::warp_index()];
+  const auto [name, layout] = plan_.band_buffer(step);
+  return buffer(name, layout)[role::warp_index()];
 }
 
 TmemTensor Storage::sums(int step) const {

@@ -30,8 +30,10 @@ class Storage {
   /// Puts the tile where every thread and the tensor cores can read it, until the next tile of that
   /// use. `reader` is the layout that it will be loaded in, if that is known.
   SharedTensor share(const Tile& tile, Use use, const TileLayout* reader = nullptr);
+  /// The same in a buffer of this step's own.
+  SharedTensor keep(const Tile& factor, int step);
   /// This warp's own.
-  SharedTensor band_buffer(int store);
+  SharedTensor band_buffer(int step);
 
   InFlight& in_flight() { return in_flight_; }
   static InFlight::Claim claim_on(Use use) {

@@ -70,9 +70,12 @@ class Tracing {
       } else {
         TensorOptions options{.contiguous_axis = std::nullopt,
                               .vector = facts->vector,
-                              .index_type = facts->is_long ? i64 : i32};
+                              .index_type = facts->is_long ? i64 : i32,
+                              .ragged = facts->is_ragged};
         if (facts->contiguous_axis >= 0) options.contiguous_axis = facts->contiguous_axis;
-        declared.emplace_back(args.tensor(name, facts->type, facts->rank, options));
+        detail::GlobalView view = view_of(args.tensor(name, facts->type, facts->rank, options));
+        view.is_ragged = facts->is_ragged;
+        declared.emplace_back(GlobalTensor(std::move(view)));
         ++facts;
       }
     }

@@ -160,6 +160,12 @@ void MatmulCall::run(const std::string& name, const std::vector<LaunchArgument>&
     const std::string own = detail::text("output ", i);
     support::Checks(name).shape({own, result}, shape, "the shape of its result");
   }
+  for (const Matrix& other : b) {
+    if (view(other).dtype() != view(a).dtype())
+      support::Checks(name).refuse("a matmul takes one type, but input {} is {} and input {} is {}",
+                                   a.input, to_string(view(a).dtype()), other.input,
+                                   to_string(view(other).dtype()));
+  }
   if (b.size() == 2) {
     dual_gemm(view(a), view(b[0]), view(b[1]), results, *epilogue, others, stream);
   } else {

@@ -265,10 +265,39 @@ class RowCall {
   std::int64_t parts_ = 1;
 };
 
+/// As in a bag of embeddings: each table is read along the last axis, and contiguous along another.
+bool takes_across_rows(const RowWork& work) {
+  const auto is_across = [&](const auto& table) {
+    return table.second == -1 && lies_across_rows({work.operands[table.first]});
+  };
+  const auto is_empty = [](const LaunchArgument& operand) {
+    return detail::element_count(shape_of(operand)) == 0;
+  };
+  return !work.tables.empty() && work.summed.empty() &&
+         std::ranges::all_of(work.tables, is_across) &&
+         std::ranges::none_of(work.operands, is_empty);
+}
+
+TileWork as_tile_work(RowWork work) {
+  TileWork tiles{work.definition, std::move(work.operands), 1};
+  for (std::size_t i = 0; i < tiles.operands.size(); ++i) {
+    if (work.tables.contains(i)) {
+      tiles.tables.insert(i);
+    } else {
+      tiles.width = std::max(tiles.width, shape_of(tiles.operands[i]).back());
+    }
+  }
+  return tiles;
+}
+
 }  // namespace
 
 std::vector<TensorView> launch_rows(RowWork work, Launches& launches,
                                     const std::optional<RowTuning>& tuning) {
+  if (!tuning && takes_across_rows(work)) {
+    launch_tiles(as_tile_work(std::move(work)), launches);
+    return {};
+  }
   return RowCall(std::move(work), launches).launch(tuning);
 }
 

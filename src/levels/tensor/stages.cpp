@@ -181,6 +181,7 @@ class Stager {
   }
 
   /// That of the reductions or positions that lead to the node, and the last if it is among them.
+  /// With none, the last that is longer than 1.
   [[nodiscard]] int axis_to_walk(std::size_t root) const {
     std::set<int> axes;
     std::set<std::size_t> open{root};
@@ -191,7 +192,11 @@ class Stager {
       if (own->kind == NodeKind::elementwise) open.insert(own.operands.begin(), own.operands.end());
       if (own->reduces() || own->kind == NodeKind::positions) axes.insert(shapes_.axis_of(node));
     }
-    return axes.empty() ? -1 : *axes.rbegin();
+    if (!axes.empty()) return *axes.rbegin();
+    // Rows of one element would leave each thread with no more than that.
+    const Shape& shape = shapes_[root];
+    const auto longer = std::find_if(shape.rbegin(), shape.rend(), [](auto n) { return n > 1; });
+    return longer == shape.rend() ? -1 : static_cast<int>(shape.rbegin() - longer) - 1;
   }
 
   /// If all that it computes then has all of its rows.

@@ -106,6 +106,9 @@ class TileCall {
           view == nullptr
               ? RowOperand{graph().number_types[config_.operands.size()]}
               : RowOperand{view->dtype(), true, view->extent(-1) != 1, view->stride(-2) != 0});
+      if (!work_.tables.contains(config_.operands.size() - 1)) continue;
+      config_.operands.back().is_table = true;
+      config_.operands.back().is_wide = false;
     }
   }
 

@@ -6,6 +6,8 @@
 #include "levels/tensor/graph.hpp"
 #include "levels/tensor/launches.hpp"
 
+#include <set>
+
 namespace lanewise::inline LANEWISE_ABI::levels {
 
 struct TileWork {
@@ -16,6 +18,8 @@ struct TileWork {
   /// A scan, a tuple's reduction or a sort, of the graph's outputs. Its results are what is
   /// written.
   std::shared_ptr<const detail::TensorNode> last_step{};
+  /// The inputs that a `take` reads along the last axis.
+  std::set<std::size_t> tables{};
 };
 
 /// Whether some wide tensor is contiguous along another axis than the last. They have one rank.

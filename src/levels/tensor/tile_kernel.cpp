@@ -94,6 +94,16 @@ class TileWalk {
     return is_float(operand.type) ? stored.to(f32) : stored;
   }
 
+  [[nodiscard]] Block rows() const {
+    return arange(config_.rows).unsqueeze(1).to(i64) + row_tile_.to(i64) * config_.rows;
+  }
+
+  [[nodiscard]] Block taken(const Graph::Node& node, const BlockOperand& index) const {
+    detail::at(node->site);
+    const Block stored = gather(tensor(graph_.nodes[node.operands[0]]->index), {rows(), index});
+    return is_float(stored.dtype()) ? stored.to(f32) : stored;
+  }
+
   void write(std::size_t output, const Block& values, const Operand& chunk) const {
     const GlobalTensor& to = tensor(graph_.input_count() + output);
     check_output(output, values.dtype(), to.dtype());
@@ -114,6 +124,8 @@ class TileWalk {
     if (!passes_.is_wide[i]) return *of_row_[i];
     if (const auto found = on.blocks.find(i); found != on.blocks.end()) return found->second;
     const Graph::Node& node = graph_.nodes[i];
+    if (node->kind == NodeKind::take)
+      return on.blocks.emplace(i, taken(node, evaluate(node.operands[1], on))).first->second;
     std::vector<BlockOperand> operands;
     for (const std::size_t j : node.operands) {
       if (node->kind == NodeKind::elementwise) operands.push_back(evaluate(j, on));
@@ -142,6 +154,7 @@ class TileWalk {
     detail::at(node->site);
     if (node->kind == NodeKind::number) return *node->number;
     if (node->kind == NodeKind::input) return read(node->index, constant(i32, 0));
+    if (node->kind == NodeKind::take) return taken(node, *of_row_[node.operands[1]]);
     if (node->kind == NodeKind::positions) return zeros({1, 1}, i32);
     if (node->kind == NodeKind::extent)
       return full({1, 1}, passes_.is_wide[node.operands[0]] ? width_.to(f32) : constant(f32, 1));
@@ -288,9 +301,8 @@ class TileWalk {
             ? keys.sort(1, step.is_reversed ? SortOrder::descending : SortOrder::ascending)
             : keys.top_k(1, step.numbers[0]);
     const Block positions = places + part_ * config_.columns;
-    const Block rows = arange(config_.rows).unsqueeze(1).to(i64) + row_tile_.to(i64) * config_.rows;
     write(0, values, part_);
-    write(1, config_.renumbers ? gather(further_tensor(), {rows, positions}) : positions, part_);
+    write(1, config_.renumbers ? gather(further_tensor(), {rows(), positions}) : positions, part_);
   }
 
   const Graph& graph_;
@@ -314,7 +326,7 @@ std::vector<std::int64_t> key_of(const TileConfig& config) {
                                 config.pass.value_or(-1), config.renumbers};
   for (const RowOperand& operand : config.operands)
     key.insert(key.end(), {static_cast<int>(operand.type), operand.is_tensor, operand.is_wide,
-                           operand.varies_by_row});
+                           operand.varies_by_row, operand.is_table});
   return key;
 }
 
