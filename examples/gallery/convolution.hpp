@@ -9,15 +9,15 @@
 namespace lanewise::gallery {
 
 inline void convolution_block(const GlobalTensor& x, const GlobalTensor& filters,
-                              const GlobalTensor& y, int columns) {
+                              const GlobalTensor& y, int rows, int columns) {
   const Value height = x.extent(1);
   const Value width = x.extent(2);
   const Value size = filters.extent(1);
-  const TileScheduler scheduler(ceil_div(y.extent(0), 128), ceil_div(y.extent(1), columns));
+  const TileScheduler scheduler(ceil_div(y.extent(0), rows), ceil_div(y.extent(1), columns));
   for (const TileIndex at : scheduler.tiles()) {
-    const Block pixel = (at.m * 128 + arange(128)).unsqueeze(1);
+    const Block pixel = (at.m * rows + arange(rows)).unsqueeze(1);
     const Block image = pixel / width / height;
-    BlockVar sums(zeros({128, columns}));
+    BlockVar sums(zeros({rows, columns}));
     for (const Value tap : range(size * size)) {
       const Block row = pixel / width % height + (tap / size - size / 2);
       const Block column = pixel % width + (tap % size - size / 2);
@@ -27,7 +27,7 @@ inline void convolution_block(const GlobalTensor& x, const GlobalTensor& filters
         sums += dot(seen, load(weights.tile({columns, 64}, {at.n, k})).transposed());
       }
     }
-    store(y.tile({128, columns}, {at.m, at.n}), sums);
+    store(y.tile({rows, columns}, {at.m, at.n}), sums);
   }
 }
 
@@ -35,8 +35,8 @@ inline void convolution_block(const GlobalTensor& x, const GlobalTensor& filters
 inline void convolve(const TensorView& x, const TensorView& filters, const TensorView& y,
                      const Stream& stream) {
   static const BlockKernel kernel("convolution", convolution_block);
-  kernel.launch(stream, stream.device().multiprocessors(),
-                {x, filters, y, y.extent(1) > 128 ? 256 : 128});
+  const int columns = y.extent(1) > 128 ? 256 : 128;
+  kernel.launch(stream, stream.device().multiprocessors(), {x, filters, y, 384 - columns, columns});
 }
 
 }  // namespace lanewise::gallery

@@ -15,7 +15,7 @@ inline void dropout_block(const GlobalTensor& x, const GlobalTensor& y, const Va
   const Block index = arange(dropout_tile).to(i64) + tile.to(i64) * dropout_tile;
   const Block values = load(x.tile({dropout_tile}, {tile})).to(f32);
   store(y.tile({dropout_tile}, {tile}),
-        where(random_uniform(seed, index) >= p, values * (1 / (1 - p)), 0));
+        where(random_uniform(seed, index) >= p, values * fast::rcp(1 - p), 0));
 }
 
 /// x and y have one axis.

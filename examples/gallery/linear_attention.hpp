@@ -13,7 +13,7 @@ inline void linear_attention_block(const GlobalTensor& q, const GlobalTensor& k,
     return tensor[block::index()].tile({64, depth}, {chunk, 0});
   };
   BlockVar state(zeros({depth, depth}));
-  for (const Value chunk : pipelined(range(ceil_div(q.extent(1), 64)), 3)) {
+  for (const Value chunk : pipelined(range(ceil_div(q.extent(1), 64)), 2)) {
     const Block queries = load(rows(q, chunk));
     const Block keys = load(rows(k, chunk)).transposed();
     const Block values = load(rows(v, chunk));

@@ -35,7 +35,8 @@ inline void selective_scan_block(const GlobalTensor& u, const GlobalTensor& delt
 inline void selective_scan(const TensorView& u, const TensorView& delta, const TensorView& a,
                            const TensorView& b, const TensorView& c, const TensorView& y,
                            const Stream& stream) {
-  static const BlockKernel kernel("selective_scan", selective_scan_block);
+  // In one warp, the sum over the states needs no barrier.
+  static const BlockKernel kernel("selective_scan", selective_scan_block, {.threads = 32});
   kernel.launch(stream, {u.extent(1), u.extent(0)}, {u, delta, a, b, c, y, a.extent(1)});
 }
 

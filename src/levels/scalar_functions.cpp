@@ -5,6 +5,8 @@
 
 #include <numbers>
 
+#include <numeric>
+
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
 
@@ -140,6 +142,21 @@ Combine combine_of(Reduction reduction) {
     if (a.dtype() == boolean) return is_max ? a | b : a & b;
     return is_max ? max(a, b) : min(a, b);
   };
+}
+
+Value plus_product(const Value& total, const Value& term) {
+  const auto factors = detail::at().factors_of(detail::Access::id(term));
+  if (!factors || term.dtype() != f32) return total + term;
+  return fma(detail::Access::wrap((*factors)[0]), detail::Access::wrap((*factors)[1]), total);
+}
+
+Value sum_of_products(std::span<const Value> terms) {
+  constexpr std::size_t longest_chain = 8;
+  if (terms.size() > longest_chain) {
+    const Value first_half = sum_of_products(terms.first(terms.size() / 2));
+    return first_half + sum_of_products(terms.subspan(terms.size() / 2));
+  }
+  return std::accumulate(terms.begin() + 1, terms.end(), terms[0], plus_product);
 }
 
 Value identity_of(Reduction reduction, DType type) {

@@ -40,4 +40,9 @@ enum class Reduction : std::uint8_t { sum, max, min };
 Combine combine_of(Reduction reduction);
 Value identity_of(Reduction reduction, DType type);
 
+/// If the term is a product of floats, it is not rounded first. So nothing else may use it.
+Value plus_product(const Value& total, const Value& term);
+/// In short chains of those.
+Value sum_of_products(std::span<const Value> terms);
+
 }  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,4 +1,5 @@
 #include "lower/emit.hpp"
+#include "lower/rejoin.hpp"
 #include "lower/spelling.hpp"
 
 #include <lanewise/error.hpp>
@@ -28,6 +29,11 @@ __device__ inline f32 choose(boolean condition, f32 a, f32 b) {
   asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; selp.f32 %0, %2, %3, p; }"
       : "=f"(chosen) : "r"(u32(condition)), "f"(a), "f"(b));
   return chosen;
+}
+// ptxas can drop the sign of a plain negation that goes to a min or max.
+__device__ inline u32 negated(u32 x) {
+  asm("sub.cc.u32 %0, 0, %0;" : "+r"(x));
+  return x;
 }
 
 )";
@@ -144,6 +150,12 @@ class CudaEmitter {
       return text(type, '(', type == i64 ? u64 : u32, '(', operand(0), ") ", sign, ' ', right, ')');
     };
     const auto count = [&] { return text('(', operand(1), " & ", bit_width(type) - 1, ')'); };
+    const auto is = [&](std::size_t i, std::uint32_t bits) {
+      return (type == i32 || type == u32) && module_.is_constant(op.operands[i]) &&
+             module_.values[op.operands[i]].bits == bits;
+    };
+    if (op.opcode == Opcode::sub && is(0, 0)) return text("negated(", operand(1), ')');
+    if (op.opcode == Opcode::mul && is(1, UINT32_MAX)) return text("negated(", operand(0), ')');
     if (ir::row(op.opcode).family == ir::Family::precise_math) {
       return text(ir::row(op.opcode).name, "f(", op.operands.size() == 2 ? infix(",") : operand(0),
                   ')');
@@ -221,10 +233,13 @@ class CudaEmitter {
       inputs.push_back(binding("", input, is_carried(input) ? widened : name(input)));
     }
 
+    // NVRTC takes assembly that has no operands as it stands.
+    const bool escapes = !outputs.empty() || !inputs.empty();
     std::string escaped;
     for (std::size_t at = 0; at < assembly.text.size(); ++at) {
-      escaped.append(assembly.text[at] == '%' && !is_placeholder(assembly.text, at) ? 2 : 1,
-                     assembly.text[at]);
+      escaped.append(
+          escapes && assembly.text[at] == '%' && !is_placeholder(assembly.text, at) ? 2 : 1,
+          assembly.text[at]);
     }
     line(text(assembly.is_pure ? "asm(" : "asm volatile(", string_literal(escaped), " : ",
               joined(outputs, ", "), " : ", joined(inputs, ", "),
@@ -246,7 +261,7 @@ class CudaEmitter {
 }  // namespace
 
 std::string emit_cuda(const ir::Module& module, bool line_info) {
-  return CudaEmitter(module, line_info).run();
+  return CudaEmitter(with_warps_rejoined(module), line_info).run();
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -1,4 +1,5 @@
 #include "lower/emit.hpp"
+#include "lower/rejoin.hpp"
 #include "lower/spelling.hpp"
 
 #include <lanewise/error.hpp>
@@ -375,7 +376,7 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}"{}{}{} {{
 }  // namespace
 
 std::string emit_llvm(const ir::Module& module, bool line_info) {
-  return LlvmEmitter(module, line_info).run();
+  return LlvmEmitter(with_warps_rejoined(module), line_info).run();
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -1,5 +1,7 @@
 #include "lower/nvptx.hpp"
 
+#include "lower/negations.hpp"
+
 #include <lanewise/error.hpp>
 
 #include <llvm/AsmParser/Parser.h>
@@ -124,14 +126,14 @@ std::string llvm_to_ptx(const std::string& source, Target target) {
     fail(ErrorKind::internal, "LLVM cannot write PTX");
   }
   code_generation.run(*module);
-  return std::string(ptx);
+  return with_compared_negations_hidden(ptx);
 }
 
 std::string llvm_version() { return "LLVM " LLVM_VERSION_STRING; }
 
 std::string llvm_identity() {
   return text("LLVM " LLVM_VERSION_STRING " libdevice " LANEWISE_LIBDEVICE_HASH " ", ptx_version,
-              ' ', pipeline);
+              ' ', pipeline, ", negations hidden");
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::detail::lower

@@ -4,6 +4,7 @@
 //   lanewise_assemble [--all] [TARGET...]
 
 #include "api/registry.hpp"
+#include "assemble/gallery.hpp"
 #include "assemble/sample.hpp"
 #include "assemble/sass.hpp"
 #include "cli/assembly_fault.hpp"
@@ -73,6 +74,24 @@ bool assemble(const std::vector<api::Variant>& variants, const std::vector<Targe
   return failures == 0;
 }
 
+/// On the card that it is tuned for, no line of it may lose a fast path.
+bool assemble_gallery() {
+  const std::vector<Kernel> kernels = gallery_kernels(Target::sm_90a);
+  std::atomic<int> failures = 0;
+  support::run_in_parallel(kernels.size(), [&](std::size_t i) {
+    // Attention backward at D = 128 fills the registers, and spills a word.
+    constexpr int harmless_spill = 16;
+    const CompiledKernel compiled = compile(kernels[i]);
+    if (compiled.advisories.empty() && compiled.spill_bytes <= harmless_spill &&
+        std::ranges::none_of(detail::module_of(kernels[i]).notes, &ir::Note::is_loss))
+      return;
+    ++failures;
+    fmt::print(stderr, "{}", explain(kernels[i]));
+  });
+  fmt::print("the gallery: {} kernels assembled; {} are slow\n", kernels.size(), failures.load());
+  return failures == 0;
+}
+
 bool assemble_library(std::vector<std::string> words) {
   const bool all = std::erase(words, "--all") > 0;
   if (words.empty()) {
@@ -88,7 +107,7 @@ bool assemble_library(std::vector<std::string> words) {
   support::run_in_parallel(variants.size(),
                            [&](std::size_t i) { features[i] = features_of(variants[i].trace()); });
 
-  bool passed = true;
+  bool passed = assemble_gallery();
   std::size_t count = most_on_default_route;
   for (const Route route : {Route::llvm, Route::nvrtc}) {
     if (!has_route(route)) continue;

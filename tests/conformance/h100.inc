@@ -403,6 +403,7 @@
 "ran stmatrix.sync.aligned.m8n8.x2.trans.shared.b16",
 "ran stmatrix.sync.aligned.m8n8.x4.shared.b16",
 "ran stmatrix.sync.aligned.m8n8.x4.trans.shared.b16",
+"ran sub.cc.u32",
 "ran sub.u32",
 "ran tanh.approx.f32",
 "ran vote.sync.ballot.b32",

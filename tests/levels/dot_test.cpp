@@ -194,6 +194,31 @@ TEST_P(Dot, AResidualIsReadUpToARaggedEdge) {
   EXPECT_EQ(sums.read(), (expected.sum(1) + 2.0 * (128 - n)).values);
 }
 
+TEST(DotLowering, RegistersGoToWhatNeedsThem) {
+  const TensorView matrix(nullptr, bf16, {4096, 4096});
+  const auto threads = [&](std::int64_t columns, bool gathers, BlockOptions options) {
+    const auto body = [&](const GlobalTensor& x, const GlobalTensor& out) {
+      BlockVar sums(zeros({128, columns}));
+      for (const Value k : pipelined(range(64), 3)) {
+        sums += dot(gathers ? gather(x, {arange(128).unsqueeze(1) * 3, k * 64 + arange(64)})
+                            : load(x.tile({128, 64}, {0, k})),
+                    load(x.tile({64, columns}, {k, 0})));
+      }
+      store(out.tile({128, columns}, {0, 0}), sums);
+    };
+    const TensorView out(&matrix, bf16, {4096, 4096});
+    const Kernel kernel = BlockKernel("gemm", body, options).kernel(Target::sm_90a, {matrix, out});
+    const CompiledKernel compiled = compile(kernel);
+    EXPECT_EQ(compiled.spill_bytes, 0);
+    return std::pair(kernel.threads(), 65536 / (compiled.registers * kernel.threads()));
+  };
+  // Threads in a block, and blocks on a multiprocessor.
+  EXPECT_EQ(threads(256, true, {}), std::pair(384, 1));
+  EXPECT_EQ(threads(128, true, {}), std::pair(512, 1));
+  EXPECT_EQ(threads(128, true, {.threads = 128}), std::pair(256, 2));
+  EXPECT_EQ(threads(128, false, {.threads = 128}), std::pair(256, 2));
+}
+
 TEST(DotLowering, OneSourceUsesEachTargetsOwnInstructions) {
   const TensorView matrix(nullptr, bf16, {512, 512});
   const TensorView heads(nullptr, bf16, {2, 2, 512, 128});

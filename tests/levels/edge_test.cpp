@@ -261,6 +261,54 @@ TEST_P(LevelEdges, DivisionIsCorrectlyRounded) {
             Numbers{1234});
 }
 
+TEST_P(LevelEdges, TheGreatestOfNegatedIntegersKeepsEverySign) {
+  constexpr std::int64_t n = 100;
+  const auto element = [](std::int64_t i) { return i % n == i / n ? -7.0 : 50.0; };
+  const GuardedTensor greatest(device(), i32, {n}), negated(device(), i32, {n, n});
+  Fused("negated",
+        [](const Tensor& x) {
+          const Tensor minus = -x;
+          return std::vector{minus.max(), minus};
+        })({GuardedTensor(device(), i32, {n, n}, {n + 1, 1}, sequence(n * n, element))},
+           {greatest, negated}, stream());
+  EXPECT_EQ(greatest.read(), Numbers(n, 7));
+}
+
+TEST_P(LevelEdges, ABarrierWaitsForLanesThatAreStillInAFloatsAtomic) {
+  constexpr std::uint64_t seed = 466909271009129;
+  const BlockKernel kernel("late", [](const GlobalTensor& x, const GlobalTensor& y,
+                                      const GlobalTensor& rows, const GlobalTensor& to) {
+    const Block values = load(x.window({16, 5}, {0, -1}));
+    store(y.window({16, 5}, {0, 0}), values);
+    atomic::min(y, {load(rows.tile({16}, {0})), full({16}, 1)}, full({16}, -1.0));
+    const Block drawn = random_bits(constant(u64, seed), values.to(i32));
+    store(to.tile({16, 5}, {0, 0}), concatenate({zeros({16, 1}, u32), drawn.slice(1, 0, 4)}, 1));
+  });
+  const GuardedTensor least(device(), f32, {16, 5}, {1, 16}), out(device(), u32, {16, 5});
+  kernel.launch(stream(), 1,
+                {DeviceTensor(device(), f32, {16, 4}, counting(64)), least,
+                 DeviceTensor(device(), i32, {6}, {-1, 11, -1, 3, 21, 26}), out});
+  EXPECT_EQ(out.read(), sequence(80, [](auto i) {
+              const auto index = static_cast<std::uint64_t>(i % 5 < 2 ? 0 : i / 5 * 4 + i % 5 - 2);
+              return i % 5 == 0 ? 0.0 : random_bits(seed, index);
+            }));
+}
+
+TEST_P(LevelEdges, ASumsProductsAreRoundedOnlyIfSomethingElseUsesThem) {
+  constexpr double step = 0x1p-12;
+  const DeviceTensor x(device(), f32, {8}, {-1, 1 + step, 0, 0, 0, 0, 0, 0});
+  const DeviceTensor y(device(), f32, {8}, {1 + 2 * step, 1 + step, 0, 0, 0, 0, 0, 0});
+  const GuardedTensor sum(device(), f32, {1});
+  Fused("alone", [](const Tensor& a, const Tensor& b) { return (a * b).sum(); })({x, y}, {sum},
+                                                                                 stream());
+  EXPECT_EQ(sum.read(), Numbers{step * step});
+  Fused("shared", [](const Tensor& a, const Tensor& b) {
+    const Tensor each = a * b;
+    return each.sum() + each.max() * 0;
+  })({x, y}, {sum}, stream());
+  EXPECT_EQ(sum.read(), Numbers{0});
+}
+
 TEST_P(LevelEdges, TheExtremesOfNaNAreNaNAtEveryWidth) {
   for (const std::int64_t width : {8, 9, 1001, 1024}) {
     const DeviceTensor x = all(f32, {width}, NAN);

@@ -65,6 +65,19 @@ TEST_P(Fetching, AVarThatLosesItsAlignmentIsNotTrusted) {
   EXPECT_EQ(out.read(), sequence(64, [](auto i) { return static_cast<double>(3 * i + 191); }));
 }
 
+TEST_P(Fetching, AGatherReachesPastWhatAnI32Counts) {
+  if (device().is_simulator()) GTEST_SKIP() << "it takes 2 GiB";
+  constexpr std::int64_t far = std::int64_t{1} << 31;
+  const Buffer memory(device(), far + 16);
+  const TensorView x(memory.data(), u8, {3, 16}, {far / 2, 1});
+  const GuardedTensor out(device(), u8, {3, 16});
+  BlockKernel("far", [](const GlobalTensor& vast, const GlobalTensor& to) {
+    store(vast[2].tile({16}, {0}), full({16}, constant(u8, 9)));
+    store(to.tile({3, 16}, {0, 0}), gather(vast, {arange(3).unsqueeze(1) + 2, arange(16)}, 1));
+  }).launch(stream(), 1, {x, out});
+  EXPECT_EQ(out.read(), sequence(48, [](auto i) { return i < 16 ? 9.0 : 1.0; }));
+}
+
 TEST_P(Fetching, OneConditionMasksAWholeLoad) {
   const GuardedTensor out(device(), f32, {4, 64});
   BlockKernel("pages", [](const GlobalTensor& x, const GlobalTensor& to) {

@@ -68,6 +68,30 @@ TEST_P(Stages, ABagOfEmbeddingsIsSummedInVectors) {
     EXPECT_TRUE(contains(explain(kernel), {"global load of 16 bytes"}));
 }
 
+TEST_P(Stages, RowsThatAreFetchedAheadArriveInTheirTurn) {
+  const Fused fused("ahead", [](const Tensor& x, const Tensor& scale) {
+    return std::vector{x * scale - x.max(), (x * scale).sum_rows()};
+  });
+  // Several groups of threads in a block, or one; and more rows than run at once.
+  for (const auto& [rows, width] : {std::pair{9001, 24}, {301, 1000}, {301, 4096}}) {
+    const auto element = [n = width](std::int64_t i) {
+      return static_cast<double>(i % n % 2 + i / n % 3);
+    };
+    const auto scale = [](std::int64_t row) { return static_cast<double>(row % 5); };
+    const std::int64_t count = std::int64_t{rows} * width;
+    const GuardedTensor each(device(), f32, {rows, width}), sums(device(), f32, {width});
+    fused({DeviceTensor(device(), bf16, {rows, width}, sequence(count, element)),
+           DeviceTensor(device(), f16, {rows, 1}, sequence(rows, scale))},
+          {each, sums}, stream());
+    Numbers totals(static_cast<std::size_t>(width));
+    EXPECT_EQ(each.read(), sequence(count, [&, n = width](auto i) {
+                totals[static_cast<std::size_t>(i % n)] += element(i) * scale(i / n);
+                return element(i) * scale(i / n) - element(i / n * n + 1);
+              }));
+    EXPECT_EQ(sums.read(), totals);
+  }
+}
+
 TEST_P(Stages, SumsOverNoRowsAreZero) {
   const Fused fused("sums", [](const Tensor& x) { return std::vector{x * 2, x.sum_rows()}; });
   for (const Dims& shape : {Dims{0, 5}, Dims{0, 3, 5}, Dims{3, 0, 5}}) {
@@ -84,8 +108,8 @@ TEST(StagePlans, SumsOverRowsShareTheRowsPass) {
   const std::vector<Kernel> kernels =
       Fused("gradients", gallery::layer_norm_gradients)
           .kernels(Target::sm_90a, {rows, rows, line, each, each}, {rows, line, line});
-  EXPECT_TRUE(
-      contains(explain(kernels.at(0)), {"in the same pass", " 8 x global load of 16 bytes"}));
+  EXPECT_TRUE(contains(explain(kernels.at(0)),
+                       {"in the same pass", "12 x cp.async of 16 bytes", "into 2 stages"}));
   for (const Kernel& later : std::span(kernels).subspan(1))
     EXPECT_FALSE(contains(to_string(later), {"bf16"}));
 }

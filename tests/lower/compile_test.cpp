@@ -43,6 +43,36 @@ TEST_P(Compile, SoftmaxCompilesForEveryTarget) {
   }
 }
 
+TEST_P(Compile, NoPlainNegationReachesAnIntegerExtreme) {
+  const Kernel kernel = trace("extreme", {.threads = 32}, [](Arguments& args) {
+    const GlobalTensor x = args.tensor("x", i32, 1);
+    const Value negated = -load(x(0));
+    store(x(4), negated);
+    store(x(5), max(max(negated, load(x(1)) * -1), max(load(x(2)), abs(load(x(3))))));
+  });
+  const std::string ptx = to_ptx(kernel, {.route = GetParam()});
+  EXPECT_TRUE(contains(ptx, {"sub.cc.u32"}));
+  EXPECT_FALSE(contains(ptx, {"neg.s32"}));
+}
+
+TEST_P(Compile, AWarpIsRejoinedOnceAfterALoopOfAtomics) {
+  const auto rejoins = [](DType type) {
+    const Kernel kernel = trace("rejoin", {.threads = 64}, [&](Arguments& args) {
+      const GlobalTensor x = args.tensor("x", type, 1);
+      when(thread::lane() < 5, [&] { atomic::min(x(0), 1); });
+      block::sync();
+      store(x(1), 0, thread::index() == 0);
+      block::sync();
+    });
+    EXPECT_GT(compile(kernel, {.route = GetParam()}).registers, 0);
+    const std::string ptx = to_ptx(kernel, {.route = GetParam()});
+    const std::size_t first = ptx.find("bar.warp.sync");
+    return first < ptx.find("bar.sync") && first == ptx.rfind("bar.warp.sync");
+  };
+  EXPECT_TRUE(rejoins(f32));
+  EXPECT_FALSE(rejoins(i32));
+}
+
 /// Holds more values at once than `registers` can.
 Kernel starved(int registers, int min_blocks_per_sm) {
   return trace(

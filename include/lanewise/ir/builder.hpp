@@ -129,6 +129,13 @@ class Builder {
     facts_[value].zero_bits = std::max(facts_[value].zero_bits, bits);
   }
 
+  /// Its two factors, if a multiplication made it.
+  [[nodiscard]] std::optional<std::array<ValueId, 2>> factors_of(ValueId value) const {
+    const Expression& made = facts_[value].definition;
+    if (made.opcode != Opcode::mul) return std::nullopt;
+    return std::array{made.operands[0], made.operands[1]};
+  }
+
   struct Split {
     ValueId multiple;
     Bits rest;

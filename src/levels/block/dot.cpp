@@ -55,7 +55,8 @@ void start_wgmma(int step, const BlockState& a, const Product::Factor& a_rows, c
   const TileLayout layout = plan.product->layout();
   InFlight& in_flight = pass.storage().in_flight();
   std::optional<InFlight::Sums> sums;
-  if (c != nullptr && plan.is_only_user_of_addend && pass.plan().layouts[c->step] == layout)
+  if (c != nullptr && pass.plan().of[c->step].has_one_user &&
+      pass.plan().layouts[c->step] == layout)
     sums = in_flight.take_over(c->step);
   if (!sums)
     sums =

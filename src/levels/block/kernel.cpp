@@ -14,6 +14,7 @@ namespace {
 using ParameterKind = detail::BlockParameter::Kind;
 
 TensorFacts facts_of(const TensorView& view, Target target, int place) {
+  const auto [begin, end] = view.addresses();
   TensorFacts facts{
       .type = view.dtype(),
       .rank = view.rank(),
@@ -22,6 +23,7 @@ TensorFacts facts_of(const TensorView& view, Target target, int place) {
       .is_ragged = false,
       .suits_tma = false,
       .is_long = std::ranges::any_of(view.shape(), [](auto n) { return n > INT32_MAX; }),
+      .is_compact = (end - begin) / static_cast<unsigned>(byte_width(view.dtype())) <= INT32_MAX,
       .storage = 0,
       .place = place};
   for (int axis = 0; axis < view.rank(); ++axis) {
@@ -90,9 +92,9 @@ BlockCall::BlockCall(const std::shared_ptr<const detail::BlockDefinition>& defin
           "Scalar<u64>",
           i);
     const DType type = declared_type.value_or(is_real ? f32 : i32);
-    variant.facts.push_back(view != nullptr
-                                ? facts_of(*view, target, place)
-                                : TensorFacts{type, 0, -1, 1, false, false, false, 0, place});
+    variant.facts.push_back(
+        view != nullptr ? facts_of(*view, target, place)
+                        : TensorFacts{type, 0, -1, 1, false, false, false, false, 0, place});
     arguments.push_back(given[i]);
     note_overlaps();
   }

@@ -41,6 +41,14 @@ bool is_off_multiple(const Value& origin, int vector) {
   return split && split->rest != 0;
 }
 
+/// For an element inside a compact tensor, however its terms wrap on the way.
+Value address_by_i32(const detail::GlobalView& element) {
+  Value offset = constant(i32, 0);
+  for (const detail::GlobalAxis& axis : element.axes)
+    offset += axis.origin.to(i32) * axis.stride.to(i32);
+  return element.base + (offset.to(i64) * byte_width(element.type)).bitcast(u64);
+}
+
 /// Whether each aligned run of this many along the axis counts up from a multiple of that.
 bool counts_up(const BlockState& coordinate, int axis, int vector) {
   Pass& pass = Pass::current();
@@ -199,13 +207,16 @@ std::vector<Places::Run> Places::runs(const TileLayout& layout, int width) const
   for (std::size_t axis = 0; axis < coordinates.size(); ++axis)
     coordinates[axis] = operands_->tile(axis, layout).elements(layout);
   const Tile real = is_real(layout, shape_);
+  const bool is_compact = facts_for(access_).is_compact;
   for (std::size_t i = 0; i < real.values().size(); i += static_cast<std::size_t>(width)) {
     Coordinate at;
     for (const std::vector<Operand>& along : coordinates) at.push_back(along[i]);
     Value is_live = real.values()[i];
-    for (const detail::GlobalAxis& axis : view_of(tensor_).moved(at).axes)
-      is_live &= axis.is_inside();
-    all.push_back({tensor_.at(at), is_live});
+    const detail::GlobalView element = view_of(tensor_).moved(at);
+    for (const detail::GlobalAxis& axis : element.axes) is_live &= axis.is_inside();
+    all.push_back({{detail::ir::Space::global, element.type,
+                    is_compact ? address_by_i32(element) : element.address()},
+                   is_live});
   }
   return all;
 }

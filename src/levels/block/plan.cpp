@@ -18,6 +18,28 @@ bool tma_can_add(const Step& step, const TensorFacts& tensor) {
          step.access->is_whole_tile && tensor.has_one_user && !tensor.is_ragged;
 }
 
+/// Registers of each computing thread: for all the products' sums, and for those of the widest
+/// wgmma.
+struct SumRegisters {
+  std::int64_t all = 0;
+  std::int64_t widest_wgmma = 0;
+
+  explicit SumRegisters(const Plan& plan) {
+    for (int i = 0; i < plan.steps.count(); ++i) {
+      if (plan.steps[i].kind != Kind::dot) continue;
+      const Product& product = *plan.of[i].product;
+      all += product.values_per_thread();
+      if (product.cores() == TensorCores::wgmma)
+        widest_wgmma = std::max(widest_wgmma, product.band_shape()[1] / 2);
+    }
+  }
+
+  /// Four warpgroups start with 128 registers each, and every instruction must fit in those.
+  [[nodiscard]] bool allow_four_warpgroups(bool copies) const {
+    return widest_wgmma > 0 && widest_wgmma <= 64 && all <= (copies ? 128 : 192);
+  }
+};
+
 class Planner {
  public:
   Planner(Plan& plan, Target target)
@@ -41,6 +63,7 @@ class Planner {
       steps_[i].kind = Kind::moved_dot;
     }
     users_ = users_of(steps_);
+    for (int i = 0; i < steps_.count(); ++i) plan_.of[i].has_one_user = users_[i].size() == 1;
   }
 
   void choose_products() {
@@ -70,8 +93,6 @@ class Planner {
       }
       plan_.of[i].product = product;
       plan_.layouts[i] = product.layout();
-      plan_.of[i].is_only_user_of_addend =
-          steps_[i].inputs.size() == 3 && users_[steps_[i].inputs[2]].size() == 1;
     }
     for (const int dot : passing_dots) plan_.of[dot].tmem_column = resident;
     plan_.tmem_columns = resident + passing;
@@ -174,6 +195,10 @@ Plan::Plan(Steps surveyed, const std::vector<TensorFacts>& tensors, Target targe
   fetching = moves_registers ? warpgroup_threads
              : copies()      ? std::min(threads, warpgroup_threads)
                              : warp_threads;
+  // Narrow products are over before one warpgroup has worked out the next addresses.
+  if (copies() && threads == 2 * warpgroup_threads &&
+      SumRegisters(*this).allow_four_warpgroups(true))
+    fetching = threads;
 }
 
 bool Plan::multiplies() const {
@@ -182,12 +207,24 @@ bool Plan::multiplies() const {
 
 int Plan::fetching_registers() const {
   const bool has_two_warpgroups = threads == 2 * warpgroup_threads;
-  std::int64_t sums = 0;
-  for (int i = 0; i < steps.count(); ++i)
-    sums += steps[i].kind == Kind::dot ? of[i].product->values_per_thread() : 0;
+  const std::int64_t sums = SumRegisters(*this).all;
+  if (fetching == threads) return !copies() ? 24 : sums <= 64 ? 104 : 80;
   if (!copies()) return !has_two_warpgroups ? 32 : sums <= 192 ? 40 : 24;
   // Each thread keeps the addresses of its rows, so it gets what the sums leave over.
   return has_two_warpgroups && sums <= 128 ? 120 : 56;
+}
+
+bool Plan::pair_up() {
+  const SumRegisters sums(*this);
+  // With fewer, two blocks fit as they are.
+  constexpr int many_sums = 128;
+  if (threads != warpgroup_threads || rings.empty() || sums.all < many_sums ||
+      !sums.allow_four_warpgroups(copies()))
+    return false;
+  resident_blocks = 2;
+  moves_registers = true;
+  fetching = warpgroup_threads;
+  return true;
 }
 
 bool Plan::copies() const {

@@ -39,7 +39,7 @@ struct StepPlan {
   std::optional<std::size_t> ring{};
   /// For a dot, those that its factors lie in.
   std::vector<std::size_t> rings_read{};
-  bool is_only_user_of_addend = false;
+  bool has_one_user = false;
   std::vector<std::size_t> releases_before{};
   std::vector<std::size_t> releases_after{};
   /// A load or store whose layout would scatter its accesses goes through shared memory.
@@ -59,6 +59,9 @@ struct Plan {
 
   /// Spends shared memory that the least plan leaves over. Returns whether it changed anything.
   bool grow(std::int64_t spare_bytes);
+  /// Makes room in the registers for two blocks, if one has a lone warpgroup that multiplies.
+  /// Returns whether it did.
+  bool pair_up();
   [[nodiscard]] BandBuffer band_buffer(int step) const;
   [[nodiscard]] bool moves_bands(int step) const;
   /// The next step may not run, or may run more often.
@@ -76,6 +79,8 @@ struct Plan {
   int fetching = 0;
   /// The fetching threads give their registers to the rest.
   bool moves_registers = false;
+  /// That the registers are divided among, if there are products.
+  int resident_blocks = 1;
   ByStep<std::optional<TileLayout>> layouts;
   ByStep<StepPlan> of;
   std::vector<Ring> rings;

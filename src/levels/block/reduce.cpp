@@ -11,6 +11,18 @@ namespace lanewise::inline LANEWISE_ABI {
 namespace levels {
 namespace {
 
+/// Leaves one position along the axis for each thread there.
+Tile summed_in_thread(const Tile& terms, int axis) {
+  std::vector<Value> totals;
+  for (const auto& line : detail::lines_of(detail::tuples_of({terms}), terms.layout(), axis)) {
+    std::vector<Value> values;
+    values.reserve(line.size());
+    for (const ValueTuple& one : line) values.push_back(one[0]);
+    totals.push_back(sum_of_products(values));
+  }
+  return {thread::reduce(terms, axis, combine::sum).layout(), totals};
+}
+
 Block reduced(const State& state, int axis, Reduction reduction) {
   Pass& pass = Pass::current();
   Step step{Kind::reduce,
@@ -24,7 +36,9 @@ Block reduced(const State& state, int axis, Reduction reduction) {
     const Tile real = !pass.pads(line) ? own
                                        : where(is_before(own.layout(), step.axis, line[0]), own,
                                                identity_of(reduction, own.dtype()));
-    result.tile.emplace(reduce(real, step.axis, combine_of(reduction)));
+    const bool fuses = reduction == Reduction::sum && pass.plan().of[state->step].has_one_user;
+    result.tile.emplace(
+        reduce(fuses ? summed_in_thread(real, step.axis) : real, step.axis, combine_of(reduction)));
   }));
 }
 

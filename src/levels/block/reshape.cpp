@@ -29,13 +29,38 @@ Tile remapped(const Tile& tile, const TileLayout& layout,
   return {layout, values};
 }
 
+/// One position along the axis, if the threads that share it are lanes of a warp.
+std::optional<Tile> taken_from_lane(const Tile& tile, int axis, std::int64_t position) {
+  const TileLayout& layout = tile.layout();
+  std::int64_t bits = 0;
+  std::int64_t lane = 0;
+  std::int64_t within_thread = position;
+  for (const detail::AxisDigit& digit : detail::thread_digits_along(layout, axis)) {
+    if (digit.among != detail::AxisDigit::Among::lanes) return std::nullopt;
+    const std::int64_t place = position / digit.step % digit.extent;
+    bits |= (digit.extent - 1) * digit.weight;
+    lane |= place * digit.weight;
+    within_thread -= place * digit.step;
+  }
+  const TileLayout result = layout.reduced(axis);
+  std::vector<Value> values;
+  for (int i = 0; i < result.value_count(); ++i) {
+    const Value& own = tile.values()[detail::value_index(layout, [&](int along) {
+      return along == axis ? within_thread : result.value_coordinate(i, along);
+    })];
+    values.push_back(bits == 0 ? own : warp::shuffle(own, (thread::lane() & ~bits) | lane));
+  }
+  return Tile(result, values);
+}
+
 Tile sliced_tile(const Tile& tile, int axis, std::int64_t start, const TileLayout& layout) {
   const auto place = static_cast<std::size_t>(axis);
   const std::int64_t extent = layout.shape()[place];
   if (sliced_in_place(tile.layout(), axis, start, extent)) return tile.slice(axis, start, extent);
   const std::int64_t whole = tile.shape()[place];
   if (extent == 1) {
-    // Only the thread that holds it adds any bits, and a reduction mostly stays within warps.
+    if (const std::optional<Tile> taken = taken_from_lane(tile, axis, start)) return *taken;
+    // Only the thread that holds it adds any bits.
     const DType word = bit_width(tile.dtype()) == 64 ? u64 : u32;
     const Tile bits =
         where(Tile::coordinates(tile.layout(), axis) == start, tile.map(to_word).to(word), 0);

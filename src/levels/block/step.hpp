@@ -114,6 +114,8 @@ struct TensorFacts {
   bool is_ragged;
   bool suits_tma;
   bool is_long;
+  /// Each element's offset fits an i32.
+  bool is_compact;
   /// The same for arguments that may overlap.
   int storage;
   /// Among the body's parameters.

@@ -44,7 +44,13 @@ class Tracing {
       plan.converts_in_parts = true;
       least = traced(plan);
     }
-    return plan.grow(variant_.shared_bytes - least->shared_bytes()) ? traced(plan) : *least;
+    const Kernel grown =
+        plan.grow(variant_.shared_bytes - least->shared_bytes()) ? traced(plan) : *least;
+    // The system takes this much of each block's shared memory.
+    constexpr std::int64_t reserved = 1024;
+    return 2 * grown.shared_bytes() + reserved <= variant_.shared_bytes && plan.pair_up()
+               ? traced(plan)
+               : grown;
   }
 
   std::optional<Kernel> if_it_fits(const Plan& plan) {
@@ -130,7 +136,7 @@ class Tracing {
     const KernelOptions options{.target = variant_.target,
                                 .threads = plan.threads + plan.fetching,
                                 .cluster = variant_.cluster,
-                                .min_blocks_per_sm = plan.multiplies() ? 1 : 0,
+                                .min_blocks_per_sm = plan.multiplies() ? plan.resident_blocks : 0,
                                 .allow_advisories = true};
     const auto body = [&](Arguments& args) {
       const std::vector<detail::BlockArgument> arguments = declare(args);

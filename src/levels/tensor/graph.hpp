@@ -88,6 +88,13 @@ struct Graph {
   std::vector<std::size_t> outputs{};
 
   [[nodiscard]] std::size_t input_count() const { return number_types.size(); }
+  /// And so has what it was converted from, since a conversion may do nothing.
+  [[nodiscard]] bool has_one_user(std::size_t node) const {
+    std::ptrdiff_t users = std::ranges::count(outputs, node);
+    for (const Node& other : nodes) users += std::ranges::count(other.operands, node);
+    const std::vector<std::size_t>& sources = nodes[node].operands;
+    return users == 1 && (sources.size() != 1 || has_one_user(sources[0]));
+  }
   /// Whether it is all elementwise steps and reductions along the last axis.
   [[nodiscard]] bool walks_rows() const;
   [[nodiscard]] bool has(NodeKind kind) const;
@@ -106,7 +113,7 @@ struct RowOperand {
   bool has_vectors = false;
   /// A `take` reads it. It is one position of the table, along an axis that further arguments give.
   bool is_table = false;
-  /// An output that gets the sum over rows. It has a row of its own for each group of threads.
+  /// An output that gets the sum over rows. It has a row of its own for each block.
   bool is_summed = false;
 
   bool operator==(const RowOperand&) const = default;

@@ -49,9 +49,6 @@ class RowCall {
     choose_vectors();
     choose_tuning(forced);
     if (rows == 0 && summed_.empty() && !launches_.only_traces()) return {};
-    const std::int64_t needed = ceil_div(rows, config_.rows_per_block()) * parts_;
-    if (std::max({rows, needed, width()}) > support::most_extent - (1 << 20))
-      checks_.refuse("{} rows of {} are too many for one call", rows, width());
     for (const DType type : summed_) {
       config_.operands.push_back({.type = type,
                                   .is_tensor = true,
@@ -60,6 +57,10 @@ class RowCall {
                                   .has_vectors = config_.vector > 1,
                                   .is_summed = true});
     }
+    if (!summed_.empty()) choose_stages();
+    const std::int64_t needed = ceil_div(rows, config_.rows_per_block()) * parts_;
+    if (std::max({rows, needed, width()}) > support::most_extent - (1 << 20))
+      checks_.refuse("{} rows of {} are too many for one call", rows, width());
     const std::int64_t resident = launches_.load(row_kernel, config_);
     // Each block's sums are written and read again, so it should have many rows to show for that.
     constexpr std::int64_t ample_rows = 16;
@@ -70,7 +71,7 @@ class RowCall {
                                                            needed / ample_rows)});
     std::vector<TensorView> sums;
     for (const DType type : summed_) {
-      sums.push_back(launches_.scratch(type, {blocks * config_.rows_per_block(), width()}));
+      sums.push_back(launches_.scratch(type, {blocks, width()}));
       arguments_.emplace_back(sums.back());
     }
     arguments_.insert(arguments_.end(), {width(), parts_, needed});
@@ -251,6 +252,26 @@ class RowCall {
     parts_ = passes.reducing > 0
                  ? tuning.cluster
                  : std::max<std::int64_t>(ceil_div(width(), support::capacity(tuning)), 1);
+  }
+
+  /// The sums take many registers, so there are too few threads for plain loads to fill the bus.
+  void choose_stages() {
+    constexpr int resident_threads = 512;
+    const std::int64_t elements = std::int64_t{config_.block_threads()} * config_.tuning.values;
+    std::int64_t stage = 0;
+    std::int64_t fixed = 0;
+    for (std::size_t i = 0; i < graph_.input_count(); ++i) {
+      const RowOperand& operand = config_.operands[i];
+      if (config_.can_stage(i))
+        (operand.varies_by_row ? stage : fixed) += bytes_of(operand.type, elements);
+    }
+    // A block's groups of threads add up their sums through shared memory.
+    for (const DType type : summed_)
+      fixed += config_.rows_per_block() > 1 ? bytes_of(type, elements) : 0;
+    const int blocks = std::max(resident_threads / config_.block_threads(), 1);
+    // With more than two, the reads crowd out the writes.
+    if (stage > 0 && blocks * (2 * stage + fixed) <= launches_.room.shared_bytes)
+      config_.stages = 2;
   }
 
   const Graph& graph_;

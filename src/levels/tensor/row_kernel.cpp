@@ -1,7 +1,7 @@
 #include "levels/tensor/row_kernel.hpp"
 
 #include "levels/existing_elements.hpp"
-#include "levels/tensor/row.hpp"
+#include "levels/tensor/rows_ahead.hpp"
 
 #include <map>
 
@@ -16,22 +16,19 @@ struct Evaluation {
   std::map<std::size_t, Tile> tiles{};
 };
 
-void wait_to_start() {
-  grid::wait_for_previous();
-  grid::allow_next();
-}
-
 /// By the output's number: the sums over the rows that this thread has walked.
 using RowSums = std::map<std::size_t, TileVar>;
 
 class RowWalk {
  public:
-  RowWalk(const RowConfig& config, const RowArguments& arguments, const Value& order, RowSums& sums)
+  RowWalk(const RowConfig& config, const RowArguments& arguments, const Value& order, RowSums& sums,
+          const RowsAhead* ahead = nullptr)
       : config_(config),
         graph_(config.definition->graph),
         passes_(graph_, config.operands),
         row_(config, arguments, order),
         sums_(sums),
+        ahead_(ahead),
         one_each_(TileLayout::coalesced({config.tuning.threads}, config.tuning.threads)),
         loops_(config.streams || config.tuning.shared),
         layout_(TileLayout::coalesced(
@@ -40,7 +37,6 @@ class RowWalk {
         of_row_(graph_.nodes.size()) {}
 
   void run() {
-    if (sums_.empty()) wait_to_start();
     start_loads();
     // This waits for the cluster to start, while the loads are in flight.
     if (cluster::blocks() > 1) gather_.emplace("partial results", u32, 2);
@@ -78,7 +74,7 @@ class RowWalk {
       // What every row shares comes from a cache, and can wait until it is needed.
       if (!operand.varies_by_row || passes_.reads[input] == 0) continue;
       if (config_.tuning.shared && !config_.streams && passes_.reads[input] > 1 &&
-          operand.has_vectors && config_.vector * byte_width(operand.type) >= 4)
+          config_.can_stage(input))
         stage(input);
       for (Evaluation& held : held_) evaluate(i, held);
     }
@@ -111,6 +107,8 @@ class RowWalk {
     }
     if (node->kind == NodeKind::input) {
       detail::at(node->site);
+      if (const auto fetched = ahead_ != nullptr ? ahead_->tile(node->index) : std::nullopt)
+        return kept(*fetched);
       const auto copy = staged_.find(node->index);
       if (copy == staged_.end() || on.piece.of != Of::staged_body)
         return kept(row_.read(node->index, on.piece));
@@ -137,7 +135,10 @@ class RowWalk {
 
   [[nodiscard]] Operand narrow_value(const Graph::Node& node) const {
     if (node->kind == NodeKind::number) return *node->number;
-    if (node->kind == NodeKind::input) return row_.read(node->index);
+    if (node->kind == NodeKind::input) {
+      const auto fetched = ahead_ != nullptr ? ahead_->value(node->index) : std::nullopt;
+      return fetched ? *fetched : row_.read(node->index);
+    }
     if (node->kind == NodeKind::take)
       return row_.take(graph_.nodes[node.operands[0]]->index, of_row_[node.operands[1]]->value());
     if (node->kind == NodeKind::positions) return constant(i32, 0);
@@ -157,12 +158,13 @@ class RowWalk {
     const Tile exists = row_.exists(on.piece);
     const Combine combine = combine_of(node->reduction());
     const auto vector = static_cast<std::size_t>(on.piece.in_body() ? config_.vector : 1);
+    const bool fuses = node->kind == NodeKind::sum && graph_.has_one_user(node.operands[0]);
     std::vector<Value> parts;
     for (std::size_t first = 0; first < values.values().size(); first += vector) {
-      parts.push_back(
-          where(exists.values()[first],
-                detail::combined(std::span(values.values()).subspan(first, vector), combine),
-                identity_of(node->reduction(), values.dtype())));
+      const std::span run = std::span(values.values()).subspan(first, vector);
+      parts.push_back(where(exists.values()[first],
+                            fuses ? sum_of_products(run) : detail::combined(run, combine),
+                            identity_of(node->reduction(), values.dtype())));
     }
     return detail::combined(parts, combine);
   }
@@ -190,9 +192,9 @@ class RowWalk {
           total = combine_of(graph_.nodes[i]->reduction())(total, partial(i, on));
       }
     }
-    for (const auto& [i, total] : totals) {
+    for (const auto& [i, of_block] : across_block(totals)) {
       const Reduction reduction = graph_.nodes[i]->reduction();
-      const Value whole = joined(total, combine_of(reduction));
+      const Value whole = across_cluster(of_block, combine_of(reduction));
       // An empty row has only the identity, which for these is NaN.
       const bool is_extreme = is_float(whole.dtype()) && reduction != Reduction::sum;
       of_row_[i].emplace(
@@ -202,9 +204,25 @@ class RowWalk {
     }
   }
 
-  /// Across the row's threads, in every block of the cluster.
-  Value joined(const Value& own, const Combine& combine) {
-    const Value block = reduce(Tile(one_each_, {own}), 0, combine).values()[0];
+  /// All together, so that they share their barriers.
+  [[nodiscard]] std::map<std::size_t, Value> across_block(
+      const std::map<std::size_t, Var>& totals) const {
+    std::vector<Tile> tiles;
+    tiles.reserve(totals.size());
+    for (const auto& [i, total] : totals) tiles.emplace_back(one_each_, std::vector{total.get()});
+    const auto combine_each = [&](const ValueTuple& a, const ValueTuple& b) {
+      ValueTuple both;
+      for (const auto& [i, total] : totals)
+        both.push_back(combine_of(graph_.nodes[i]->reduction())(a[both.size()], b[both.size()]));
+      return both;
+    };
+    if (!tiles.empty()) tiles = detail::reduce_tiles(tiles, 0, combine_each, true);
+    std::map<std::size_t, Value> joined;
+    for (const auto& [i, total] : totals) joined.emplace(i, tiles[joined.size()].values()[0]);
+    return joined;
+  }
+
+  Value across_cluster(const Value& block, const Combine& combine) {
     if (!gather_) return block;
     const DType type = block.dtype();
     const Value bits = (type == f32 ? block.bitcast(u32) : block).to(u64);
@@ -231,7 +249,11 @@ class RowWalk {
         const Tile& values = evaluate(graph_.outputs[output], on);
         check(output, values.dtype());
         if (const auto sum = sums_.find(output); sum != sums_.end()) {
-          sum->second += where(row_.exists(), values, 0);
+          when(row_.exists(), [&] {
+            sum->second = graph_.has_one_user(graph_.outputs[output])
+                              ? map(plus_product, sum->second.get(), values)
+                              : sum->second + values;
+          });
         } else {
           row_.write(graph_.input_count() + output, on.piece, values);
         }
@@ -257,6 +279,7 @@ class RowWalk {
   Passes passes_;
   Row row_;
   RowSums& sums_;
+  const RowsAhead* ahead_;
   TileLayout one_each_;
   bool loops_;
   TileLayout layout_;
@@ -268,7 +291,7 @@ class RowWalk {
   std::optional<cluster::Gather> gather_;
 };
 
-/// Each group of threads takes many rows in turn, and writes its sums over them at the end.
+/// Each group of threads takes many rows in turn, and the block writes their sums at the end.
 void walk_and_sum(const RowConfig& config, const RowArguments& arguments) {
   const RowTuning& tuning = config.tuning;
   const std::size_t inputs = config.definition->graph.input_count();
@@ -279,15 +302,26 @@ void walk_and_sum(const RowConfig& config, const RowArguments& arguments) {
     if (config.operands[i].is_summed)
       sums.emplace(i - inputs, Tile::full(layout, config.operands[i].type, 0));
   }
-  wait_to_start();
-  for (const Value order : range(block::index(), arguments.blocks, grid::blocks()))
-    RowWalk(config, arguments, order, sums).run();
-  const Value group =
-      block::index() * config.rows_per_block() + detail::index_div(thread::index(), tuning.threads);
-  for (const auto& [output, sum] : sums)
-    store(std::get<GlobalTensor>(arguments.operands[inputs + output])[group].window(layout.shape(),
-                                                                                    {0}),
-          sum.get());
+  grid::wait_for_previous();
+  RowsAhead ahead(config, arguments, layout);
+  for (const Value order : range(block::index(), arguments.blocks, grid::blocks())) {
+    ahead.advance_to(order);
+    RowWalk(config, arguments, order, sums, &ahead).run();
+  }
+  ahead.finish();
+  // Any sooner, and the next kernel's blocks would only be in the way.
+  grid::allow_next();
+  const TileLayout row = layout.reshaped({1, layout.shape()[0]}).value();
+  TileLayout::Digits threads = row.thread_digits();
+  threads.push_back({config.rows_per_block(), 0, 1});
+  const TileLayout of_groups({config.rows_per_block(), layout.shape()[0]}, threads,
+                             row.value_digits());
+  for (const auto& [output, sum] : sums) {
+    const Tile total = reduce(Tile(of_groups, sum.get().values()), 0, combine::sum);
+    store(std::get<GlobalTensor>(arguments.operands[inputs + output])
+              .window(total.shape(), {block::index(), 0}),
+          total);
+  }
 }
 
 void note_choices(const RowConfig& config) {
@@ -299,6 +333,8 @@ void note_choices(const RowConfig& config) {
       tuning.shared ? "shared memory" : "registers"));
   if (config.sums_rows())
     note("sums over the rows are kept in the same pass, and a later kernel adds up the blocks'");
+  if (config.stages > 1)
+    note(detail::text("rows are fetched ahead, into ", config.stages, " stages"));
   if (config.streams)
     note(
         "the row is too long for the chip, so each round of reductions reads it again; use "
@@ -330,6 +366,8 @@ Kernel row_kernel(const RowConfig& config) {
     const RowArguments arguments(config, args);
     note_choices(config);
     if (config.sums_rows()) return walk_and_sum(config, arguments);
+    grid::wait_for_previous();
+    grid::allow_next();
     RowSums none;
     RowWalk(config, arguments, block::index(), none).run();
   };

@@ -26,18 +26,28 @@ struct RowConfig {
   RowTuning tuning{};
   /// The row is longer than the tuning holds, so each pass reads it again.
   bool streams = false;
+  /// Where a block takes many rows in turn, how many of them it has on the chip.
+  int stages = 1;
   detail::Lease lease{};
 
   std::array<detail::Lease*, 1> leases() { return {&lease}; }
-  [[nodiscard]] int block_threads() const { return std::max(tuning.threads, 128); }
+  [[nodiscard]] int block_threads() const {
+    return std::max(tuning.threads, sums_rows() ? 256 : 128);
+  }
   [[nodiscard]] int rows_per_block() const { return block_threads() / tuning.threads; }
   [[nodiscard]] bool sums_rows() const {
     return std::ranges::any_of(operands, &RowOperand::is_summed);
   }
+  /// Whether cp.async can bring this input's rows to shared memory.
+  [[nodiscard]] bool can_stage(std::size_t input) const {
+    const RowOperand& operand = operands[input];
+    return operand.is_wide && !operand.is_table && operand.has_vectors &&
+           vector * byte_width(operand.type) >= 4;
+  }
   bool operator==(const RowConfig&) const = default;
 };
 
-/// Takes the operands, each [row axes..., width or 1], or [groups, width] if it is summed; then the
+/// Takes the operands, each [row axes..., width or 1], or [blocks, width] if it is summed; then the
 /// width; how many blocks share a row if there is no reduction; the blocks that it would take to
 /// have a group of threads for each row; and for each table, all its bytes, and its axis's extent
 /// and stride.

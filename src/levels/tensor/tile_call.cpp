@@ -61,9 +61,11 @@ class TileCall {
     const std::int64_t chunks = ceil_div(work_.width, config_.columns);
     if (work_.last_step) return launch_one(chunks, 1);
     if (passes.reducing == 0) return launch_one(1, chunks);
-    // Enough blocks to fill the device several times, each with a few tiles.
-    const std::int64_t wanted =
-        ceil_div(8 * std::int64_t{launches_.limits.multiprocessors}, row_tiles());
+    config_.stages = stages_for(chunks);
+    // Enough blocks to fill the device, each with a few tiles, and none left for a further wave.
+    const std::int64_t resident =
+        std::int64_t{config_.stages > 1 ? 4 : 8} * launches_.limits.multiprocessors;
+    const std::int64_t wanted = std::max<std::int64_t>(resident / row_tiles(), 1);
     const std::int64_t each = std::max(ceil_div(chunks, wanted), few_tiles);
     const std::int64_t parts = ceil_div(chunks, each);
     if (parts == 1) return launch_one(chunks, 1);
@@ -143,6 +145,30 @@ class TileCall {
       return;
     config_.columns = columns;
     config_.rows = std::min(config_.rows, tile_elements / columns);
+    // Idle multiprocessors can take the tiles that would have come in turn.
+    while (config_.columns < work_.width && config_.rows > fewest_rows &&
+           2 * row_tiles() <= launches_.limits.multiprocessors) {
+      config_.columns *= 2;
+      config_.rows /= 2;
+    }
+  }
+
+  /// Fetching ahead pays where each block has many tiles, and they come in whole vectors.
+  [[nodiscard]] int stages_for(std::int64_t chunks) const {
+    constexpr std::int64_t ample_tiles = 32;
+    constexpr int bytes_for_an_element = 12;
+    if (row_tiles() * chunks < ample_tiles * launches_.limits.multiprocessors) return 1;
+    int bytes = 0;
+    for (std::size_t i = 0; i < work_.operands.size(); ++i) {
+      const RowOperand& operand = config_.operands[i];
+      if (!operand.is_wide && !operand.is_table) continue;
+      const auto& view = std::get<TensorView>(work_.operands[i].content());
+      if (i >= graph().input_count() || operand.is_table || view.stride(-2) != 1 ||
+          !view.has_aligned_lines(view.rank() - 2, 16))
+        return 1;
+      bytes += byte_width(operand.type);
+    }
+    return std::clamp(bytes_for_an_element / std::max(bytes, 1), 1, 4);
   }
 
   [[nodiscard]] bool sorts_at_once() const {

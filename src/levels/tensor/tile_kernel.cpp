@@ -192,10 +192,11 @@ class TileWalk {
         }
       }
     } else {
-      for (const Value index : own_chunks()) {
+      for (const Value index :
+           config_.stages > 1 ? pipelined(own_chunks(), config_.stages) : own_chunks()) {
         Chunk chunk = chunk_at(index);
         for (const auto& [i, total] : totals)
-          add(i, chunk.exists, evaluate(graph_.nodes[i].operands[0], chunk));
+          add(i, columns_of(index) < width_, evaluate(graph_.nodes[i].operands[0], chunk));
       }
     }
     for (const auto& [i, total] : totals) {
@@ -321,9 +322,12 @@ class TileWalk {
 };
 
 std::vector<std::int64_t> key_of(const TileConfig& config) {
-  std::vector<std::int64_t> key{config.rows, config.columns,
+  std::vector<std::int64_t> key{config.rows,
+                                config.columns,
                                 std::bit_cast<std::intptr_t>(config.last_step.get()),
-                                config.pass.value_or(-1), config.renumbers};
+                                config.pass.value_or(-1),
+                                config.renumbers,
+                                config.stages};
   for (const RowOperand& operand : config.operands)
     key.insert(key.end(), {static_cast<int>(operand.type), operand.is_tensor, operand.is_wide,
                            operand.varies_by_row, operand.is_table});

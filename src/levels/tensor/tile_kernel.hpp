@@ -17,6 +17,8 @@ struct TileConfig {
   std::optional<int> pass{};
   /// A sort's positions stand for those in a further argument.
   bool renumbers = false;
+  /// Of the loop over a row that is reduced.
+  int stages = 1;
 };
 
 /// Takes the operands and any further tensor; then the width, how many tiles of it a block takes,
