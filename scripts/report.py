@@ -17,6 +17,14 @@ LEVELS = [
     ("tensor_gemm_swiglu", "GEMM+SwiGLU, tensor level", "library"),
     ("block_softmax", "Softmax, block level", "copy"),
 ]
+TWINS = [
+    ("twin_gemm", "GEMM with a carried origin or count, or gathered or clipped rows", "twin"),
+    ("twin_row_mask", "A store with a mask for each row", "twin"),
+    ("twin_column_mask", "A store with a mask for each column", "twin"),
+    ("twin_one_row_tiles", "Column sums, pipelined a row at a time", "twin"),
+    ("twin_tensor_transpose", "A transposed input, tensor level", "copy"),
+    ("twin_tensor_column_sums", "Column sums, tensor level", "copy"),
+]
 PYTORCH = [
     (f"pytorch_{family}", title, peer)
     for family, title, _ in HEADLINES
@@ -25,6 +33,8 @@ PYTORCH = [
 SUMMARIES = {
     "headlines": HEADLINES + RANDOM,
     "levels": LEVELS,
+    "twins": TWINS,
+    "gallery_summary": [("gallery", "The gallery", "triton")],
     "pytorch": PYTORCH,
     "serving": SERVING,
 }

@@ -67,6 +67,8 @@ foreach(target IN ITEMS sm_90a sm_100a sm_80)
            COMMAND lanewise_differential --block 70 --tensor 35 --first ${first_seed} --on ${target})
   math(EXPR first_seed "${first_seed} + 100")
 endforeach()
+add_test(NAME Differential/assembled
+         COMMAND lanewise_differential --block 20 --tensor 10 --first ${first_seed} --assemble)
 
 lanewise_add_test_program(lanewise_assemble assemble/main.cpp
   $<TARGET_OBJECTS:lanewise_system> $<TARGET_OBJECTS:lanewise_lower>)

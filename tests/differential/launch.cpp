@@ -257,7 +257,7 @@ void launch_fused(const Program& program, const std::vector<LaunchArgument>& vie
 
 }  // namespace
 
-std::vector<std::vector<double>> launched(const Program& program, const Device& device) {
+std::vector<DeviceTensor> launched(const Program& program, const Device& device) {
   std::vector<DeviceTensor> memories;
   memories.reserve(program.memories.size());
   for (const Memory& memory : program.memories)
@@ -274,10 +274,7 @@ std::vector<std::vector<double>> launched(const Program& program, const Device& 
   }
   program.level == Level::block ? launch_blocks(program, arguments, device.stream())
                                 : launch_fused(program, arguments, device.stream());
-  std::vector<std::vector<double>> contents;
-  contents.reserve(memories.size());
-  for (const DeviceTensor& memory : memories) contents.push_back(memory.read());
-  return contents;
+  return memories;
 }
 
 }  // namespace lanewise::test::differential

@@ -2,11 +2,11 @@
 
 #include "differential/program.hpp"
 
-#include <lanewise/runtime/device.hpp>
+#include <lanewise/runtime/buffer.hpp>
 
 namespace lanewise::test::differential {
 
-/// Writes the program in the public API, runs it, and gives what each Memory then holds.
-std::vector<std::vector<double>> launched(const Program& program, const Device& device);
+/// Writes the program in the public API, launches it, and gives each Memory.
+std::vector<DeviceTensor> launched(const Program& program, const Device& device);
 
 }  // namespace lanewise::test::differential

@@ -17,6 +17,7 @@ struct Request {
   std::size_t tensors = 5000;
   std::uint64_t first = 0;
   std::vector<std::string> on{"sm_90a", "sm_100a", "sm_80", "sm_120", "sm_103a"};
+  bool assembles = false;
   bool verbose = false;
 };
 
@@ -52,11 +53,11 @@ class Campaign {
                                         : random_tensor_program)(seed + (attempt << 32));
       if (request_.verbose)
         fmt::print(stderr, "seed {} on {}:\n{}", seed, name, to_string(program));
-      verdict = tried(program, device);
+      verdict = tried(program, device, request_.assembles);
     }
     if (verdict.kind == Verdict::Kind::failed) {
       program = shrunk(program, [&](const Program& smaller) {
-        Verdict again = tried(smaller, device);
+        Verdict again = tried(smaller, device, request_.assembles);
         if (again.kind != Verdict::Kind::failed) return false;
         verdict = std::move(again);
         return true;
@@ -94,6 +95,7 @@ int main(int argc, char** argv) try {
   app.add_option("--on", request.on,
                  "Simulated targets, gpu or gpu_nvrtc, which seeds take in turn")
       ->delimiter(',');
+  app.add_flag("--assemble", request.assembles, "Also compiles what is simulated");
   app.add_flag("--verbose", request.verbose, "Lists each program before it runs");
   CLI11_PARSE(app, argc, argv);
   const bool blocks_pass = Campaign(request, Level::block).run(request.blocks);

@@ -3,14 +3,21 @@
 #include "differential/interpreter.hpp"
 #include "differential/launch.hpp"
 
+#include <lanewise/runtime/ahead_of_time.hpp>
+
 #include <fmt/format.h>
 
 namespace lanewise::test::differential {
 
-Verdict tried(const Program& program, const Device& device) try {
+Verdict tried(const Program& program, const Device& device, bool assembles) try {
   const std::vector<std::vector<Number>> expected = interpreted(program);
   if (program.views.empty()) return {Verdict::Kind::undefined};
-  const std::vector<std::vector<double>> actual = launched(program, device);
+  std::vector<std::vector<double>> actual;
+  for (const DeviceTensor& memory : launched(program, device)) actual.push_back(memory.read());
+  if (assembles) {
+    const auto assemble = [](const Kernel& kernel, Grid, auto) { compile(kernel); };
+    launched(program, Device::precompiler(device.target(), {.folder = "", .on_launch = assemble}));
+  }
   Verdict verdict{Verdict::Kind::right};
   for (std::size_t memory = 0; memory < expected.size(); ++memory) {
     for (std::size_t i = 0; i < expected[memory].size(); ++i) {

@@ -16,6 +16,7 @@ struct Verdict {
   std::int64_t unbounded = 0;
 };
 
-Verdict tried(const Program& program, const Device& device);
+/// A simulator compiles nothing, so `assembles` does that too.
+Verdict tried(const Program& program, const Device& device, bool assembles);
 
 }  // namespace lanewise::test::differential
