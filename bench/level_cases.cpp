@@ -49,11 +49,9 @@ void block_softmax(const Views& t, const Stream& stream) {
   softmax.launch(stream, t[0].extent(0), {t[0], t[1], t[0].extent(1)});
 }
 
-template <int Cluster>
 void block_gemm(const Views& t, const Stream& stream) {
-  static const BlockKernel gemm("gemm", examples::block_gemm, {.cluster = Cluster});
-  gemm.launch(stream, std::int64_t{stream.device().multiprocessors() / Cluster} * Cluster,
-              {t[0], t[1].transposed(), t[2]});
+  static const BlockKernel gemm("gemm", examples::block_gemm);
+  gemm.launch(stream, stream.device().multiprocessors(), {t[0], t[1].transposed(), t[2]});
 }
 
 void kit_gemm(const Views& t, const Stream& stream) {
@@ -85,8 +83,7 @@ std::vector<Case> level_cases() {
   for (const std::int64_t width : {1024, 2048, 4096, 5120, 8192, 16384})
     cases.push_back(beside("block", softmax_case(bf16, rows_for(width), width), block_softmax));
   for (const Triple& shape : {Triple{4096, 4096, 4096}, {8192, 8192, 8192}, {4000, 5000, 3000}}) {
-    cases.push_back(beside("block", gemm_case(shape), block_gemm<1>));
-    cases.push_back(beside("pairs", gemm_case(shape), block_gemm<2>));
+    cases.push_back(beside("block", gemm_case(shape), block_gemm));
     cases.push_back(beside("kit", gemm_case(shape), kit_gemm));
   }
   for (const std::int64_t length : {1024, 4096, 16384})

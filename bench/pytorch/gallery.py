@@ -17,7 +17,6 @@ import triton
 from gallery_cases import SEED, Case, cases
 from graphs import ROUND_SECONDS, Function, as_graph, median_seconds, rotating
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -25,7 +24,7 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def through_lanewise(library: ctypes.CDLL, case: Case, *tensors: Tensor) -> None:
-    capsules = [to_dlpack(tensor) for tensor in tensors]
+    capsules = [torch.to_dlpack(tensor) for tensor in tensors]
     library.lanewise_gallery_call.restype = ctypes.c_char_p
     if error := library.lanewise_gallery_call(
         case.kernel.encode(),

@@ -167,6 +167,7 @@ namespace block {
 inline int threads(CallSite site = {}) { return detail::at(site).block_threads; }
 /// Within the grid.
 inline Value index(int axis = 0, CallSite site = {}) {
+  if (auto& pairing = detail::at(site).pairing; pairing && axis == 0) pairing->sees_block = true;
   return detail::special(detail::ir::Special::block_x, axis, site);
 }
 inline void sync(CallSite site = {}) { detail::barrier_sync(0, threads(site)); }
@@ -176,7 +177,10 @@ inline void sync(CallSite site = {}) { detail::barrier_sync(0, threads(site)); }
 /// Consecutive blocks along the grid's axis 0. A cluster of one block works on every target.
 namespace cluster {
 
-inline int blocks(CallSite site = {}) { return detail::at(site).module.cluster; }
+inline int blocks(CallSite site = {}) {
+  if (auto& pairing = detail::at(site).pairing) pairing->sees_cluster = true;
+  return detail::at().module.cluster;
+}
 /// Within the grid, along axis 0.
 inline Value index(CallSite site = {}) {
   return detail::index_div(block::index(0, site), blocks());

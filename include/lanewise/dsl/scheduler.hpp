@@ -34,8 +34,9 @@ class TileScheduler {
       : batches_(options.batches.value(i32)),
         along_n_(options.cluster_axis == 1),
         walks_along_n_(options.walks_along_n.value(boolean)),
-        rows_(ceil_div(tiles_m.value(i32), along_n_ ? 1 : cluster::blocks())),
-        columns_(ceil_div(tiles_n.value(i32), along_n_ ? cluster::blocks() : 1)),
+        rows_(ceil_div(tiles_m.value(i32), along_n_ ? 1 : detail::at().module.cluster)),
+        columns_(ceil_div(tiles_n.value(i32), along_n_ ? detail::at().module.cluster : 1)),
+        shared_tiles_((along_n_ ? tiles_n : tiles_m).value(i32)),
         band_(options.band) {
     if (band_ < 1) detail::trace_error("a scheduler's band must be positive, not ", band_);
     if (options.cluster_axis != 0 && options.cluster_axis != 1) {
@@ -44,10 +45,15 @@ class TileScheduler {
   }
 
   /// How many clusters it would take to have one for each tile.
-  [[nodiscard]] Value count() const { return rows_ * columns_ * batches_; }
+  [[nodiscard]] Value count() const {
+    if (auto& pairing = detail::at().pairing) pairing->sees_cluster = true;
+    return rows_ * columns_ * batches_;
+  }
 
   /// This block's tiles.
-  [[nodiscard]] Loop<TileIndex> tiles(CallSite site = {}) const { return share(0, 1, site); }
+  [[nodiscard]] Loop<TileIndex> tiles(CallSite site = {}) const {
+    return detail::at(site).pairing ? in_unasked_pairs(site) : share(0, 1, site);
+  }
 
   /// The first of those. It means nothing in a grid with more clusters than tiles.
   [[nodiscard]] TileIndex first(CallSite site = {}) const { return tile_at(cluster::index(site)); }
@@ -64,6 +70,23 @@ class TileScheduler {
   TileIndex operator[](const Operand& cluster) const { return tile_at(cluster.value(i32)); }
 
  private:
+  /// The body gets no tile past the end, and what is asked of the cluster here is not its doing.
+  [[nodiscard]] Loop<TileIndex> in_unasked_pairs(CallSite site) const {
+    detail::Pairing before = *detail::at().pairing;
+    before.tile_loops += detail::at().depth() == 1 ? 1 : 2;
+    const Loop<> orders = range(cluster::index(site), {count(), site}, grid::clusters());
+    detail::at().pairing = before;
+    return orders.map([scheduler = *this](const Value& order) {
+      detail::Pairing pairing = *detail::at().pairing;
+      TileIndex tile = scheduler.tile_at(order);
+      Value& own = scheduler.along_n_ ? tile.n : tile.m;
+      pairing.is_spare = detail::Access::id(own >= scheduler.shared_tiles_);
+      own = min(own, scheduler.shared_tiles_ - 1);
+      detail::at().pairing = pairing;
+      return tile;
+    });
+  }
+
   [[nodiscard]] TileIndex tile_at(const Value& order) const {
     const Value batch = detail::known(batches_) == 1 ? constant(i32, 0)
                                                      : detail::index_div(order, rows_ * columns_);
@@ -89,6 +112,8 @@ class TileScheduler {
   Value walks_along_n_;
   Value rows_;
   Value columns_;
+  /// How many there are along the axis on which a cluster's blocks lie.
+  Value shared_tiles_;
   int band_;
 };
 

@@ -50,6 +50,17 @@ struct VariableAlignment {
   bool refuted = false;
 };
 
+/// For a body that may be run in clusters of two without asking for them: how it could tell.
+struct Pairing {
+  bool sees_cluster = false;
+  bool sees_block = false;
+  /// It could wait for its partner, or do something twice.
+  bool has_effects = false;
+  int tile_loops = 0;
+  /// In a scheduler's loop. This block has no tile, and repeats its partner's without writing it.
+  std::optional<ir::ValueId> is_spare{};
+};
+
 /// An epilogue's code adds to a trace that the library began, so the tracer is stamped too.
 struct Tracer : ir::Stamp, ir::Builder {
   std::uint64_t serial = ++traces_started;
@@ -65,6 +76,7 @@ struct Tracer : ir::Stamp, ir::Builder {
   int tensor_memory_blocks = 0;
   /// Set by a destructor, which cannot throw; the next use of the tracer reports it.
   std::optional<ir::Location> abandoned_loop;
+  std::optional<Pairing> pairing;
   VariableAlignment* alignment = nullptr;
   /// Into `alignment`.
   std::map<ir::ValueId, int*> aligned_variables;

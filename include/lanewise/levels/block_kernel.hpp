@@ -15,7 +15,8 @@ struct BlockOptions {
   std::optional<int> threads{};
   /// Blocks in a cluster, up to 8, which the grid's axis 0 is a multiple of. A tile that all of
   /// them load is fetched once. Where the device has no such clusters, each block is its own.
-  int cluster = 1;
+  /// By default there are none, except for pairs that the kernel cannot notice.
+  std::optional<int> cluster{};
 };
 
 /// A block kernel's parameter that has this type, whatever number it is given.

@@ -1,5 +1,6 @@
 // From a launch's arguments to what its kernel may assume.
 
+#include "levels/block/pairing.hpp"
 #include "levels/block/tracing.hpp"
 #include "support/staging.hpp"
 #include "support/tensor_cores.hpp"
@@ -22,6 +23,7 @@ TensorFacts facts_of(const TensorView& view, Target target, int place) {
       .vector = 1,
       .is_ragged = false,
       .suits_tma = false,
+      .straddles_lines = false,
       .is_long = std::ranges::any_of(view.shape(), [](auto n) { return n > INT32_MAX; }),
       .is_compact = (end - begin) / static_cast<unsigned>(byte_width(view.dtype())) <= INT32_MAX,
       .storage = 0,
@@ -43,6 +45,8 @@ TensorFacts facts_of(const TensorView& view, Target target, int place) {
   facts.vector = facts.is_ragged ? aligned : whole;
   facts.suits_tma = target != Target::sm_80 && view.rank() <= 5 && view.size() > 0 &&
                     !facts.is_long && support::tma_can_load(view, axis);
+  facts.straddles_lines =
+      facts.suits_tma && target == Target::sm_90a && straddles_lines(view, axis);
   return facts;
 }
 
@@ -60,7 +64,7 @@ BlockCall::BlockCall(const std::shared_ptr<const detail::BlockDefinition>& defin
     : variant{definition, target,
               std::min(support::portable_shared_bytes(target), limits.shared_bytes),
               target != Target::sm_80 && definition->options.cluster <= limits.cluster_blocks
-                  ? definition->options.cluster
+                  ? definition->options.cluster.value_or(1)
                   : 1} {
   const support::Checks checks(definition->label);
   if (given.size() != definition->parameters.size())
@@ -94,7 +98,7 @@ BlockCall::BlockCall(const std::shared_ptr<const detail::BlockDefinition>& defin
     const DType type = declared_type.value_or(is_real ? f32 : i32);
     variant.facts.push_back(
         view != nullptr ? facts_of(*view, target, place)
-                        : TensorFacts{type, 0, -1, 1, false, false, false, false, 0, place});
+                        : TensorFacts{type, 0, -1, 1, false, false, false, false, false, 0, place});
     arguments.push_back(given[i]);
     note_overlaps();
   }
@@ -123,8 +127,8 @@ BlockKernel::Definition BlockKernel::define(std::string name,
   if (const auto n = options.threads;
       n && (*n < warp_threads || *n > 1024 || *n % warp_threads != 0))
     support::Checks(label).refuse("threads must be a multiple of 32 up to 1024, not {}", *n);
-  if (options.cluster < 1 || options.cluster > 8)
-    support::Checks(label).refuse("a cluster has 1 to 8 blocks, not {}", options.cluster);
+  if (const int blocks = options.cluster.value_or(1); blocks < 1 || blocks > 8)
+    support::Checks(label).refuse("a cluster has 1 to 8 blocks, not {}", blocks);
   return std::make_shared<const detail::BlockDefinition>(detail::BlockDefinition{
       std::move(name), std::move(parameters), std::move(body), options, site, std::move(label)});
 }
@@ -134,11 +138,14 @@ void BlockKernel::launch(const Stream& stream, Grid grid,
   levels::BlockCall call(definition_, stream.device().target(), arguments,
                          stream.device().limits());
   // Even where there are no clusters, so that a launch is refused everywhere or nowhere.
-  if (const int cluster = definition_->options.cluster; grid.x % cluster != 0) {
+  if (const int cluster = definition_->options.cluster.value_or(1); grid.x % cluster != 0) {
     support::Checks(definition_->label)
         .refuse("the grid's axis 0 must be a multiple of the cluster's {} blocks, not {}", cluster,
                 grid.x);
   }
+  call.variant.may_pair = !definition_->options.cluster && grid.x % 2 == 0 &&
+                          stream.device().limits().cluster_blocks >= 2 &&
+                          levels::is_worth_pairing(call.arguments, call.variant.facts);
   call.variant.lease = lease_;
   stream.device().load(levels::trace_variant, call.variant).launch(stream, grid, call.arguments);
 }

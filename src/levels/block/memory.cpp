@@ -2,6 +2,7 @@
 
 #include "levels/block/bands.hpp"
 #include "levels/block/fetching_code.hpp"
+#include "levels/block/pairing.hpp"
 #include "levels/block/places.hpp"
 
 #include <algorithm>
@@ -147,7 +148,7 @@ void write_window(const GlobalTensor& to, const BlockOperand& value, const Block
                   Update update) {
   const Shape shape = stored_shape(to, value);
   const State state = broadcast_to(value, shape, to.dtype(), "a view");
-  const Places places(to, shape, update ? Mode::update : Mode::write,
+  const Places places(unless_spare(to), shape, update ? Mode::update : Mode::write,
                       mask != nullptr ? mask_for(*mask, shape) : nullptr);
   Step step = step_for(Kind::store, places);
   step.inputs.insert(step.inputs.begin(), Pass::current().step_of(*state));

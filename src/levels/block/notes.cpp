@@ -100,6 +100,15 @@ void note_plan(const Plan& plan, const std::vector<TensorFacts>& tensors, bool t
       const TensorFacts& tensor = tensors[static_cast<std::size_t>(step.access->argument)];
       note("it is not fetched ahead: " + why_not_fetched(plan, step, tensor), true);
     }
+    if (of.ring && plan.rings[*of.ring].filler == Filler::tma && plan.multiplies() &&
+        detail::at().module.cluster == 1 &&
+        tensors[static_cast<std::size_t>(step.access->argument)].straddles_lines) {
+      note(
+          "its rows do not start on 128 bytes, which slows TMA unless blocks share tiles. A launch "
+          "pairs them if the grid is even and the kernel cannot tell; otherwise set "
+          "BlockOptions::cluster, or pad the rows",
+          true);
+    }
     const bool is_by_tma = of.ring && plan.rings[*of.ring].filler != Filler::cp_async;
     const bool has_no_vectors = step.access->mode == Access::Mode::update && !is_float(step.type);
     if (!is_by_tma && !has_no_vectors && !step.access->narrowed_by.empty() &&

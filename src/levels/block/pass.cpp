@@ -3,6 +3,7 @@
 #include "levels/block/bands.hpp"
 #include "levels/block/layouts.hpp"
 #include "levels/block/ordering.hpp"
+#include "levels/block/pairing.hpp"
 #include "levels/scalar_functions.hpp"
 
 #include <algorithm>
@@ -176,7 +177,7 @@ DType Pass::result_type(const std::function<Value()>& function) const {
     // In a region that is dropped, since this is no part of the kernel.
     detail::at().open_region();
     const DType type = function().dtype();
-    detail::at().close_region();
+    note_effects(detail::at().close_region());
     return type;
   }
   return surveyed().type;

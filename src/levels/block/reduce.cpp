@@ -1,5 +1,6 @@
 // Reductions, scans and sorts.
 
+#include "levels/block/pairing.hpp"
 #include "levels/block/values.hpp"
 #include "levels/existing_elements.hpp"
 
@@ -62,6 +63,13 @@ std::vector<Block> combined(const std::vector<Block>& blocks, int axis, const Tu
   std::vector<DType> types;
   types.reserve(blocks.size());
   for (const Block& block : blocks) types.push_back(block.dtype());
+  if (pass.mode() == Pass::Mode::survey && detail::at().pairing) {
+    detail::at().open_region();
+    ValueTuple unknown;
+    for (const DType type : types) unknown.push_back(unknown_value(type));
+    combine(unknown, unknown);
+    note_effects(detail::at().close_region());
+  }
   return pass.take_several(step, types, [&](const BlockState& result) {
     const TileLayout layout = direction ? pass.layout_of(result) : layout_to_combine(operands);
     std::vector<Tile> tiles;

@@ -113,6 +113,8 @@ struct TensorFacts {
   /// The contiguous extent is no multiple of that.
   bool is_ragged;
   bool suits_tma;
+  /// It is large, and TMA would read its rows across cache lines.
+  bool straddles_lines;
   bool is_long;
   /// Each element's offset fits an i32.
   bool is_compact;

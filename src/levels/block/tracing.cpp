@@ -6,6 +6,7 @@
 #include "levels/block/fetching_code.hpp"
 #include "levels/block/notes.hpp"
 #include "levels/block/ordering.hpp"
+#include "levels/block/pairing.hpp"
 #include "levels/block/pass.hpp"
 
 namespace lanewise::inline LANEWISE_ABI::levels {
@@ -24,6 +25,14 @@ class Tracing {
       if (!alignment_.refuted) return kernel;
     }
   }
+
+  bool is_blind() {
+    survey(definition_.options.threads.value_or(128));
+    return is_blind_;
+  }
+
+  /// The kernel that was traced last.
+  [[nodiscard]] bool multicasts() const { return multicasts_; }
 
  private:
   Kernel planned() {
@@ -96,10 +105,12 @@ class Tracing {
       detail::at().alignment = &alignment_;
       const Value cluster_index = cluster::index();
       Pass pass(facts_, padding_, threads);
+      if (variant_.may_pair) detail::at().pairing.emplace();
       definition_.body(declare(args));
       Divergence(detail::at().current_ops(), pass.items).refuse_repeated_writes();
       steps_ = pass.steps();
       holds = !find_written(steps_, facts_) && !alignment_.refuted;
+      is_blind_ = variant_.may_pair && is_blind_to_pairs(steps_, facts_);
       drop_unused(steps_);
       if (holds) foresee(steps_, facts_, pass.computed_items, cluster_index);
     };
@@ -141,6 +152,7 @@ class Tracing {
     const auto body = [&](Arguments& args) {
       const std::vector<detail::BlockArgument> arguments = declare(args);
       detail::at().alignment = &alignment_;
+      if (variant_.may_pair) detail::at().pairing.emplace();
       note_plan(plan, facts_, definition_.options.threads.has_value());
       Storage storage(plan);
       std::set<ir::ValueId> items;
@@ -178,6 +190,8 @@ class Tracing {
       }
     };
     is_overfull_ = false;
+    multicasts_ =
+        std::ranges::count(plan.rings, Filler::multicast, &Ring::filler) > 0 && plan.multiplies();
     return trace(definition_.name, options, watched, definition_.site);
   }
 
@@ -189,10 +203,22 @@ class Tracing {
   Steps steps_;
   /// The last trace failed, and had taken too much shared memory.
   bool is_overfull_ = false;
+  bool is_blind_ = false;
+  bool multicasts_ = false;
 };
 
 }  // namespace
 
-Kernel trace_variant(const Variant& variant) { return Tracing(variant).run(); }
+Kernel trace_variant(const Variant& variant) {
+  Variant other = variant;
+  if (variant.may_pair && Tracing(variant).is_blind()) {
+    other.cluster = 2;
+    Tracing paired(other);
+    if (Kernel kernel = paired.run(); paired.multicasts()) return kernel;
+  }
+  other.cluster = variant.cluster;
+  other.may_pair = false;
+  return Tracing(other).run();
+}
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

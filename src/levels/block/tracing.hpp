@@ -25,6 +25,7 @@ struct Variant {
   /// What the plan may spend.
   std::int64_t shared_bytes;
   int cluster;
+  bool may_pair = false;
   /// One for each argument of the launch; a scalar has rank 0.
   std::vector<TensorFacts> facts{};
   std::vector<std::int64_t> constants{};
