@@ -24,7 +24,7 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def through_lanewise(library: ctypes.CDLL, case: Case, *tensors: Tensor) -> None:
-    capsules = [torch.to_dlpack(tensor) for tensor in tensors]
+    capsules = [torch._C._to_dlpack(tensor) for tensor in tensors]
     library.lanewise_gallery_call.restype = ctypes.c_char_p
     if error := library.lanewise_gallery_call(
         case.kernel.encode(),

@@ -6,6 +6,7 @@
 #include <lanewise/dsl/copy_global.hpp>
 #include <lanewise/dsl/copy_shared.hpp>
 #include <lanewise/dsl/debug.hpp>
+#include <lanewise/dsl/derivative.hpp>
 #include <lanewise/dsl/global_tensor.hpp>
 #include <lanewise/dsl/hierarchy.hpp>
 #include <lanewise/dsl/inline_ptx.hpp>

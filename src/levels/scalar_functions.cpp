@@ -1,5 +1,6 @@
 #include "levels/scalar_functions.hpp"
 
+#include <lanewise/dsl/derivative.hpp>
 #include <lanewise/dsl/random.hpp>
 #include <lanewise/kit/normal_integral.hpp>
 
@@ -23,6 +24,14 @@ ScalarFunction in_f32(const char* name, Value (*function)(const Value&)) {
   };
 }
 
+/// `result` is a / b, by steps that work on its bits.
+Value as_quotient(const Value& result, const ValueTuple& both) {
+  return with_derivative(result, both, [&] {
+    const Value reciprocal = fast::rcp(both[1]);
+    return ValueTuple{reciprocal, -result * reciprocal};
+  });
+}
+
 /// Correctly rounded, by the steps of the GPU's own division. But it has no branch, and elements
 /// with one divisor share most of them. Only a quotient under 2^-100 can be off in its last place.
 Value quotient(const Operand& a, const Operand& b) {
@@ -43,7 +52,7 @@ Value quotient(const Operand& a, const Operand& b) {
   constexpr float largest = std::numeric_limits<float>::max();
   const Value estimate = max(min(dividend * reciprocal, largest), -largest);
   const Value remainder = -fma(min(divisor, largest), estimate, -dividend);
-  return fma(remainder, reciprocal, estimate).to(type);
+  return as_quotient(fma(remainder, reciprocal, estimate).to(type), both);
 }
 
 Value rough_quotient(const Operand& a, const Operand& b) {
@@ -54,10 +63,25 @@ Value rough_quotient(const Operand& a, const Operand& b) {
   // Keeps the divisor and its reciprocal normal.
   const Value scale =
       where(abs(divisor) > 0x1p126, 0.25, where(abs(divisor) < 0x1p-126, 0x1p24, 1));
-  return (both[0].to(f32) * scale * fast::rcp(divisor * scale)).to(type);
+  return as_quotient((both[0].to(f32) * scale * fast::rcp(divisor * scale)).to(type), both);
 }
 
-Value sigmoid(const Value& x) { return fast::rcp(1 + fast::exp2(x * -log2e)); }
+Value exponential(const Value& x) {
+  const Value y = fast::exp2(x * log2e);
+  return with_derivative(y, {x}, [&] { return ValueTuple{y}; });
+}
+
+Value sigmoid(const Value& x) {
+  const Value y = fast::rcp(1 + fast::exp2(x * -log2e));
+  return with_derivative(y, {x}, [&] { return ValueTuple{fma(-y, y, y)}; });
+}
+
+/// Its slope at 0 is 0, as in PyTorch.
+Value relu(const Operand& x) {
+  const Value y = where(x < 0, 0, x);
+  return is_float(y.dtype()) ? with_derivative(y, {x.value()}, [&] { return ValueTuple{y > 0}; })
+                             : y;
+}
 
 Value gelu(const Value& x) { return x * kit::normal_integral(x); }
 
@@ -105,7 +129,7 @@ ScalarFunction scalar_function(detail::Elementwise function) {
     case E::floor:         return of(floor);
     case E::ceil:          return of(ceil);
     case E::rint:          return of(rint);
-    case E::exp:           return in_f32("exp", [](const Value& x) { return fast::exp2(x * log2e); });
+    case E::exp:           return in_f32("exp", exponential);
     case E::exp2:          return of(fast::exp2);
     case E::log:           return of(log);
     case E::log2:          return of(log2);
@@ -116,7 +140,7 @@ ScalarFunction scalar_function(detail::Elementwise function) {
     case E::sigmoid:       return in_f32("sigmoid", sigmoid);
     case E::silu:          return in_f32("silu", [](const Value& x) { return x * sigmoid(x); });
     case E::gelu:          return in_f32("gelu", gelu);
-    case E::relu:          return [](const ScalarOperands& x) { return where(x[0] < 0, 0, x[0]); };
+    case E::relu:          return of(relu);
     case E::where:         return of(where);
     case E::fma:           return of(fma);
     case E::fast_divide:   return of(rough_quotient);

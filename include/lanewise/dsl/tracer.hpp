@@ -61,6 +61,9 @@ struct Pairing {
   std::optional<ir::ValueId> is_spare{};
 };
 
+/// For each value that was given a derivative: its operands, each with its slope.
+using Slopes = std::map<ir::ValueId, std::vector<std::pair<ir::ValueId, ir::ValueId>>>;
+
 /// An epilogue's code adds to a trace that the library began, so the tracer is stamped too.
 struct Tracer : ir::Stamp, ir::Builder {
   std::uint64_t serial = ++traces_started;
@@ -77,6 +80,8 @@ struct Tracer : ir::Stamp, ir::Builder {
   /// Set by a destructor, which cannot throw; the next use of the tracer reports it.
   std::optional<ir::Location> abandoned_loop;
   std::optional<Pairing> pairing;
+  /// Set while a function is traced to be differentiated.
+  Slopes* slopes = nullptr;
   VariableAlignment* alignment = nullptr;
   /// Into `alignment`.
   std::map<ir::ValueId, int*> aligned_variables;

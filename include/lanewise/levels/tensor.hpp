@@ -2,6 +2,7 @@
 
 // The tensor level: a function of whole tensors that becomes one kernel, or as few as it can.
 
+#include <lanewise/dsl/derivative.hpp>
 #include <lanewise/dsl/scan.hpp>
 #include <lanewise/dsl/sort.hpp>
 #include <lanewise/kernel.hpp>
@@ -33,6 +34,11 @@ class LANEWISE_API Tensor : public detail::Arithmetic<Tensor, TensorOperand> {
   [[nodiscard]] Tensor to(DType type, CallSite site = {}) const;
   /// Any scalar code, for each element. It runs whenever a kernel is traced, so capture by value.
   [[nodiscard]] Tensor map(std::function<Value(const Value&)> function, CallSite site = {}) const;
+  /// The same with its derivative, for code that `gradients` refuses or would do worse with.
+  [[nodiscard]] Tensor map(std::function<Value(const Value&)> function,
+                           std::function<Value(const Value&)> derivative, CallSite site = {}) const;
+  /// The same elements, through which no gradient flows.
+  [[nodiscard]] Tensor detached(CallSite site = {}) const;
 
   /// Each leaves `axis` with extent 1. These four count it from the end, so -2 is down the
   /// columns. Of booleans, `max` is "any" and `min` is "all".
@@ -152,7 +158,21 @@ class LANEWISE_API Fused {
   void operator()(const std::vector<LaunchArgument>& inputs, const std::vector<TensorView>& outputs,
                   const Stream& stream, const FusedOptions& options = {}) const;
 
-  /// What that call would run, in order, where there is no matmul. No memory is read.
+  /// The backward pass of that call, derived from the function, which it computes again. Each
+  /// gradient has the shape of its output or input, or that less axes of extent 1; an output's may
+  /// be a number. Leave out, as `{}`, those of outputs that have none, and of inputs that need none.
+  void backward(const std::vector<LaunchArgument>& inputs,
+                const std::vector<std::optional<LaunchArgument>>& output_gradients,
+                const std::vector<std::optional<TensorView>>& input_gradients, const Stream& stream,
+                const FusedOptions& options = {}) const;
+  /// What that would run, in order, other than the library's GEMM. No memory is read.
+  [[nodiscard]] std::vector<Kernel> backward_kernels(
+      Target target, const std::vector<LaunchArgument>& inputs,
+      const std::vector<std::optional<LaunchArgument>>& output_gradients,
+      const std::vector<std::optional<TensorView>>& input_gradients,
+      const FusedOptions& options = {}) const;
+
+  /// What the forward call would run, in order, where there is no matmul. No memory is read.
   [[nodiscard]] std::vector<Kernel> kernels(Target target,
                                             const std::vector<LaunchArgument>& inputs,
                                             const std::vector<TensorView>& outputs,

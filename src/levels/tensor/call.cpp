@@ -1,5 +1,6 @@
 // Checks a fused call, and hands it to what runs it.
 
+#include "levels/tensor/derivation.hpp"
 #include "levels/tensor/row_call.hpp"
 #include "levels/tensor/shapes.hpp"
 #include "levels/tensor/stages.hpp"
@@ -43,21 +44,26 @@ std::vector<LaunchArgument> checked_inputs(const Graph& graph,
   return used;
 }
 
-/// In its result's shape, from which it may lack axes of extent 1.
+/// The view in this shape, from which it may lack axes of extent 1.
+TensorView in_shape(const Checks& checks, support::Named tensor, const Shape& shape,
+                    std::string_view whose) {
+  Dims strides = shape;
+  int given = 0;
+  bool fits = true;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const std::int64_t extent = strides[axis];
+    const bool is_given = given < tensor.view.rank() && tensor.view.extent(given) == extent;
+    fits = fits && (is_given || extent == 1);
+    strides[axis] = is_given ? tensor.view.stride(given++) : 0;
+  }
+  if (!fits || given < tensor.view.rank()) checks.shape(tensor, shape, whose);
+  return {tensor.view.data(), tensor.view.dtype(), shape, strides};
+}
+
 TensorView checked_output(const Checks& checks, support::Named output, const Shape& result) {
   if (output.view.dtype() == boolean)
     checks.refuse("'{}' holds booleans; pass them as u8", output.name);
-  Dims strides = result;
-  int given = 0;
-  bool fits = true;
-  for (int axis = 0; axis < std::ssize(result); ++axis) {
-    const std::int64_t extent = strides[axis];
-    const bool is_given = given < output.view.rank() && output.view.extent(given) == extent;
-    fits = fits && (is_given || extent == 1);
-    strides[axis] = is_given ? output.view.stride(given++) : 0;
-  }
-  if (!fits || given < output.view.rank()) checks.shape(output, result, "the shape of its result");
-  const TensorView view(output.view.data(), output.view.dtype(), result, strides);
+  const TensorView view = in_shape(checks, output, result, "the shape of its result");
   checks.writable({output.name, view});
   return view;
 }
@@ -79,13 +85,15 @@ std::optional<Shape> shape_of_one_walk(const Graph& graph, const Shapes& shapes,
 
 void plan_call(const std::shared_ptr<const detail::FusedDefinition>& definition,
                const std::vector<LaunchArgument>& inputs, const std::vector<TensorView>& outputs,
-               const FusedOptions& options, Launches& launches) {
+               const FusedOptions& options, Launches& launches,
+               const std::vector<std::string>& names = {}) {
   const Graph& graph = definition->graph;
   const Checks checks(graph.name);
   std::vector<LaunchArgument> operands = checked_inputs(graph, inputs, outputs.size());
   const Shapes shapes(graph, operands);
   const std::optional<Shape> walked = shape_of_one_walk(graph, shapes, operands);
   const auto name_of = [&](std::size_t i) {
+    if (!names.empty()) return names[i];
     return i < inputs.size() ? fmt::format("input {}", i)
                              : fmt::format("output {}", i - inputs.size());
   };
@@ -110,8 +118,83 @@ void plan_call(const std::shared_ptr<const detail::FusedDefinition>& definition,
   }
 }
 
+/// With no axis of extent 1.
+TensorView squeezed(const TensorView& view) {
+  Shape shape;
+  Shape strides;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.extent(axis) == 1) continue;
+    shape.push_back(view.extent(axis));
+    strides.push_back(view.stride(axis));
+  }
+  return {view.data(), view.dtype(), shape, strides};
+}
+
+void plan_backward(const detail::FusedDefinition& forward, std::vector<LaunchArgument> operands,
+                   const std::vector<std::optional<LaunchArgument>>& output_gradients,
+                   const std::vector<std::optional<TensorView>>& input_gradients,
+                   const FusedOptions& options, Launches& launches) {
+  const Graph& graph = forward.graph;
+  const Checks checks(graph.name);
+  const Shapes shapes(graph, checked_inputs(graph, operands, output_gradients.size()));
+  if (input_gradients.size() != operands.size()) {
+    checks.refuse("it takes {} input(s), but got gradients for {}; leave one out as {{}}",
+                  operands.size(), input_gradients.size());
+  }
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < operands.size(); ++i) names.push_back(fmt::format("input {}", i));
+  const auto checked = [&](const char* of, std::size_t i, const TensorView& view, const Shape& shape) {
+    const support::Named gradient{names.emplace_back(fmt::format("{} {}'s gradient", of, i)), view};
+    checks.float_type(gradient);
+    return in_shape(checks, gradient, shape, fmt::format("the shape of that {}", of));
+  };
+  std::vector<bool> has_gradient;
+  for (const std::optional<LaunchArgument>& given : output_gradients) {
+    const std::size_t i = has_gradient.size();
+    has_gradient.push_back(given.has_value());
+    if (!given) continue;
+    const TensorView* view = tensor_in(*given);
+    if (view == nullptr) names.emplace_back();
+    operands.push_back(view != nullptr ? checked("output", i, *view, shapes[graph.outputs[i]])
+                                       : *given);
+  }
+  std::vector<bool> wanted;
+  std::vector<TensorView> outputs;
+  for (const std::optional<TensorView>& given : input_gradients) {
+    const std::size_t i = wanted.size();
+    wanted.push_back(given.has_value());
+    if (!given) continue;
+    const TensorView* view = tensor_in(operands[i]);
+    if (const DType type = view != nullptr ? view->dtype() : graph.number_types[i]; !is_float(type))
+      checks.refuse("input {} is {}, and only a float has a gradient", i, to_string(type));
+    outputs.push_back(squeezed(checked("input", i, *given, shape_of(operands[i]))));
+  }
+  if (std::ranges::all_of(outputs, [](const TensorView& view) { return view.size() == 0; })) return;
+  plan_call(backward_of(forward, shapes, operands, has_gradient, wanted), operands, outputs, options,
+            launches, names);
+}
+
 }  // namespace
 }  // namespace levels
+
+void Fused::backward(const std::vector<LaunchArgument>& inputs,
+                     const std::vector<std::optional<LaunchArgument>>& output_gradients,
+                     const std::vector<std::optional<TensorView>>& input_gradients,
+                     const Stream& stream, const FusedOptions& options) const {
+  levels::Launches launches(stream, lease_);
+  levels::plan_backward(*definition_, inputs, output_gradients, input_gradients, options, launches);
+  launches.run();
+}
+
+std::vector<Kernel> Fused::backward_kernels(
+    Target target, const std::vector<LaunchArgument>& inputs,
+    const std::vector<std::optional<LaunchArgument>>& output_gradients,
+    const std::vector<std::optional<TensorView>>& input_gradients,
+    const FusedOptions& options) const {
+  levels::Launches launches(target);
+  levels::plan_backward(*definition_, inputs, output_gradients, input_gradients, options, launches);
+  return launches.traced;
+}
 
 void Fused::operator()(const std::vector<LaunchArgument>& inputs,
                        const std::vector<TensorView>& outputs, const Stream& stream,

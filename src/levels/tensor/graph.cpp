@@ -40,7 +40,7 @@ Operand sample_of(const Graph& graph, const Graph::Node& node, const std::vector
   if (node->kind == NodeKind::number) return *node->number;
   if (node->kind == NodeKind::input) return widened(unknown_value(inputs[node->index]));
   if (node->kind == NodeKind::positions) return unknown_value(i32);
-  if (node->kind == NodeKind::extent) return unknown_value(f32);
+  if (node->kind == NodeKind::extent || node->kind == NodeKind::matmul) return unknown_value(f32);
   std::vector<Operand> operands;
   operands.reserve(node.operands.size());
   for (const std::size_t operand : node.operands) operands.push_back(values[operand]);
@@ -60,6 +60,12 @@ Operand sample_of(const Graph& graph, const Graph::Node& node, const std::vector
 }
 
 }  // namespace
+
+void add_nodes(Graph& graph, const std::vector<Tensor>& inputs,
+               const std::vector<Tensor>& outputs) {
+  Sorter sorter(graph, inputs);
+  for (const Tensor& output : outputs) graph.outputs.push_back(sorter.add(node_of(output)));
+}
 
 bool Graph::walks_rows() const {
   return std::ranges::all_of(nodes, [](const Node& node) {
@@ -178,15 +184,11 @@ std::shared_ptr<const detail::FusedDefinition> detail::FusedDefinition::of_each_
 Fused::Definition Fused::define(std::string name, const std::vector<DType>& number_types,
                                 const std::function<Tensors(const Tensors&)>& body, CallSite site) {
   Tensors parameters;
-  for (std::size_t i = 0; i < number_types.size(); ++i) {
-    parameters.emplace_back(std::make_shared<const detail::TensorNode>(
-        detail::TensorNode{.kind = levels::NodeKind::input, .site = site, .index = i}));
-  }
+  for (std::size_t i = 0; i < number_types.size(); ++i)
+    parameters.push_back(levels::input_tensor(i, site));
   const auto definition = std::make_shared<detail::FusedDefinition>();
   levels::Graph& graph = definition->graph = {std::move(name), number_types};
-  levels::Sorter sorter(graph, parameters);
-  for (const Tensor& output : body(parameters))
-    graph.outputs.push_back(sorter.add(node_of(output)));
+  levels::add_nodes(graph, parameters, body(parameters));
   if (graph.outputs.empty()) graph.refuse(site, "it returns nothing");
   if (graph.has(levels::NodeKind::matmul)) definition->matmul.emplace(graph);
   return definition;

@@ -34,11 +34,16 @@ struct detail::TensorNode {
     sort,
     member,
     transpose,
+    /// With a second operand, to that one's shape.
     reshape,
+    /// With further operands, the last one's part of their concatenation.
     slice,
     /// One of equal slices.
     part,
     concatenate,
+    /// The reverse of `take`: it adds up values by their indices, in a third operand's shape.
+    scatter,
+    /// Operand `index` is an input or its transpose, and the other is rounded to its type.
     matmul,
   };
 
@@ -100,6 +105,14 @@ struct Graph {
   [[nodiscard]] bool has(NodeKind kind) const;
   [[noreturn]] void refuse(CallSite site, const std::string& reason) const;
 };
+
+Tensor tensor_of(detail::TensorNode node);
+Tensor input_tensor(std::size_t index, CallSite site);
+/// One result of a node that has several.
+Tensor member_of(const std::shared_ptr<const detail::TensorNode>& whole, std::size_t index);
+
+/// Gives a graph that has no nodes yet those that the outputs need.
+void add_nodes(Graph& graph, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
 
 /// What a kernel knows of an input or output.
 struct RowOperand {
@@ -203,6 +216,7 @@ struct detail::FusedDefinition {
   levels::Memo<std::vector<DType>, std::vector<DType>> types{};
   levels::Memo<std::vector<std::size_t>, std::shared_ptr<const FusedDefinition>> stages{};
   levels::Memo<std::vector<std::int64_t>, std::shared_ptr<const BlockDefinition>> tile_kernels{};
+  levels::Memo<std::vector<std::int64_t>, std::shared_ptr<const FusedDefinition>> backwards{};
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI

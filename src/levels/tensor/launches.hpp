@@ -4,6 +4,7 @@
 
 #include <lanewise/runtime/buffer.hpp>
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -37,6 +38,14 @@ class Launches {
     launches_.back().arguments = std::move(arguments);
   }
 
+  /// Adds a call of the library, which `check` refuses now if it would be refused then.
+  void call(std::function<void(const Stream&)> run,
+            const std::function<void(const Device&)>& check = {}) {
+    if (stream_ == nullptr) return;
+    if (check) check(stream_->device());
+    calls_.emplace_back(launches_.size(), std::move(run));
+  }
+
   /// Row-major, and kept until the kernels have run.
   TensorView scratch(DType type, const Dims& shape) {
     const TensorView view(nullptr, type, shape);
@@ -47,10 +56,14 @@ class Launches {
 
   void run() const {
     // An empty grid only checks the arguments.
-    for (std::size_t i = 1; i < launches_.size(); ++i)
+    for (std::size_t i = calls_.empty() ? 1 : 0; i < launches_.size(); ++i)
       launches_[i].function.launch(*stream_, 0, launches_[i].arguments);
-    for (const Launch& launch : launches_)
-      launch.function.launch(*stream_, launch.blocks, launch.arguments);
+    auto call = calls_.begin();
+    for (std::size_t i = 0; i <= launches_.size(); ++i) {
+      for (; call != calls_.end() && call->first == i; ++call) call->second(*stream_);
+      if (i < launches_.size())
+        launches_[i].function.launch(*stream_, launches_[i].blocks, launches_[i].arguments);
+    }
   }
 
   [[nodiscard]] bool only_traces() const { return stream_ == nullptr; }
@@ -70,6 +83,8 @@ class Launches {
   const detail::Lease* lease_ = nullptr;
   std::vector<Buffer> buffers_;
   std::vector<Launch> launches_;
+  /// Each with the number of launches before it.
+  std::vector<std::pair<std::size_t, std::function<void(const Stream&)>>> calls_;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

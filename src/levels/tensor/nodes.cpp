@@ -9,19 +9,11 @@ namespace {
 
 using detail::TensorNode;
 using levels::NodeKind;
+using levels::tensor_of;
 
 template <class... Pieces>
 [[noreturn]] void refuse_at(CallSite site, const Pieces&... pieces) {
   detail::fail(ErrorKind::trace, site.file, ':', site.line, ": ", pieces...);
-}
-
-Tensor made(TensorNode node) {
-  for (const auto& operand : node.operands) node.depth = std::max(node.depth, operand->depth + 1);
-  // Refused before the chain is too long to free without overflowing the stack.
-  if (node.depth > 4 * levels::deepest_graph)
-    refuse_at(node.site, "this cannot be fused: it is more than ", levels::deepest_graph,
-              " operations deep");
-  return Tensor(std::make_shared<const TensorNode>(std::move(node)));
 }
 
 TensorNode joining(NodeKind kind, const std::vector<Tensor>& tensors, int axis, CallSite site) {
@@ -41,13 +33,10 @@ int from_the_end(int axis, CallSite site) {
 }
 
 std::vector<Tensor> members_of(TensorNode node, std::size_t count) {
-  const CallSite site = node.site;
-  const Tensor whole = made(std::move(node));
+  const Tensor whole = tensor_of(std::move(node));
   std::vector<Tensor> members;
   members.reserve(count);
-  for (std::size_t i = 0; i < count; ++i)
-    members.push_back(
-        made({.kind = NodeKind::member, .site = site, .operands = {node_of(whole)}, .index = i}));
+  for (std::size_t i = 0; i < count; ++i) members.push_back(levels::member_of(node_of(whole), i));
   return members;
 }
 
@@ -67,7 +56,7 @@ Tensor wide_enough_to_sum(const Tensor& x, CallSite site) {
 
 /// The least or the greatest along an axis, which counts from either end.
 Tensor extreme(NodeKind kind, const Tensor& x, int axis, CallSite site) {
-  return made({kind, site, {node_of(x)}, axis});
+  return tensor_of({kind, site, {node_of(x)}, axis});
 }
 
 /// A line of NaN has none that equals its best, and gives position 0.
@@ -79,6 +68,24 @@ Tensor first_position_of(const Tensor& best, const Tensor& x, int axis, CallSite
 
 }  // namespace
 
+Tensor levels::tensor_of(TensorNode node) {
+  for (const auto& operand : node.operands) node.depth = std::max(node.depth, operand->depth + 1);
+  // Refused before the chain is too long to free without overflowing the stack.
+  if (node.depth > 4 * deepest_graph)
+    refuse_at(node.site, "this cannot be fused: it is more than ", deepest_graph,
+              " operations deep");
+  return Tensor(std::make_shared<const TensorNode>(std::move(node)));
+}
+
+Tensor levels::input_tensor(std::size_t index, CallSite site) {
+  return tensor_of({.kind = NodeKind::input, .site = site, .index = index});
+}
+
+Tensor levels::member_of(const std::shared_ptr<const TensorNode>& whole, std::size_t index) {
+  return tensor_of(
+      {.kind = NodeKind::member, .site = whole->site, .operands = {whole}, .index = index});
+}
+
 Tensor Tensor::to(DType type, CallSite site) const {
   return map([type](const Value& value) { return value.to(type); }, site);
 }
@@ -89,8 +96,20 @@ Tensor Tensor::map(std::function<Value(const Value&)> function, CallSite site) c
       std::vector{TensorOperand(*this, site)});
 }
 
+Tensor Tensor::map(std::function<Value(const Value&)> function,
+                   std::function<Value(const Value&)> derivative, CallSite site) const {
+  const auto both = [each = std::move(function), slope = std::move(derivative)](const Value& x) {
+    return with_derivative(each(x), {x}, [&] { return ValueTuple{slope(x)}; });
+  };
+  return map(both, site);
+}
+
+Tensor Tensor::detached(CallSite site) const {
+  return map([](const Value& x) { return with_derivative(x); }, site);
+}
+
 Tensor Tensor::sum(int axis, CallSite site) const {
-  return made(
+  return tensor_of(
       joining(NodeKind::sum, {wide_enough_to_sum(*this, site)}, from_the_end(axis, site), site));
 }
 Tensor Tensor::max(int axis, CallSite site) const {
@@ -102,7 +121,7 @@ Tensor Tensor::min(int axis, CallSite site) const {
 
 Tensor Tensor::mean(int axis, CallSite site) const {
   return TensorOperand(to(f32, site).sum(axis, site), site) /
-         made({NodeKind::extent, site, {node_}, axis});
+         tensor_of({NodeKind::extent, site, {node_}, axis});
 }
 
 Tensor Tensor::argmax(int axis, CallSite site) const {
@@ -118,7 +137,7 @@ Tensor Tensor::reduce(int axis, const Combine& combine, CallSite site) const {
 
 Tensor Tensor::sum_rows(CallSite site) const {
   const Tensor terms = wide_enough_to_sum(*this, site);
-  return made(joining(NodeKind::sum_rows, {terms, terms.sum(-2, site)}, -1, site));
+  return tensor_of(joining(NodeKind::sum_rows, {terms, terms.sum(-2, site)}, -1, site));
 }
 
 Tensor Tensor::scan(int axis, const Combine& combine, ScanDirection direction,
@@ -140,12 +159,12 @@ Sorted<Tensor> Tensor::top_k(int axis, std::int64_t k, CallSite site) const {
 }
 
 Tensor Tensor::take(const Tensor& indices, int axis, CallSite site) const {
-  return made({NodeKind::take, site, {node_, indices.node_}, axis});
+  return tensor_of({NodeKind::take, site, {node_, indices.node_}, axis});
 }
 
 Tensor Tensor::positions(CallSite site) const { return positions(-1, site); }
 Tensor Tensor::positions(int axis, CallSite site) const {
-  return made({NodeKind::positions, site, {node_}, axis});
+  return tensor_of({NodeKind::positions, site, {node_}, axis});
 }
 
 Tensor Tensor::transposed(CallSite site) const { return transposed(-1, -2, site); }
@@ -155,7 +174,7 @@ Tensor Tensor::transposed(int first, int second, CallSite site) const {
   const Shape other{std::min(first, second)};
   if (node_->kind == NodeKind::transpose && node_->axis == axis && node_->numbers == other)
     return Tensor(node_->operands[0]);
-  return made({.kind = NodeKind::transpose,
+  return tensor_of({.kind = NodeKind::transpose,
                .site = site,
                .operands = {node_},
                .axis = axis,
@@ -167,11 +186,11 @@ Tensor Tensor::reshaped(const Shape& shape, CallSite site) const {
       std::ranges::count(shape, -1) > 1)
     refuse_at(site, "a shape has 1 to 8 extents, of which one may be -1; not ",
               detail::shape_text(shape));
-  return made({.kind = NodeKind::reshape, .site = site, .operands = {node_}, .numbers = shape});
+  return tensor_of({.kind = NodeKind::reshape, .site = site, .operands = {node_}, .numbers = shape});
 }
 
 Tensor Tensor::slice(int axis, std::int64_t start, std::int64_t extent, CallSite site) const {
-  return made({.kind = NodeKind::slice,
+  return tensor_of({.kind = NodeKind::slice,
                .site = site,
                .operands = {node_},
                .axis = axis,
@@ -182,7 +201,7 @@ std::vector<Tensor> Tensor::split(int axis, int parts, CallSite site) const {
   if (parts < 1) refuse_at(site, "a Tensor cannot be split in ", parts);
   std::vector<Tensor> slices;
   for (std::size_t i = 0; std::cmp_less(i, parts); ++i) {
-    slices.push_back(made({.kind = NodeKind::part,
+    slices.push_back(tensor_of({.kind = NodeKind::part,
                            .site = site,
                            .operands = {node_},
                            .axis = axis,
@@ -208,15 +227,15 @@ std::vector<Tensor> scan(const std::vector<Tensor>& tensors, int axis, const Tup
 }
 
 Tensor concatenate(const std::vector<Tensor>& tensors, int axis, CallSite site) {
-  return made(joining(NodeKind::concatenate, tensors, axis, site));
+  return tensor_of(joining(NodeKind::concatenate, tensors, axis, site));
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b, CallSite site) {
-  return made({NodeKind::matmul, site, {node_of(a), node_of(b)}});
+  return tensor_of({NodeKind::matmul, site, {node_of(a), node_of(b)}});
 }
 
 std::shared_ptr<const TensorNode> TensorOperand::of_number(const Operand& number) {
-  return node_of(made({.kind = NodeKind::number, .site = number.site(), .number = number}));
+  return node_of(tensor_of({.kind = NodeKind::number, .site = number.site(), .number = number}));
 }
 
 Tensor map_elements(const detail::ScalarFunction& function,
@@ -227,7 +246,7 @@ Tensor map_elements(const detail::ScalarFunction& function,
                     return levels::widened(function(x));
                   }};
   for (const TensorOperand& operand : operands) node.operands.push_back(operand.node_);
-  return made(std::move(node));
+  return tensor_of(std::move(node));
 }
 
 Tensor apply_elementwise(detail::Elementwise function, const std::vector<TensorOperand>& operands) {

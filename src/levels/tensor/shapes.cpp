@@ -35,8 +35,8 @@ Shapes::Shapes(const Graph& graph, const std::vector<LaunchArgument>& inputs)
 
 Shape Shapes::operands_of(std::size_t node) const {
   const Graph::Node& own = graph_.nodes[node];
-  if (own->kind == NodeKind::take || own->kind == NodeKind::concatenate ||
-      own->kind == NodeKind::sum_rows)
+  if (own->kind == NodeKind::take || own->kind == NodeKind::sum_rows ||
+      own->kind >= NodeKind::transpose)
     return shapes_[own.operands[0]];
   Shape shape{1};
   for (const std::size_t operand : own.operands) shape = together(node, shape, shapes_[operand]);
@@ -59,8 +59,11 @@ Shape Shapes::inferred(std::size_t node) {
     case NodeKind::elementwise:
     case NodeKind::scan:
     case NodeKind::member:
-    case NodeKind::matmul:
       break;
+    case NodeKind::matmul:
+      return multiplied(node);
+    case NodeKind::scatter:
+      return shapes_[own.operands[2]];
     case NodeKind::tuple_reduce:
       require(length > 0, "element for a combiner to start from");
       [[fallthrough]];
@@ -90,8 +93,9 @@ Shape Shapes::inferred(std::size_t node) {
       std::swap(length, shape.end()[from_end(node, own->numbers[0], shape)]);
       break;
     case NodeKind::reshape:
-      return reshaped(node);
+      return own.operands.size() > 1 ? shapes_[own.operands[1]] : reshaped(node);
     case NodeKind::slice:
+      if (own.operands.size() > 1) return shapes_[own.operands.back()];
       require(own->numbers[0] >= 0 && own->numbers[1] >= 0 &&
                   own->numbers[1] <= length - own->numbers[0],
               own->numbers[1], " positions from ", own->numbers[0]);
@@ -120,6 +124,27 @@ Shape Shapes::reshaped(std::size_t node) const {
                               detail::shape_text(graph_.nodes[node]->numbers)));
   }
   return shape;
+}
+
+Shape Shapes::multiplied(std::size_t node) const {
+  Shape a = shapes_[graph_.nodes[node].operands[0]];
+  Shape b = shapes_[graph_.nodes[node].operands[1]];
+  if (std::min(a.size(), b.size()) < 2 || a.back() != b.end()[-2]) {
+    refuse(node, detail::text("a matmul takes [M,K] and [K,N], not ", detail::shape_text(a), " and ",
+                              detail::shape_text(b)));
+  }
+  a.back() = b.end()[-2] = 1;
+  return together(node, a, b);
+}
+
+std::int64_t Shapes::start_of(std::size_t node) const {
+  const Graph::Node& own = graph_.nodes[node];
+  if (own->kind == NodeKind::part)
+    return static_cast<std::int64_t>(own->index) * extent_at(shapes_[node], axes_[node]);
+  std::int64_t start = own.operands.size() == 1 ? own->numbers[0] : 0;
+  for (std::size_t i = 1; i + 1 < own.operands.size(); ++i)
+    start += extent_at(shapes_[own.operands[i]], axes_[node]);
+  return start;
 }
 
 Shape Shapes::concatenated(std::size_t node) const {

@@ -23,8 +23,11 @@ class Shapes {
   [[nodiscard]] int axis_of(std::size_t node) const { return axes_[node]; }
   /// The operands' together; for a `take`, the table's.
   [[nodiscard]] Shape operands_of(std::size_t node) const;
+  /// Of a slice or a part, along its axis.
+  [[nodiscard]] std::int64_t start_of(std::size_t node) const;
 
  private:
+  [[nodiscard]] Shape multiplied(std::size_t node) const;
   [[nodiscard]] Shape inferred(std::size_t node);
   [[nodiscard]] Shape reshaped(std::size_t node) const;
   [[nodiscard]] Shape concatenated(std::size_t node) const;

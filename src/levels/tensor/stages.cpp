@@ -1,6 +1,7 @@
 #include "levels/tensor/stages.hpp"
 
 #include "levels/tensor/row_call.hpp"
+#include "levels/tensor/scatter.hpp"
 #include "levels/tensor/stage.hpp"
 #include "levels/tensor/tile_call.hpp"
 
@@ -112,11 +113,8 @@ class Stager {
     }
     if (own->kind == NodeKind::transpose)
       return memory_of(operand_of(node)).transposed(axis, static_cast<int>(own->numbers[0]));
-    if (own->kind == NodeKind::slice)
-      return memory_of(operand_of(node)).slice(axis, own->numbers[0], extent);
-    if (own->kind == NodeKind::part)
-      return memory_of(operand_of(node))
-          .slice(axis, static_cast<std::int64_t>(own->index) * extent, extent);
+    if (own->kind == NodeKind::slice || own->kind == NodeKind::part)
+      return memory_of(operand_of(node)).slice(axis, shapes_.start_of(node), extent);
     if (own->kind == NodeKind::reshape) {
       TensorView dense = memory_of(operand_of(node));
       if (!is_row_major(dense)) write({{operand_of(node), dense = scratch_for(operand_of(node))}});
@@ -124,8 +122,34 @@ class Stager {
     }
     if (own->kind == NodeKind::member) return results_of(operand_of(node))[own->index];
     const TensorView to = scratch_for(node);
-    write({{node, to}});
+    if (own->kind == NodeKind::scatter) {
+      launch_scatter(memory_of(own.operands[0]), memory_of(own.operands[1]), to, axis, launches_);
+    } else {
+      write({{node, to}});
+    }
     return to;
+  }
+
+  // Products, which only a backward pass has here.
+
+  [[nodiscard]] DType factor_type(std::size_t product) {
+    return memory_of(graph_.nodes[product].operands[graph_.nodes[product]->index]).dtype();
+  }
+
+  TensorView factor(std::size_t node, DType type) {
+    const bool is_view = kind_of(node) == NodeKind::input || kind_of(node) == NodeKind::transpose;
+    if (is_view && memory_of(node).dtype() == type) return memory_of(node);
+    const auto [rounded, is_new] = factors_.try_emplace(node, nullptr, type, shapes_[node]);
+    if (is_new) write({{node, rounded->second = launches_.scratch(type, shapes_[node])}});
+    return rounded->second;
+  }
+
+  void multiply(const Wanted& product) {
+    const DType type = factor_type(product.node);
+    const TensorView a = factor(operand_of(product.node), type);
+    const TensorView b = factor(graph_.nodes[product.node].operands[1], type);
+    launches_.call([a, b, to = product.to](const Stream& stream) { gemm(a, b, to, stream); },
+                   [&](const Device& device) { plan_gemm(a, b, product.to, device); });
   }
 
   // Writing nodes where they are wanted.
@@ -157,6 +181,8 @@ class Stager {
     const Graph::Node& own = graph_.nodes[node];
     if (to.size() == 0) return;
     if (held_.contains(node)) return add_result(wanted, walks);
+    if (own->kind == NodeKind::matmul && (to.dtype() == f32 || to.dtype() == factor_type(node)))
+      return multiply(wanted);
     if (own->kind == NodeKind::transpose)
       return sort_out(
           {operand_of(node), to.transposed(own->axis, static_cast<int>(own->numbers[0]))}, walks,
@@ -360,6 +386,8 @@ class Stager {
   const std::optional<RowTuning>& tuning_;
   std::vector<int> uses_;
   std::map<std::size_t, TensorView> held_;
+  /// Rounded for the tensor cores.
+  std::map<std::size_t, TensorView> factors_;
   /// For a sum over rows: a matrix whose rows add up to it.
   std::map<std::size_t, TensorView> partial_sums_;
   std::map<std::size_t, std::vector<TensorView>> results_;
