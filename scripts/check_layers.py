@@ -50,16 +50,7 @@ MAY_USE = {
 }
 
 # In kernels/<op>/, these are host code, and all else is kernel code.
-HOST_CODE = {
-    "op",
-    "call",
-    "call_checks",
-    "call_outputs",
-    "tuning",
-    "cost",
-    "cost_16_bit",
-    "examples",
-}
+HOST_CODE = re.compile(r"(op|call|cost)(_.*)?|tuning|examples")
 HOST_CODE_MAY_USE = [PUBLIC, "src/api/", "src/support/", "src/reference/"]
 # Users of the library, who have no business with `detail`.
 PUBLIC_NAMES_ONLY = ("kernels/", "examples/", "bench/")
@@ -81,9 +72,9 @@ def resolved(root: Path, file: Path, name: str) -> str | None:
 
 def allows(path: str, included: str) -> bool:
     if path.startswith("kernels/"):
-        is_host_code = Path(path).stem in HOST_CODE
+        is_host_code = bool(HOST_CODE.fullmatch(Path(path).stem))
         if Path(included).parent == Path(path).parent:
-            return is_host_code or Path(included).stem not in HOST_CODE
+            return is_host_code or not HOST_CODE.fullmatch(Path(included).stem)
         return included.startswith(tuple(HOST_CODE_MAY_USE if is_host_code else [PUBLIC]))
     if path.startswith(PUBLIC + "dsl/sm90/") and included.startswith(PUBLIC + "dsl/sm100/"):
         return False

@@ -5,7 +5,11 @@
 
 #include <lanewise/ops/attention.hpp>
 #include <lanewise/ops/catalog.hpp>
+#include <lanewise/ops/cross_entropy.hpp>
 #include <lanewise/ops/gemm.hpp>
+#include <lanewise/ops/gemm_backward.hpp>
+#include <lanewise/ops/norm.hpp>
+#include <lanewise/ops/rotary.hpp>
 #include <lanewise/ops/softmax.hpp>
 #include <lanewise/ops/warm_up.hpp>
 #include <lanewise/runtime.hpp>

@@ -1,5 +1,7 @@
 #include "attention/arguments.hpp"
 
+#include "attention/modifiers.hpp"
+
 #include <fmt/core.h>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
@@ -88,8 +90,7 @@ Tile AttentionArguments::modified(Tile scores, const QueryRows& rows,
   const TileLayout layout = scores.layout();
   for (std::size_t i = 0; i < modifier_inputs_.size(); ++i) {
     const ScoreModifier& modifier = config_->modifiers.at(i)->modifier;
-    const Tile result =
-        modifier.function()(scores, {.batch = rows.sequence.index,
+    scores = with_modifier(modifier, scores, {.batch = rows.sequence.index,
                                      .head = rows.heads,
                                      .query = rows.queries,
                                      .own_key = rows.queries.map([&](const Value& query) {
@@ -97,14 +98,6 @@ Tile AttentionArguments::modified(Tile scores, const QueryRows& rows,
                                      }),
                                      .key = Tile::coordinates(layout, 1) + first_key,
                                      .inputs = modifier_inputs_[i]});
-    if (result.dtype() != f32 && result.dtype() != boolean) {
-      throw Error(
-          ErrorKind::argument,
-          fmt::format("attention: modifier '{}' gives {} but must give f32 scores or booleans",
-                      modifier.name(), to_string(result.dtype())));
-    }
-    scores =
-        result.dtype() == boolean ? where(result, scores, -infinity) : result.broadcast(layout);
   }
   const auto read = [&](const GlobalTensor& tensor) {
     const auto line = [&](const Value& row) {

@@ -20,6 +20,9 @@ inline std::int64_t window_side(const std::optional<std::int64_t>& side) {
   return std::min(side.value_or(most_positions), most_positions);
 }
 
+/// As [B,H,S,D], where B is 1 if it is packed.
+TensorView as_heads(Named tensor, bool packed, std::string_view dense_axes);
+
 /// A call to attention: checked, put in the kernels' terms, and planned.
 class AttentionCall {
  public:
@@ -34,6 +37,8 @@ class AttentionCall {
   [[nodiscard]] std::vector<AttentionTuning> candidates() const;
 
  private:
+  friend class BackwardCall;
+
   /// What the kernels pass to each other. Those that a call does not need are empty.
   struct Buffers {
     TensorView parts;

@@ -10,16 +10,6 @@
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 namespace {
 
-TensorView as_heads(Named tensor, bool packed, std::string_view dense_axes) {
-  const TensorView& view = tensor.view;
-  checks.rank(tensor, packed ? 3 : 4, packed ? "[rows,H,D], since offsets are given" : dense_axes);
-  if (!packed) return view;
-  return {view.data(),
-          view.dtype(),
-          {1, view.extent(1), view.extent(0), view.extent(2)},
-          {0, view.stride(1), view.stride(0), view.stride(2)}};
-}
-
 /// The view with one more axis, of extent 1.
 TensorView as_column(const TensorView& view) {
   std::array<std::int64_t, 4> shape{1, 1, 1, 1};
@@ -56,6 +46,16 @@ ScoreTensorKind kind_of(const TensorView& scores) {
 }
 
 }  // namespace
+
+TensorView as_heads(Named tensor, bool packed, std::string_view dense_axes) {
+  const TensorView& view = tensor.view;
+  checks.rank(tensor, packed ? 3 : 4, packed ? "[rows,H,D], since offsets are given" : dense_axes);
+  if (!packed) return view;
+  return {view.data(),
+          view.dtype(),
+          {1, view.extent(1), view.extent(0), view.extent(2)},
+          {0, view.stride(1), view.stride(0), view.stride(2)}};
+}
 
 AttentionCall::AttentionCall(const TensorView& q, const TensorView& k, const TensorView& v,
                              const TensorView& out, const Device& device,

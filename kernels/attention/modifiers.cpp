@@ -1,6 +1,6 @@
-// The built-in score modifiers, written as a user's would be.
+// Applying a score modifier, and the built-in ones, which are written as a user's would be.
 
-#include <lanewise/ops/attention_scores.hpp>
+#include "attention/modifiers.hpp"
 
 #include <fmt/core.h>
 
@@ -23,6 +23,16 @@ void check_slopes(const std::vector<LaunchArgument>& inputs, std::int64_t batch,
 }
 
 }  // namespace
+
+Tile kernels::attention::with_modifier(const ScoreModifier& modifier, const Tile& scores, const ScoreContext& at) {
+  const Tile result = modifier.function()(scores, at);
+  if (result.dtype() != f32 && result.dtype() != boolean) {
+    throw Error(ErrorKind::argument,
+                fmt::format("attention: modifier '{}' gives {} but must give f32 scores or booleans",
+                            modifier.name(), to_string(result.dtype())));
+  }
+  return result.dtype() == boolean ? where(result, scores, -infinity) : result.broadcast(scores.layout());
+}
 
 ScoreModifier soft_cap(float cap) {
   static const ScoreModifier modifier("soft_cap", [](const Tile& scores, const ScoreContext& at) {

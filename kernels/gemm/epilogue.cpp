@@ -1,28 +1,13 @@
 #include "gemm/epilogue.hpp"
 
 #include <lanewise/dsl/reduce.hpp>
-#include <lanewise/kit/normal_integral.hpp>
 
 #include <fmt/core.h>
 
-#include <numbers>
 #include <utility>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
-
-using std::numbers::log2e;
-
-/// 1 / (1 + 2^x).
-Tile falling_sigmoid(const Tile& x) { return fast::rcp(1 + fast::exp2(x)); }
-
-Tile activated(GateActivation activation, const Tile& x) {
-  if (activation == GateActivation::silu) return x * falling_sigmoid(x * -log2e);
-  if (activation == GateActivation::gelu) return x * kit::normal_integral(x);
-  // (1 + tanh(u)) / 2 is the sigmoid of 2u.
-  constexpr double slope = -2 * log2e * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * falling_sigmoid(x * fma(x * x, 0.044715 * slope, slope));
-}
 
 std::string input_name(const GemmConfig& config, int input) {
   std::vector<std::string> names;

@@ -1,3 +1,5 @@
+#include "gemm/op.hpp"
+
 #include "api/c_call.hpp"
 #include "api/registry.hpp"
 #include "api/typed_op.hpp"
@@ -5,10 +7,6 @@
 #include "gemm/examples.hpp"
 
 namespace lanewise::inline LANEWISE_ABI {
-
-template <>
-constexpr auto api::value_names<GateActivation> =
-    std::pair("activation", std::array<std::string_view, 3>{"silu", "gelu", "gelu_tanh"});
 
 namespace kernels::gemm {
 namespace {

@@ -19,6 +19,19 @@ inline constexpr double bf16_tolerance = 0x1p-6;
 /// Row-major.
 inline TensorView unplaced(DType dtype, const Dims& shape) { return {nullptr, dtype, shape}; }
 
+// For an op that is written at the upper levels.
+
+/// Its one plain call.
+std::vector<OpArguments> plain_call(const Op& op, Target target, DType dtype, const Sizes& sizes);
+/// That call, with every size small.
+std::vector<SampleGroup> plain_samples(const Op& op, Target target, bool small);
+/// For "X_backward": by finite differences of the reference of X, whose parameters it shares.
+std::vector<Numbers> gradients_by_differences(const OpArguments& backward, const ReadTensor& read);
+/// The same, for a reference that reads these arguments and gives one output.
+std::vector<Numbers> gradients_of(const std::function<Numbers(const ReadTensor&)>& forward,
+                                  const Numbers& seed, const OpArguments& backward,
+                                  const ReadTensor& read);
+
 template <class Tuning>
 std::vector<std::string> texts_of(const std::vector<Tuning>& tunings) {
   std::vector<std::string> texts;

@@ -1,6 +1,9 @@
 #include "api/op.hpp"
 
+#include "api/placed_call.hpp"
 #include "support/checks.hpp"
+
+#include <lanewise/runtime/ahead_of_time.hpp>
 
 #include <fmt/format.h>
 
@@ -76,7 +79,7 @@ Op::Op(OpDescription description) : OpDescription(std::move(description)) {
   };
   require(parameters.size() <= OpArguments::most_parameters, "it has too many parameters");
   require(parameters.at(0).kind == ParameterKind::input, "its first parameter must be an input");
-  std::string letters;
+  std::string letters(same_axes);
   for (const Parameter& row : parameters) {
     require(&parameters[*find(row.name)] == &row, "two parameters have one name");
     if (row.kind == ParameterKind::input) letters += row.axes;
@@ -103,6 +106,12 @@ OutputAxes Op::axes_of(std::size_t output, const ShapeOf& shape_of) const {
       check_rank(*this, parameters[i], shape_of(i));
   }
   OutputAxes axes;
+  if (parameters[output].axes == same_axes) {
+    const std::size_t model = model_of(output);
+    for (; axes.rank < std::min<std::size_t>(shape_of(model).size(), Dims::max_rank); ++axes.rank)
+      axes.sources.at(axes.rank) = {model, axes.rank};
+    return axes;
+  }
   for (const char letter : parameters[output].axes) append_sources(*this, letter, shape_of, axes);
   return axes;
 }
@@ -115,12 +124,26 @@ Dims Op::shape_of(std::size_t output, const ShapeOf& shape_of) const {
   return {std::span(extents).first(axes.rank)};
 }
 
+bool Op::is_reduced(std::size_t output, const OpArguments& arguments) const {
+  const std::string_view option = parameters[output].reduced_by;
+  return !option.empty() && std::get<std::string>(arguments.at(option)) != "none";
+}
+
+std::vector<Kernel> Op::launched_by(const OpArguments& arguments, Target target) const {
+  std::vector<Kernel> kernels;
+  const auto keep = [&](const Kernel& kernel, Grid, auto) { kernels.push_back(kernel); };
+  const Device device = Device::precompiler(target, {.folder = "", .on_launch = keep});
+  run(PlacedCall(arguments, device).arguments, device.stream());
+  return kernels;
+}
+
 void Op::add_output(OpArguments& arguments, std::size_t output) const {
   const Dims shape = shape_of(output, [&](std::size_t input) {
     return std::span<const std::int64_t>(std::get<TensorView>(arguments[input]).shape());
   });
   const DType own = std::get<TensorView>(arguments[model_of(output)]).dtype();
-  arguments[output] = TensorView(nullptr, parameters[output].dtype.value_or(own), shape);
+  arguments[output] = TensorView(nullptr, parameters[output].dtype.value_or(own),
+ is_reduced(output, arguments) ? Dims() : shape);
 }
 
 OpArguments Op::example(DType dtype, Sizes sizes) const {
@@ -128,7 +151,10 @@ OpArguments Op::example(DType dtype, Sizes sizes) const {
   OpArguments arguments(*this);
   examples.inputs(arguments, dtype, sizes);
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (parameters[i].is_result()) add_output(arguments, i);
+    const Parameter& row = parameters[i];
+    const bool is_gradient = row.kind == ParameterKind::output && row.axes == same_axes &&
+                             std::holds_alternative<TensorView>(arguments[model_of(i)]);
+    if (row.is_result() || is_gradient) add_output(arguments, i);
   }
   return arguments;
 }

@@ -21,7 +21,7 @@ class Op;
 /// The arguments of one call, by name. It allocates nothing.
 class LANEWISE_API OpArguments {
  public:
-  static constexpr std::size_t most_parameters = 24;
+  static constexpr std::size_t most_parameters = 32;
 
   explicit OpArguments(const Op& op) : op_(&op) {}
 
@@ -90,8 +90,9 @@ struct Examples {
   std::vector<SampleGroup> (*samples)(const Op& op, Target target, bool small);
   /// Each output that the call has, in float64.
   std::vector<Numbers> (*reference)(const OpArguments& arguments, const ReadTensor& read);
-  /// Every tuning that the op can choose, under a spread of types and options.
-  std::vector<Variant> (*variants)(Target target);
+  /// Every tuning that the op can choose, under a spread of types and options. Without this, they
+  /// are the kernels of the calls to precompile.
+  std::vector<Variant> (*variants)(Target target) = nullptr;
 };
 
 struct OpDescription {
@@ -107,7 +108,7 @@ struct OpDescription {
   /// By how many roundings of the first input's type its tunings may differ, if not the tuner's
   /// own.
   std::optional<double> tuning_roundings{};
-  /// An option with which a call can leave part of its outputs as they were.
+  /// An option with which a call leaves part of its outputs as they were, or adds to them.
   std::string_view writes_part_with{};
   Examples examples;
 };
@@ -138,8 +139,10 @@ class LANEWISE_API Op : public OpDescription {
   /// It asks only for ranks, and which extents are 1, so it serves symbolic shapes too.
   [[nodiscard]] OutputAxes axes_of(std::size_t output, const ShapeOf& shape_of) const;
   [[nodiscard]] Dims shape_of(std::size_t output, const ShapeOf& shape_of) const;
+  /// Whether an option of this call leaves the output with no axes.
+  [[nodiscard]] bool is_reduced(std::size_t output, const OpArguments& arguments) const;
 
-  /// A plain call with its required outputs. Sizes that are left out have their defaults.
+  /// A plain call with its required outputs, and each gradient that it can give. Sizes that are left out have their defaults.
   [[nodiscard]] OpArguments example(DType dtype, Sizes sizes = {}) const;
   /// Gives the call this output, with no memory yet.
   void add_output(OpArguments& arguments, std::size_t output) const;
@@ -156,6 +159,8 @@ class LANEWISE_API Op : public OpDescription {
   [[nodiscard]] virtual Kernel kernel(const OpArguments& arguments, const Device& device) const = 0;
   [[nodiscard]] virtual TuningResult tune(const OpArguments& arguments, const Device& device,
                                           const AutotuneOptions& tuner) const = 0;
+  /// All that a call like this one would launch, in order. Its tensors need no memory.
+  [[nodiscard]] std::vector<Kernel> launched_by(const OpArguments& arguments, Target target) const;
 
  protected:
   explicit Op(OpDescription description);

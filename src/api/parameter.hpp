@@ -31,6 +31,9 @@ enum class ParameterKind : std::uint8_t {
   output_type,
 };
 
+/// For an output's `axes`: those of the input that it is `like`.
+inline constexpr std::string_view same_axes = "=";
+
 struct Parameter {
   std::string_view name;
   ParameterKind kind;
@@ -46,6 +49,8 @@ struct Parameter {
   std::string_view like{};
   /// A new [B,H,S,D] output is [B,S,H,D] in memory if that input is.
   bool keeps_head_order = false;
+  /// It has no axes, unless that option is "none".
+  std::string_view reduced_by{};
   /// Python warns if this is given but that option is not.
   std::string_view unused_without{};
 

@@ -117,6 +117,7 @@ struct NewOutput {
   std::optional<DType> dtype{};
   std::string_view like{};
   bool keeps_head_order = false;
+  std::string_view reduced_by{};
 };
 
 inline Parameter output(std::string_view name, std::string_view axes, const NewOutput& made = {}) {
@@ -126,7 +127,12 @@ inline Parameter output(std::string_view name, std::string_view axes, const NewO
           .axes = axes,
           .dtype = made.dtype,
           .like = made.like,
-          .keeps_head_order = made.keeps_head_order};
+          .keeps_head_order = made.keeps_head_order, .reduced_by = made.reduced_by};
+}
+
+/// Autograd finds a gradient by its name, which is its input's or output's after "d_".
+inline Parameter gradient(std::string_view name) {
+  return output(name, same_axes, {.like = name.substr(2), .keeps_head_order = true});
 }
 
 inline Parameter output_type() { return {.name = "out_dtype", .kind = ParameterKind::output_type}; }
@@ -164,11 +170,18 @@ inline Parameter unused_without(std::string_view other, Parameter row) {
 /// An output that is written only if it is given.
 template <auto Member>
 Parameter optional_output(std::string_view name, auto c_member, std::string_view axes,
-                          DType dtype) {
+                          std::optional<DType> dtype) {
   Parameter row = option<Member>(name, c_member);
   row.kind = ParameterKind::output;
   row.axes = axes;
   row.dtype = dtype;
+  return row;
+}
+
+template <auto Member>
+Parameter optional_gradient(std::string_view name, auto c_member) {
+  Parameter row = optional_output<Member>(name, c_member, same_axes, std::nullopt);
+  row.like = name.substr(2);
   return row;
 }
 

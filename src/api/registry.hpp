@@ -8,8 +8,8 @@ namespace lanewise::inline LANEWISE_ABI::api {
 LANEWISE_API const std::vector<const Op*>& library_ops();
 LANEWISE_API const Op& library_op(std::string_view name);
 
-/// Those of every op, and the copies that they share.
-LANEWISE_API std::vector<Variant> library_variants(Target target);
+/// Those of every op, and the copies that they share. The upper levels' are traced at once.
+LANEWISE_API std::vector<Variant> library_variants(Target target, bool with_upper_levels = true);
 
 /// For a function that gives a class derived from Op.
 template <auto Define>

@@ -3,8 +3,8 @@
 // An Op made from a Call, the class that checks and plans one call of it:
 //
 //   Call(the required tensors in their rows' order..., device, options)
-//   plan().workspace_bytes, run(stream), kernel()
-//   name() and candidates(), if the options have a `tuning`
+//   plan().workspace_bytes, run(stream), and kernel() unless the largest will do
+//   name() and candidates(), if it can be tuned, and the options have a `tuning`
 
 #include "api/op.hpp"
 #include "api/parameter_rows.hpp"
@@ -71,12 +71,17 @@ class TypedOp final : public Op {
   }
 
   [[nodiscard]] Kernel kernel(const OpArguments& arguments, const Device& device) const override {
-    return prepare(tensors_of(arguments), device, options_of(arguments)).kernel();
+    if constexpr (requires(Call call) { call.kernel(); }) {
+      return prepare(tensors_of(arguments), device, options_of(arguments)).kernel();
+    } else {
+      return std::ranges::max(launched_by(arguments, device.target()), {},
+                              [](const Kernel& each) { return detail::module_of(each).values.size(); });
+    }
   }
 
   [[nodiscard]] TuningResult tune(const OpArguments& arguments, const Device& device,
                                   const AutotuneOptions& tuner) const override {
-    if constexpr (requires(Options options) { options.tuning; }) {
+    if constexpr (requires(Call call) { call.candidates(); }) {
       return tune(tensors_of(arguments), device, options_of(arguments), tuner);
     } else {
       support::Checks(name).refuse("it has nothing to tune");

@@ -1,7 +1,7 @@
 // `lanewise export` and `lanewise precompile`: library calls, made on a device that only compiles.
 
 #include "commands.hpp"
-#include "placed_call.hpp"
+#include "api/placed_call.hpp"
 #include "support/parallel.hpp"
 
 #include <lanewise/runtime/ahead_of_time.hpp>
@@ -14,7 +14,7 @@
 namespace lanewise::cli {
 namespace {
 
-std::string described(const LaunchArgument& argument, const PlacedCall& call) {
+std::string described(const LaunchArgument& argument, const api::PlacedCall& call) {
   const auto words = [&]<class T>(const T& given) {
     if constexpr (std::is_same_v<T, TensorView>) {
       const std::optional<std::size_t> owner = call.owner_of(given);
@@ -70,7 +70,7 @@ std::vector<api::OpArguments> calls_for(const PrecompileRequest& request, Target
 
 void export_call(const CallRequest& call, const CompilerRequest& compiler,
                  const std::string& given_name, const std::string& folder) {
-  std::optional<PlacedCall> placed;
+  std::optional<api::PlacedCall> placed;
   std::vector<std::pair<Kernel, std::string>> launches;
   PrecompileOptions options;
   options.on_launch = [&](const Kernel& kernel, lanewise::Grid grid,
@@ -103,7 +103,7 @@ void precompile(const PrecompileRequest& request, const CompilerRequest& compile
   const Device device =
       Device::precompiler(target, {.folder = folder, .compile = options_for(compiler.route)});
   support::run_in_parallel(calls.size(), [&](std::size_t i) {
-    calls[i].op().run(PlacedCall(calls[i], device).arguments, device.stream());
+    calls[i].op().run(api::PlacedCall(calls[i], device).arguments, device.stream());
   });
   fmt::print("Precompiled for {}. Set LANEWISE_PRECOMPILED_DIR={} where it runs.\n",
              compiler.target, folder);

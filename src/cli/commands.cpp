@@ -3,7 +3,7 @@
 #include "assembly_fault.hpp"
 #include "layout_expression.hpp"
 #include "layout_picture.hpp"
-#include "placed_call.hpp"
+#include "api/placed_call.hpp"
 #include "support/parallel.hpp"
 
 #include <lanewise/runtime.hpp>
@@ -75,7 +75,7 @@ void emit(const CallRequest& call, const CompilerRequest& compiler, const std::s
     throw Error(ErrorKind::argument, "a cubin is binary; name a file with -o");
   }
   const Device device = Device::precompiler(parse_target(compiler.target), {});
-  const PlacedCall placed(requested_call(call), device);
+  const api::PlacedCall placed(requested_call(call), device);
   // The file is opened only once there is something to put in it.
   const std::string content =
       in_form(placed.arguments.op().kernel(placed.arguments, device), form, compiler.route);

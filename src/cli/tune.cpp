@@ -1,5 +1,5 @@
 #include "commands.hpp"
-#include "placed_call.hpp"
+#include "api/placed_call.hpp"
 
 #include <lanewise/runtime.hpp>
 
@@ -35,7 +35,7 @@ void tune(const CallRequest& call, const std::string& device, const std::string&
   // Learn of a file that cannot be used before the work, not after.
   on.tunings().clear();
   on.tunings().save(path);
-  const PlacedCall placed(requested_call(call), on, std::bind_front(random_tensor, on));
+  const api::PlacedCall placed(requested_call(call), on, std::bind_front(random_tensor, on));
   const TuningResult result = placed.arguments.op().tune(placed.arguments, on, {});
   on.tunings().save(path);
   fmt::print("{}\n", result.winner);

@@ -67,4 +67,28 @@ Numbers reference_attention(const Numbers& q, const Numbers& k, const Numbers& v
   return out;
 }
 
+std::vector<Numbers> reference_attention_backward(const Numbers& q, const Numbers& k, const Numbers& v,
+                                                  const Numbers& out, const Numbers& lse, const Numbers& d_out) {
+  const std::size_t depth = q.size() / lse.size();
+  const std::size_t keys = k.size() / depth;
+  const double scale = 1 / std::sqrt(static_cast<double>(depth));
+  const Numbers s = reference_product(q, k, lse.size(), keys);
+  const Numbers dp = reference_product(d_out, v, lse.size(), keys);
+  std::vector<Numbers> d{Numbers(q.size()), Numbers(k.size()), Numbers(v.size())};
+  for (std::size_t i = 0; i < lse.size(); ++i) {
+    double delta = 0;
+    for (std::size_t c = i * depth; c < (i + 1) * depth; ++c) delta += out[c] * d_out[c];
+    for (std::size_t j = 0; j < keys; ++j) {
+      const double p = std::min(std::exp(s[i * keys + j] * scale - lse[i]), 1.0);
+      const double ds = p * (dp[i * keys + j] - delta) * scale;
+      for (std::size_t c = 0; c < depth; ++c) {
+        d[0][i * depth + c] += ds * k[j * depth + c];
+        d[1][j * depth + c] += ds * q[i * depth + c];
+        d[2][j * depth + c] += p * d_out[i * depth + c];
+      }
+    }
+  }
+  return d;
+}
+
 }  // namespace lanewise::inline LANEWISE_ABI::reference

@@ -114,6 +114,45 @@ void Checks::same_or_apart(Named output, Named input) const {
   if (!same) apart(output, input);
 }
 
+void Checks::floats(std::initializer_list<MaybeNamed> tensors, const Dims& shape,
+                    std::string_view axes) const {
+  for (const auto [name, view] : tensors) {
+    if (view == nullptr) continue;
+    float_type({name, *view});
+    this->shape({name, *view}, shape, axes);
+  }
+}
+
+void Checks::gradient(MaybeNamed gradient, MaybeNamed of) const {
+  if (gradient.view == nullptr) return;
+  if (of.view == nullptr) refuse("'{}' is given, but '{}' is not", gradient.name, of.name);
+  floats({gradient}, of.view->shape(), fmt::format("the shape of '{}'", of.name));
+}
+
+void Checks::product_gradient(MaybeNamed gradient, Named of) const {
+  this->gradient(gradient, {of.name, of.view});
+  if (gradient.view != nullptr && gradient.view->dtype() != f32)
+    same_type({gradient.name, *gradient.view}, of);
+}
+
+void Checks::outputs(std::initializer_list<MaybeNamed> outputs,
+                     std::initializer_list<MaybeNamed> inputs,
+                     std::initializer_list<MaybeNamed> replaceable) const {
+  for (const MaybeNamed& each : outputs) {
+    if (each.view == nullptr) continue;
+    const Named output{each.name, *each.view};
+    const auto check = [&](std::span<const MaybeNamed> others, auto rule) {
+      for (const auto [name, view] : others) {
+        if (view != nullptr) (this->*rule)(output, {name, *view});
+      }
+    };
+    writable(output);
+    check({outputs.begin(), &each}, &Checks::apart);
+    check(inputs, &Checks::apart);
+    check(replaceable, &Checks::same_or_apart);
+  }
+}
+
 bool can_broadcast(const Dims& from, const Dims& to) {
   return from.size() <= to.size() &&
          std::equal(from.begin(), from.end(), to.end() - from.size(),

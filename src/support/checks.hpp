@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -16,6 +17,16 @@ namespace lanewise::inline LANEWISE_ABI::support {
 struct Named {
   std::string_view name;
   const TensorView& view;
+};
+
+/// One that may be left out.
+struct MaybeNamed {
+  MaybeNamed(std::string_view own, const TensorView& given) : name(own), view(&given) {}
+  MaybeNamed(std::string_view own, const std::optional<TensorView>& given)
+      : name(own), view(given ? &*given : nullptr) {}
+
+  std::string_view name;
+  const TensorView* view;
 };
 
 /// Leaves room to count past the last tile in 32 bits.
@@ -52,6 +63,19 @@ class Checks {
   void apart(Named output, Named input) const;
   /// For an input of which each element is read before the same one of the output is written.
   void same_or_apart(Named output, Named input) const;
+
+  // These pass over what is left out.
+
+  /// Each is f32, f16 or bf16, of this shape.
+  void floats(std::initializer_list<MaybeNamed> tensors, const Dims& shape,
+              std::string_view axes) const;
+  /// A float of its tensor's shape, which must be given too.
+  void gradient(MaybeNamed gradient, MaybeNamed of) const;
+  /// The same where a GEMM writes it, so in its tensor's type or f32.
+  void product_gradient(MaybeNamed gradient, Named of) const;
+  /// Each output is writable and overlaps nothing, except that it may be one of `replaceable`.
+  void outputs(std::initializer_list<MaybeNamed> outputs, std::initializer_list<MaybeNamed> inputs,
+               std::initializer_list<MaybeNamed> replaceable = {}) const;
 
  private:
   std::string_view op_;

@@ -93,6 +93,15 @@ bool tma_can_store(const TensorView& view) {
   return tma_can_load(view) && bytes_of(view.dtype(), view.extent(-1)) % 16 == 0;
 }
 
+TensorView Temporaries::dense(DType dtype, const Dims& shape) {
+  const std::int64_t bytes = bytes_of(dtype, TensorView(nullptr, dtype, shape).size());
+  return {buffers_.emplace_back(*stream_, static_cast<std::size_t>(bytes)).data(), dtype, shape};
+}
+
+TensorView Temporaries::aligned(DType dtype, const Dims& shape) {
+  return dense(dtype, padded(dtype, shape).shape()).slice(-1, 0, shape[shape.size() - 1]);
+}
+
 std::size_t Scratch::bytes_for(const TensorView& view) {
   constexpr std::int64_t cache_line = 128;
   const std::int64_t elements = padded(view.dtype(), without_repeats(view).shape()).size();

@@ -49,6 +49,26 @@ class Scratch {
   std::byte* next_ = nullptr;
 };
 
+/// Scratch from the stream's pool, for a call that takes no workspace.
+class Temporaries {
+ public:
+  explicit Temporaries(const Stream& stream) : stream_(&stream) {}
+
+  /// Uninitialised and row-major.
+  TensorView dense(DType dtype, const Dims& shape);
+  /// The same, with each row aligned.
+  TensorView aligned(DType dtype, const Dims& shape);
+
+ private:
+  const Stream* stream_;
+  std::vector<Buffer> buffers_;
+};
+
+/// The view, or where there is none, a number to stand for it.
+inline LaunchArgument or_number(const std::optional<TensorView>& view, double number) {
+  return view ? LaunchArgument(*view) : LaunchArgument(number);
+}
+
 /// Between any two views of one shape and element size.
 void copy(const TensorView& from, const TensorView& to, const Stream& stream);
 void fill(const TensorView& view, std::uint32_t bits, const Stream& stream);

@@ -1,7 +1,7 @@
 #include "api/registry.hpp"
 
 #include "api/typed_op.hpp"
-#include "cli/placed_call.hpp"
+#include "api/placed_call.hpp"
 #include "support/device_test.hpp"
 #include "support/row_tuning.hpp"
 
@@ -124,7 +124,7 @@ TEST(Registry, AnOpMayHaveSeveralOutputs) {
   op.add_output(example, 1);
   op.add_output(example, 2);
   const Device device = Device::simulator(Target::sm_90a);
-  const cli::PlacedCall call(example, device, [&](DType type, std::int64_t size) {
+  const api::PlacedCall call(example, device, [&](DType type, std::int64_t size) {
     return DeviceTensor(device, type, {size}, {1, 3, 10, 20});
   });
   const TuningResult result = op.tune(call.arguments, device, {.progress = [](auto&&...) {}});

@@ -9,7 +9,7 @@ namespace {
 
 class RandomAttention : public DeviceTest {
  protected:
-  [[nodiscard]] testing::AssertionResult matches(std::uint64_t seed) {
+  [[nodiscard]] testing::AssertionResult matches(std::uint64_t seed, bool with_gradients = false) {
     random_.seed(seed);
     AttentionBatch batch = random_batch();
     AttentionOptions options{
@@ -18,6 +18,15 @@ class RandomAttention : public DeviceTest {
     if (chance(6)) options.window_right = up_to(90);
     if (!options.batch_invariant && chance(4))
       options.tuning = {64, 16, one_of({3, AttentionTuning::balanced})};
+
+    if (with_gradients) {
+      batch.backward = {.deterministic = chance(2)};
+      batch.depth = batch.depth > 256 ? 64 : batch.depth;
+      batch.value_depth = batch.value_depth > 256 ? batch.depth : batch.value_depth;
+      batch.values_in_keys = false;
+      if (batch.storage == KeyStorage::paged) batch.storage = KeyStorage::packed;
+      if (chance(3)) options.modifiers = {soft_cap(3)};
+    }
 
     // One number for each key serves as both.
     const std::int64_t keys = std::ranges::max(batch.keys);
@@ -28,6 +37,7 @@ class RandomAttention : public DeviceTest {
     if (chance(3)) options.mask = mask;
     batch.modify = [&](double score, const ScorePlace& at) {
       const double own = biases[static_cast<std::size_t>(at.key)];
+      if (!options.modifiers.empty()) score = 3 * std::tanh(score / 3);
       return options.mask && own == 0 ? -HUGE_VAL : options.bias ? score + own : score;
     };
     return batch.matches(device(), options) << ", with seed " << seed;
@@ -77,6 +87,13 @@ TEST_P(RandomAttention, OptionsCombine) {
   const std::uint64_t count = device().is_simulator() ? 8 : 40;
   const std::uint64_t first = count * static_cast<std::uint64_t>(GetParam());
   for (std::uint64_t seed = first; seed < first + count; ++seed) EXPECT_TRUE(matches(seed));
+}
+
+TEST_P(RandomAttention, OptionsCombineInTheGradients) {
+  const char* many = std::getenv("LANEWISE_GRADIENT_SEEDS");
+  const std::uint64_t count = many != nullptr ? std::stoull(many) : device().is_simulator() ? 5 : 10;
+  const std::uint64_t first = count * static_cast<std::uint64_t>(GetParam());
+  for (std::uint64_t seed = first; seed < first + count; ++seed) EXPECT_TRUE(matches(seed, true));
 }
 
 }  // namespace

@@ -102,6 +102,7 @@ struct Reference {
     const double scale = options.scale.value_or(1 / std::sqrt(batch.depth));
     const auto own = q.begin() + line * batch.depth;
     Numbers scores(key_rows.size(), -HUGE_VAL);
+    Numbers slopes(key_rows.size(), scale);
     for (std::size_t key = 0; key < key_rows.size(); ++key) {
       at.key = static_cast<std::int64_t>(key);
       if (!is_seen(options, at)) continue;
@@ -109,6 +110,8 @@ struct Reference {
       const double score = scale * std::inner_product(own, own + batch.depth,
                                                       k.begin() + key_line(key) * batch.depth, 0.0);
       scores[key] = batch.modify ? batch.modify(score, at) : score;
+      if (batch.modify && batch.backward && std::isfinite(scores[key]))
+        slopes[key] *= (batch.modify(score + 1e-6, at) - scores[key]) / 1e-6;
     }
     if (!batch.sinks.empty()) scores.push_back(batch.sinks[static_cast<std::size_t>(at.head)]);
     lse[static_cast<std::size_t>(line)] = normalise(scores);
@@ -118,6 +121,20 @@ struct Reference {
       const double* values = batch.values_in_keys ? k.data() + key_line(key) * batch.depth
                                                   : v.data() + key_line(key) * batch.value_depth;
       for (std::int64_t i = 0; i < batch.value_depth; ++i) row[i] += scores[key] * values[i];
+    }
+    if (!batch.backward) return;
+    const double* d_row = d_out.data() + line * batch.value_depth;
+    const double delta = std::inner_product(row, row + batch.value_depth, d_row, 0.0);
+    if (!batch.sinks.empty()) d_sinks[static_cast<std::size_t>(at.head)] -= scores.back() * delta;
+    for (std::size_t key = 0; key < key_rows.size(); ++key) {
+      const auto add = [](Numbers& to, std::int64_t to_line, std::int64_t width, double factor, const double* from) {
+        for (std::int64_t i = 0; i < width; ++i) to.begin()[to_line * width + i] += factor * from[i];
+      };
+      const double dp = std::inner_product(d_row, d_row + batch.value_depth, v.begin() + key_line(key) * batch.value_depth, 0.0);
+      const double ds = scores[key] * (dp - delta) * slopes[key];
+      add(d_q, line, batch.depth, ds, k.data() + key_line(key) * batch.depth);
+      add(d_k, key_line(key), batch.depth, ds, &*own);
+      add(d_v, key_line(key), batch.value_depth, scores[key], d_row);
     }
   }
 
@@ -132,7 +149,18 @@ struct Reference {
   Numbers lse = Numbers(q.size() / static_cast<std::size_t>(batch.depth), NAN);
   Numbers out = Numbers(lse.size() * static_cast<std::size_t>(batch.value_depth), NAN);
   std::vector<bool> is_used = std::vector<bool>(k.size() / static_cast<std::size_t>(batch.depth));
+  Numbers d_out = filled(q_place, batch.heads* batch.value_depth, batch.dtype, 4, 1);
+  Numbers d_q = Numbers(q.size());
+  Numbers d_k = Numbers(k.size());
+  Numbers d_v = Numbers(v.size());
+  Numbers d_sinks = Numbers(batch.sinks.size());
 };
+
+/// Where a query has one key, dS is the difference of two equal numbers, so roundings are relative to 1.
+testing::AssertionResult close_gradient(Numbers actual, Numbers expected, DType dtype, const char* name) {
+  for (Numbers* each : {&actual, &expected}) each->resize(2 * each->size(), 1);
+  return close(actual, expected, dtype, 24) << " in " << name;
+}
 
 }  // namespace
 
@@ -169,7 +197,8 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
       tensor(k_place, packs_keys, {key_heads, depth}, dtype, reference.k);
   const GuardedTensor value_tensor =
       tensor(k_place, packs_keys, {key_heads, value_depth}, dtype, reference.v);
-  attention(view(tensor(q_place, packs_queries, {heads, depth}, dtype, reference.q), packs_queries),
+  const GuardedTensor query_tensor = tensor(q_place, packs_queries, {heads, depth}, dtype, reference.q);
+  attention(view(query_tensor, packs_queries),
             view(key_tensor, packs_keys),
             view(values_in_keys ? key_tensor.slice(-1, 0, value_depth) : TensorView(value_tensor),
                  packs_keys),
@@ -179,6 +208,22 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
   testing::AssertionResult result = close(out.read(), reference.out, dtype, 5);
   if (result)
     result = close(lse.read(), reference.lse, f32, modify ? 8192 : 256) << " in the log-sum-exp";
+  if (result && backward) {
+    const GuardedTensor d_q = tensor(q_place, packs_queries, {heads, depth}, dtype, {});
+    const GuardedTensor d_k = tensor(k_place, packs_keys, {key_heads, depth}, dtype, {});
+    const GuardedTensor d_v = tensor(k_place, packs_keys, {key_heads, value_depth}, dtype, {});
+    const GuardedTensor d_sinks(device, f32, {heads});
+    attention_backward(view(query_tensor, packs_queries), view(key_tensor, packs_keys), view(value_tensor, packs_keys),
+                       view(out, packs_queries),
+                       view(tensor(q_place, packs_queries, {heads, value_depth}, dtype, reference.d_out), packs_queries),
+                       {view(d_q, packs_queries), view(d_k, packs_keys), view(d_v, packs_keys), {},
+                        sinks.empty() ? std::nullopt : std::optional<TensorView>(d_sinks)},
+                       device.stream(), options, *backward);
+    result = close_gradient(d_q.read(), reference.d_q, dtype, "dQ");
+    if (result) result = close_gradient(d_k.read(), reference.d_k, dtype, "dK");
+    if (result) result = close_gradient(d_v.read(), reference.d_v, dtype, "dV");
+    if (result && !sinks.empty()) result = close_gradient(d_sinks.read(), reference.d_sinks, dtype, "the sinks' gradient");
+  }
   return result << " for depth " << depth << " and " << value_depth
                 << (options.tuning ? ", " + to_string(*options.tuning) : "");
 }

@@ -40,6 +40,8 @@ struct AttentionBatch {
   bool values_in_keys = false;
   /// For each head, or none.
   Numbers sinks{};
+  /// If set, the gradients are checked too.
+  std::optional<AttentionBackwardOptions> backward{};
 
   /// Whether the output and the log-sum-exp match float64. It adds the tables and sinks to the
   /// options.

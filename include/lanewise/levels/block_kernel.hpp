@@ -26,12 +26,15 @@ struct Scalar : Value {
   explicit Scalar(const Value& value) : Value(value) {}
 };
 
+/// As a block kernel's last parameter, it takes all the remaining arguments.
+using BlockArguments = std::vector<std::variant<Value, GlobalTensor>>;
+
 namespace detail {
-using BlockArgument = std::variant<GlobalTensor, Value, std::int64_t>;
+using BlockArgument = std::variant<GlobalTensor, Value, std::int64_t, BlockArguments>;
 struct BlockDefinition;
 
 struct BlockParameter {
-  enum class Kind : std::uint8_t { tensor, scalar, constant };
+  enum class Kind : std::uint8_t { tensor, scalar, constant, rest };
 
   Kind kind;
   /// Of a Scalar.
@@ -42,11 +45,12 @@ template <class T>
 constexpr BlockParameter block_parameter() {
   using Kind = BlockParameter::Kind;
   static_assert(
-      std::is_same_v<T, GlobalTensor> || std::is_base_of_v<Value, T> || std::is_integral_v<T>,
-      "a block kernel's parameters are GlobalTensor, Value, Scalar, or an integer or bool that "
+      std::is_same_v<T, GlobalTensor> || std::is_base_of_v<Value, T> || std::is_integral_v<T> || std::is_same_v<T, BlockArguments>,
+      "a block kernel's parameters are GlobalTensor, Value, Scalar, BlockArguments, or an integer or bool that "
       "is known while tracing");
   if constexpr (requires { T::type; }) return {Kind::scalar, T::type};
   if (std::is_same_v<T, GlobalTensor>) return {Kind::tensor};
+  if (std::is_same_v<T, BlockArguments>) return {Kind::rest};
   return {std::is_same_v<T, Value> ? Kind::scalar : Kind::constant};
 }
 
@@ -71,6 +75,7 @@ T block_argument(const BlockArgument& argument) {
 ///   Value             from a number: f32 or i32
 ///   Scalar<type>      from a number, as that type: Scalar<u64> for a seed
 ///   an integer, bool  known while tracing, so it can size a tile
+///   BlockArguments    last, from any number of views and numbers
 ///
 /// It is traced and compiled for each combination of those properties and constants that it meets,
 /// and kept for each object and its copies. Tracing runs the body several times, and it must do the

@@ -137,7 +137,34 @@ LANEWISE_API void attention(const TensorView& q, const TensorView& k, const Tens
                             const TensorView& out, const Stream& stream,
                             const AttentionOptions& options = {});
 
-/// What that call would do.
+/// What `attention_backward` writes, each in its tensor's shape and in any order in memory.
+struct AttentionGradients {
+  /// In q's type. They are 0 for keys that no query sees, and for rows that no sequence has.
+  TensorView q;
+  TensorView k;
+  TensorView v;
+  /// In f32, f16 or bf16.
+  std::optional<TensorView> bias{};
+  std::optional<TensorView> sinks{};
+};
+
+struct AttentionBackwardOptions {
+  /// Otherwise q's gradient is added up by atomics, which is faster, and its last bits can vary.
+  bool deterministic = true;
+  /// The gradient of the log-sum-exp, if it has one.
+  std::optional<TensorView> d_lse{};
+};
+
+/// The gradients of a call to `attention` with these options, whose `lse` it filled. It takes no
+/// page table, and head dimensions up to 256. Modifiers are differentiated as `gradients` does it,
+/// and their inputs count as constants.
+LANEWISE_API void attention_backward(const TensorView& q, const TensorView& k, const TensorView& v,
+                                     const TensorView& out, const TensorView& d_out,
+                                     const AttentionGradients& gradients, const Stream& stream,
+                                     const AttentionOptions& forward,
+                                     const AttentionBackwardOptions& options = {});
+
+/// What a call to `attention` would do.
 struct AttentionPlan {
   AttentionTuning tuning;
   /// Whether any of the four tensors goes through a copy in the workspace.

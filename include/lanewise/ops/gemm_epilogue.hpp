@@ -45,6 +45,9 @@ struct EpilogueInputs {
   std::function<Tile()> inside{};
 };
 
+/// As `gemm_swiglu` applies it to the gate, which is f32.
+LANEWISE_API Tile activated(GateActivation activation, const Tile& x);
+
 /// Maps each f32 element of the product to the output's. Kernels are kept for each object and its
 /// copies, so make one and use it for every call. The function runs when a kernel is traced.
 class GemmEpilogue {

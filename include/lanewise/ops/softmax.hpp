@@ -31,7 +31,18 @@ struct SoftmaxOptions {
 LANEWISE_API void softmax(const TensorView& x, const TensorView& y, const Stream& stream,
                           const SoftmaxOptions& options = {});
 
-/// What that call would do.
+struct SoftmaxBackwardOptions {
+  /// As in the forward call.
+  float scale = 1;
+  bool log = false;
+};
+
+/// From the forward call's input, and its output's gradient. `d_x` may be either.
+LANEWISE_API void softmax_backward(const TensorView& x, const TensorView& d_out,
+                                   const TensorView& d_x, const Stream& stream,
+                                   const SoftmaxBackwardOptions& options = {});
+
+/// What a call to `softmax` would do.
 struct SoftmaxPlan {
   SoftmaxTuning tuning;
   /// Whether each goes through a copy in the workspace.

@@ -1,14 +1,18 @@
 #include "api/registry.hpp"
 #include "check.hpp"
-#include "cli/placed_call.hpp"
+#include "api/placed_call.hpp"
 
 namespace lanewise::selftest {
 namespace {
 
 void check_sample(Trial& trial, const api::Sample& sample) {
   const api::Op& op = sample.arguments.op();
-  const cli::PlacedCall call(sample.arguments, trial.device(), [&](DType dtype, std::int64_t size) {
-    return trial.random(dtype, {size});
+  const api::PlacedCall call(sample.arguments, trial.device(), [&](DType dtype, std::int64_t size) {
+    if (is_float(dtype)) return trial.random(dtype, {size});
+    // They serve as labels.
+    Numbers few;
+    while (std::ssize(few) < size) few.push_back(static_cast<double>(few.size() * 3 % 7));
+    return DeviceTensor(trial.device(), dtype, {size}, few);
   });
   const std::vector<Numbers> expected = op.examples.reference(
       call.arguments, [&](const TensorView& view) { return call.read(view); });

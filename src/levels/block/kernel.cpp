@@ -67,12 +67,17 @@ BlockCall::BlockCall(const std::shared_ptr<const detail::BlockDefinition>& defin
                   ? definition->options.cluster.value_or(1)
                   : 1} {
   const support::Checks checks(definition->label);
-  if (given.size() != definition->parameters.size())
-    checks.refuse("it takes {} arguments but got {}", definition->parameters.size(), given.size());
+  const auto& parameters = definition->parameters;
+  const bool takes_more = !parameters.empty() && parameters.back().kind == ParameterKind::rest;
+  const std::size_t named = parameters.size() - (takes_more ? 1 : 0);
+  if (given.size() < named || (given.size() > named && !takes_more))
+    checks.refuse("it takes {}{} arguments but got {}", takes_more ? "at least " : "", named, given.size());
   for (std::size_t i = 0; i < given.size(); ++i) {
-    const auto [parameter, declared_type] = definition->parameters[i];
     const LaunchArgument::Content& content = given[i].content();
     const auto* view = std::get_if<TensorView>(&content);
+    const auto [parameter, declared_type] =
+        i < named ? parameters[i]
+                  : detail::BlockParameter{view != nullptr ? ParameterKind::tensor : ParameterKind::scalar};
     const bool is_real = std::holds_alternative<double>(content);
     if ((view != nullptr) != (parameter == ParameterKind::tensor) ||
         (is_real && parameter == ParameterKind::constant)) {
@@ -127,6 +132,10 @@ BlockKernel::Definition BlockKernel::define(std::string name,
   if (const auto n = options.threads;
       n && (*n < warp_threads || *n > 1024 || *n % warp_threads != 0))
     support::Checks(label).refuse("threads must be a multiple of 32 up to 1024, not {}", *n);
+  for (std::size_t i = 0; i + 1 < parameters.size(); ++i) {
+    if (parameters[i].kind == detail::BlockParameter::Kind::rest)
+      support::Checks(label).refuse("only its last parameter can be BlockArguments");
+  }
   if (const int blocks = options.cluster.value_or(1); blocks < 1 || blocks > 8)
     support::Checks(label).refuse("a cluster has 1 to 8 blocks, not {}", blocks);
   return std::make_shared<const detail::BlockDefinition>(detail::BlockDefinition{

@@ -76,22 +76,28 @@ class Tracing {
     std::vector<detail::BlockArgument> declared;
     auto facts = variant_.facts.begin();
     auto constant = variant_.constants.begin();
+    const auto next = [&](std::size_t place) -> BlockArguments::value_type {
+      const TensorFacts& own = *facts++;
+      const std::string name = detail::text("parameter ", place);
+      if (own.rank == 0) return args.scalar(name, own.type);
+      TensorOptions options{.contiguous_axis = std::nullopt,
+                            .vector = own.vector,
+                            .index_type = own.is_long ? i64 : i32,
+                            .ragged = own.is_ragged};
+      if (own.contiguous_axis >= 0) options.contiguous_axis = own.contiguous_axis;
+      detail::GlobalView view = view_of(args.tensor(name, own.type, own.rank, options));
+      view.is_ragged = own.is_ragged;
+      return GlobalTensor(std::move(view));
+    };
     for (const BlockParameter& parameter : definition_.parameters) {
-      const std::string name = detail::text("parameter ", declared.size());
       if (parameter.kind == BlockParameter::Kind::constant) {
         declared.emplace_back(*constant++);
-      } else if (parameter.kind == BlockParameter::Kind::scalar) {
-        declared.emplace_back(args.scalar(name, (facts++)->type));
+      } else if (parameter.kind == BlockParameter::Kind::rest) {
+        BlockArguments rest;
+        while (facts != variant_.facts.end()) rest.push_back(next(declared.size() + rest.size()));
+        declared.emplace_back(std::move(rest));
       } else {
-        TensorOptions options{.contiguous_axis = std::nullopt,
-                              .vector = facts->vector,
-                              .index_type = facts->is_long ? i64 : i32,
-                              .ragged = facts->is_ragged};
-        if (facts->contiguous_axis >= 0) options.contiguous_axis = facts->contiguous_axis;
-        detail::GlobalView view = view_of(args.tensor(name, facts->type, facts->rank, options));
-        view.is_ragged = facts->is_ragged;
-        declared.emplace_back(GlobalTensor(std::move(view)));
-        ++facts;
+        std::visit([&](const auto& each) { declared.emplace_back(each); }, next(declared.size()));
       }
     }
     return declared;

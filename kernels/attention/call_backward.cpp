@@ -1,0 +1,191 @@
+#include "attention/backward.hpp"
+#include "attention/call.hpp"
+
+#include <map>
+#include <mutex>
+
+namespace lanewise::inline LANEWISE_ABI {
+namespace kernels::attention {
+namespace {
+
+constexpr int widest_backward_head = 256;
+
+BlockKernel kept_backward_kernel(const BackwardConfig& config, const std::vector<ScoreModifier>& modifiers) {
+  // A kernel keeps its modifiers alive, so their addresses stay their own.
+  using Key = std::pair<BackwardConfig, std::vector<std::pair<const void*, std::size_t>>>;
+  constexpr std::size_t most_kept = 1024;
+  static std::mutex mutex;
+  static std::map<Key, BlockKernel> kept;
+  Key key{config, {}};
+  BackwardModifiers bare;
+  for (const ScoreModifier& modifier : modifiers) {
+    key.second.emplace_back(&modifier.function(), modifier.inputs().size());
+    bare.emplace_back(modifier.without_inputs(), modifier.inputs().size());
+  }
+  const std::scoped_lock lock(mutex);
+  if (const auto found = kept.find(key); found != kept.end()) return found->second;
+  if (kept.size() >= most_kept) std::erase_if(kept, [](const auto& entry) { return !entry.first.second.empty(); });
+  return kept.emplace(key, backward_kernel(config, bare)).first->second;
+}
+
+/// So that the sums fit in registers, and the factors in shared memory.
+void choose_tiles(BackwardConfig& config, Target target) {
+  const int depth = std::max(config.head_dim, config.value_dim);
+  const bool has_room = target == Target::sm_90a || has_tensor_memory(target);
+  const bool is_plain = !config.has_bias && !config.has_mask;
+  const int held = has_room && is_plain && depth > 64 && depth <= 128 ? 128 : 64;
+  const int streamed = depth > 128 && !has_room ? 16 : depth > 128 || !has_room ? 32 : 64;
+  const bool keeps_queries = config.pass == BackwardPass::queries;
+  config.tile_queries = keeps_queries ? held : streamed;
+  config.tile_keys = keeps_queries ? streamed : held;
+}
+
+}  // namespace
+
+/// It borrows the forward call's checks, and its views.
+class BackwardCall {
+ public:
+  BackwardCall(const AttentionCall& forward, const TensorView& d_out, const AttentionGradients& gradients,
+               const AttentionBackwardOptions& options, const Stream& stream)
+      : forward_(forward), given_(*forward.options_), options_(options), stream_(stream), temporaries_(stream),
+        d_out_(as_heads({"d_out", d_out}, given_.query_offsets.has_value(), "")),
+        d_{as_heads({"d_q", gradients.q}, given_.query_offsets.has_value(), ""),
+           as_heads({"d_k", gradients.k}, given_.key_offsets.has_value(), ""),
+           as_heads({"d_v", gradients.v}, given_.key_offsets.has_value(), ""), gradients.bias, gradients.sinks} {
+    if (std::max(d_.k.extent(3), d_.v.extent(3)) > widest_backward_head) {
+      own_checks.refuse("the head dimensions are {} and {}, but a gradient needs both to be at most {}",
+                        d_.k.extent(3), d_.v.extent(3), widest_backward_head);
+    }
+    forward.for_each_input([&](Named input) {
+      own_checks.outputs({{"d_q", d_.q}, {"d_k", d_.k}, {"d_v", d_.v}, {"d_bias", d_.bias}, {"d_sinks", d_.sinks}},
+                         {{input.name, input.view}});
+    });
+  }
+
+  void run() {
+    if (forward_.is_empty() || d_.k.size() == 0) {
+      for (const TensorView& gradient : {d_.q, d_.k, d_.v}) fill(gradient, 0, stream_);
+      if (d_.bias) fill(padded(*d_.bias), 0, stream_);
+      if (!forward_.is_empty()) prepare_rows();
+      if (d_.sinks) forward_.is_empty() ? fill(*d_.sinks, 0, stream_) : write_sinks();
+      return;
+    }
+    prepare_rows();
+    const AttentionConfig& config = forward_.config_;
+    // Past this, a block cannot hold two gradients.
+    const bool is_wide = std::max(d_.k.extent(3), d_.v.extent(3)) > 128;
+    const bool is_unordered = !options_.deterministic && !is_wide;
+    const TensorView sums = is_unordered ? temporaries_.dense(f32, d_.q.shape()) : d_.q;
+    std::vector<TensorView> first{d_.k};
+    if (is_unordered) first.insert(first.begin(), sums);
+    if (!is_wide) first.push_back(d_.v);
+    const BackwardPass pass = is_unordered ? BackwardPass::everything : is_wide ? BackwardPass::keys : BackwardPass::keys_and_values;
+    // A modifier that has no derivative is refused before anything is written.
+    if (!given_.modifiers.empty()) launch(pass, first, false);
+    if (config.has_key_tables() || config.limits_left || (config.limits_right && config.top_left)) {
+      fill(d_.k, 0, stream_);
+      fill(d_.v, 0, stream_);
+    }
+    if (is_unordered || config.has_query_offsets) fill(sums, 0, stream_);
+    launch(pass, first);
+    if (is_wide) launch(BackwardPass::values, {d_.v});
+    is_unordered ? converted()({sums}, {d_.q}, stream_) : launch(BackwardPass::queries, {d_.q});
+    if (d_.bias) launch(BackwardPass::bias, {padded(*d_.bias)});
+    if (d_.sinks) write_sinks();
+  }
+
+  static constexpr Checks own_checks{"attention_backward"};
+
+ private:
+  static TensorView padded(TensorView view) {
+    while (view.rank() < 4) view = view.unsqueeze(0);
+    return view;
+  }
+
+  void prepare_rows() {
+    const Dims shape{d_.q.extent(0), d_.q.extent(1), d_.q.extent(2)};
+    for (int i = 0; i < 2; ++i) rows_.push_back(temporaries_.aligned(f32, shape));
+    std::optional<TensorView> d_lse;
+    if (options_.d_lse) d_lse = as_heads({"d_lse", options_.d_lse->unsqueeze(-1)}, given_.query_offsets.has_value(), "");
+    row_terms()({forward_.out_, d_out_, forward_.lse_.value(), or_number(d_lse, 0)}, rows_, stream_);
+  }
+
+  void write_sinks() const {
+    const auto offset = [&](std::int64_t i, double otherwise) {
+      return or_number(given_.query_offsets ? std::optional(given_.query_offsets->slice(0, i, 1)) : std::nullopt, otherwise);
+    };
+    sink_gradients()({given_.sinks.value().unsqueeze(-1), rows_[0], rows_[1], offset(0, 0),
+                      offset(forward_.shape_.sequences, most_positions)}, {d_.sinks.value()}, stream_);
+  }
+
+  [[nodiscard]] BackwardConfig config_for(BackwardPass pass) const {
+    const AttentionConfig& of = forward_.config_;
+    BackwardConfig config{pass, 0, 0, tuned_head_dim(d_.k.extent(3)), tuned_head_dim(d_.v.extent(3)),
+                          of.limits_left, of.limits_right, of.top_left, of.has_query_offsets,
+                          of.has_key_offsets, of.has_key_lengths, of.bias.has_value(), of.mask.has_value()};
+    choose_tiles(config, of.target);
+    return config;
+  }
+
+  void launch(BackwardPass pass, const std::vector<TensorView>& gradients, bool runs = true) const {
+    BackwardConfig config = config_for(pass);
+    const TensorView& kept = gradients.back();
+    const bool keeps_queries = pass == BackwardPass::queries;
+    std::int64_t tiles = ceil_div(kept.extent(2), keeps_queries || pass == BackwardPass::bias ? config.tile_queries : config.tile_keys);
+    if (pass == BackwardPass::bias) {
+      tiles *= ceil_div(kept.extent(3), config.tile_keys);
+      config.sums_queries = kept.extent(2) == 1;
+      config.sums_keys = kept.extent(3) == 1;
+    } else if (keeps_queries ? config.has_query_offsets : config.has_key_offsets) {
+      tiles += forward_.shape_.sequences;
+    }
+    std::vector<LaunchArgument> arguments{forward_.q_, forward_.k_, forward_.v_, d_out_, rows_[0], rows_[1], forward_.scale_, tiles};
+    if (config.limits_left) arguments.emplace_back(window_side(given_.window_left));
+    if (config.limits_right) arguments.emplace_back(given_.causal ? 0 : window_side(given_.window_right));
+    for (const auto& view : {given_.query_offsets, given_.key_offsets, given_.kv_lengths, forward_.bias_, forward_.mask_}) {
+      if (view) arguments.emplace_back(*view);
+    }
+    for (const ScoreModifier& modifier : given_.modifiers)
+      arguments.insert(arguments.end(), modifier.inputs().begin(), modifier.inputs().end());
+    arguments.insert(arguments.end(), gradients.begin(), gradients.end());
+    kept_backward_kernel(config, given_.modifiers).launch(stream_, runs ? tiles * kept.extent(0) * kept.extent(1) : 0, arguments);
+  }
+
+  const AttentionCall& forward_;
+  const AttentionOptions& given_;
+  const AttentionBackwardOptions& options_;
+  const Stream& stream_;
+  Temporaries temporaries_;
+  TensorView d_out_;
+  AttentionGradients d_;
+  /// The log-sum-exp in base 2, and delta.
+  std::vector<TensorView> rows_;
+};
+
+}  // namespace kernels::attention
+
+void attention_backward(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
+                        const TensorView& d_out, const AttentionGradients& gradients, const Stream& stream,
+                        const AttentionOptions& forward, const AttentionBackwardOptions& options) {
+  using namespace kernels::attention;
+  const support::Checks& own = BackwardCall::own_checks;
+  if (!forward.lse) own.refuse("it needs the log-sum-exp; give the forward call an 'lse', and pass its options here");
+  if (forward.page_table) own.refuse("a paged cache has no gradient");
+  const AttentionCall call(q, k, v, out, stream.device(), forward);
+  const auto check = [&](Named gradient, Named of) {
+    own.gradient({gradient.name, gradient.view}, {of.name, of.view});
+    own.same_type(gradient, of);
+  };
+  check({"d_out", d_out}, {"out", out});
+  check({"d_q", gradients.q}, {"q", q});
+  check({"d_k", gradients.k}, {"k", k});
+  check({"d_v", gradients.v}, {"v", v});
+  own.gradient({"d_lse", options.d_lse}, {"lse", forward.lse});
+  own.gradient({"d_bias", gradients.bias}, {"bias", forward.bias});
+  own.gradient({"d_sinks", gradients.sinks}, {"sinks", forward.sinks});
+  own.outputs({{"d_q", gradients.q}, {"d_k", gradients.k}, {"d_v", gradients.v}, {"d_bias", gradients.bias}, {"d_sinks", gradients.sinks}},
+              {{"out", out}, {"lse", forward.lse}, {"d_out", d_out}, {"d_lse", options.d_lse}});
+  BackwardCall(call, d_out, gradients, options, stream).run();
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI

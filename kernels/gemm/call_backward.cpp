@@ -1,0 +1,141 @@
+#include "gemm/backward.hpp"
+#include "support/staging.hpp"
+
+#include <lanewise/ops/gemm_backward.hpp>
+
+namespace lanewise::inline LANEWISE_ABI {
+namespace kernels::gemm {
+namespace {
+
+/// Of a [?,M,K] and b [?,K,N], as the forward call would check them.
+void check_product(const support::Checks& checks, support::Named a, support::Named b, const TensorView& d_out) {
+  checks.half_type(a.view.dtype());
+  checks.same_type(b, a);
+  std::int64_t batches = 1;
+  for (const support::Named& each : {a, b}) {
+    if (each.view.rank() != 3) checks.rank(each, 2, "or a batch axis before them");
+    if (each.view.rank() == 3 && batches == 1) batches = each.view.extent(0);
+    if (each.view.rank() == 3 && each.view.extent(0) != 1 && each.view.extent(0) != batches)
+      checks.refuse("'{}' has {} matrices but '{}' has {}", a.name, batches, b.name, each.view.extent(0));
+  }
+  if (a.view.extent(-1) != b.view.extent(-2))
+    checks.refuse("K is {} in '{}' but {} in '{}'", a.view.extent(-1), a.name, b.view.extent(-2), b.name);
+  const Dims shape{batches, a.view.extent(-2), b.view.extent(-1)};
+  checks.floats({{"d_out", d_out}}, std::span(shape).last(static_cast<std::size_t>(std::max(a.view.rank(), b.view.rank()))),
+                "the output's shape");
+}
+
+class ProductGradients {
+ public:
+  ProductGradients(const Stream& stream, bool accumulates) : temporaries(stream), stream_(stream), accumulates_(accumulates) {}
+
+  /// As a GEMM's factor.
+  TensorView in_type(const TensorView& view, DType type) {
+    if (view.dtype() == type) return view;
+    const TensorView rounded = temporaries.aligned(type, view.shape());
+    scaled_sum()({view, 1, 0}, {rounded}, stream_);
+    return rounded;
+  }
+
+  /// to = alpha a b + onto, summed over the batch if `to` has none.
+  void multiply(TensorView a, TensorView b, TensorView to, float alpha, std::optional<TensorView> onto) {
+    const auto count = [](const TensorView& view) { return view.rank() == 3 ? view.extent(0) : 1; };
+    const std::int64_t batches = count(a) != 1 ? count(a) : count(b);
+    if (count(to) != batches) {
+      a = stacked(a.transposed(), batches).transposed();
+      b = stacked(b, batches);
+    } else if (to.rank() < std::max(a.rank(), b.rank())) {
+      to = to.unsqueeze(0);
+    }
+    lanewise::gemm(to.rank() > a.rank() ? a.unsqueeze(0) : a, b, to, stream_,
+         {.alpha = alpha, .beta = onto ? 1.0F : 0.0F, .c = onto});
+  }
+
+  void write_product(const TensorView& a, const TensorView& b, const std::optional<TensorView>& to, float alpha = 1) {
+    if (to) multiply(a, b, *to, alpha, accumulates_ ? to : std::nullopt);
+  }
+
+  /// That of a term that is scaled, and broadcast to the output.
+  void write_sum(const std::optional<TensorView>& to, float scale, const TensorView& d_out) {
+    if (!to) return;
+    const TensorView sums = accumulates_ ? temporaries.dense(f32, to->shape()) : *to;
+    // It is linear, so only the term's shape matters.
+    scaled_sum().backward({support::broadcast(temporaries.dense(f32, {}), to->shape()), scale, d_out}, {d_out}, {sums, {}, {}}, stream_);
+    if (accumulates_) scaled_sum()({sums, 1, *to}, {*to}, stream_);
+  }
+
+  support::Temporaries temporaries;
+
+ private:
+  /// The rows of all the matrices, as one.
+  TensorView stacked(const TensorView& matrices, std::int64_t batches) {
+    TensorView all = support::broadcast(matrices, {batches, matrices.extent(-2), matrices.extent(-1)});
+    if (all.stride(0) != all.extent(1) * all.stride(1)) {
+      const TensorView apart = std::exchange(all, temporaries.aligned(all.dtype(), all.shape()));
+      support::copy(apart, all, stream_);
+    }
+    return {all.data(), all.dtype(), {batches * all.extent(1), all.extent(2)}, {all.stride(1), all.stride(2)}};
+  }
+
+  const Stream& stream_;
+  bool accumulates_;
+};
+
+}  // namespace
+}  // namespace kernels::gemm
+
+void gemm_backward(const TensorView& a, const TensorView& b, const TensorView& d_out, const Stream& stream,
+                   const GemmBackwardOptions& options) {
+  constexpr support::Checks checks("gemm_backward");
+  kernels::gemm::check_product(checks, {"a", a}, {"b", b}, d_out);
+  checks.product_gradient({"d_a", options.d_a}, {"a", a});
+  checks.product_gradient({"d_b", options.d_b}, {"b", b});
+  checks.gradient({"d_c", options.d_c}, {"c", options.c});
+  checks.gradient({"d_bias", options.d_bias}, {"bias", options.bias});
+  const std::initializer_list<support::MaybeNamed> sums{{"d_c", options.d_c}, {"d_bias", options.d_bias}};
+  for (const auto [name, view] : sums) {
+    if (view != nullptr) checks.broadcasts({name, *view}, {"d_out", d_out});
+  }
+  checks.outputs({{"d_a", options.d_a}, {"d_b", options.d_b}, {"d_c", options.d_c}, {"d_bias", options.d_bias}},
+                 {{"a", a}, {"b", b}, {"c", options.c}, {"bias", options.bias}, {"d_out", d_out}});
+
+  kernels::gemm::ProductGradients gradients(stream, options.accumulate);
+  if (options.d_a || options.d_b) {
+    const TensorView factor = gradients.in_type(d_out, a.dtype());
+    gradients.write_product(factor, b.transposed(), options.d_a, options.alpha);
+    gradients.write_product(a.transposed(), factor, options.d_b, options.alpha);
+  }
+  gradients.write_sum(options.d_c, options.beta, d_out);
+  gradients.write_sum(options.d_bias, 1, d_out);
+}
+
+void gemm_swiglu_backward(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
+                          const TensorView& d_out, const Stream& stream, const GatedBackwardOptions& options) {
+  constexpr support::Checks checks("gemm_swiglu_backward");
+  for (const support::Named& weight : {support::Named{"w_gate", w_gate}, {"w_up", w_up}}) {
+    if (weight.view.rank() < 2) checks.rank(weight, 2, "[N,K]");
+    checks.same_type(weight, {"x", x});
+  }
+  const bool gate_has_batch = w_gate.rank() > w_up.rank() || (w_gate.rank() == w_up.rank() && w_up.extent(0) == 1);
+  const support::Named widest = gate_has_batch ? support::Named{"w_gate", w_gate} : support::Named{"w_up", w_up};
+  kernels::gemm::check_product(checks, {"x", x}, {widest.name, widest.view.transposed()}, d_out);
+  checks.product_gradient({"d_x", options.d_x}, {"x", x});
+  checks.product_gradient({"d_w_gate", options.d_w_gate}, {"w_gate", w_gate});
+  checks.product_gradient({"d_w_up", options.d_w_up}, {"w_up", w_up});
+  checks.outputs({{"d_x", options.d_x}, {"d_w_gate", options.d_w_gate}, {"d_w_up", options.d_w_up}},
+                 {{"x", x}, {"w_gate", w_gate}, {"w_up", w_up}, {"d_out", d_out}});
+
+  kernels::gemm::ProductGradients gradients(stream, options.accumulate);
+  const TensorView d_gate = gradients.temporaries.aligned(x.dtype(), d_out.shape());
+  const TensorView d_up = gradients.temporaries.aligned(x.dtype(), d_out.shape());
+  dual_gemm(x, w_gate.transposed(), w_up.transposed(), std::vector{d_gate, d_up},
+            kernels::gemm::gate_gradients(options.activation), {d_out}, stream);
+  gradients.write_product(d_gate.transposed(), x, options.d_w_gate);
+  gradients.write_product(d_up.transposed(), x, options.d_w_up);
+  if (!options.d_x) return;
+  const TensorView half = gradients.temporaries.aligned(f32, x.shape());
+  gradients.multiply(d_gate, w_gate, half, 1, options.accumulate ? options.d_x : std::nullopt);
+  gradients.multiply(d_up, w_up, *options.d_x, 1, half);
+}
+
+}  // namespace lanewise::inline LANEWISE_ABI
