@@ -50,7 +50,7 @@ class Call {
     }
   }
 
-  /// Returns the required output, or a tuple of them.
+  /// Returns the required output, or a tuple of however many there are.
   nb::object run(nb::handle workspace) {
     std::optional<Workspace> memory;
     if (!workspace.is_none()) memory = as_workspace(workspace);
@@ -85,6 +85,7 @@ class Call {
   }
 
   [[nodiscard]] bool is_result(std::size_t i) const { return op_->parameters[i].is_result(); }
+  /// With none, the first input.
   [[nodiscard]] const Borrowed& first_result() const { return *tensors_.at(first_result_); }
 
   template <class T>
@@ -144,7 +145,7 @@ class Call {
                                  ? nb::module_::import_("lanewise._arrays")
                                        .attr("dtype_named")(like.object(), python_name(*row.dtype))
                                  : nb::borrow(output_type_);
-    made_.at(i) = empty(like, shape, dtype, heads_inside);
+    made_.at(i) = empty(like, op_->is_reduced(i, call_.arguments) ? Dims() : shape, dtype, heads_inside);
     tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written);
   }
 

@@ -49,12 +49,15 @@ nb::dict described(const api::Op& op, std::size_t i) {
   const api::Parameter& row = op.parameters[i];
   nb::dict fields;
   fields["name"] = keyword_of(op, i);
+  fields["own_name"] = row.name;
   fields["kind"] = name_of(row.kind);
   fields["is_required"] = row.is_required;
   fields["default"] = object_of(row.fallback);
   fields["dtype"] = row.dtype ? nb::cast(python_name(*row.dtype)) : nb::none();
   fields["like"] = op.parameters[op.model_of(i)].name;
   fields["keeps_head_order"] = row.keeps_head_order;
+  fields["has_models_axes"] = row.axes == api::same_axes;
+  fields["reduced_by"] = row.reduced_by;
   fields["unused_without"] = row.unused_without;
   return fields;
 }

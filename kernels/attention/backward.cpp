@@ -210,13 +210,23 @@ class Backward {
     return load(at.is_transposed ? tile.transposed() : tile);
   }
 
+  /// Each row sees one run of columns, so there is at most one comparison for each side of it.
   [[nodiscard]] Block is_seen(const Place& at) const {
-    const Block query = at.is_transposed ? arange(config_.tile_queries) : arange(config_.tile_queries).unsqueeze(1);
-    const Block key = at.is_transposed ? arange(config_.tile_keys).unsqueeze(1) : arange(config_.tile_keys);
+    const Block row = arange(at.is_transposed ? config_.tile_keys : config_.tile_queries).unsqueeze(1);
+    const Block column = arange(at.is_transposed ? config_.tile_queries : config_.tile_keys);
     const Value diagonal = window_.own_key(at.sequence, at.query) - at.key;
     const Value keys_left = window_.seen(at.sequence).second - at.key;
-    Block seen = window_.right ? key < min(query + (diagonal + *window_.right + 1), keys_left) : key < keys_left;
-    if (window_.left) seen = seen & (key >= query + (max(diagonal, -(1 << 30)) - *window_.left));
+    const auto before_end = [&] {
+      if (!window_.right) return (at.is_transposed ? row : column) < keys_left;
+      const Value reach = diagonal + *window_.right;
+      return at.is_transposed ? column >= where(row < keys_left, row - reach, INT32_MAX)
+                              : column <= min(row + reach, keys_left - 1);
+    };
+    Block seen = before_end();
+    if (window_.left) {
+      const Value reach = max(diagonal, -(1 << 30)) - *window_.left;
+      seen = seen & (at.is_transposed ? column <= row - reach : column >= row + reach);
+    }
     return mask_ ? seen & (per_score(*mask_, at) != 0) : seen;
   }
 

@@ -33,8 +33,8 @@ void choose_tiles(BackwardConfig& config, Target target) {
   const int depth = std::max(config.head_dim, config.value_dim);
   const bool has_room = target == Target::sm_90a || has_tensor_memory(target);
   const bool is_plain = !config.has_bias && !config.has_mask;
-  const int held = has_room && is_plain && depth > 64 && depth <= 128 ? 128 : 64;
-  const int streamed = depth > 128 && !has_room ? 16 : depth > 128 || !has_room ? 32 : 64;
+  const int held = has_room && is_plain && depth > 64 && depth <= 128 ? 128 : !has_room && depth > 192 ? 32 : 64;
+  const int streamed = has_room ? (depth > 128 ? 32 : 64) : depth > 96 ? 16 : 32;
   const bool keeps_queries = config.pass == BackwardPass::queries;
   config.tile_queries = keeps_queries ? held : streamed;
   config.tile_keys = keeps_queries ? streamed : held;

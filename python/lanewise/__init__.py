@@ -1,4 +1,4 @@
-"""Fast softmax, GEMM, GEMM+SwiGLU and attention, on PyTorch's and other DLPack tensors."""
+"""Fast products, attention, norms and losses, on PyTorch's and other DLPack tensors."""
 
 from pathlib import Path
 

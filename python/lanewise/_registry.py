@@ -10,6 +10,8 @@ from lanewise import _core
 @dataclass(frozen=True)
 class Parameter:
     name: str
+    own_name: str
+    """In C++, where an only result need not be `out`."""
     kind: Literal["input", "output", "flag", "integer", "number", "text", "output_type"]
     is_required: bool
     default: Any
@@ -17,6 +19,8 @@ class Parameter:
     dtype: str | None
     like: str
     keeps_head_order: bool
+    has_models_axes: bool
+    reduced_by: str
     unused_without: str
 
 

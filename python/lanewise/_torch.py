@@ -11,45 +11,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from lanewise import _core
+from lanewise._autograd import Gradients, outputs_to_keep
 from lanewise._errors import Error
 from lanewise._registry import OPS, Op, Parameter
+from lanewise._schema import arguments_of, outputs_of, schema_of
 
-_NO_GRADIENT = "Lanewise has forward passes only, so it cannot give a gradient"
+_NO_GRADIENT = "Lanewise cannot give a gradient in forward mode, or under torch.func"
 
 _core.use_torch(torch)
-
-
-_SCHEMA_TYPES = {
-    "input": "Tensor",
-    "flag": "bool",
-    "integer": "int",
-    "number": "float",
-    "text": "str",
-    "output_type": "ScalarType",
-}
-
-
-def _arguments_of(op: Op) -> list[Parameter]:
-    """Those of its schema. There an optional output is a flag, and is empty unless that is set."""
-    return [row for row in op.parameters if row.kind != "output" or not row.is_required]
-
-
-def _outputs_of(op: Op) -> list[Parameter]:
-    return [row for row in op.parameters if row.kind == "output"]
-
-
-def _schema_of(op: Op, first: Sequence[str]) -> str:
-    def declared(row: Parameter) -> str:
-        if row.kind == "output":
-            return f"bool with_{row.name}=False"
-        if row.is_required:
-            return f"Tensor {row.name}"
-        maybe = "?" if row.default is None else ""
-        return f"{_SCHEMA_TYPES[row.kind]}{maybe} {row.name}={row.default!r}"
-
-    results = ", ".join("Tensor" for _ in _outputs_of(op))
-    results = f"({results})" if "," in results else results
-    return f"({', '.join([*first, *map(declared, _arguments_of(op))])}) -> {results}"
 
 
 def dispatched(name: str, given: dict[str, Any]) -> Any:
@@ -59,11 +28,12 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
     ):
         raise Error(_NO_GRADIENT)
     op = OPS[name]
+    kept = outputs_to_keep(op, given)
     arguments = [
-        given[row.name] is not None if row.kind == "output" else given[row.name]
-        for row in _arguments_of(op)
+        (given[row.name] is not None or row.name in kept) if row.kind == "output" else given[row.name]
+        for row in arguments_of(op)
     ]
-    outs = [given[row.name] for row in _outputs_of(op)]
+    outs = [given[row.name] for row in outputs_of(op)]
     if any(out is not None for out in outs):
         like = [out if out is None else out.detach() for out in outs]
         made = getattr(torch.ops.lanewise, f"_{name}_like")(*like, *arguments)
@@ -71,7 +41,7 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
         made = getattr(torch.ops.lanewise, name)(*arguments)
     results = []
     for row, tensor in zip(
-        _outputs_of(op), [made] if isinstance(made, Tensor) else made, strict=True
+        outputs_of(op), [made] if isinstance(made, Tensor) else made, strict=True
     ):
         delivered = tensor if given[row.name] is None else given[row.name].copy_(tensor)
         if row.is_required:
@@ -91,10 +61,14 @@ def _is_one(extent: int | torch.SymInt) -> bool:
 def _new_output(op: Op, row: Parameter, given: dict[str, Any]) -> Tensor:
     if (model := given.get(f"like_{row.name}")) is not None:
         return torch.empty_like(model)
-    like: Tensor = given[row.like]
+    like: Tensor = given[op.parameters[0].name] if given[row.like] is None else given[row.like]
     dtype = getattr(torch, row.dtype) if row.dtype else given.get("out_dtype")
     if not row.is_required and not given[row.name]:
         return like.new_empty(0, dtype=dtype)
+    if row.has_models_axes:
+        return torch.empty_like(like)
+    if row.reduced_by and given[row.reduced_by] != "none":
+        return like.new_empty((), dtype=dtype)
     # Only which extents are 1 matters, so this adds no guard to a symbolic shape.
     shapes = [
         [1 if _is_one(extent) else 2 for extent in tensor.shape]
@@ -109,37 +83,16 @@ def _new_output(op: Op, row: Parameter, given: dict[str, Any]) -> Tensor:
     return like.new_empty(shape, dtype=dtype)
 
 
-# An op, so that a compiled graph fails only if its backward pass is run.
-@torch.library.custom_op("lanewise::no_gradient", mutates_args=())
-def _no_gradient(gradient: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    raise Error(_NO_GRADIENT)
-
-
-_no_gradient.register_fake(lambda gradient, shape, dtype: gradient.new_empty(shape, dtype=dtype))
-
-
-def _save_shapes(ctx: Any, inputs: Sequence[object], output: object) -> None:
-    ctx.kinds = [(t.shape, t.dtype) if isinstance(t, Tensor) else None for t in inputs]
-
-
-def _backward(ctx: Any, gradient: Tensor, *others: Tensor) -> tuple[Tensor | None, ...]:
-    # Trailing arguments that have their defaults get no gradient, not even None.
-    return tuple(
-        _no_gradient(gradient, *kind) if needed else None
-        for kind, needed in zip(ctx.kinds, ctx.needs_input_grad, strict=False)
-    )
-
-
 def _define(op: Op, takes_outputs: bool) -> None:
     """With `takes_outputs`, the caller's own come first, and the results start as their copies."""
-    outputs = _outputs_of(op)
+    outputs = outputs_of(op)
     models = [f"like_{row.name}" for row in outputs if takes_outputs]
 
     def by_name(arguments: Sequence[Any]) -> dict[str, Any]:
         # An op cannot see tangents, and PyTorch would make its own zero.
         if forward_ad._current_level >= 0:
             raise Error(_NO_GRADIENT)
-        rows = _arguments_of(op)
+        rows = arguments_of(op)
         names = [*models, *(row.name for row in rows)]
         return {row.name: row.default for row in rows} | dict(zip(names, arguments, strict=False))
 
@@ -156,8 +109,11 @@ def _define(op: Op, takes_outputs: bool) -> None:
         for row, result in zip(outputs, results, strict=True):
             given[row.name] = result if row.is_required or given[row.name] else None
             model = given.get(f"like_{row.name}")
-            if model is not None and given.get(op.writes_part_with) is not None:
+            keeps = given.get(op.writes_part_with)
+            if model is not None and keeps is not None and keeps is not False:
                 result.copy_(model)
+            elif keeps is True:
+                result.zero_()
         op.call(True, None, *(given[row.name] for row in op.parameters))
         return returned(results)
 
@@ -165,10 +121,11 @@ def _define(op: Op, takes_outputs: bool) -> None:
         f"lanewise::_{op.name}_like" if takes_outputs else f"lanewise::{op.name}",
         implementation,
         mutates_args=(),
-        schema=_schema_of(op, [f"Tensor? {name}" for name in models]),
+        schema=schema_of(op, [f"Tensor? {name}" for name in models]),
     )
     custom.register_fake(fake)
-    custom.register_autograd(_backward, setup_context=_save_shapes)
+    gradients = Gradients(op, len(models))
+    custom.register_autograd(gradients.backward, setup_context=gradients.save)
 
 
 for _op in OPS.values():

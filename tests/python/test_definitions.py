@@ -31,7 +31,9 @@ def test_the_c_header_has_its_parameters(op):
     header = re.sub(
         r"/\*.*?\*/", "", (PACKAGE / "include/lanewise/c_api.h").read_text(), flags=re.S
     )
-    (members,) = re.findall(rf"\{{([^{{}}]*)\}} lanewise_{op.name}_options;", header)
+    owner = re.findall(rf"typedef (\w+) lanewise_{op.name}_options;", header)
+    struct = owner[0] if owner else f"lanewise_{op.name}_options"
+    (members,) = re.findall(rf"\{{([^{{}}]*)\}} {struct};", header)
     options = {row.name for row in op.parameters if not row.is_required}
     assert set(re.findall(r"(\w+);", members)) == options - {"tuning", "portable", "out_dtype"} | {
         "size"

@@ -46,16 +46,7 @@ def test_the_ops_keep_pytorchs_rules(normal):
         assert set(report.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, torch.compile], ids=["eager", "compiled"])
-def test_a_gradient_is_an_error(normal, wrap):
-    x, w = normal(20, 64), normal(64, 64).requires_grad_()
-    y = wrap(layer)(x, w)
-    with pytest.raises(lanewise.Error, match="cannot give a gradient"):
-        (y.sum() + w.sum()).backward()
-    assert w.grad is None
-
-
-def test_other_kinds_of_gradient_are_errors_too(normal):
+def test_forward_mode_and_torch_func_are_errors(normal):
     x = normal(4, 8, dtype=torch.float32)
     for ask in (
         lambda: torch.func.jvp(lanewise.softmax, (x,), (x,)),
@@ -63,7 +54,6 @@ def test_other_kinds_of_gradient_are_errors_too(normal):
             lambda x: torch.ops.lanewise.softmax(x, 1, False, None, False), (x,), (x,)
         ),
         lambda: torch.func.grad(lambda x: lanewise.softmax(x).sum())(x),
-        lambda: lanewise.softmax(x.clone().requires_grad_(), out=x.clone()).sum().backward(),
     ):
         with pytest.raises(lanewise.Error, match="cannot give a gradient"):
             ask()

@@ -1,0 +1,136 @@
+"""Gradients for the custom ops.
+
+The op X_backward takes X's arguments and outputs under their own names, and takes or gives the
+gradient of each under that name after "d_".
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lanewise._errors import Error
+from lanewise._registry import OPS, Op
+from lanewise._schema import arguments_of, outputs_of
+
+_SHARES_GRADIENT = {"residual": "x"}
+
+
+# An op, so that a compiled graph fails only if its backward pass is run.
+@torch.library.custom_op("lanewise::no_gradient", mutates_args=())
+def _no_gradient(
+    gradient: Tensor, shape: Sequence[int], dtype: torch.dtype, what: str = "this"
+) -> Tensor:
+    raise Error(f"Lanewise cannot give a gradient for {what}")
+
+
+_no_gradient.register_fake(
+    lambda gradient, shape, dtype, what="": gradient.new_empty(shape, dtype=dtype)
+)
+
+
+def _call(op: Op, given: dict[str, Any]) -> dict[str, Tensor]:
+    """By their names in C++, the outputs that are required or whose flag is set."""
+    arguments = [
+        given.get(row.name) is True if row.kind == "output" else given.get(row.name, row.default)
+        for row in arguments_of(op)
+    ]
+    made = getattr(torch.ops.lanewise, op.name)(*arguments)
+    return {
+        row.own_name: tensor
+        for row, tensor in zip(outputs_of(op), [made] if isinstance(made, Tensor) else made, strict=True)
+        if row.is_required or given.get(row.name) is True
+    }
+
+
+def _backward_of(op: Op) -> Op | None:
+    # One call gives this loss and its gradients.
+    return op if op.name == "linear_cross_entropy" else OPS.get(f"{op.name}_backward")
+
+
+def outputs_to_keep(op: Op, given: dict[str, Any]) -> list[str]:
+    """The optional ones that a backward pass would otherwise have to compute again."""
+    needs = [name for name, t in given.items() if isinstance(t, Tensor) and t.requires_grad]
+    if not needs or not torch.is_grad_enabled():
+        return []
+    if op.name == "attention":
+        return ["lse"]
+    # The loss's own gradient scales these later, which is too late for float16's range.
+    if op.name == "linear_cross_entropy" and given["x"].dtype == torch.bfloat16:
+        return [f"d_{name}" for name in needs if given["reduction"] != "none"]
+    return []
+
+
+class Gradients:
+    """For one custom op, whose first `extra` arguments are not the op's own."""
+
+    def __init__(self, op: Op, extra: int) -> None:
+        self._op = op
+        self._backward = _backward_of(op)
+        self._names = [""] * extra + [row.name for row in arguments_of(op)]
+        self._taken = {row.own_name for row in self._backward.parameters} if self._backward else set()
+
+    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.set_materialize_grads(False)
+        given = dict(zip(self._names, inputs, strict=False))
+        ctx.kinds = {
+            name: (t.shape, t.dtype) for name, t in given.items() if isinstance(t, Tensor)
+        }
+        results = [output] if isinstance(output, Tensor) else output
+        ctx.kind_of_out = (results[0].shape, results[0].dtype)
+        for row, result in zip(outputs_of(self._op), results, strict=True):
+            wants = row.name in self._taken and self._backward is not self._op
+            is_there = row.is_required or given.get(row.name)
+            given[row.name] = result if is_there and (wants or not row.is_required) else None
+        # The sum stands for both of its terms, and the next layer keeps it anyway.
+        if given.get("sum") is not None:
+            given |= {"x": given["sum"], "residual": None}
+        ctx.options = {name: t for name, t in given.items() if not isinstance(t, Tensor)}
+        ctx.saved_names = [name for name in given if name not in ctx.options and name in self._taken]
+        ctx.save_for_backward(*(given[name] for name in ctx.saved_names))
+
+    def backward(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        seeds = {
+            f"d_{row.name}": gradient
+            for row, gradient in zip(outputs_of(self._op), gradients, strict=True)
+            if gradient is not None
+        }
+        # Trailing arguments that have their defaults get no gradient, not even None.
+        needs = list(zip(self._names, ctx.needs_input_grad, strict=False))
+        if not seeds:
+            return (None,) * len(needs)
+        lack = self._what_has_no_gradient(ctx, seeds)
+        found = {} if lack else self._run(ctx, seeds, [name for name, needed in needs if needed])
+
+        def gradient_of(name: str) -> Tensor:
+            gradient = found.get(f"d_{_SHARES_GRADIENT.get(name, name)}")
+            if gradient is not None:
+                return gradient
+            what = lack or f"'{name}' of {self._op.name}"
+            return _no_gradient(next(iter(seeds.values())), *ctx.kinds[name], what)  # type: ignore[no-any-return]
+
+        return tuple(gradient_of(name) if needed else None for name, needed in needs)
+
+    def _what_has_no_gradient(self, ctx: Any, seeds: dict[str, Tensor]) -> str:
+        if self._backward is None or not seeds.keys() <= self._taken:
+            return f"{self._op.name}, since that is a second derivative"
+        if "page_table" in ctx.kinds:
+            return "attention on a paged cache"
+        if "d_out" in ctx.kinds:
+            return f"{self._op.name} with a 'd_out'"
+        return ""
+
+    def _run(self, ctx: Any, seeds: dict[str, Tensor], needed: list[str]) -> dict[str, Tensor]:
+        assert self._backward is not None
+        given = ctx.options | dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
+        wanted = [f"d_{name}" for name in needed]
+        if "d_out" not in seeds:
+            shape, dtype = ctx.kind_of_out
+            seeds = seeds | {"d_out": next(iter(seeds.values())).new_zeros(shape, dtype=dtype)}
+        if self._backward is self._op and all(given.get(name) is not None for name in wanted):
+            return {name: given[name] * seeds["d_out"] for name in wanted}
+        if "lse" in self._taken and given["lse"] is None:
+            given["lse"] = _call(self._op, given | {"lse": True})["lse"]
+        given["deterministic"] = torch.are_deterministic_algorithms_enabled()
+        return _call(self._backward, given | seeds | dict.fromkeys(wanted, True))
