@@ -314,8 +314,8 @@ const Fused& sink_gradients() {
   return fused;
 }
 
-const Fused& converted() {
-  static const Fused fused("convert", [](const Tensor& x) { return x; });
+const Fused& scaled() {
+  static const Fused fused("attention_scale", [](const Tensor& x, const Tensor& scale) { return x * scale; });
   return fused;
 }
 

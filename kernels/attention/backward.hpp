@@ -45,10 +45,28 @@ using BackwardModifiers = std::vector<std::pair<ScoreModifier, std::size_t>>;
 /// the mask that there are; the modifiers' inputs; and the pass's gradients, dQ first.
 BlockKernel backward_kernel(const BackwardConfig& config, const BackwardModifiers& modifiers);
 
+struct Sm90BackwardConfig {
+  static constexpr int tile_keys = 128;
+
+  DType dtype;
+  /// 64 or 128, for both head dimensions.
+  int depth;
+  bool limits_right;
+  bool is_ordered;
+  int variant = 0;
+
+  [[nodiscard]] int tile_queries() const { return depth == 64 ? 128 : 64; }
+  bool operator==(const Sm90BackwardConfig&) const = default;
+};
+
+/// Hopper's, for whole dense sequences whose scores are only scaled, and any resident grid.
+Kernel sm90_backward_kernel(const Sm90BackwardConfig& config);
+
 /// From out, dO, the log-sum-exp and its gradient, to that in base 2 and delta.
 const Fused& row_terms();
 /// From sinks [H,1], the two above as [B,H,Sq], and the range of rows in use.
 const Fused& sink_gradients();
-const Fused& converted();
+/// x times a number.
+const Fused& scaled();
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -52,7 +52,7 @@ class BackwardCall {
         d_{as_heads({"d_q", gradients.q}, given_.query_offsets.has_value(), ""),
            as_heads({"d_k", gradients.k}, given_.key_offsets.has_value(), ""),
            as_heads({"d_v", gradients.v}, given_.key_offsets.has_value(), ""), gradients.bias, gradients.sinks} {
-    if (std::max(d_.k.extent(3), d_.v.extent(3)) > widest_backward_head) {
+    if (depth() > widest_backward_head) {
       own_checks.refuse("the head dimensions are {} and {}, but a gradient needs both to be at most {}",
                         d_.k.extent(3), d_.v.extent(3), widest_backward_head);
     }
@@ -71,9 +71,57 @@ class BackwardCall {
       return;
     }
     prepare_rows();
+    suits_sm90_kernel() ? run_on_sm90() : run_at_block_level();
+    if (d_.bias) launch(BackwardPass::bias, {padded(*d_.bias)});
+    if (d_.sinks) write_sinks();
+  }
+
+  static constexpr Checks own_checks{"attention_backward"};
+
+ private:
+  [[nodiscard]] std::int64_t depth() const { return std::max(d_.k.extent(3), d_.v.extent(3)); }
+
+  [[nodiscard]] bool suits_sm90_kernel() const {
+    const AttentionConfig& config = forward_.config_;
+    return forward_.shape_.cores == TensorCores::wgmma && depth() <= 128 && !config.has_query_offsets &&
+           !config.has_key_tables() && !hides_keys() && !config.scales_scores() && !config.mask &&
+           std::ranges::all_of(std::array{forward_.q_, forward_.k_, forward_.v_, d_.k, d_.v}, tma_can_store);
+  }
+
+  /// Whether a sequence can have keys that none of its queries sees.
+  [[nodiscard]] bool hides_keys() const {
+    const AttentionConfig& config = forward_.config_;
+    const bool is_square = !config.has_query_offsets && !config.has_key_tables() && d_.q.extent(2) == d_.k.extent(2);
+    return config.limits_left || (config.limits_right && config.top_left && !is_square);
+  }
+
+  [[nodiscard]] std::int64_t right_side() const { return given_.causal ? 0 : window_side(given_.window_right); }
+
+  void run_on_sm90() {
+    // Such as a sum's gradient, which is one element repeated.
+    if (!tma_can_store(d_out_)) {
+      const TensorView given = std::exchange(d_out_, temporaries_.aligned(d_out_.dtype(), d_out_.shape()));
+      copy(given, d_out_, stream_);
+    }
+    const char* variant = std::getenv("LW_VARIANT");
+    const Sm90BackwardConfig config{d_.q.dtype(), depth() <= 64 ? 64 : 128, forward_.config_.limits_right, options_.deterministic, variant ? std::atoi(variant) : 0};
+    const TensorView sums = temporaries_.dense(f32, d_.q.shape());
+    const std::int64_t turns = 2 * d_.q.extent(0) * d_.q.extent(1) * ceil_div(d_.q.extent(2), config.tile_queries());
+    const TensorView counters = temporaries_.dense(i32, {1 + (config.is_ordered ? turns : 0)});
+    fill(counters, 0, stream_);
+    fill(sums, 0, stream_);
+    const Function function = stream_.device().load(sm90_backward_kernel, config);
+    const std::int64_t items = d_.k.extent(0) * d_.k.extent(1) * ceil_div(d_.k.extent(2), config.tile_keys);
+    function.launch(stream_, std::min(items, function.resident_blocks()),
+                    {forward_.q_, forward_.k_, forward_.v_, d_out_, rows_[0], rows_[1], forward_.scale_,
+                     std::min(d_.k.extent(2) - d_.q.extent(2) + right_side(), most_positions), counters, sums, d_.k, d_.v});
+    scaled()({sums, forward_.scale_}, {d_.q}, stream_);
+  }
+
+  void run_at_block_level() {
     const AttentionConfig& config = forward_.config_;
     // Past this, a block cannot hold two gradients.
-    const bool is_wide = std::max(d_.k.extent(3), d_.v.extent(3)) > 128;
+    const bool is_wide = depth() > 128;
     const bool is_unordered = !options_.deterministic && !is_wide;
     const TensorView sums = is_unordered ? temporaries_.dense(f32, d_.q.shape()) : d_.q;
     std::vector<TensorView> first{d_.k};
@@ -82,21 +130,16 @@ class BackwardCall {
     const BackwardPass pass = is_unordered ? BackwardPass::everything : is_wide ? BackwardPass::keys : BackwardPass::keys_and_values;
     // A modifier that has no derivative is refused before anything is written.
     if (!given_.modifiers.empty()) launch(pass, first, false);
-    if (config.has_key_tables() || config.limits_left || (config.limits_right && config.top_left)) {
+    if (config.has_key_tables() || hides_keys()) {
       fill(d_.k, 0, stream_);
       fill(d_.v, 0, stream_);
     }
     if (is_unordered || config.has_query_offsets) fill(sums, 0, stream_);
     launch(pass, first);
     if (is_wide) launch(BackwardPass::values, {d_.v});
-    is_unordered ? converted()({sums}, {d_.q}, stream_) : launch(BackwardPass::queries, {d_.q});
-    if (d_.bias) launch(BackwardPass::bias, {padded(*d_.bias)});
-    if (d_.sinks) write_sinks();
+    is_unordered ? scaled()({sums, 1}, {d_.q}, stream_) : launch(BackwardPass::queries, {d_.q});
   }
 
-  static constexpr Checks own_checks{"attention_backward"};
-
- private:
   static TensorView padded(TensorView view) {
     while (view.rank() < 4) view = view.unsqueeze(0);
     return view;
@@ -141,7 +184,7 @@ class BackwardCall {
     }
     std::vector<LaunchArgument> arguments{forward_.q_, forward_.k_, forward_.v_, d_out_, rows_[0], rows_[1], forward_.scale_, tiles};
     if (config.limits_left) arguments.emplace_back(window_side(given_.window_left));
-    if (config.limits_right) arguments.emplace_back(given_.causal ? 0 : window_side(given_.window_right));
+    if (config.limits_right) arguments.emplace_back(right_side());
     for (const auto& view : {given_.query_offsets, given_.key_offsets, given_.kv_lengths, forward_.bias_, forward_.mask_}) {
       if (view) arguments.emplace_back(*view);
     }
