@@ -55,14 +55,14 @@ class Call {
     std::optional<Workspace> memory;
     if (!workspace.is_none()) memory = as_workspace(workspace);
     // PyTorch's allocator keeps its blocks, and knows its graphs.
-    nb::object allocated;
+    std::vector<nb::object> allocated;
     api::AllocateWorkspace allocate;
     if (Torch::owner_of(first_result().object()) != nullptr) {
       allocate = [this, &allocated](std::size_t bytes) {
         const nb::gil_scoped_acquire locked;
         const auto elements =
             static_cast<std::int64_t>(bytes * 8 / first_result().get()->dtype.bits + 1);
-        return as_workspace(allocated = empty(first_result(), {elements}));
+        return as_workspace(allocated.emplace_back(empty(first_result(), {elements})));
       };
     }
     const std::optional<void*> stream = their_stream();
@@ -145,7 +145,8 @@ class Call {
                                  ? nb::module_::import_("lanewise._arrays")
                                        .attr("dtype_named")(like.object(), python_name(*row.dtype))
                                  : nb::borrow(output_type_);
-    made_.at(i) = empty(like, op_->is_reduced(i, call_.arguments) ? Dims() : shape, dtype, heads_inside);
+    made_.at(i) =
+        empty(like, op_->is_reduced(i, call_.arguments) ? Dims() : shape, dtype, heads_inside);
     tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written);
   }
 

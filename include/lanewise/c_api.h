@@ -136,7 +136,10 @@ lanewise_status lanewise_attention(const DLTensor* q, const DLTensor* k, const D
 typedef lanewise_softmax_options lanewise_softmax_backward_options;
 #define LANEWISE_SOFTMAX_BACKWARD_DEFAULTS LANEWISE_SOFTMAX_DEFAULTS
 
-lanewise_status lanewise_softmax_backward(const DLTensor* x, const DLTensor* d_out, const DLTensor* d_x, const lanewise_softmax_backward_options* options, const lanewise_context* context);
+lanewise_status lanewise_softmax_backward(const DLTensor* x, const DLTensor* d_out,
+                                          const DLTensor* d_x,
+                                          const lanewise_softmax_backward_options* options,
+                                          const lanewise_context* context);
 
 typedef struct {
   size_t size;
@@ -150,9 +153,12 @@ typedef struct {
   const DLTensor* d_bias;
   int accumulate;
 } lanewise_gemm_backward_options;
-#define LANEWISE_GEMM_BACKWARD_DEFAULTS {sizeof(lanewise_gemm_backward_options), 1, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0}
+#define LANEWISE_GEMM_BACKWARD_DEFAULTS \
+  {sizeof(lanewise_gemm_backward_options), 1, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0}
 
-lanewise_status lanewise_gemm_backward(const DLTensor* a, const DLTensor* b, const DLTensor* d_out, const lanewise_gemm_backward_options* options, const lanewise_context* context);
+lanewise_status lanewise_gemm_backward(const DLTensor* a, const DLTensor* b, const DLTensor* d_out,
+                                       const lanewise_gemm_backward_options* options,
+                                       const lanewise_context* context);
 
 typedef struct {
   size_t size;
@@ -162,9 +168,13 @@ typedef struct {
   const DLTensor* d_w_up;
   int accumulate;
 } lanewise_gemm_swiglu_backward_options;
-#define LANEWISE_GEMM_SWIGLU_BACKWARD_DEFAULTS {sizeof(lanewise_gemm_swiglu_backward_options), "silu", NULL, NULL, NULL, 0}
+#define LANEWISE_GEMM_SWIGLU_BACKWARD_DEFAULTS \
+  {sizeof(lanewise_gemm_swiglu_backward_options), "silu", NULL, NULL, NULL, 0}
 
-lanewise_status lanewise_gemm_swiglu_backward(const DLTensor* x, const DLTensor* w_gate, const DLTensor* w_up, const DLTensor* d_out, const lanewise_gemm_swiglu_backward_options* options, const lanewise_context* context);
+lanewise_status lanewise_gemm_swiglu_backward(const DLTensor* x, const DLTensor* w_gate,
+                                              const DLTensor* w_up, const DLTensor* d_out,
+                                              const lanewise_gemm_swiglu_backward_options* options,
+                                              const lanewise_context* context);
 
 typedef struct {
   size_t size;
@@ -176,12 +186,16 @@ typedef struct {
 } lanewise_rms_norm_options;
 #define LANEWISE_RMS_NORM_DEFAULTS {sizeof(lanewise_rms_norm_options), NULL, NULL, NULL, NULL, NULL}
 
-lanewise_status lanewise_rms_norm(const DLTensor* x, const DLTensor* out, const lanewise_rms_norm_options* options, const lanewise_context* context);
+lanewise_status lanewise_rms_norm(const DLTensor* x, const DLTensor* out,
+                                  const lanewise_rms_norm_options* options,
+                                  const lanewise_context* context);
 
 typedef lanewise_rms_norm_options lanewise_layer_norm_options;
 #define LANEWISE_LAYER_NORM_DEFAULTS LANEWISE_RMS_NORM_DEFAULTS
 
-lanewise_status lanewise_layer_norm(const DLTensor* x, const DLTensor* out, const lanewise_layer_norm_options* options, const lanewise_context* context);
+lanewise_status lanewise_layer_norm(const DLTensor* x, const DLTensor* out,
+                                    const lanewise_layer_norm_options* options,
+                                    const lanewise_context* context);
 
 typedef struct {
   size_t size;
@@ -193,14 +207,21 @@ typedef struct {
   const DLTensor* d_weight;
   const DLTensor* d_bias;
 } lanewise_rms_norm_backward_options;
-#define LANEWISE_RMS_NORM_BACKWARD_DEFAULTS {sizeof(lanewise_rms_norm_backward_options), NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+#define LANEWISE_RMS_NORM_BACKWARD_DEFAULTS \
+  {sizeof(lanewise_rms_norm_backward_options), NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 
-lanewise_status lanewise_rms_norm_backward(const DLTensor* x, const DLTensor* d_out, const DLTensor* d_x, const lanewise_rms_norm_backward_options* options, const lanewise_context* context);
+lanewise_status lanewise_rms_norm_backward(const DLTensor* x, const DLTensor* d_out,
+                                           const DLTensor* d_x,
+                                           const lanewise_rms_norm_backward_options* options,
+                                           const lanewise_context* context);
 
 typedef lanewise_rms_norm_backward_options lanewise_layer_norm_backward_options;
 #define LANEWISE_LAYER_NORM_BACKWARD_DEFAULTS LANEWISE_RMS_NORM_BACKWARD_DEFAULTS
 
-lanewise_status lanewise_layer_norm_backward(const DLTensor* x, const DLTensor* d_out, const DLTensor* d_x, const lanewise_layer_norm_backward_options* options, const lanewise_context* context);
+lanewise_status lanewise_layer_norm_backward(const DLTensor* x, const DLTensor* d_out,
+                                             const DLTensor* d_x,
+                                             const lanewise_layer_norm_backward_options* options,
+                                             const lanewise_context* context);
 
 typedef struct {
   size_t size;
@@ -210,14 +231,20 @@ typedef struct {
   const char* reduction;
   float label_smoothing;
 } lanewise_cross_entropy_options;
-#define LANEWISE_CROSS_ENTROPY_DEFAULTS {sizeof(lanewise_cross_entropy_options), NULL, -100, "mean", 0}
+#define LANEWISE_CROSS_ENTROPY_DEFAULTS \
+  {sizeof(lanewise_cross_entropy_options), NULL, -100, "mean", 0}
 
-lanewise_status lanewise_cross_entropy(const DLTensor* logits, const DLTensor* labels, const DLTensor* out, const lanewise_cross_entropy_options* options, const lanewise_context* context);
+lanewise_status lanewise_cross_entropy(const DLTensor* logits, const DLTensor* labels,
+                                       const DLTensor* out,
+                                       const lanewise_cross_entropy_options* options,
+                                       const lanewise_context* context);
 
 typedef lanewise_cross_entropy_options lanewise_cross_entropy_backward_options;
 #define LANEWISE_CROSS_ENTROPY_BACKWARD_DEFAULTS LANEWISE_CROSS_ENTROPY_DEFAULTS
 
-lanewise_status lanewise_cross_entropy_backward(const DLTensor* logits, const DLTensor* labels, const DLTensor* d_out, const DLTensor* d_logits, const lanewise_cross_entropy_backward_options* options, const lanewise_context* context);
+lanewise_status lanewise_cross_entropy_backward(
+    const DLTensor* logits, const DLTensor* labels, const DLTensor* d_out, const DLTensor* d_logits,
+    const lanewise_cross_entropy_backward_options* options, const lanewise_context* context);
 
 typedef struct {
   size_t size;
@@ -230,9 +257,20 @@ typedef struct {
   const DLTensor* d_weight;
   int64_t logits_bytes;
 } lanewise_linear_cross_entropy_options;
-#define LANEWISE_LINEAR_CROSS_ENTROPY_DEFAULTS {sizeof(lanewise_linear_cross_entropy_options), -100, "mean", 0, NULL, NULL, NULL, INT64_C(1008) << 20}
+#define LANEWISE_LINEAR_CROSS_ENTROPY_DEFAULTS    \
+  {sizeof(lanewise_linear_cross_entropy_options), \
+   -100,                                          \
+   "mean",                                        \
+   0,                                             \
+   NULL,                                          \
+   NULL,                                          \
+   NULL,                                          \
+   INT64_C(1008) << 20}
 
-lanewise_status lanewise_linear_cross_entropy(const DLTensor* x, const DLTensor* weight, const DLTensor* labels, const DLTensor* out, const lanewise_linear_cross_entropy_options* options, const lanewise_context* context);
+lanewise_status lanewise_linear_cross_entropy(const DLTensor* x, const DLTensor* weight,
+                                              const DLTensor* labels, const DLTensor* out,
+                                              const lanewise_linear_cross_entropy_options* options,
+                                              const lanewise_context* context);
 
 typedef struct {
   size_t size;
@@ -240,12 +278,49 @@ typedef struct {
 } lanewise_rotary_options;
 #define LANEWISE_ROTARY_DEFAULTS {sizeof(lanewise_rotary_options), 0}
 
-lanewise_status lanewise_rotary(const DLTensor* x, const DLTensor* cos, const DLTensor* sin, const DLTensor* out, const lanewise_rotary_options* options, const lanewise_context* context);
+lanewise_status lanewise_rotary(const DLTensor* x, const DLTensor* cos, const DLTensor* sin,
+                                const DLTensor* out, const lanewise_rotary_options* options,
+                                const lanewise_context* context);
 
 typedef lanewise_rotary_options lanewise_rotary_backward_options;
 #define LANEWISE_ROTARY_BACKWARD_DEFAULTS LANEWISE_ROTARY_DEFAULTS
 
-lanewise_status lanewise_rotary_backward(const DLTensor* d_out, const DLTensor* cos, const DLTensor* sin, const DLTensor* d_x, const lanewise_rotary_backward_options* options, const lanewise_context* context);
+lanewise_status lanewise_rotary_backward(const DLTensor* d_out, const DLTensor* cos,
+                                         const DLTensor* sin, const DLTensor* d_x,
+                                         const lanewise_rotary_backward_options* options,
+                                         const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const char* activation;
+  const DLTensor* gate;
+  const DLTensor* up;
+} lanewise_swiglu_mlp_options;
+#define LANEWISE_SWIGLU_MLP_DEFAULTS {sizeof(lanewise_swiglu_mlp_options), "silu", NULL, NULL}
+
+lanewise_status lanewise_swiglu_mlp(const DLTensor* x, const DLTensor* w_gate, const DLTensor* w_up,
+                                    const DLTensor* w_down, const DLTensor* out,
+                                    const lanewise_swiglu_mlp_options* options,
+                                    const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const char* activation;
+  const DLTensor* d_x;
+  const DLTensor* d_w_gate;
+  const DLTensor* d_w_up;
+  const DLTensor* d_w_down;
+  int accumulate;
+} lanewise_swiglu_mlp_backward_options;
+#define LANEWISE_SWIGLU_MLP_BACKWARD_DEFAULTS \
+  {sizeof(lanewise_swiglu_mlp_backward_options), "silu", NULL, NULL, NULL, NULL, 0}
+
+lanewise_status lanewise_swiglu_mlp_backward(const DLTensor* x, const DLTensor* w_gate,
+                                             const DLTensor* w_up, const DLTensor* w_down,
+                                             const DLTensor* gate, const DLTensor* up,
+                                             const DLTensor* d_out,
+                                             const lanewise_swiglu_mlp_backward_options* options,
+                                             const lanewise_context* context);
 
 typedef struct {
   size_t size;
@@ -273,7 +348,12 @@ typedef struct {
   NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
-lanewise_status lanewise_attention_backward(const DLTensor* q, const DLTensor* k, const DLTensor* v, const DLTensor* out, const DLTensor* lse, const DLTensor* d_out, const DLTensor* d_q, const DLTensor* d_k, const DLTensor* d_v, const lanewise_attention_backward_options* options, const lanewise_context* context);
+lanewise_status lanewise_attention_backward(const DLTensor* q, const DLTensor* k, const DLTensor* v,
+                                            const DLTensor* out, const DLTensor* lse,
+                                            const DLTensor* d_out, const DLTensor* d_q,
+                                            const DLTensor* d_k, const DLTensor* d_v,
+                                            const lanewise_attention_backward_options* options,
+                                            const lanewise_context* context);
 
 /* NOLINTEND(modernize-use-using, performance-enum-size) */
 

@@ -8,6 +8,7 @@
 #include <lanewise/ops/cross_entropy.hpp>
 #include <lanewise/ops/gemm.hpp>
 #include <lanewise/ops/gemm_backward.hpp>
+#include <lanewise/ops/mlp.hpp>
 #include <lanewise/ops/norm.hpp>
 #include <lanewise/ops/rotary.hpp>
 #include <lanewise/ops/softmax.hpp>

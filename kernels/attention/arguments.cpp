@@ -90,14 +90,15 @@ Tile AttentionArguments::modified(Tile scores, const QueryRows& rows,
   const TileLayout layout = scores.layout();
   for (std::size_t i = 0; i < modifier_inputs_.size(); ++i) {
     const ScoreModifier& modifier = config_->modifiers.at(i)->modifier;
-    scores = with_modifier(modifier, scores, {.batch = rows.sequence.index,
-                                     .head = rows.heads,
-                                     .query = rows.queries,
-                                     .own_key = rows.queries.map([&](const Value& query) {
-                                       return window.own_key(rows.sequence, query);
-                                     }),
-                                     .key = Tile::coordinates(layout, 1) + first_key,
-                                     .inputs = modifier_inputs_[i]});
+    scores = with_modifier(modifier, scores,
+                           {.batch = rows.sequence.index,
+                            .head = rows.heads,
+                            .query = rows.queries,
+                            .own_key = rows.queries.map([&](const Value& query) {
+                              return window.own_key(rows.sequence, query);
+                            }),
+                            .key = Tile::coordinates(layout, 1) + first_key,
+                            .inputs = modifier_inputs_[i]});
   }
   const auto read = [&](const GlobalTensor& tensor) {
     const auto line = [&](const Value& row) {

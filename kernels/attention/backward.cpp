@@ -20,7 +20,8 @@ using std::numbers::log2e;
 
 class Backward {
  public:
-  Backward(const BackwardConfig& config, const BackwardModifiers& modifiers, const BlockArguments& arguments)
+  Backward(const BackwardConfig& config, const BackwardModifiers& modifiers,
+           const BlockArguments& arguments)
       : config_(config), modifiers_(modifiers), next_(arguments.begin()) {
     for (const auto& [modifier, count] : modifiers) {
       const auto first = std::exchange(next_, next_ + static_cast<std::ptrdiff_t>(count));
@@ -39,7 +40,8 @@ class Backward {
     const Value first_key = window_.seen(sequence).first + own.first;
     const Place keys_at{sequence, own.head, constant(i32, 0), first_key};
     const Block keys = load(key_tile(k_, keys_at, config_.head_dim));
-    const std::optional<Block> values = d_k ? std::optional(load(key_tile(v_, keys_at, config_.value_dim))) : std::nullopt;
+    const std::optional<Block> values =
+        d_k ? std::optional(load(key_tile(v_, keys_at, config_.value_dim))) : std::nullopt;
     std::optional<BlockVar> d_keys;
     std::optional<BlockVar> d_values;
     if (d_k) d_keys.emplace(zeros({config_.tile_keys, config_.head_dim}));
@@ -48,17 +50,21 @@ class Backward {
     const Value diagonal = first_key - window_.own_key(sequence, constant(i32, 0));
     const Value first = window_.right ? max(diagonal - *window_.right, 0) : constant(i32, 0);
     const Value count = where(first_key < window_.seen(sequence).second, sequence.queries.count, 0);
-    const Value end = window_.left ? min(diagonal + config_.tile_keys + *window_.left, count) : count;
+    const Value end =
+        window_.left ? min(diagonal + config_.tile_keys + *window_.left, count) : count;
     const Value group = q_.extent(1) / k_.extent(1);
     for (const Value head : range(own.head * group, (own.head + 1) * group)) {
-      for (const Value tile : pipelined(range(first / config_.tile_queries, ceil_div(end, config_.tile_queries)), 2)) {
+      for (const Value tile :
+           pipelined(range(first / config_.tile_queries, ceil_div(end, config_.tile_queries)), 2)) {
         const Place at{sequence, head, tile * config_.tile_queries, first_key, true};
         const Block queries = load(query_tile(q_, at, config_.head_dim));
         const Block d_rows = load(query_tile(d_out_, at, config_.value_dim));
         const Block s = dot(keys, queries.transposed());
-        const std::optional<Block> dp = d_k ? std::optional(dot(*values, d_rows.transposed())) : std::nullopt;
+        const std::optional<Block> dp =
+            d_k ? std::optional(dot(*values, d_rows.transposed())) : std::nullopt;
         const Weights weights = weights_of(s, at);
-        const std::optional<Block> ds = d_k ? std::optional(product_gradients(weights, *dp, at)) : std::nullopt;
+        const std::optional<Block> ds =
+            d_k ? std::optional(product_gradients(weights, *dp, at)) : std::nullopt;
         if (d_v) *d_values += dot(weights.p.to(q_.dtype()), d_rows);
         if (d_k) *d_keys += dot(*ds, queries);
         if (d_q) atomic::add(query_tile(*d_q, at, config_.head_dim), dot(ds->transposed(), keys));
@@ -81,12 +87,14 @@ class Backward {
     // Keys before this may hold anything, so it is not rounded down.
     const Value first = window_.left ? max(diagonal - *window_.left, 0) : constant(i32, 0);
     const Value count = where(own.first < sequence.queries.count, window_.seen(sequence).second, 0);
-    const Value end = window_.right ? min(diagonal + config_.tile_queries + *window_.right, count) : count;
+    const Value end =
+        window_.right ? min(diagonal + config_.tile_queries + *window_.right, count) : count;
     for (const Value tile : pipelined(range(ceil_div(end - first, config_.tile_keys)), 3)) {
       const Place at{sequence, own.head, own.first, first + tile * config_.tile_keys};
       const Block keys = load(key_tile(k_, shared_by_group(at), config_.head_dim));
       const Block s = dot(queries, keys.transposed());
-      const Block dp = dot(d_rows, load(key_tile(v_, shared_by_group(at), config_.value_dim)).transposed());
+      const Block dp =
+          dot(d_rows, load(key_tile(v_, shared_by_group(at), config_.value_dim)).transposed());
       d_queries += dot(product_gradients(weights_of(s, at), dp, at), keys);
     }
     store(query_tile(d_q, rows, config_.head_dim), d_queries);
@@ -114,8 +122,12 @@ class Backward {
         for (const Value down : along(2, ceil_div(sequence.queries.count, shape[0]))) {
           for (const Value across : along(3, ceil_div(sequence.keys.count, shape[1]))) {
             const Place at{sequence, head, down * shape[0], across * shape[1]};
-            const Block s = dot(load(query_tile(q_, at, config_.head_dim)), load(key_tile(k_, shared_by_group(at), config_.head_dim)).transposed());
-            const Block dp = dot(load(query_tile(d_out_, at, config_.value_dim)), load(key_tile(v_, shared_by_group(at), config_.value_dim)).transposed());
+            const Block s =
+                dot(load(query_tile(q_, at, config_.head_dim)),
+                    load(key_tile(k_, shared_by_group(at), config_.head_dim)).transposed());
+            const Block dp =
+                dot(load(query_tile(d_out_, at, config_.value_dim)),
+                    load(key_tile(v_, shared_by_group(at), config_.value_dim)).transposed());
             // Values that no query sees may hold anything.
             const Block p = weights_of(s, at).p;
             total += where(p == 0, 0, p * (dp - per_query(delta_, at)));
@@ -125,7 +137,8 @@ class Backward {
     }
     const Block columns = config_.sums_queries ? total.sum(0) : Block(total);
     const Block sums = config_.sums_keys ? columns.sum(1) : columns;
-    store(d_bias[own[0]][own[1]].window(sums.shape(), {own[2] * shape[0], own[3] * shape[1]}), sums);
+    store(d_bias[own[0]][own[1]].window(sums.shape(), {own[2] * shape[0], own[3] * shape[1]}),
+          sums);
   }
 
  private:
@@ -152,30 +165,37 @@ class Backward {
   };
 
   template <class T>
-  T next() { return std::get<T>(*next_++); }
+  T next() {
+    return std::get<T>(*next_++);
+  }
   template <class T>
-  std::optional<T> next_if(bool is_there) { return is_there ? std::optional(next<T>()) : std::nullopt; }
+  std::optional<T> next_if(bool is_there) {
+    return is_there ? std::optional(next<T>()) : std::nullopt;
+  }
 
   /// Packed sequence b has the blocks from offsets[b] / size + b, which are enough for any length.
-  [[nodiscard]] Owner owner(const std::optional<GlobalTensor>& offsets, const GlobalTensor& tensor, int size,
-                            bool last_first = false) const {
+  [[nodiscard]] Owner owner(const std::optional<GlobalTensor>& offsets, const GlobalTensor& tensor,
+                            int size, bool last_first = false) const {
     const Value order = block::index() % tiles_;
     const Value tile = last_first ? tiles_ - 1 - order : order;
     const Value head = block::index() / tiles_ % tensor.extent(1);
-    if (!offsets) return {sequences_.of_thread(block::index() / tiles_ / tensor.extent(1)), head, tile * size};
+    if (!offsets)
+      return {sequences_.of_thread(block::index() / tiles_ / tensor.extent(1)), head, tile * size};
     const auto first_tile = [&](const Value& index) {
       return min(max(load((*offsets)(index)), 0), tensor.extent(2)) / size + index;
     };
     Var low(0);
     Var high(sequences_.count());
-    loop_while([&] { return high - low > 1; }, [&] {
-      const Value middle = (low + high) >> 1;
-      const Value has_begun = first_tile(middle) <= tile;
-      low = where(has_begun, middle, low);
-      high = where(has_begun, high, middle);
-    });
+    loop_while([&] { return high - low > 1; },
+               [&] {
+                 const Value middle = (low + high) >> 1;
+                 const Value has_begun = first_tile(middle) <= tile;
+                 low = where(has_begun, middle, low);
+                 high = where(has_begun, high, middle);
+               });
     const Value ahead = tile - first_tile(low);
-    return {sequences_.of_thread(low), head, where(ahead < 0, ceil_div(tensor.extent(2), size), ahead) * size};
+    return {sequences_.of_thread(low), head,
+            where(ahead < 0, ceil_div(tensor.extent(2), size), ahead) * size};
   }
 
   [[nodiscard]] Place shared_by_group(const Place& at) const {
@@ -188,31 +208,39 @@ class Backward {
     return config_.has_query_offsets ? head.clipped(0, rows.first + rows.count) : head;
   }
 
-  [[nodiscard]] GlobalTensor query_tile(const GlobalTensor& tensor, const Place& at, int width) const {
-    return query_rows(tensor, at).window({config_.tile_queries, width}, {at.sequence.queries.first + at.query, 0});
+  [[nodiscard]] GlobalTensor query_tile(const GlobalTensor& tensor, const Place& at,
+                                        int width) const {
+    return query_rows(tensor, at)
+        .window({config_.tile_queries, width}, {at.sequence.queries.first + at.query, 0});
   }
 
-  [[nodiscard]] GlobalTensor key_tile(const GlobalTensor& tensor, const Place& at, int width) const {
+  [[nodiscard]] GlobalTensor key_tile(const GlobalTensor& tensor, const Place& at,
+                                      int width) const {
     const SequenceRows& rows = at.sequence.keys;
     const GlobalTensor head = tensor[rows.batch][at.head];
     const bool ends_early = sequences_.has_ragged_keys() || (window_.right && window_.top_left);
-    return (ends_early ? head.clipped(0, rows.first + max(window_.seen(at.sequence).second, 0)) : head)
+    return (ends_early ? head.clipped(0, rows.first + max(window_.seen(at.sequence).second, 0))
+                       : head)
         .window({config_.tile_keys, width}, {rows.first + at.key, 0});
   }
 
   [[nodiscard]] Block per_query(const GlobalTensor& tensor, const Place& at) const {
-    const Block line = load(query_rows(tensor, at).window({config_.tile_queries}, {at.sequence.queries.first + at.query}));
+    const Block line =
+        load(query_rows(tensor, at)
+                 .window({config_.tile_queries}, {at.sequence.queries.first + at.query}));
     return at.is_transposed ? line : line.unsqueeze(1);
   }
 
   [[nodiscard]] Block per_score(const GlobalTensor& tensor, const Place& at) const {
-    const GlobalTensor tile = tensor[at.sequence.index][at.head].window({config_.tile_queries, config_.tile_keys}, {at.query, at.key});
+    const GlobalTensor tile = tensor[at.sequence.index][at.head].window(
+        {config_.tile_queries, config_.tile_keys}, {at.query, at.key});
     return load(at.is_transposed ? tile.transposed() : tile);
   }
 
   /// Each row sees one run of columns, so there is at most one comparison for each side of it.
   [[nodiscard]] Block is_seen(const Place& at) const {
-    const Block row = arange(at.is_transposed ? config_.tile_keys : config_.tile_queries).unsqueeze(1);
+    const Block row =
+        arange(at.is_transposed ? config_.tile_keys : config_.tile_queries).unsqueeze(1);
     const Block column = arange(at.is_transposed ? config_.tile_queries : config_.tile_keys);
     const Value diagonal = window_.own_key(at.sequence, at.query) - at.key;
     const Value keys_left = window_.seen(at.sequence).second - at.key;
@@ -235,12 +263,12 @@ class Backward {
     const Tile query = Tile::coordinates(layout.reduced(1), 0) + at.query;
     for (std::size_t i = 0; i < modifiers_.size(); ++i) {
       scores = with_modifier(modifiers_[i].first, scores,
-          {.batch = at.sequence.index,
-           .head = Tile::full(query.layout(), i32, at.head),
-           .query = query,
-           .own_key = query + window_.own_key(at.sequence, constant(i32, 0)),
-           .key = Tile::coordinates(layout, 1) + at.key,
-           .inputs = modifier_inputs_[i]});
+                             {.batch = at.sequence.index,
+                              .head = Tile::full(query.layout(), i32, at.head),
+                              .query = query,
+                              .own_key = query + window_.own_key(at.sequence, constant(i32, 0)),
+                              .key = Tile::coordinates(layout, 1) + at.key,
+                              .inputs = modifier_inputs_[i]});
     }
     return scores;
   }
@@ -250,20 +278,26 @@ class Backward {
     Block scores = changes_scores ? s * scale_ : s;
     std::optional<Block> slope;
     if (!modifiers_.empty()) {
-      const auto turned = [&](const Tile& tile) { return at.is_transposed ? tile.transposed() : tile; };
+      const auto turned = [&](const Tile& tile) {
+        return at.is_transposed ? tile.transposed() : tile;
+      };
       const Tile given = turned(scores.tile());
       std::optional<Tile> result;
-      const auto apply = [&](const std::vector<Tile>& x) { return result.emplace(modified(x[0], at)); };
+      const auto apply = [&](const std::vector<Tile>& x) {
+        return result.emplace(modified(x[0], at));
+      };
       slope.emplace(turned(gradients(apply, {given}, Tile::full(given.layout(), f32, 1))[0]));
       scores = Block(turned(*result));
     }
     if (bias_) scores += per_score(*bias_, at).to(f32);
-    const Block exponent = fma(scores, changes_scores ? constant(f32, log2e) : scale_ * log2e, -per_query(lse_, at));
+    const Block exponent =
+        fma(scores, changes_scores ? constant(f32, log2e) : scale_ * log2e, -per_query(lse_, at));
     // Rounding a huge score, or padding, could take the exponent far past 0.
     return {where(is_seen(at), exp2(min(exponent, 0)), 0), slope};
   }
 
-  [[nodiscard]] Block product_gradients(const Weights& weights, const Block& dp, const Place& at) const {
+  [[nodiscard]] Block product_gradients(const Weights& weights, const Block& dp,
+                                        const Place& at) const {
     const Block ds = weights.p * (dp - per_query(delta_, at)) * scale_;
     return (weights.slope ? where(ds == 0, 0, ds * *weights.slope) : ds).to(q_.dtype());
   }
@@ -280,9 +314,11 @@ class Backward {
   GlobalTensor delta_ = next<GlobalTensor>();
   Value scale_ = next<Value>();
   Value tiles_ = next<Value>();
-  KeyWindow window_{next_if<Value>(config_.limits_left), next_if<Value>(config_.limits_right), config_.top_left};
+  KeyWindow window_{next_if<Value>(config_.limits_left), next_if<Value>(config_.limits_right),
+                    config_.top_left};
   Sequences sequences_{q_, k_, next_if<GlobalTensor>(config_.has_query_offsets),
-                       next_if<GlobalTensor>(config_.has_key_offsets), next_if<GlobalTensor>(config_.has_key_lengths)};
+                       next_if<GlobalTensor>(config_.has_key_offsets),
+                       next_if<GlobalTensor>(config_.has_key_lengths)};
   std::optional<GlobalTensor> bias_ = next_if<GlobalTensor>(config_.has_bias);
   std::optional<GlobalTensor> mask_ = next_if<GlobalTensor>(config_.has_mask);
   std::vector<BlockArguments> modifier_inputs_;
@@ -291,15 +327,18 @@ class Backward {
 }  // namespace
 
 BlockKernel backward_kernel(const BackwardConfig& config, const BackwardModifiers& modifiers) {
-  return {"attention_backward", [=](const BlockArguments& arguments) {
+  return {"attention_backward",
+          [=](const BlockArguments& arguments) {
             Backward backward(config, modifiers, arguments);
             if (config.pass == BackwardPass::queries) return backward.keep_queries();
             config.pass == BackwardPass::bias ? backward.keep_bias() : backward.keep_keys();
-          }, {.cluster = 1}};
+          },
+          {.cluster = 1}};
 }
 
 const Fused& row_terms() {
-  static const Fused fused("attention_delta", [](const Tensor& out, const Tensor& d_out, const Tensor& lse, const Tensor& d_lse) {
+  static const Fused fused("attention_delta", [](const Tensor& out, const Tensor& d_out,
+                                                 const Tensor& lse, const Tensor& d_lse) {
     // A query that sees no key has no weights, and not NaN.
     return std::vector{where(lse == -infinity, infinity, lse * log2e), (out * d_out).sum() - d_lse};
   });
@@ -307,15 +346,21 @@ const Fused& row_terms() {
 }
 
 const Fused& sink_gradients() {
-  static const Fused fused("attention_sinks", [](const Tensor& sinks, const Tensor& lse, const Tensor& delta, const Tensor& first, const Tensor& end) {
-    const Tensor row = lse.positions();
-    return where((row >= first.to(i32)) & (row < end.to(i32)), -exp2(min(sinks * log2e - lse, 0)) * delta, 0).sum().sum(-3);
-  });
+  static const Fused fused("attention_sinks",
+                           [](const Tensor& sinks, const Tensor& lse, const Tensor& delta,
+                              const Tensor& first, const Tensor& end) {
+                             const Tensor row = lse.positions();
+                             return where((row >= first.to(i32)) & (row < end.to(i32)),
+                                          -exp2(min(sinks * log2e - lse, 0)) * delta, 0)
+                                 .sum()
+                                 .sum(-3);
+                           });
   return fused;
 }
 
 const Fused& scaled() {
-  static const Fused fused("attention_scale", [](const Tensor& x, const Tensor& scale) { return x * scale; });
+  static const Fused fused("attention_scale",
+                           [](const Tensor& x, const Tensor& scale) { return x * scale; });
   return fused;
 }
 

@@ -10,7 +10,8 @@ namespace {
 
 constexpr int widest_backward_head = 256;
 
-BlockKernel kept_backward_kernel(const BackwardConfig& config, const std::vector<ScoreModifier>& modifiers) {
+BlockKernel kept_backward_kernel(const BackwardConfig& config,
+                                 const std::vector<ScoreModifier>& modifiers) {
   // A kernel keeps its modifiers alive, so their addresses stay their own.
   using Key = std::pair<BackwardConfig, std::vector<std::pair<const void*, std::size_t>>>;
   constexpr std::size_t most_kept = 1024;
@@ -24,7 +25,8 @@ BlockKernel kept_backward_kernel(const BackwardConfig& config, const std::vector
   }
   const std::scoped_lock lock(mutex);
   if (const auto found = kept.find(key); found != kept.end()) return found->second;
-  if (kept.size() >= most_kept) std::erase_if(kept, [](const auto& entry) { return !entry.first.second.empty(); });
+  if (kept.size() >= most_kept)
+    std::erase_if(kept, [](const auto& entry) { return !entry.first.second.empty(); });
   return kept.emplace(key, backward_kernel(config, bare)).first->second;
 }
 
@@ -33,7 +35,9 @@ void choose_tiles(BackwardConfig& config, Target target) {
   const int depth = std::max(config.head_dim, config.value_dim);
   const bool has_room = target == Target::sm_90a || has_tensor_memory(target);
   const bool is_plain = !config.has_bias && !config.has_mask;
-  const int held = has_room && is_plain && depth > 64 && depth <= 128 ? 128 : !has_room && depth > 192 ? 32 : 64;
+  const int held = has_room && is_plain && depth > 64 && depth <= 128 ? 128
+                   : !has_room && depth > 192                         ? 32
+                                                                      : 64;
   const int streamed = has_room ? (depth > 128 ? 32 : 64) : depth > 96 ? 16 : 32;
   const bool keeps_queries = config.pass == BackwardPass::queries;
   config.tile_queries = keeps_queries ? held : streamed;
@@ -45,20 +49,28 @@ void choose_tiles(BackwardConfig& config, Target target) {
 /// It borrows the forward call's checks, and its views.
 class BackwardCall {
  public:
-  BackwardCall(const AttentionCall& forward, const TensorView& d_out, const AttentionGradients& gradients,
-               const AttentionBackwardOptions& options, const Stream& stream)
-      : forward_(forward), given_(*forward.options_), options_(options), stream_(stream), temporaries_(stream),
+  BackwardCall(const AttentionCall& forward, const TensorView& d_out,
+               const AttentionGradients& gradients, const AttentionBackwardOptions& options,
+               const Stream& stream)
+      : forward_(forward),
+        given_(*forward.options_),
+        options_(options),
+        stream_(stream),
+        temporaries_(stream),
         d_out_(as_heads({"d_out", d_out}, given_.query_offsets.has_value(), "")),
         d_{as_heads({"d_q", gradients.q}, given_.query_offsets.has_value(), ""),
            as_heads({"d_k", gradients.k}, given_.key_offsets.has_value(), ""),
-           as_heads({"d_v", gradients.v}, given_.key_offsets.has_value(), ""), gradients.bias, gradients.sinks} {
+           as_heads({"d_v", gradients.v}, given_.key_offsets.has_value(), ""), gradients.bias,
+           gradients.sinks} {
     if (depth() > widest_backward_head) {
-      own_checks.refuse("the head dimensions are {} and {}, but a gradient needs both to be at most {}",
-                        d_.k.extent(3), d_.v.extent(3), widest_backward_head);
+      own_checks.refuse(
+          "the head dimensions are {} and {}, but a gradient needs both to be at most {}",
+          d_.k.extent(3), d_.v.extent(3), widest_backward_head);
     }
     forward.for_each_input([&](Named input) {
-      own_checks.outputs({{"d_q", d_.q}, {"d_k", d_.k}, {"d_v", d_.v}, {"d_bias", d_.bias}, {"d_sinks", d_.sinks}},
-                         {{input.name, input.view}});
+      own_checks.outputs(
+          {{"d_q", d_.q}, {"d_k", d_.k}, {"d_v", d_.v}, {"d_bias", d_.bias}, {"d_sinks", d_.sinks}},
+          {{input.name, input.view}});
     });
   }
 
@@ -83,38 +95,50 @@ class BackwardCall {
 
   [[nodiscard]] bool suits_sm90_kernel() const {
     const AttentionConfig& config = forward_.config_;
-    return forward_.shape_.cores == TensorCores::wgmma && depth() <= 128 && !config.has_query_offsets &&
-           !config.has_key_tables() && !hides_keys() && !config.scales_scores() && !config.mask &&
-           std::ranges::all_of(std::array{forward_.q_, forward_.k_, forward_.v_, d_.k, d_.v}, tma_can_store);
+    return forward_.shape_.cores == TensorCores::wgmma && depth() <= 128 &&
+           !config.has_query_offsets && !config.has_key_tables() && !hides_keys() &&
+           !config.scales_scores() && !config.mask &&
+           std::ranges::all_of(std::array{forward_.q_, forward_.k_, forward_.v_, d_.k, d_.v},
+                               tma_can_store);
   }
 
   /// Whether a sequence can have keys that none of its queries sees.
   [[nodiscard]] bool hides_keys() const {
     const AttentionConfig& config = forward_.config_;
-    const bool is_square = !config.has_query_offsets && !config.has_key_tables() && d_.q.extent(2) == d_.k.extent(2);
+    const bool is_square =
+        !config.has_query_offsets && !config.has_key_tables() && d_.q.extent(2) == d_.k.extent(2);
     return config.limits_left || (config.limits_right && config.top_left && !is_square);
   }
 
-  [[nodiscard]] std::int64_t right_side() const { return given_.causal ? 0 : window_side(given_.window_right); }
+  [[nodiscard]] std::int64_t right_side() const {
+    return given_.causal ? 0 : window_side(given_.window_right);
+  }
 
   void run_on_sm90() {
     // Such as a sum's gradient, which is one element repeated.
     if (!tma_can_store(d_out_)) {
-      const TensorView given = std::exchange(d_out_, temporaries_.aligned(d_out_.dtype(), d_out_.shape()));
+      const TensorView given =
+          std::exchange(d_out_, temporaries_.aligned(d_out_.dtype(), d_out_.shape()));
       copy(given, d_out_, stream_);
     }
     const char* variant = std::getenv("LW_VARIANT");
-    const Sm90BackwardConfig config{d_.q.dtype(), depth() <= 64 ? 64 : 128, forward_.config_.limits_right, options_.deterministic, variant ? std::atoi(variant) : 0};
+    const Sm90BackwardConfig config{d_.q.dtype(), depth() <= 64 ? 64 : 128,
+                                    forward_.config_.limits_right, options_.deterministic,
+                                    variant ? std::atoi(variant) : 0};
     const TensorView sums = temporaries_.dense(f32, d_.q.shape());
-    const std::int64_t turns = 2 * d_.q.extent(0) * d_.q.extent(1) * ceil_div(d_.q.extent(2), config.tile_queries());
+    const std::int64_t turns =
+        2 * d_.q.extent(0) * d_.q.extent(1) * ceil_div(d_.q.extent(2), config.tile_queries());
     const TensorView counters = temporaries_.dense(i32, {1 + (config.is_ordered ? turns : 0)});
     fill(counters, 0, stream_);
     fill(sums, 0, stream_);
     const Function function = stream_.device().load(sm90_backward_kernel, config);
-    const std::int64_t items = d_.k.extent(0) * d_.k.extent(1) * ceil_div(d_.k.extent(2), config.tile_keys);
-    function.launch(stream_, std::min(items, function.resident_blocks()),
-                    {forward_.q_, forward_.k_, forward_.v_, d_out_, rows_[0], rows_[1], forward_.scale_,
-                     std::min(d_.k.extent(2) - d_.q.extent(2) + right_side(), most_positions), counters, sums, d_.k, d_.v});
+    const std::int64_t items =
+        d_.k.extent(0) * d_.k.extent(1) * ceil_div(d_.k.extent(2), config.tile_keys);
+    function.launch(
+        stream_, std::min(items, function.resident_blocks()),
+        {forward_.q_, forward_.k_, forward_.v_, d_out_, rows_[0], rows_[1], forward_.scale_,
+         std::min(d_.k.extent(2) - d_.q.extent(2) + right_side(), most_positions), counters, sums,
+         d_.k, d_.v});
     scaled()({sums, forward_.scale_}, {d_.q}, stream_);
   }
 
@@ -127,7 +151,9 @@ class BackwardCall {
     std::vector<TensorView> first{d_.k};
     if (is_unordered) first.insert(first.begin(), sums);
     if (!is_wide) first.push_back(d_.v);
-    const BackwardPass pass = is_unordered ? BackwardPass::everything : is_wide ? BackwardPass::keys : BackwardPass::keys_and_values;
+    const BackwardPass pass = is_unordered ? BackwardPass::everything
+                              : is_wide    ? BackwardPass::keys
+                                           : BackwardPass::keys_and_values;
     // A modifier that has no derivative is refused before anything is written.
     if (!given_.modifiers.empty()) launch(pass, first, false);
     if (config.has_key_tables() || hides_keys()) {
@@ -149,23 +175,39 @@ class BackwardCall {
     const Dims shape{d_.q.extent(0), d_.q.extent(1), d_.q.extent(2)};
     for (int i = 0; i < 2; ++i) rows_.push_back(temporaries_.aligned(f32, shape));
     std::optional<TensorView> d_lse;
-    if (options_.d_lse) d_lse = as_heads({"d_lse", options_.d_lse->unsqueeze(-1)}, given_.query_offsets.has_value(), "");
-    row_terms()({forward_.out_, d_out_, forward_.lse_.value(), or_number(d_lse, 0)}, rows_, stream_);
+    if (options_.d_lse)
+      d_lse =
+          as_heads({"d_lse", options_.d_lse->unsqueeze(-1)}, given_.query_offsets.has_value(), "");
+    row_terms()({forward_.out_, d_out_, forward_.lse_.value(), or_number(d_lse, 0)}, rows_,
+                stream_);
   }
 
   void write_sinks() const {
     const auto offset = [&](std::int64_t i, double otherwise) {
-      return or_number(given_.query_offsets ? std::optional(given_.query_offsets->slice(0, i, 1)) : std::nullopt, otherwise);
+      return or_number(
+          given_.query_offsets ? std::optional(given_.query_offsets->slice(0, i, 1)) : std::nullopt,
+          otherwise);
     };
     sink_gradients()({given_.sinks.value().unsqueeze(-1), rows_[0], rows_[1], offset(0, 0),
-                      offset(forward_.shape_.sequences, most_positions)}, {d_.sinks.value()}, stream_);
+                      offset(forward_.shape_.sequences, most_positions)},
+                     {d_.sinks.value()}, stream_);
   }
 
   [[nodiscard]] BackwardConfig config_for(BackwardPass pass) const {
     const AttentionConfig& of = forward_.config_;
-    BackwardConfig config{pass, 0, 0, tuned_head_dim(d_.k.extent(3)), tuned_head_dim(d_.v.extent(3)),
-                          of.limits_left, of.limits_right, of.top_left, of.has_query_offsets,
-                          of.has_key_offsets, of.has_key_lengths, of.bias.has_value(), of.mask.has_value()};
+    BackwardConfig config{pass,
+                          0,
+                          0,
+                          tuned_head_dim(d_.k.extent(3)),
+                          tuned_head_dim(d_.v.extent(3)),
+                          of.limits_left,
+                          of.limits_right,
+                          of.top_left,
+                          of.has_query_offsets,
+                          of.has_key_offsets,
+                          of.has_key_lengths,
+                          of.bias.has_value(),
+                          of.mask.has_value()};
     choose_tiles(config, of.target);
     return config;
   }
@@ -174,7 +216,9 @@ class BackwardCall {
     BackwardConfig config = config_for(pass);
     const TensorView& kept = gradients.back();
     const bool keeps_queries = pass == BackwardPass::queries;
-    std::int64_t tiles = ceil_div(kept.extent(2), keeps_queries || pass == BackwardPass::bias ? config.tile_queries : config.tile_keys);
+    std::int64_t tiles =
+        ceil_div(kept.extent(2), keeps_queries || pass == BackwardPass::bias ? config.tile_queries
+                                                                             : config.tile_keys);
     if (pass == BackwardPass::bias) {
       tiles *= ceil_div(kept.extent(3), config.tile_keys);
       config.sums_queries = kept.extent(2) == 1;
@@ -182,16 +226,19 @@ class BackwardCall {
     } else if (keeps_queries ? config.has_query_offsets : config.has_key_offsets) {
       tiles += forward_.shape_.sequences;
     }
-    std::vector<LaunchArgument> arguments{forward_.q_, forward_.k_, forward_.v_, d_out_, rows_[0], rows_[1], forward_.scale_, tiles};
+    std::vector<LaunchArgument> arguments{forward_.q_, forward_.k_, forward_.v_,     d_out_,
+                                          rows_[0],    rows_[1],    forward_.scale_, tiles};
     if (config.limits_left) arguments.emplace_back(window_side(given_.window_left));
     if (config.limits_right) arguments.emplace_back(right_side());
-    for (const auto& view : {given_.query_offsets, given_.key_offsets, given_.kv_lengths, forward_.bias_, forward_.mask_}) {
+    for (const auto& view : {given_.query_offsets, given_.key_offsets, given_.kv_lengths,
+                             forward_.bias_, forward_.mask_}) {
       if (view) arguments.emplace_back(*view);
     }
     for (const ScoreModifier& modifier : given_.modifiers)
       arguments.insert(arguments.end(), modifier.inputs().begin(), modifier.inputs().end());
     arguments.insert(arguments.end(), gradients.begin(), gradients.end());
-    kept_backward_kernel(config, given_.modifiers).launch(stream_, runs ? tiles * kept.extent(0) * kept.extent(1) : 0, arguments);
+    kept_backward_kernel(config, given_.modifiers)
+        .launch(stream_, runs ? tiles * kept.extent(0) * kept.extent(1) : 0, arguments);
   }
 
   const AttentionCall& forward_;
@@ -207,12 +254,15 @@ class BackwardCall {
 
 }  // namespace kernels::attention
 
-void attention_backward(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
-                        const TensorView& d_out, const AttentionGradients& gradients, const Stream& stream,
+void attention_backward(const TensorView& q, const TensorView& k, const TensorView& v,
+                        const TensorView& out, const TensorView& d_out,
+                        const AttentionGradients& gradients, const Stream& stream,
                         const AttentionOptions& forward, const AttentionBackwardOptions& options) {
   using namespace kernels::attention;
   const support::Checks& own = BackwardCall::own_checks;
-  if (!forward.lse) own.refuse("it needs the log-sum-exp; give the forward call an 'lse', and pass its options here");
+  if (!forward.lse)
+    own.refuse(
+        "it needs the log-sum-exp; give the forward call an 'lse', and pass its options here");
   if (forward.page_table) own.refuse("a paged cache has no gradient");
   const AttentionCall call(q, k, v, out, stream.device(), forward);
   const auto check = [&](Named gradient, Named of) {
@@ -226,7 +276,11 @@ void attention_backward(const TensorView& q, const TensorView& k, const TensorVi
   own.gradient({"d_lse", options.d_lse}, {"lse", forward.lse});
   own.gradient({"d_bias", gradients.bias}, {"bias", forward.bias});
   own.gradient({"d_sinks", gradients.sinks}, {"sinks", forward.sinks});
-  own.outputs({{"d_q", gradients.q}, {"d_k", gradients.k}, {"d_v", gradients.v}, {"d_bias", gradients.bias}, {"d_sinks", gradients.sinks}},
+  own.outputs({{"d_q", gradients.q},
+               {"d_k", gradients.k},
+               {"d_v", gradients.v},
+               {"d_bias", gradients.bias},
+               {"d_sinks", gradients.sinks}},
               {{"out", out}, {"lse", forward.lse}, {"d_out", d_out}, {"d_lse", options.d_lse}});
   BackwardCall(call, d_out, gradients, options, stream).run();
 }

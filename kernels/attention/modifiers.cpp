@@ -24,14 +24,17 @@ void check_slopes(const std::vector<LaunchArgument>& inputs, std::int64_t batch,
 
 }  // namespace
 
-Tile kernels::attention::with_modifier(const ScoreModifier& modifier, const Tile& scores, const ScoreContext& at) {
+Tile kernels::attention::with_modifier(const ScoreModifier& modifier, const Tile& scores,
+                                       const ScoreContext& at) {
   const Tile result = modifier.function()(scores, at);
   if (result.dtype() != f32 && result.dtype() != boolean) {
-    throw Error(ErrorKind::argument,
-                fmt::format("attention: modifier '{}' gives {} but must give f32 scores or booleans",
-                            modifier.name(), to_string(result.dtype())));
+    throw Error(
+        ErrorKind::argument,
+        fmt::format("attention: modifier '{}' gives {} but must give f32 scores or booleans",
+                    modifier.name(), to_string(result.dtype())));
   }
-  return result.dtype() == boolean ? where(result, scores, -infinity) : result.broadcast(scores.layout());
+  return result.dtype() == boolean ? where(result, scores, -infinity)
+                                   : result.broadcast(scores.layout());
 }
 
 ScoreModifier soft_cap(float cap) {

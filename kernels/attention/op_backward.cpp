@@ -20,13 +20,14 @@ struct FlatOptions : AttentionOptions {
   std::optional<TensorView> d_sinks{};
 };
 
-void flat_backward(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
-                   const TensorView& lse, const TensorView& d_out, const TensorView& d_q, const TensorView& d_k,
-                   const TensorView& d_v, const Stream& stream, const FlatOptions& options) {
+void flat_backward(const TensorView& q, const TensorView& k, const TensorView& v,
+                   const TensorView& out, const TensorView& lse, const TensorView& d_out,
+                   const TensorView& d_q, const TensorView& d_k, const TensorView& d_v,
+                   const Stream& stream, const FlatOptions& options) {
   FlatOptions forward = options;
   forward.lse = lse;
-  attention_backward(q, k, v, out, d_out, {d_q, d_k, d_v, options.d_bias, options.d_sinks}, stream, forward,
-                     {options.deterministic, options.d_lse});
+  attention_backward(q, k, v, out, d_out, {d_q, d_k, d_v, options.d_bias, options.d_sinks}, stream,
+                     forward, {options.deterministic, options.d_lse});
 }
 
 void backward_inputs(OpArguments& call, DType dtype, const Sizes& sizes) {
@@ -36,11 +37,13 @@ void backward_inputs(OpArguments& call, DType dtype, const Sizes& sizes) {
   call["lse"] = unplaced(f32, std::span(shape).first(3));
 }
 
-std::vector<OpArguments> backward_calls(const Op& op, Target /*target*/, DType dtype, const Sizes& sizes) {
+std::vector<OpArguments> backward_calls(const Op& op, Target /*target*/, DType dtype,
+                                        const Sizes& sizes) {
   std::vector<OpArguments> calls;
   for (const bool causal : {false, true}) {
     for (const bool deterministic : {false, true})
-      calls.push_back(op.example(dtype, sizes).with("causal", causal).with("deterministic", deterministic));
+      calls.push_back(
+          op.example(dtype, sizes).with("causal", causal).with("deterministic", deterministic));
   }
   return calls;
 }
@@ -48,11 +51,15 @@ std::vector<OpArguments> backward_calls(const Op& op, Target /*target*/, DType d
 std::vector<SampleGroup> backward_samples(const Op& op, Target /*target*/, bool /*small*/) {
   SampleGroup group{std::string(op.name), {}};
   for (const std::int64_t depth : {64, 128, 256}) {
-    const OpArguments call = op.example(bf16, {{"batch", 1}, {"heads", 1}, {"m", 140}, {"head-dim", depth}});
+    const OpArguments call =
+        op.example(bf16, {{"batch", 1}, {"heads", 1}, {"m", 140}, {"head-dim", depth}});
     for (const bool deterministic : {true, false}) {
       if (deterministic || depth <= 128)
-        group.samples.push_back({call.with("deterministic", deterministic), {}, 2 * bf16_tolerance,
-                                 fmt::format(", D = {}{}", depth, deterministic ? "" : ", unordered")});
+        group.samples.push_back(
+            {call.with("deterministic", deterministic),
+             {},
+             2 * bf16_tolerance,
+             fmt::format(", D = {}{}", depth, deterministic ? "" : ", unordered")});
     }
   }
   return {group};
@@ -60,7 +67,8 @@ std::vector<SampleGroup> backward_samples(const Op& op, Target /*target*/, bool 
 
 std::vector<Numbers> expected_gradients(const OpArguments& call, const ReadTensor& read) {
   const auto of = [&](std::string_view name) { return read(call.tensor(name)); };
-  return reference::reference_attention_backward(of("q"), of("k"), of("v"), of("out"), of("lse"), of("d_out"));
+  return reference::reference_attention_backward(of("q"), of("k"), of("v"), of("out"), of("lse"),
+                                                 of("d_out"));
 }
 
 const Op& backward_definition() {
@@ -74,10 +82,18 @@ const Op& backward_definition() {
   own.variants = nullptr;
   static const FunctionOp<flat_backward> op({
       .name = "attention_backward",
-      .summary = "The gradients of q, k and v, from a call of `attention` with the same options.\n\n"
-                 "`d_bias` and `d_sinks` receive theirs. Unless `deterministic`, q's last bits can vary.",
-      .parameters = {input("q"), input("k"), input("v"), input("out"), input("lse"), input("d_out"),
-                     gradient("d_q"), gradient("d_k"), gradient("d_v"),
+      .summary =
+          "The gradients of q, k and v, from a call of `attention` with the same options.\n\n"
+          "`d_bias` and `d_sinks` receive theirs. Unless `deterministic`, q's last bits can vary.",
+      .parameters = {input("q"),
+                     input("k"),
+                     input("v"),
+                     input("out"),
+                     input("lse"),
+                     input("d_out"),
+                     gradient("d_q"),
+                     gradient("d_k"),
+                     gradient("d_v"),
                      option<&Options::causal>("causal", &C::causal),
                      option<&Options::scale>("scale", &C::scale),
                      option<&Options::kv_lengths>("kv_lengths", &C::kv_lengths),
@@ -107,6 +123,12 @@ const Registration backward(backward_definition);
 }  // namespace
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention
 
-lanewise_status lanewise_attention_backward(const DLTensor* q, const DLTensor* k, const DLTensor* v, const DLTensor* out, const DLTensor* lse, const DLTensor* d_out, const DLTensor* d_q, const DLTensor* d_k, const DLTensor* d_v, const lanewise_attention_backward_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::attention::backward, {q, k, v, out, lse, d_out, d_q, d_k, d_v}, options, context);
+lanewise_status lanewise_attention_backward(const DLTensor* q, const DLTensor* k, const DLTensor* v,
+                                            const DLTensor* out, const DLTensor* lse,
+                                            const DLTensor* d_out, const DLTensor* d_q,
+                                            const DLTensor* d_k, const DLTensor* d_v,
+                                            const lanewise_attention_backward_options* options,
+                                            const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::attention::backward,
+                                    {q, k, v, out, lse, d_out, d_q, d_k, d_v}, options, context);
 }

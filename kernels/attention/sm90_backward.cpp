@@ -1,6 +1,6 @@
 // Flash attention, backward. A block takes 128 keys at a time, and each of two warpgroups keeps dK
-// and dV for 64 of them while the queries stream past. S and dP are computed transposed, so P and dS
-// feed those two products from registers. dS also goes through shared memory, where both
+// and dV for 64 of them while the queries stream past. S and dP are computed transposed, so P and
+// dS feed those two products from registers. dS also goes through shared memory, where both
 // warpgroups' parts meet for dQ; each computes half of that, and a warp of its own adds it by TMA.
 //
 // To add in a fixed order, each half has a counter that admits the tiles of keys in turn. Items are
@@ -46,14 +46,19 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
     const MBarrier part_full("dQ full", 4, 2);
     const MBarrier part_empty("dQ empty", 1, 2);
     const kit::WorkQueue queue("items", counters(0), 10);
-    const SharedTensor keys = held.buffer("k", SharedLayout::swizzled(dtype, {tile_keys, depth}))[0];
+    const SharedTensor keys =
+        held.buffer("k", SharedLayout::swizzled(dtype, {tile_keys, depth}))[0];
     const SharedTensor values = held.buffer("v", keys.layout())[0];
-    const SharedTensor queries = streamed.buffer("q", SharedLayout::swizzled(dtype, {tile_queries, depth}));
-    const SharedTensor d_rows = streamed.buffer("d_out", SharedLayout::swizzled(dtype, {tile_queries, depth}));
+    const SharedTensor queries =
+        streamed.buffer("q", SharedLayout::swizzled(dtype, {tile_queries, depth}));
+    const SharedTensor d_rows =
+        streamed.buffer("d_out", SharedLayout::swizzled(dtype, {tile_queries, depth}));
     const SharedTensor lses = streamed.buffer("lse", SharedLayout::row_major(f32, {tile_queries}));
-    const SharedTensor deltas = streamed.buffer("delta", SharedLayout::row_major(f32, {tile_queries}));
+    const SharedTensor deltas =
+        streamed.buffer("delta", SharedLayout::row_major(f32, {tile_queries}));
     // With two, the barrier of one step shows that the dS of the step before has been read.
-    const SharedTensor d_scores("dS", SharedLayout::swizzled(dtype, {tile_keys, tile_queries}).repeated(2));
+    const SharedTensor d_scores(
+        "dS", SharedLayout::swizzled(dtype, {tile_keys, tile_queries}).repeated(2));
     const SharedTensor parts("dQ", SharedLayout::swizzled(f32, {half, half}).repeated(2));
 
     const Value key_tiles = ceil_div(k.extent(2), tile_keys);
@@ -67,13 +72,17 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
     const auto item_at = [&](const Value& i) {
       return Item{i / key_tiles / k.extent(1), i / key_tiles % k.extent(1), i % key_tiles};
     };
-    const auto for_each_step = [&](const Item& item, const std::function<void(const Value& head, const Value& tile)>& step) {
-      const Value group = q.extent(1) / k.extent(1);
-      const Value first = config.limits_right ? max(item.tile * tile_keys - reach, 0) / tile_queries : constant(i32, 0);
-      for (const Value head : range(item.head * group, (item.head + 1) * group)) {
-        for (const Value back : range(1 - query_tiles, 1 - first)) step(head, -back);
-      }
-    };
+    const auto for_each_step =
+        [&](const Item& item,
+            const std::function<void(const Value& head, const Value& tile)>& step) {
+          const Value group = q.extent(1) / k.extent(1);
+          const Value first = config.limits_right
+                                  ? max(item.tile * tile_keys - reach, 0) / tile_queries
+                                  : constant(i32, 0);
+          for (const Value head : range(item.head * group, (item.head + 1) * group)) {
+            for (const Value back : range(1 - query_tiles, 1 - first)) step(head, -back);
+          }
+        };
     // The warpgroups divide dQ's longer side.
     const auto half_of = [&](const Value& which, int axis) {
       return (axis == 0) == (tile_queries > half) ? which : constant(i32, 0);
@@ -84,8 +93,10 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
       when(thread::lane() == 0, [&] {
         const auto load_keys = [&] {
           held.produce([&](const Pipeline::Stage& stage) {
-            tma::load(keys, k[item.batch][item.head].tile(keys.shape(), {item.tile, 0}), stage.full);
-            tma::load(values, v[item.batch][item.head].tile(keys.shape(), {item.tile, 0}), stage.full);
+            tma::load(keys, k[item.batch][item.head].tile(keys.shape(), {item.tile, 0}),
+                      stage.full);
+            tma::load(values, v[item.batch][item.head].tile(keys.shape(), {item.tile, 0}),
+                      stage.full);
           });
         };
         // The buffer for the keys is busy until the last item ends.
@@ -95,8 +106,10 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
         for_each_step(item, [&](const Value& head, const Value& tile) {
           streamed.produce([&](const Pipeline::Stage& stage) {
             const auto& [at, full] = stage;
-            tma::load(queries[at], q[item.batch][head].tile({tile_queries, depth}, {tile, 0}), full);
-            tma::load(d_rows[at], d_out[item.batch][head].tile({tile_queries, depth}, {tile, 0}), full);
+            tma::load(queries[at], q[item.batch][head].tile({tile_queries, depth}, {tile, 0}),
+                      full);
+            tma::load(d_rows[at], d_out[item.batch][head].tile({tile_queries, depth}, {tile, 0}),
+                      full);
             tma::load(lses[at], lse[item.batch][head].tile({tile_queries}, {tile}), full);
             tma::load(deltas[at], delta[item.batch][head].tile({tile_queries}, {tile}), full);
           });
@@ -113,14 +126,19 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
         const Item item = item_at(i);
         when(thread::lane() == 0, [&] {
           for_each_step(item, [&](const Value& head, const Value& tile) {
-            const Pointer turn = counters(1 + ((item.batch * q.extent(1) + head) * query_tiles + tile) * 2 + which);
+            const Pointer turn =
+                counters(1 + ((item.batch * q.extent(1) + head) * query_tiles + tile) * 2 + which);
             if (config.is_ordered) {
-              loop_while([&] { return atomic::load(turn, {.order = MemoryOrder::acquire}) != item.tile; }, [] {});
+              loop_while(
+                  [&] { return atomic::load(turn, {.order = MemoryOrder::acquire}) != item.tile; },
+                  [] {});
               fence_async_global();
             }
             part_full[which].wait(phase, Scope::block);
             phase ^= 1;
-            tma::add(d_q[item.batch][head].tile({half, half}, {tile * (tile_queries / half) + half_of(which, 0), half_of(which, 1)}),
+            tma::add(d_q[item.batch][head].tile(
+                         {half, half},
+                         {tile * (tile_queries / half) + half_of(which, 0), half_of(which, 1)}),
                      parts[which]);
             tma::commit();
             tma::wait_read();
@@ -145,7 +163,9 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
     const auto consume = [&] {
       const Value which = role::warpgroup_index();
       const TileLayout layout = warpgroup::mma_layout({half, tile_queries});
-      const auto own = [&](const SharedTensor& both) { return both.tile({half, both.shape()[1]}, {which, 0}); };
+      const auto own = [&](const SharedTensor& both) {
+        return both.tile({half, both.shape()[1]}, {which, 0});
+      };
       tma::Writer writer("gradients", dtype);
       Var phase(0);
       grid::wait_for_previous();
@@ -157,7 +177,9 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
         const Value held_at = held.wait();
         for_each_step(item, [&](const Value& /*head*/, const Value& tile) {
           const Value at = streamed.wait();
-          const auto per_query = [&](const SharedTensor& lines) { return load(lines[at], layout.reduced(0)); };
+          const auto per_query = [&](const SharedTensor& lines) {
+            return load(lines[at], layout.reduced(0));
+          };
           Accumulator scores(layout.shape());
           Accumulator d_weights(layout.shape());
           warpgroup::mma(scores, own(keys), queries[at], {.accumulate = false});
@@ -169,25 +191,33 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
           if (config.limits_right) {
             const Value first_query = first_key - reach - tile * tile_queries;
             when(first_query + (half - 1) > 0, [&] {
-              p = where(is_before(layout, 1, Tile::coordinates(layout.reduced(1), 0) + first_query), 0, p);
+              p = where(is_before(layout, 1, Tile::coordinates(layout.reduced(1), 0) + first_query),
+                        0, p);
             });
           }
           const bool early = (config.variant & 1) != 0;
           const bool keys_first = (config.variant & 2) != 0;
-          const auto start_values = [&] { warpgroup::mma(d_values, p.get().to(dtype), d_rows[at].transposed()); };
+          const auto start_values = [&] {
+            warpgroup::mma(d_values, p.get().to(dtype), d_rows[at].transposed());
+          };
           if (early) start_values();
           const Tile dp = d_weights.wait(early ? 1 : 0);
           const TileVar ds((p * (dp - per_query(deltas))).to(dtype));
           store(own(d_scores[phase]), ds.get());
           if (!early) start_values();
-          const auto start_keys = [&] { warpgroup::mma(d_keys, ds.get(), queries[at].transposed()); };
+          const auto start_keys = [&] {
+            warpgroup::mma(d_keys, ds.get(), queries[at].transposed());
+          };
           if (keys_first) start_keys();
           fence_async_shared();
           role::sync();
 
           Accumulator d_queries({half, half});
-          warpgroup::mma(d_queries, d_scores[phase].tile({tile_keys, half}, {0, half_of(which, 0)}).transposed(),
-                         keys.tile({tile_keys, half}, {0, half_of(which, 1)}).transposed(), {.accumulate = false});
+          warpgroup::mma(
+              d_queries,
+              d_scores[phase].tile({tile_keys, half}, {0, half_of(which, 0)}).transposed(),
+              keys.tile({tile_keys, half}, {0, half_of(which, 1)}).transposed(),
+              {.accumulate = false});
           if (!keys_first) start_keys();
           if (keys_first) {
             warpgroup::wait(1);
@@ -205,15 +235,23 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
           phase ^= 1;
         });
         held.release_stage(held_at);
-        const auto place = [&](const GlobalTensor& to) { return to[item.batch][item.head].window({half, depth}, {first_key, 0}); };
+        const auto place = [&](const GlobalTensor& to) {
+          return to[item.batch][item.head].window({half, depth}, {first_key, 0});
+        };
         writer.store(place(d_v), d_values.wait().to(dtype));
         writer.store(place(d_k), (d_keys.wait() * scale).to(dtype));
       });
       writer.finish();
     };
 
-    block::specialize({{.warps = 4, .registers = (config.variant & 4) != 0 ? 40 : 24, .body = produce, .name = "loader"},
-                       {.warps = 8, .registers = (config.variant & 4) != 0 ? 232 : 240, .body = consume, .name = "attender"}});
+    block::specialize({{.warps = 4,
+                        .registers = (config.variant & 4) != 0 ? 40 : 24,
+                        .body = produce,
+                        .name = "loader"},
+                       {.warps = 8,
+                        .registers = (config.variant & 4) != 0 ? 232 : 240,
+                        .body = consume,
+                        .name = "attender"}});
   });
 }
 

@@ -17,17 +17,20 @@ class Loss {
        const CrossEntropyOptions& options, const Stream& stream)
       : labels_(labels), options_(options), stream_(stream), temporaries_(stream) {
     if (logits.size() == 0 || logits[logits.size() - 1] == 0)
-      checks.refuse("the logits have shape {}, but need a last axis with at least one class", to_string(logits));
+      checks.refuse("the logits have shape {}, but need a last axis with at least one class",
+                    to_string(logits));
     classes_ = logits[logits.size() - 1];
     if (labels.dtype() != i32 && labels.dtype() != i64)
       checks.refuse("'labels' is {} but must be i32 or i64", to_string(labels.dtype()));
-    checks.shape({"labels", labels}, std::span(logits.begin(), logits.end() - 1), "one for each row of logits");
+    checks.shape({"labels", labels}, std::span(logits.begin(), logits.end() - 1),
+                 "one for each row of logits");
     checks.floats({{"weight", options.weight}}, {classes_}, "[C]");
     if (const float part = options.label_smoothing; std::isnan(part) || part < 0 || part > 1)
       checks.refuse("label_smoothing is {} but must be from 0 to 1", part);
   }
 
-  void check_like_result(const Checks& checks, std::initializer_list<support::MaybeNamed> tensors) const {
+  void check_like_result(const Checks& checks,
+                         std::initializer_list<support::MaybeNamed> tensors) const {
     reduces() ? checks.floats(tensors, {}, "a scalar, since the losses are reduced")
               : checks.floats(tensors, labels_.shape(), "the shape of 'labels'");
   }
@@ -47,7 +50,8 @@ class Loss {
 
   /// The gradient of each row's loss, from that of the result.
   TensorView spread(const std::optional<TensorView>& d_out) {
-    if (d_out && options_.reduction != LossReduction::mean) return support::broadcast(*d_out, labels_.shape());
+    if (d_out && options_.reduction != LossReduction::mean)
+      return support::broadcast(*d_out, labels_.shape());
     const TensorView each = temporaries_.dense(f32, {});
     ratio_of_sums()({support::or_number(d_out, 1), divisors()}, {each}, stream_);
     return support::broadcast(each, labels_.shape());
@@ -55,19 +59,27 @@ class Loss {
 
   void backward(const TensorView& logits, const TensorView& labels, const TensorView& d_losses,
                 const TensorView& d_logits) const {
-    function().backward(inputs(logits, labels), {d_losses}, {d_logits, {}, {}, {}, {}, {}}, stream_);
+    function().backward(inputs(logits, labels), {d_losses}, {d_logits, {}, {}, {}, {}, {}},
+                        stream_);
   }
 
  private:
-  static TensorView line_of(const TensorView& dense) { return {dense.data(), dense.dtype(), {dense.size()}}; }
+  static TensorView line_of(const TensorView& dense) {
+    return {dense.data(), dense.dtype(), {dense.size()}};
+  }
 
   [[nodiscard]] bool reduces() const { return options_.reduction != LossReduction::none; }
   [[nodiscard]] const Fused& function() const {
     return row_losses(options_.weight.has_value(), options_.label_smoothing > 0);
   }
-  [[nodiscard]] std::vector<LaunchArgument> inputs(const TensorView& logits, const TensorView& labels) const {
-    return {logits, labels.unsqueeze(-1), support::or_number(options_.weight, 1),
-            options_.ignore_index, classes_, options_.label_smoothing};
+  [[nodiscard]] std::vector<LaunchArgument> inputs(const TensorView& logits,
+                                                   const TensorView& labels) const {
+    return {logits,
+            labels.unsqueeze(-1),
+            support::or_number(options_.weight, 1),
+            options_.ignore_index,
+            classes_,
+            options_.label_smoothing};
   }
 
   LaunchArgument divisors() {
@@ -75,7 +87,8 @@ class Loss {
     if (!weights_) {
       weights_ = temporaries_.dense(f32, labels_.shape());
       label_weights(options_.weight.has_value())(
-          {labels_, support::or_number(options_.weight, 1), options_.ignore_index}, {*weights_}, stream_);
+          {labels_, support::or_number(options_.weight, 1), options_.ignore_index}, {*weights_},
+          stream_);
     }
     return line_of(*weights_);
   }
@@ -97,7 +110,8 @@ void check_linear(const Checks& checks, const TensorView& x, const TensorView& w
   checks.shape({"weight", weight}, {weight.extent(0), x.extent(1)}, "[C,K]");
   checks.product_gradient({"d_x", options.d_x}, {"x", x});
   checks.product_gradient({"d_weight", options.d_weight}, {"weight", weight});
-  if (options.logits_bytes < 1) checks.refuse("logits_bytes is {} but must be positive", options.logits_bytes);
+  if (options.logits_bytes < 1)
+    checks.refuse("logits_bytes is {} but must be positive", options.logits_bytes);
 }
 
 /// As few passes as fit, all about as long, and whole tiles of the products where they can be.
@@ -117,26 +131,31 @@ void cross_entropy(const TensorView& logits, const TensorView& labels, const Ten
   checks.float_type({"logits", logits});
   kernels::cross_entropy::Loss loss(checks, logits.shape(), labels, options, stream);
   loss.check_like_result(checks, {{"out", out}});
-  checks.outputs({{"out", out}}, {{"logits", logits}, {"labels", labels}, {"weight", options.weight}});
+  checks.outputs({{"out", out}},
+                 {{"logits", logits}, {"labels", labels}, {"weight", options.weight}});
   const TensorView losses = loss.rows_of(out);
   loss.forward(logits, labels, losses);
   loss.reduce(losses, out);
 }
 
-void cross_entropy_backward(const TensorView& logits, const TensorView& labels, const TensorView& d_out,
-                            const TensorView& d_logits, const Stream& stream, const CrossEntropyOptions& options) {
+void cross_entropy_backward(const TensorView& logits, const TensorView& labels,
+                            const TensorView& d_out, const TensorView& d_logits,
+                            const Stream& stream, const CrossEntropyOptions& options) {
   constexpr support::Checks checks("cross_entropy_backward");
-  checks.floats({{"logits", logits}, {"d_logits", d_logits}}, logits.shape(), "the shape of 'logits'");
+  checks.floats({{"logits", logits}, {"d_logits", d_logits}}, logits.shape(),
+                "the shape of 'logits'");
   kernels::cross_entropy::Loss loss(checks, logits.shape(), labels, options, stream);
   loss.check_like_result(checks, {{"d_out", d_out}});
-  checks.outputs({{"d_logits", d_logits}}, {{"labels", labels}, {"weight", options.weight}, {"d_out", d_out}},
+  checks.outputs({{"d_logits", d_logits}},
+                 {{"labels", labels}, {"weight", options.weight}, {"d_out", d_out}},
                  {{"logits", logits}});
   if (options.weight) checks.apart({"d_logits", d_logits}, {"logits", logits});
   loss.backward(logits, labels, loss.spread(d_out), d_logits);
 }
 
 void linear_cross_entropy(const TensorView& x, const TensorView& weight, const TensorView& labels,
-                          const TensorView& out, const Stream& stream, const LinearCrossEntropyOptions& options) {
+                          const TensorView& out, const Stream& stream,
+                          const LinearCrossEntropyOptions& options) {
   using namespace kernels::cross_entropy;
   constexpr Checks checks("linear_cross_entropy");
   check_linear(checks, x, weight, options);
@@ -151,20 +170,25 @@ void linear_cross_entropy(const TensorView& x, const TensorView& weight, const T
   const TensorView losses = loss.rows_of(out);
   const std::optional<TensorView> d_losses =
       options.d_x || options.d_weight ? std::optional(loss.spread(options.d_out)) : std::nullopt;
-  const std::int64_t row_bytes = bytes_of(x.dtype(), support::padded_shape({nullptr, x.dtype(), {classes}})[0]);
-  const std::int64_t most = rows_at_a_time(std::max<std::int64_t>(rows, 1), row_bytes, options.logits_bytes);
+  const std::int64_t row_bytes =
+      bytes_of(x.dtype(), support::padded_shape({nullptr, x.dtype(), {classes}})[0]);
+  const std::int64_t most =
+      rows_at_a_time(std::max<std::int64_t>(rows, 1), row_bytes, options.logits_bytes);
   support::Temporaries temporaries(stream);
   const TensorView room = temporaries.aligned(x.dtype(), {most, classes});
   // With no rows, one pass still clears the weight's gradient.
   for (std::int64_t first = 0; first == 0 || first < rows; first += most) {
-    const auto part = [&](const TensorView& whole) { return whole.slice(0, first, std::min(most, rows - first)); };
+    const auto part = [&](const TensorView& whole) {
+      return whole.slice(0, first, std::min(most, rows - first));
+    };
     const TensorView logits = room.slice(0, 0, part(x).extent(0));
     gemm(part(x), weight.transposed(), logits, stream);
     loss.forward(logits, part(labels), part(losses));
     if (d_losses) loss.backward(logits, part(labels), part(*d_losses), logits);
     if (options.d_x) gemm(logits, weight, part(*options.d_x), stream);
     if (options.d_weight)
-      gemm(logits.transposed(), part(x), *options.d_weight, stream, {.beta = first == 0 ? 0.0F : 1.0F, .c = options.d_weight});
+      gemm(logits.transposed(), part(x), *options.d_weight, stream,
+           {.beta = first == 0 ? 0.0F : 1.0F, .c = options.d_weight});
   }
   loss.reduce(losses, out);
 }

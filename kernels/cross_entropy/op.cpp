@@ -27,7 +27,8 @@ void inputs(OpArguments& call, DType dtype, const Sizes& sizes) {
 }
 
 std::vector<Numbers> expected(const OpArguments& call, const ReadTensor& read) {
-  return {reference::reference_cross_entropy(read(call.tensor("logits")), read(call.tensor("labels")))};
+  return {
+      reference::reference_cross_entropy(read(call.tensor("logits")), read(call.tensor("labels")))};
 }
 
 std::vector<Numbers> expected_of_linear(const OpArguments& call, const ReadTensor& read) {
@@ -36,7 +37,8 @@ std::vector<Numbers> expected_of_linear(const OpArguments& call, const ReadTenso
     const TensorView& weight = call.tensor("weight");
     return reference::reference_cross_entropy(
         reference::reference_product(from(call.tensor("x")), from(weight), labels.size(),
-                                     static_cast<std::size_t>(weight.extent(0))), labels);
+                                     static_cast<std::size_t>(weight.extent(0))),
+        labels);
   };
   std::vector<Numbers> all = gradients_of(loss, {1}, call, read);
   all.insert(all.begin(), loss(read));
@@ -57,10 +59,12 @@ Examples examples(decltype(Examples::reference) reference) {
 }
 
 template <class Options, class C>
-std::vector<Parameter> with_loss_options(std::vector<Parameter> first, const std::vector<Parameter>& last) {
-  first.insert(first.end(), {option<&Options::ignore_index>("ignore_index", &C::ignore_index),
-                             option<&Options::reduction>("reduction", &C::reduction),
-                             option<&Options::label_smoothing>("label_smoothing", &C::label_smoothing)});
+std::vector<Parameter> with_loss_options(std::vector<Parameter> first,
+                                         const std::vector<Parameter>& last) {
+  first.insert(first.end(),
+               {option<&Options::ignore_index>("ignore_index", &C::ignore_index),
+                option<&Options::reduction>("reduction", &C::reduction),
+                option<&Options::label_smoothing>("label_smoothing", &C::label_smoothing)});
   first.insert(first.end(), last.begin(), last.end());
   return first;
 }
@@ -75,7 +79,8 @@ const Op& definition() {
       .summary = "As PyTorch's, for logits [...,C] and class labels [...]. The loss is float32.\n\n"
                  "A label that is no class, and is not ignored, has a loss of NaN.",
       .parameters = with_loss_options<Options, C>(
-          {input("logits", "*C"), input("labels"), option<&Options::weight>("weight", &C::weight)}, {loss_output()}),
+          {input("logits", "*C"), input("labels"), option<&Options::weight>("weight", &C::weight)},
+          {loss_output()}),
       .positional = 3,
       .c_defaults = c_bytes_of<C>(LANEWISE_CROSS_ENTROPY_DEFAULTS),
       .examples = examples(expected),
@@ -89,9 +94,9 @@ const Op& backward_definition() {
   static const FunctionOp<cross_entropy_backward> op({
       .name = "cross_entropy_backward",
       .summary = "The gradient of the logits. With no `weight`, `out` may be `logits`.",
-      .parameters = with_loss_options<Options, C>(
-          {input("logits"), input("labels"), input("d_out"), option<&Options::weight>("weight", &C::weight)},
-          {gradient("d_logits")}),
+      .parameters = with_loss_options<Options, C>({input("logits"), input("labels"), input("d_out"),
+                                                   option<&Options::weight>("weight", &C::weight)},
+                                                  {gradient("d_logits")}),
       .positional = 4,
       .c_defaults = c_bytes_of<C>(LANEWISE_CROSS_ENTROPY_BACKWARD_DEFAULTS),
       .examples = examples(gradients_by_differences),
@@ -104,8 +109,9 @@ const Op& linear_definition() {
   using C = lanewise_linear_cross_entropy_options;
   static const FunctionOp<linear_cross_entropy> op({
       .name = "linear_cross_entropy",
-      .summary = "cross_entropy(x @ weight.T, labels), holding only `logits_bytes` of the logits.\n\n"
-                 "`d_x` and `d_weight` receive the gradients, for a loss whose own is `d_out` or 1.",
+      .summary =
+          "cross_entropy(x @ weight.T, labels), holding only `logits_bytes` of the logits.\n\n"
+          "`d_x` and `d_weight` receive the gradients, for a loss whose own is `d_out` or 1.",
       .parameters = with_loss_options<Options, C>(
           {input("x", "*K"), input("weight"), input("labels")},
           {loss_output(), option<&Options::d_out>("d_out", &C::d_out),
@@ -126,14 +132,25 @@ const Registration linear(linear_definition);
 }  // namespace
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::cross_entropy
 
-lanewise_status lanewise_cross_entropy(const DLTensor* logits, const DLTensor* labels, const DLTensor* out, const lanewise_cross_entropy_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::cross_entropy::registration, {logits, labels, out}, options, context);
+lanewise_status lanewise_cross_entropy(const DLTensor* logits, const DLTensor* labels,
+                                       const DLTensor* out,
+                                       const lanewise_cross_entropy_options* options,
+                                       const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::cross_entropy::registration,
+                                    {logits, labels, out}, options, context);
 }
 
-lanewise_status lanewise_cross_entropy_backward(const DLTensor* logits, const DLTensor* labels, const DLTensor* d_out, const DLTensor* d_logits, const lanewise_cross_entropy_backward_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::cross_entropy::backward, {logits, labels, d_out, d_logits}, options, context);
+lanewise_status lanewise_cross_entropy_backward(
+    const DLTensor* logits, const DLTensor* labels, const DLTensor* d_out, const DLTensor* d_logits,
+    const lanewise_cross_entropy_backward_options* options, const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::cross_entropy::backward,
+                                    {logits, labels, d_out, d_logits}, options, context);
 }
 
-lanewise_status lanewise_linear_cross_entropy(const DLTensor* x, const DLTensor* weight, const DLTensor* labels, const DLTensor* out, const lanewise_linear_cross_entropy_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::cross_entropy::linear, {x, weight, labels, out}, options, context);
+lanewise_status lanewise_linear_cross_entropy(const DLTensor* x, const DLTensor* weight,
+                                              const DLTensor* labels, const DLTensor* out,
+                                              const lanewise_linear_cross_entropy_options* options,
+                                              const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::cross_entropy::linear,
+                                    {x, weight, labels, out}, options, context);
 }

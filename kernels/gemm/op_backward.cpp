@@ -26,13 +26,12 @@ void backward_inputs(OpArguments& call, DType dtype, const Sizes& sizes) {
 }
 
 Examples backward_examples() {
-  Examples made = examples();
-  made.inputs = backward_inputs;
-  made.to_precompile = plain_call;
-  made.samples = plain_samples;
-  made.reference = gradients_by_differences;
-  made.variants = nullptr;
-  return made;
+  return {.types = {bf16, f16},
+          .sizes = examples().sizes,
+          .inputs = backward_inputs,
+          .to_precompile = plain_call,
+          .samples = plain_samples,
+          .reference = gradients_by_differences};
 }
 
 const Op& backward_definition() {
@@ -40,11 +39,14 @@ const Op& backward_definition() {
   using C = lanewise_gemm_backward_options;
   static const FunctionOp<gemm_backward> op({
       .name = "gemm_backward",
-      .summary = "Writes each of gemm's gradients that it is given a tensor for, or with `accumulate` adds to it.",
+      .summary = "Writes each of gemm's gradients that it is given a tensor for, or with "
+                 "`accumulate` adds to it.",
       .parameters = {input("a"), input("b"), input("d_out"), option<&Options::c>("c", &C::c),
-                     option<&Options::alpha>("alpha", &C::alpha), option<&Options::beta>("beta", &C::beta),
+                     option<&Options::alpha>("alpha", &C::alpha),
+                     option<&Options::beta>("beta", &C::beta),
                      option<&Options::bias>("bias", &C::bias),
-                     optional_gradient<&Options::d_a>("d_a", &C::d_a), optional_gradient<&Options::d_b>("d_b", &C::d_b),
+                     optional_gradient<&Options::d_a>("d_a", &C::d_a),
+                     optional_gradient<&Options::d_b>("d_b", &C::d_b),
                      optional_gradient<&Options::d_c>("d_c", &C::d_c),
                      optional_gradient<&Options::d_bias>("d_bias", &C::d_bias),
                      option<&Options::accumulate>("accumulate", &C::accumulate)},
@@ -61,7 +63,8 @@ const Op& swiglu_backward_definition() {
   using C = lanewise_gemm_swiglu_backward_options;
   static const FunctionOp<gemm_swiglu_backward> op({
       .name = "gemm_swiglu_backward",
-      .summary = "Writes each of gemm_swiglu's gradients that it is given a tensor for, or with `accumulate` adds to it.",
+      .summary = "Writes each of gemm_swiglu's gradients that it is given a tensor for, or with "
+                 "`accumulate` adds to it.",
       .parameters = {input("x"), input("w_gate"), input("w_up"), input("d_out"),
                      option<&Options::activation>("activation", &C::activation),
                      optional_gradient<&Options::d_x>("d_x", &C::d_x),
@@ -82,10 +85,17 @@ const Registration swiglu_backward(swiglu_backward_definition);
 }  // namespace
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm
 
-lanewise_status lanewise_gemm_backward(const DLTensor* a, const DLTensor* b, const DLTensor* d_out, const lanewise_gemm_backward_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::gemm::backward, {a, b, d_out}, options, context);
+lanewise_status lanewise_gemm_backward(const DLTensor* a, const DLTensor* b, const DLTensor* d_out,
+                                       const lanewise_gemm_backward_options* options,
+                                       const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::gemm::backward, {a, b, d_out}, options,
+                                    context);
 }
 
-lanewise_status lanewise_gemm_swiglu_backward(const DLTensor* x, const DLTensor* w_gate, const DLTensor* w_up, const DLTensor* d_out, const lanewise_gemm_swiglu_backward_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::gemm::swiglu_backward, {x, w_gate, w_up, d_out}, options, context);
+lanewise_status lanewise_gemm_swiglu_backward(const DLTensor* x, const DLTensor* w_gate,
+                                              const DLTensor* w_up, const DLTensor* d_out,
+                                              const lanewise_gemm_swiglu_backward_options* options,
+                                              const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::gemm::swiglu_backward,
+                                    {x, w_gate, w_up, d_out}, options, context);
 }

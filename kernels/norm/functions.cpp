@@ -20,7 +20,8 @@ Fused norm_of(bool centres, bool gives_sum) {
           [=](const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
               const Tensor& eps) {
             const Tensor sum = x + residual;
-            const Tensor out = fma((centres ? by_deviation : by_root_mean_square)(sum, eps), weight, bias);
+            const Tensor out =
+                fma((centres ? by_deviation : by_root_mean_square)(sum, eps), weight, bias);
             return gives_sum ? std::vector{out, sum} : std::vector{out};
           }};
 }

@@ -89,18 +89,30 @@ const Registration layer_backward(backward_definition<true>);
 }  // namespace
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::norm
 
-lanewise_status lanewise_rms_norm(const DLTensor* x, const DLTensor* out, const lanewise_rms_norm_options* options, const lanewise_context* context) {
+lanewise_status lanewise_rms_norm(const DLTensor* x, const DLTensor* out,
+                                  const lanewise_rms_norm_options* options,
+                                  const lanewise_context* context) {
   return lanewise::api::call_from_c(lanewise::kernels::norm::rms, {x, out}, options, context);
 }
 
-lanewise_status lanewise_layer_norm(const DLTensor* x, const DLTensor* out, const lanewise_layer_norm_options* options, const lanewise_context* context) {
+lanewise_status lanewise_layer_norm(const DLTensor* x, const DLTensor* out,
+                                    const lanewise_layer_norm_options* options,
+                                    const lanewise_context* context) {
   return lanewise::api::call_from_c(lanewise::kernels::norm::layer, {x, out}, options, context);
 }
 
-lanewise_status lanewise_rms_norm_backward(const DLTensor* x, const DLTensor* d_out, const DLTensor* d_x, const lanewise_rms_norm_backward_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::norm::rms_backward, {x, d_out, d_x}, options, context);
+lanewise_status lanewise_rms_norm_backward(const DLTensor* x, const DLTensor* d_out,
+                                           const DLTensor* d_x,
+                                           const lanewise_rms_norm_backward_options* options,
+                                           const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::norm::rms_backward, {x, d_out, d_x}, options,
+                                    context);
 }
 
-lanewise_status lanewise_layer_norm_backward(const DLTensor* x, const DLTensor* d_out, const DLTensor* d_x, const lanewise_layer_norm_backward_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::norm::layer_backward, {x, d_out, d_x}, options, context);
+lanewise_status lanewise_layer_norm_backward(const DLTensor* x, const DLTensor* d_out,
+                                             const DLTensor* d_x,
+                                             const lanewise_layer_norm_backward_options* options,
+                                             const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::norm::layer_backward, {x, d_out, d_x},
+                                    options, context);
 }

@@ -10,9 +10,10 @@ namespace {
 using support::Named;
 
 const Fused& rotation() {
-  static const Fused fused("rotary", [](const Tensor& a, const Tensor& b, const Tensor& cos, const Tensor& sin) {
-    return std::vector{a * cos - b * sin, b * cos + a * sin};
-  });
+  static const Fused fused(
+      "rotary", [](const Tensor& a, const Tensor& b, const Tensor& cos, const Tensor& sin) {
+        return std::vector{a * cos - b * sin, b * cos + a * sin};
+      });
   return fused;
 }
 
@@ -31,8 +32,9 @@ void turn(const support::Checks& checks, Named from, const TensorView& cos, cons
   const std::int64_t pairs = cos.extent(-1);
   const std::int64_t rest = from.view.extent(-1) - 2 * pairs;
   if (rest < 0) {
-    checks.refuse("'cos' has {} angles in a row, each for a pair, but the rows of '{}' have only {} elements",
-                  pairs, from.name, from.view.extent(-1));
+    checks.refuse(
+        "'cos' has {} angles in a row, each for a pair, but the rows of '{}' have only {} elements",
+        pairs, from.name, from.view.extent(-1));
   }
   const auto sides = [&](const TensorView& rows) {
     const TensorView paired = rows.slice(-1, 0, 2 * pairs);
@@ -50,20 +52,23 @@ void turn(const support::Checks& checks, Named from, const TensorView& cos, cons
 }  // namespace
 }  // namespace kernels::rotary
 
-void rotary(const TensorView& x, const TensorView& cos, const TensorView& sin, const TensorView& out,
-            const Stream& stream, const RotaryOptions& options) {
+void rotary(const TensorView& x, const TensorView& cos, const TensorView& sin,
+            const TensorView& out, const Stream& stream, const RotaryOptions& options) {
   using namespace kernels::rotary;
   turn(support::Checks("rotary"), {"x", x}, cos, sin, {"out", out}, stream, options,
-       [&](const Sides& from, const Sides& to) { rotation()({from[0], from[1], cos, sin}, {to[0], to[1]}, stream); });
+       [&](const Sides& from, const Sides& to) {
+         rotation()({from[0], from[1], cos, sin}, {to[0], to[1]}, stream);
+       });
 }
 
 void rotary_backward(const TensorView& d_out, const TensorView& cos, const TensorView& sin,
                      const TensorView& d_x, const Stream& stream, const RotaryOptions& options) {
   using namespace kernels::rotary;
-  turn(support::Checks("rotary_backward"), {"d_out", d_out}, cos, sin, {"d_x", d_x}, stream, options,
-       [&](const Sides& from, const Sides& to) {
+  turn(support::Checks("rotary_backward"), {"d_out", d_out}, cos, sin, {"d_x", d_x}, stream,
+       options, [&](const Sides& from, const Sides& to) {
          // It is linear, so only the shapes of its inputs matter.
-         rotation().backward({from[0], from[1], cos, sin}, {from[0], from[1]}, {to[0], to[1], {}, {}}, stream);
+         rotation().backward({from[0], from[1], cos, sin}, {from[0], from[1]},
+                             {to[0], to[1], {}, {}}, stream);
        });
 }
 

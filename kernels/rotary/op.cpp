@@ -21,7 +21,8 @@ std::vector<Numbers> expected(const OpArguments& call, const ReadTensor& read) {
   Numbers sin = read(call.tensor("sin"));
   // The transpose turns the other way.
   for (double& each : sin) each = call.op().find("d_out") ? -each : each;
-  return {reference::reference_rotary(read(x), read(call.tensor("cos")), sin, static_cast<std::size_t>(x.extent(-1)))};
+  return {reference::reference_rotary(read(x), read(call.tensor("cos")), sin,
+                                      static_cast<std::size_t>(x.extent(-1)))};
 }
 
 template <bool Backward>
@@ -29,9 +30,12 @@ const Op& definition() {
   using C = lanewise_rotary_options;
   static const FunctionOp<Backward ? &rotary_backward : &lanewise::rotary> op({
       .name = Backward ? "rotary_backward" : "rotary",
-      .summary = Backward ? "The gradient of rotary's input x."
-                          : "Rotary embedding of x [...,D], by `cos` and `sin` that broadcast to [...,P].\n\n"
-                            "Element i pairs with i + P, or if `interleaved` with its neighbour. `out` may be `x`.",
+      .summary =
+          Backward
+              ? "The gradient of rotary's input x."
+              : "Rotary embedding of x [...,D], by `cos` and `sin` that broadcast to [...,P].\n\n"
+                "Element i pairs with i + P, or if `interleaved` with its neighbour. `out` may be "
+                "`x`.",
       .parameters = {input(Backward ? "d_out" : "x", "*"), input("cos"), input("sin"),
                      output(Backward ? "d_x" : "out", "*", {.keeps_head_order = true}),
                      option<&RotaryOptions::interleaved>("interleaved", &C::interleaved)},
@@ -53,10 +57,17 @@ const Registration backward(definition<true>);
 }  // namespace
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::rotary
 
-lanewise_status lanewise_rotary(const DLTensor* x, const DLTensor* cos, const DLTensor* sin, const DLTensor* out, const lanewise_rotary_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::rotary::registration, {x, cos, sin, out}, options, context);
+lanewise_status lanewise_rotary(const DLTensor* x, const DLTensor* cos, const DLTensor* sin,
+                                const DLTensor* out, const lanewise_rotary_options* options,
+                                const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::rotary::registration, {x, cos, sin, out},
+                                    options, context);
 }
 
-lanewise_status lanewise_rotary_backward(const DLTensor* d_out, const DLTensor* cos, const DLTensor* sin, const DLTensor* d_x, const lanewise_rotary_backward_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::rotary::backward, {d_out, cos, sin, d_x}, options, context);
+lanewise_status lanewise_rotary_backward(const DLTensor* d_out, const DLTensor* cos,
+                                         const DLTensor* sin, const DLTensor* d_x,
+                                         const lanewise_rotary_backward_options* options,
+                                         const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::rotary::backward, {d_out, cos, sin, d_x},
+                                    options, context);
 }

@@ -34,7 +34,8 @@ const Op& definition() {
       .name = "softmax_backward",
       .summary = "The gradient of softmax's input x.",
       .parameters = {input("x"), input("d_out"), gradient("d_x"),
-                     option<&Options::scale>("scale", &C::scale), option<&Options::log>("log", &C::log)},
+                     option<&Options::scale>("scale", &C::scale),
+                     option<&Options::log>("log", &C::log)},
       .positional = 2,
       .c_defaults = c_bytes_of<C>(LANEWISE_SOFTMAX_BACKWARD_DEFAULTS),
       .examples = {.types = {bf16, f16, f32},
@@ -58,7 +59,8 @@ void softmax_backward(const TensorView& x, const TensorView& d_out, const Tensor
   if (x.rank() == 0) checks.refuse("'x' has no axes, but needs at least one");
   checks.floats({{"x", x}, {"d_out", d_out}, {"d_x", d_x}}, x.shape(), "the shape of 'x'");
   checks.outputs({{"d_x", d_x}}, {}, {{"x", x}, {"d_out", d_out}});
-  if (!std::isfinite(options.scale)) checks.refuse("the scale is {} but must be finite", options.scale);
+  if (!std::isfinite(options.scale))
+    checks.refuse("the scale is {} but must be finite", options.scale);
   using kernels::softmax_backward::softmax_of;
   static const std::array functions{softmax_of(false), softmax_of(true)};
   functions.at(options.log ? 1 : 0).backward({x, options.scale}, {d_out}, {d_x, {}}, stream);
@@ -66,6 +68,10 @@ void softmax_backward(const TensorView& x, const TensorView& d_out, const Tensor
 
 }  // namespace lanewise::inline LANEWISE_ABI
 
-lanewise_status lanewise_softmax_backward(const DLTensor* x, const DLTensor* d_out, const DLTensor* d_x, const lanewise_softmax_backward_options* options, const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::softmax_backward::registration, {x, d_out, d_x}, options, context);
+lanewise_status lanewise_softmax_backward(const DLTensor* x, const DLTensor* d_out,
+                                          const DLTensor* d_x,
+                                          const lanewise_softmax_backward_options* options,
+                                          const lanewise_context* context) {
+  return lanewise::api::call_from_c(lanewise::kernels::softmax_backward::registration,
+                                    {x, d_out, d_x}, options, context);
 }

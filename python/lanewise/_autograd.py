@@ -39,7 +39,9 @@ def _call(op: Op, given: dict[str, Any]) -> dict[str, Tensor]:
     made = getattr(torch.ops.lanewise, op.name)(*arguments)
     return {
         row.own_name: tensor
-        for row, tensor in zip(outputs_of(op), [made] if isinstance(made, Tensor) else made, strict=True)
+        for row, tensor in zip(
+            outputs_of(op), [made] if isinstance(made, Tensor) else made, strict=True
+        )
         if row.is_required or given.get(row.name) is True
     }
 
@@ -49,17 +51,25 @@ def _backward_of(op: Op) -> Op | None:
     return op if op.name == "linear_cross_entropy" else OPS.get(f"{op.name}_backward")
 
 
+def _needed_outputs(op: Op) -> list[str]:
+    """Those of the optional ones that its backward op requires."""
+    backward = _backward_of(op)
+    required = [row.name for row in backward.parameters if row.is_required] if backward else []
+    return [row.name for row in outputs_of(op) if not row.is_required and row.name in required]
+
+
+_NEEDED_OUTPUTS = {name: _needed_outputs(op) for name, op in OPS.items()}
+
+
 def outputs_to_keep(op: Op, given: dict[str, Any]) -> list[str]:
     """The optional ones that a backward pass would otherwise have to compute again."""
     needs = [name for name, t in given.items() if isinstance(t, Tensor) and t.requires_grad]
     if not needs or not torch.is_grad_enabled():
         return []
-    if op.name == "attention":
-        return ["lse"]
     # The loss's own gradient scales these later, which is too late for float16's range.
     if op.name == "linear_cross_entropy" and given["x"].dtype == torch.bfloat16:
         return [f"d_{name}" for name in needs if given["reduction"] != "none"]
-    return []
+    return _NEEDED_OUTPUTS[op.name]
 
 
 class Gradients:
@@ -69,14 +79,14 @@ class Gradients:
         self._op = op
         self._backward = _backward_of(op)
         self._names = [""] * extra + [row.name for row in arguments_of(op)]
-        self._taken = {row.own_name for row in self._backward.parameters} if self._backward else set()
+        self._taken = (
+            {row.own_name for row in self._backward.parameters} if self._backward else set()
+        )
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.set_materialize_grads(False)
         given = dict(zip(self._names, inputs, strict=False))
-        ctx.kinds = {
-            name: (t.shape, t.dtype) for name, t in given.items() if isinstance(t, Tensor)
-        }
+        ctx.kinds = {name: (t.shape, t.dtype) for name, t in given.items() if isinstance(t, Tensor)}
         results = [output] if isinstance(output, Tensor) else output
         ctx.kind_of_out = (results[0].shape, results[0].dtype)
         for row, result in zip(outputs_of(self._op), results, strict=True):
@@ -87,7 +97,9 @@ class Gradients:
         if given.get("sum") is not None:
             given |= {"x": given["sum"], "residual": None}
         ctx.options = {name: t for name, t in given.items() if not isinstance(t, Tensor)}
-        ctx.saved_names = [name for name in given if name not in ctx.options and name in self._taken]
+        ctx.saved_names = [
+            name for name in given if name not in ctx.options and name in self._taken
+        ]
         ctx.save_for_backward(*(given[name] for name in ctx.saved_names))
 
     def backward(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -113,8 +125,11 @@ class Gradients:
         return tuple(gradient_of(name) if needed else None for name, needed in needs)
 
     def _what_has_no_gradient(self, ctx: Any, seeds: dict[str, Tensor]) -> str:
-        if self._backward is None or not seeds.keys() <= self._taken:
+        others = sorted(seeds.keys() - self._taken)
+        if self._backward is None or any(name.startswith("d_d_") for name in others):
             return f"{self._op.name}, since that is a second derivative"
+        if others:
+            return f"the output '{others[0].removeprefix('d_')}' of {self._op.name}"
         if "page_table" in ctx.kinds:
             return "attention on a paged cache"
         if "d_out" in ctx.kinds:
@@ -130,7 +145,8 @@ class Gradients:
             seeds = seeds | {"d_out": next(iter(seeds.values())).new_zeros(shape, dtype=dtype)}
         if self._backward is self._op and all(given.get(name) is not None for name in wanted):
             return {name: given[name] * seeds["d_out"] for name in wanted}
-        if "lse" in self._taken and given["lse"] is None:
-            given["lse"] = _call(self._op, given | {"lse": True})["lse"]
+        needed_outputs = _NEEDED_OUTPUTS[self._op.name]
+        if any(given[name] is None for name in needed_outputs):
+            given |= _call(self._op, given | dict.fromkeys(needed_outputs, True))
         given["deterministic"] = torch.are_deterministic_algorithms_enabled()
         return _call(self._backward, given | seeds | dict.fromkeys(wanted, True))

@@ -30,7 +30,9 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
     op = OPS[name]
     kept = outputs_to_keep(op, given)
     arguments = [
-        (given[row.name] is not None or row.name in kept) if row.kind == "output" else given[row.name]
+        (given[row.name] is not None or row.name in kept)
+        if row.kind == "output"
+        else given[row.name]
         for row in arguments_of(op)
     ]
     outs = [given[row.name] for row in outputs_of(op)]

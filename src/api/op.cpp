@@ -143,7 +143,7 @@ void Op::add_output(OpArguments& arguments, std::size_t output) const {
   });
   const DType own = std::get<TensorView>(arguments[model_of(output)]).dtype();
   arguments[output] = TensorView(nullptr, parameters[output].dtype.value_or(own),
- is_reduced(output, arguments) ? Dims() : shape);
+                                 is_reduced(output, arguments) ? Dims() : shape);
 }
 
 OpArguments Op::example(DType dtype, Sizes sizes) const {

@@ -124,7 +124,7 @@ struct OutputAxes {
 };
 using ShapeOf = std::function<std::span<const std::int64_t>(std::size_t parameter)>;
 
-/// Supplies a call's workspace, if it needs some and was given none.
+/// Supplies a call's workspace if it needs some and was given none, or each piece of its scratch.
 using AllocateWorkspace = std::function<Workspace(std::size_t bytes)>;
 
 class LANEWISE_API Op : public OpDescription {
@@ -142,7 +142,8 @@ class LANEWISE_API Op : public OpDescription {
   /// Whether an option of this call leaves the output with no axes.
   [[nodiscard]] bool is_reduced(std::size_t output, const OpArguments& arguments) const;
 
-  /// A plain call with its required outputs, and each gradient that it can give. Sizes that are left out have their defaults.
+  /// A plain call with its required outputs, and each gradient that it can give. Sizes that are
+  /// left out have their defaults.
   [[nodiscard]] OpArguments example(DType dtype, Sizes sizes = {}) const;
   /// Gives the call this output, with no memory yet.
   void add_output(OpArguments& arguments, std::size_t output) const;

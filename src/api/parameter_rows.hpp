@@ -127,7 +127,8 @@ inline Parameter output(std::string_view name, std::string_view axes, const NewO
           .axes = axes,
           .dtype = made.dtype,
           .like = made.like,
-          .keeps_head_order = made.keeps_head_order, .reduced_by = made.reduced_by};
+          .keeps_head_order = made.keeps_head_order,
+          .reduced_by = made.reduced_by};
 }
 
 /// Autograd finds a gradient by its name, which is its input's or output's after "d_".

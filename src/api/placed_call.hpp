@@ -19,8 +19,7 @@ struct PlacedCall {
     for (std::size_t i = 0; i < arguments.op().parameters.size(); ++i) {
       auto* view = std::get_if<TensorView>(&arguments[i]);
       if (view == nullptr) continue;
-      const bool is_made =
-          make_input && arguments.op().parameters[i].kind == ParameterKind::input;
+      const bool is_made = make_input && arguments.op().parameters[i].kind == ParameterKind::input;
       const DeviceTensor elements = is_made ? make_input(view->dtype(), view->size())
                                             : DeviceTensor(device, view->dtype(), {view->size()});
       memory.emplace(i, elements);

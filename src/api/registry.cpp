@@ -29,7 +29,8 @@ std::vector<Variant> recorded_variants(const Op& op, Target target) {
   for (const Size& size : op.examples.sizes) sizes[size.name] = size.fallback;
   std::vector<Variant> variants;
   std::set<std::string> seen;
-  for (const OpArguments& call : op.examples.to_precompile(op, target, op.examples.types[0], sizes)) {
+  for (const OpArguments& call :
+       op.examples.to_precompile(op, target, op.examples.types[0], sizes)) {
     for (const Kernel& kernel : op.launched_by(call, target)) {
       if (seen.insert(to_string(kernel)).second)
         variants.push_back({[kernel] { return kernel; }, uses_tensor_cores(kernel)});

@@ -8,6 +8,7 @@
 
 #include "api/op.hpp"
 #include "api/parameter_rows.hpp"
+#include "support/staging.hpp"
 
 #include <utility>
 
@@ -59,6 +60,7 @@ class TypedOp final : public Op {
     const Tensors tensors = tensors_of(arguments);
     Options options = options_of(arguments);
     if constexpr (requires { options.workspace; }) options.workspace = workspace;
+    const support::Temporaries::Source source(allocate);
     Call call = prepare(tensors, stream.device(), options);
     if constexpr (requires { options.workspace; }) {
       if (const std::size_t bytes = allocate && !workspace ? call.plan().workspace_bytes : 0) {
@@ -74,8 +76,9 @@ class TypedOp final : public Op {
     if constexpr (requires(Call call) { call.kernel(); }) {
       return prepare(tensors_of(arguments), device, options_of(arguments)).kernel();
     } else {
-      return std::ranges::max(launched_by(arguments, device.target()), {},
-                              [](const Kernel& each) { return detail::module_of(each).values.size(); });
+      return std::ranges::max(launched_by(arguments, device.target()), {}, [](const Kernel& each) {
+        return detail::module_of(each).values.size();
+      });
     }
   }
 

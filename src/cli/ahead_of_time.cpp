@@ -1,7 +1,7 @@
 // `lanewise export` and `lanewise precompile`: library calls, made on a device that only compiles.
 
-#include "commands.hpp"
 #include "api/placed_call.hpp"
+#include "commands.hpp"
 #include "support/parallel.hpp"
 
 #include <lanewise/runtime/ahead_of_time.hpp>

@@ -1,9 +1,9 @@
 #include "commands.hpp"
 
+#include "api/placed_call.hpp"
 #include "assembly_fault.hpp"
 #include "layout_expression.hpp"
 #include "layout_picture.hpp"
-#include "api/placed_call.hpp"
 #include "support/parallel.hpp"
 
 #include <lanewise/runtime.hpp>

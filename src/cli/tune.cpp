@@ -1,5 +1,5 @@
-#include "commands.hpp"
 #include "api/placed_call.hpp"
+#include "commands.hpp"
 
 #include <lanewise/runtime.hpp>
 

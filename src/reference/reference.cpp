@@ -67,8 +67,9 @@ Numbers reference_attention(const Numbers& q, const Numbers& k, const Numbers& v
   return out;
 }
 
-std::vector<Numbers> reference_attention_backward(const Numbers& q, const Numbers& k, const Numbers& v,
-                                                  const Numbers& out, const Numbers& lse, const Numbers& d_out) {
+std::vector<Numbers> reference_attention_backward(const Numbers& q, const Numbers& k,
+                                                  const Numbers& v, const Numbers& out,
+                                                  const Numbers& lse, const Numbers& d_out) {
   const std::size_t depth = q.size() / lse.size();
   const std::size_t keys = k.size() / depth;
   const double scale = 1 / std::sqrt(static_cast<double>(depth));

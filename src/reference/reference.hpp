@@ -29,7 +29,8 @@ struct AttentionProblem {
 Numbers reference_attention(const Numbers& q, const Numbers& k, const Numbers& v,
                             const AttentionProblem& problem, bool causal, double scale);
 /// dQ, dK and dV of one head with no mask, for any `out` and `lse`.
-std::vector<Numbers> reference_attention_backward(const Numbers& q, const Numbers& k, const Numbers& v,
-                                                  const Numbers& out, const Numbers& lse, const Numbers& d_out);
+std::vector<Numbers> reference_attention_backward(const Numbers& q, const Numbers& k,
+                                                  const Numbers& v, const Numbers& out,
+                                                  const Numbers& lse, const Numbers& d_out);
 
 }  // namespace lanewise::inline LANEWISE_ABI::reference

@@ -29,7 +29,8 @@ Numbers reference_cross_entropy(const Numbers& logits, const Numbers& labels) {
   return {total / static_cast<double>(labels.size())};
 }
 
-Numbers reference_rotary(const Numbers& x, const Numbers& cos, const Numbers& sin, std::size_t width) {
+Numbers reference_rotary(const Numbers& x, const Numbers& cos, const Numbers& sin,
+                         std::size_t width) {
   Numbers y = x;
   for (std::size_t pair = 0; pair < cos.size(); ++pair) {
     const std::size_t a = pair / (width / 2) * width + pair % (width / 2);

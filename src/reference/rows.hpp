@@ -11,6 +11,7 @@ Numbers reference_norm(const Numbers& x, const Numbers& weight, const Numbers& b
 /// The mean loss.
 Numbers reference_cross_entropy(const Numbers& logits, const Numbers& labels);
 /// Each row has its own angles, for all of its pairs.
-Numbers reference_rotary(const Numbers& x, const Numbers& cos, const Numbers& sin, std::size_t width);
+Numbers reference_rotary(const Numbers& x, const Numbers& cos, const Numbers& sin,
+                         std::size_t width);
 
 }  // namespace lanewise::inline LANEWISE_ABI::reference

@@ -8,6 +8,8 @@
 namespace lanewise::inline LANEWISE_ABI::support {
 namespace {
 
+thread_local const AllocateWorkspace* temporaries_source = nullptr;
+
 constexpr int copy_warps = 8;
 /// A warp copies this many elements of one row at a time.
 constexpr std::int64_t run_length = 512;
@@ -93,9 +95,16 @@ bool tma_can_store(const TensorView& view) {
   return tma_can_load(view) && bytes_of(view.dtype(), view.extent(-1)) % 16 == 0;
 }
 
+Temporaries::Source::Source(const AllocateWorkspace& allocate)
+    : outer_(std::exchange(temporaries_source, allocate ? &allocate : nullptr)) {}
+Temporaries::Source::~Source() { temporaries_source = outer_; }
+
 TensorView Temporaries::dense(DType dtype, const Dims& shape) {
-  const std::int64_t bytes = bytes_of(dtype, TensorView(nullptr, dtype, shape).size());
-  return {buffers_.emplace_back(*stream_, static_cast<std::size_t>(bytes)).data(), dtype, shape};
+  const auto bytes =
+      static_cast<std::size_t>(bytes_of(dtype, TensorView(nullptr, dtype, shape).size()));
+  return {temporaries_source != nullptr ? (*temporaries_source)(bytes).data
+                                        : buffers_.emplace_back(*stream_, bytes).data(),
+          dtype, shape};
 }
 
 TensorView Temporaries::aligned(DType dtype, const Dims& shape) {
@@ -154,7 +163,8 @@ void copy(const TensorView& from, const TensorView& to, const Stream& stream) {
 
 void fill(const TensorView& view, std::uint32_t bits, const Stream& stream) {
   // A warp takes a row at a time, so short ones would leave most of it idle.
-  if (view.rank() != 1 && view.strides() == TensorView(nullptr, view.dtype(), view.shape()).strides())
+  if (view.rank() != 1 &&
+      view.strides() == TensorView(nullptr, view.dtype(), view.shape()).strides())
     return fill({view.data(), view.dtype(), {view.size()}}, bits, stream);
   launch_copy(view, view, bits, stream);
 }

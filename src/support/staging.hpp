@@ -49,9 +49,25 @@ class Scratch {
   std::byte* next_ = nullptr;
 };
 
-/// Scratch from the stream's pool, for a call that takes no workspace.
+/// Gives memory that lasts until the call has been queued, and is reused only in the stream's
+/// order.
+using AllocateWorkspace = std::function<Workspace(std::size_t bytes)>;
+
+/// Scratch for a call that takes no workspace. It comes from the stream's pool.
 class Temporaries {
  public:
+  /// While this lives, the thread's come from `allocate` instead, if that is set.
+  class LANEWISE_API Source {
+   public:
+    explicit Source(const AllocateWorkspace& allocate);
+    Source(const Source&) = delete;
+    Source& operator=(const Source&) = delete;
+    ~Source();
+
+   private:
+    const AllocateWorkspace* outer_;
+  };
+
   explicit Temporaries(const Stream& stream) : stream_(&stream) {}
 
   /// Uninitialised and row-major.

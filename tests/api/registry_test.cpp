@@ -1,7 +1,7 @@
 #include "api/registry.hpp"
 
-#include "api/typed_op.hpp"
 #include "api/placed_call.hpp"
+#include "api/typed_op.hpp"
 #include "support/device_test.hpp"
 #include "support/row_tuning.hpp"
 

@@ -17,26 +17,31 @@ class AttentionBackward : public DeviceTest {
   };
 
   /// Of tensors that each hold these numbers, for dO = V.
-  Found gradients(const Dims& queries, const Dims& keys, const Found& inputs, AttentionOptions options,
-                  const AttentionBackwardOptions& own = {}) {
+  Found gradients(const Dims& queries, const Dims& keys, const Found& inputs,
+                  AttentionOptions options, const AttentionBackwardOptions& own = {}) {
     const auto filled = [&](const Dims& shape, const Numbers& cycle) {
-      return DeviceTensor(device(), bf16, shape, sequence(TensorView(nullptr, bf16, shape).size(), [&](auto i) {
+      return DeviceTensor(device(), bf16, shape,
+                          sequence(TensorView(nullptr, bf16, shape).size(), [&](auto i) {
                             return cycle[static_cast<std::size_t>(i) % cycle.size()];
                           }));
     };
-    const DeviceTensor q = filled(queries, inputs.q), k = filled(keys, inputs.k), v = filled(keys, inputs.v);
+    const DeviceTensor q = filled(queries, inputs.q), k = filled(keys, inputs.k),
+                       v = filled(keys, inputs.v);
     const GuardedTensor out(device(), bf16, queries), d_q(device(), bf16, queries);
     const GuardedTensor d_k(device(), bf16, keys), d_v(device(), bf16, keys);
     const GuardedTensor lse(device(), f32, std::span(queries.begin(), queries.end() - 1));
     options.lse = lse;
     attention(q, k, v, out, stream(), options);
-    attention_backward(q, k, v, out, filled(queries, inputs.v), {d_q, d_k, d_v}, stream(), options, own);
+    attention_backward(q, k, v, out, filled(queries, inputs.v), {d_q, d_k, d_v}, stream(), options,
+                       own);
     return {d_q.read(), d_k.read(), d_v.read()};
   }
 
-  static testing::AssertionResult is_near(const Numbers& actual, double expected, double margin = 0.01) {
+  static testing::AssertionResult is_near(const Numbers& actual, double expected,
+                                          double margin = 0.01) {
     for (const double each : actual) {
-      if (std::isnan(each) || std::abs(each - expected) > margin) return testing::AssertionFailure() << each;
+      if (std::isnan(each) || std::abs(each - expected) > margin)
+        return testing::AssertionFailure() << each;
     }
     return testing::AssertionSuccess();
   }
@@ -47,11 +52,19 @@ TEST_P(AttentionBackward, DenseBatchesOfSeveralTiles) {
   for (const std::int64_t depth : {64, 128}) {
     for (const bool deterministic : {false, true}) {
       const bool is_long = !device().is_simulator();
-      AttentionBatch batch{.queries = {150}, .keys = {is_long ? 1100 : 270}, .heads = 2, .depth = depth - 8, .backward = {{deterministic}}};
+      AttentionBatch batch{.queries = {150},
+                           .keys = {is_long ? 1100 : 270},
+                           .heads = 2,
+                           .depth = depth - 8,
+                           .backward = {{deterministic}}};
       EXPECT_TRUE(batch.matches(device(), {.causal = deterministic}));
       if (family() != Target::sm_90a) continue;
       // More tiles than the simulator has blocks, and queries that see no key.
-      batch = {.queries = {300, 300}, .keys = {260, 260}, .depth = depth, .dtype = f16, .backward = {{deterministic}}};
+      batch = {.queries = {300, 300},
+               .keys = {260, 260},
+               .depth = depth,
+               .dtype = f16,
+               .backward = {{deterministic}}};
       EXPECT_TRUE(batch.matches(device(), {.window_right = 3}));
     }
   }
@@ -68,21 +81,28 @@ TEST_P(AttentionBackward, PaddingDoesNotOverflowAgainstAVeryNegativeLogSumExp) {
 }
 
 TEST_P(AttentionBackward, PackedSequencesWithOneKeyEach) {
-  const DeviceTensor queries(device(), i32, {4}, {0, 76, 110, 256}), keys(device(), i32, {4}, {0, 1, 2, 3});
+  const DeviceTensor queries(device(), i32, {4}, {0, 76, 110, 256}),
+      keys(device(), i32, {4}, {0, 1, 2, 3});
   for (const bool top_left : {false, true}) {
-    const Found d = gradients({256, 1, 8}, {3, 1, 8}, {{0.5}, {1}, {1}},
-                              {.causal = true, .top_left = top_left, .query_offsets = queries, .key_offsets = keys});
+    const Found d = gradients(
+        {256, 1, 8}, {3, 1, 8}, {{0.5}, {1}, {1}},
+        {.causal = true, .top_left = top_left, .query_offsets = queries, .key_offsets = keys});
     EXPECT_TRUE(is_near(d.q, 0));
     EXPECT_TRUE(is_near(d.k, 0));
-    EXPECT_EQ(d.v, sequence(24, [&](auto i) { return top_left ? std::array{76, 34, 146}.at(static_cast<std::size_t>(i / 8)) : 1; }));
+    EXPECT_EQ(d.v, sequence(24, [&](auto i) {
+                return top_left ? std::array{76, 34, 146}.at(static_cast<std::size_t>(i / 8)) : 1;
+              }));
   }
 }
 
 TEST_P(AttentionBackward, SequencesWithNoQueryOrNoKeyGiveZeros) {
   EXPECT_TRUE(is_near(gradients({1, 1, 0, 8}, {1, 1, 5, 8}, {{1}, {1}, {1}}, {}).v, 0, 0));
   EXPECT_TRUE(is_near(gradients({1, 1, 5, 8}, {1, 1, 0, 8}, {{1}, {1}, {1}}, {}).q, 0, 0));
-  EXPECT_TRUE((AttentionBatch{.queries = {0, 9, 70}, .keys = {40, 0, 3}, .packs_queries = true,
-                              .storage = KeyStorage::packed, .backward = AttentionBackwardOptions{}}
+  EXPECT_TRUE((AttentionBatch{.queries = {0, 9, 70},
+                              .keys = {40, 0, 3},
+                              .packs_queries = true,
+                              .storage = KeyStorage::packed,
+                              .backward = AttentionBackwardOptions{}}
                    .matches(device(), {})));
 }
 
@@ -100,20 +120,28 @@ TEST_P(AttentionBackward, DifferentiatesAUsersModifier) {
   const auto modify = [](double score, const ScorePlace& at) {
     return score + std::sin(score) * static_cast<double>((at.key + at.own_key + at.head) % 3) / 4;
   };
-  EXPECT_TRUE((AttentionBatch{.queries = {70}, .keys = {90}, .heads = 2, .modify = modify, .backward = AttentionBackwardOptions{}}
+  EXPECT_TRUE((AttentionBatch{.queries = {70},
+                              .keys = {90},
+                              .heads = 2,
+                              .modify = modify,
+                              .backward = AttentionBackwardOptions{}}
                    .matches(device(), {.modifiers = {bent.with({0.25})}})));
 }
 
 TEST_P(AttentionBackward, RefusesWhatItCannotDo) {
-  const auto refuses = [&](ErrorKind kind, const std::string& reason, std::int64_t depth, const AttentionOptions& options) {
-    return fails(kind, {reason}, [&] { gradients({1, 1, 2, depth}, {1, 1, 2, depth}, {{1}, {1}, {1}}, options); });
+  const auto refuses = [&](ErrorKind kind, const std::string& reason, std::int64_t depth,
+                           const AttentionOptions& options) {
+    return fails(kind, {reason},
+                 [&] { gradients({1, 1, 2, depth}, {1, 1, 2, depth}, {{1}, {1}, {1}}, options); });
   };
   EXPECT_TRUE(refuses(ErrorKind::argument, "at most 256", 264, {}));
-  EXPECT_TRUE(refuses(ErrorKind::argument, "a paged cache has no gradient", 8, {.page_table = DeviceTensor(device(), i32, {1, 1}, {0})}));
+  EXPECT_TRUE(refuses(ErrorKind::argument, "a paged cache has no gradient", 8,
+                      {.page_table = DeviceTensor(device(), i32, {1, 1}, {0})}));
   const ScoreModifier bits("bits", [](const Tile& scores, const ScoreContext&) {
     return scores.map([](const Value& x) { return (x.bitcast(i32) & ~0xff).bitcast(f32); });
   });
-  EXPECT_TRUE(refuses(ErrorKind::trace, "'bitcast' cannot be differentiated", 8, {.modifiers = {bits}}));
+  EXPECT_TRUE(
+      refuses(ErrorKind::trace, "'bitcast' cannot be differentiated", 8, {.modifiers = {bits}}));
 }
 
 }  // namespace

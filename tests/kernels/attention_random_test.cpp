@@ -91,7 +91,9 @@ TEST_P(RandomAttention, OptionsCombine) {
 
 TEST_P(RandomAttention, OptionsCombineInTheGradients) {
   const char* many = std::getenv("LANEWISE_GRADIENT_SEEDS");
-  const std::uint64_t count = many != nullptr ? std::stoull(many) : device().is_simulator() ? 5 : 10;
+  const std::uint64_t count = many != nullptr           ? std::stoull(many)
+                              : device().is_simulator() ? 5
+                                                        : 10;
   const std::uint64_t first = count * static_cast<std::uint64_t>(GetParam());
   for (std::uint64_t seed = first; seed < first + count; ++seed) EXPECT_TRUE(matches(seed, true));
 }

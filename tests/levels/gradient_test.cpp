@@ -19,9 +19,8 @@ class Gradient : public DeviceTest {
   void check(const std::function<Tensors(const Tensors&)>& traced,
              const std::function<Hosts(const Hosts&)>& reference, const Hosts& inputs,
              DType type = f32) {
-    const Fused fused("f", [&](const Tensor& a, const Tensor& b, const Tensor& c) {
-      return traced({a, b, c});
-    });
+    const Fused fused(
+        "f", [&](const Tensor& a, const Tensor& b, const Tensor& c) { return traced({a, b, c}); });
     Hosts seeds;
     std::vector<DeviceTensor> memory;
     std::vector<LaunchArgument> given;
@@ -49,7 +48,9 @@ class Gradient : public DeviceTest {
   }
 
   void check(const auto& function, const std::vector<Shape>& shapes, DType type = f32) {
-    const auto listed = [=](const auto& x) { return std::decay_t<decltype(x)>{function(x[0], x[1], x[2])}; };
+    const auto listed = [=](const auto& x) {
+      return std::decay_t<decltype(x)>{function(x[0], x[1], x[2])};
+    };
     check(listed, listed, normals(shapes, 0, type), type);
   }
 
@@ -78,7 +79,8 @@ class RandomFunction {
     for (std::int64_t rank = 1 + below(3); rank > 0; --rank)
       whole.push_back(std::array{1, 2, 3, 4, 6}.at(static_cast<std::size_t>(below(5))));
     for (int i = 0; i < 3; ++i) {
-      Shape& shape = shapes.emplace_back(whole.begin() + (i > 0 ? below(std::ssize(whole)) : 0), whole.end());
+      Shape& shape =
+          shapes.emplace_back(whole.begin() + (i > 0 ? below(std::ssize(whole)) : 0), whole.end());
       for (std::int64_t& extent : shape) extent = i > 0 && below(3) == 0 ? 1 : extent;
       values_.push_back(HostTensor::generate(shape, [](const Shape&) { return 0; }));
     }
@@ -101,7 +103,8 @@ class RandomFunction {
   std::int64_t below(std::int64_t n) { return static_cast<std::int64_t>(random_() >> 1) % n; }
   /// Mostly a recent one.
   std::size_t any() {
-    return static_cast<std::size_t>(std::max(below(std::ssize(values_)), below(std::ssize(values_))));
+    return static_cast<std::size_t>(
+        std::max(below(std::ssize(values_)), below(std::ssize(values_))));
   }
   std::size_t any_like(const Shape& shape) {
     const auto fits = [&](const Shape& other) {
@@ -175,7 +178,9 @@ class RandomFunction {
 
 TEST_P(Gradient, OfRandomFunctions) {
   const char* many = std::getenv("LANEWISE_GRADIENT_SEEDS");
-  const std::uint64_t seeds = many != nullptr ? std::stoull(many) : GetParam() == Backend::simulator ? 60 : 20;
+  const std::uint64_t seeds = many != nullptr                    ? std::stoull(many)
+                              : GetParam() == Backend::simulator ? 60
+                                                                 : 20;
   for (std::uint64_t seed = 0; seed < seeds; ++seed) {
     SCOPED_TRACE(seed);
     const RandomFunction function(seed);
@@ -195,9 +200,9 @@ TEST_P(Gradient, OfInputsThatBroadcast) {
 }
 
 TEST_P(Gradient, OfATableWhoseRowsRepeat) {
-  check([](const auto& table, const auto& ids, const auto& scale) {
-    return table.take((ids * 2 + 2).to(i32), -2) * scale;
-  }, {{5, 7}, {2, 9, 1}, {7}});
+  check([](const auto& table, const auto& ids,
+           const auto& scale) { return table.take((ids * 2 + 2).to(i32), -2) * scale; },
+        {{5, 7}, {2, 9, 1}, {7}});
 }
 
 TEST_P(Gradient, OfProducts) {
@@ -205,7 +210,9 @@ TEST_P(Gradient, OfProducts) {
     return silu(matmul(x, gate.transposed())) * matmul(x, up.transposed());
   };
   check(swiglu, {{3, 8}, {5, 8}, {5, 8}}, f16);
-  const auto linear = [](const auto& x, const auto& w, const auto& bias) { return matmul(x, w) + bias; };
+  const auto linear = [](const auto& x, const auto& w, const auto& bias) {
+    return matmul(x, w) + bias;
+  };
   check(linear, {{3, 8}, {8, 5}, {5}}, f16);
   check(linear, {{2, 3, 4}, {4, 5}, {3, 1}}, f16);
 }
@@ -260,7 +267,8 @@ TEST_P(Gradient, OfAMapIsDerivedOrGiven) {
   const auto cube = [](const Value& x) { return x * x * x; };
   EXPECT_EQ(slopes([&](const Tensor& x) { return x.map(cube); }, {2}), Numbers{12});
   const auto slope = [](const Value& x) { return 3 * x * x; };
-  EXPECT_EQ(slopes([&](const Tensor& x) { return x.map(cube_by_a_loop, slope); }, {2}), Numbers{12});
+  EXPECT_EQ(slopes([&](const Tensor& x) { return x.map(cube_by_a_loop, slope); }, {2}),
+            Numbers{12});
 }
 
 TEST_P(Gradient, RefusesWhatHasNoRuleByItsLine) {
@@ -287,7 +295,8 @@ TEST_P(Gradient, ChecksItsArguments) {
   const Fused scaled("scaled", [](const Tensor& x, const Tensor& n) { return x * n.to(f32); });
   const DeviceTensor x(device(), f32, {2, 3}), n(device(), i32, {3}), other(device(), f32, {3});
   const GuardedTensor dx(device(), f32, {2, 3}, {}, Numbers(6, 5));
-  const auto refuses = [&](const LaunchArgument& dy, const std::vector<std::optional<TensorView>>& to,
+  const auto refuses = [&](const LaunchArgument& dy,
+                           const std::vector<std::optional<TensorView>>& to,
                            std::initializer_list<std::string> reason) {
     return fails(ErrorKind::argument, reason, [&] { scaled.backward({x, n}, {dy}, to, stream()); });
   };
@@ -295,7 +304,8 @@ TEST_P(Gradient, ChecksItsArguments) {
   EXPECT_TRUE(refuses(x, {dx, other}, {"input 1 is i32, and only a float"}));
   EXPECT_TRUE(refuses(other, {dx, {}}, {"output 0's gradient", "the shape of that output"}));
   EXPECT_TRUE(refuses(x, {other, {}}, {"input 0's gradient", "the shape of that input"}));
-  EXPECT_TRUE(refuses(TensorView(dx.data(), f32, {2, 3}, {1, 2}), {dx, {}}, {"input 0's gradient", "overlap"}));
+  EXPECT_TRUE(refuses(TensorView(dx.data(), f32, {2, 3}, {1, 2}), {dx, {}},
+                      {"input 0's gradient", "overlap"}));
   EXPECT_EQ(dx.read(), Numbers(6, 5));
 }
 
@@ -317,8 +327,8 @@ TEST_P(Gradient, OfAnEpilogueComesFromTheSameRules) {
   const DeviceTensor a(device(), f16, {4, 8}, x[0].values), b(device(), f16, {8, 8}, x[1].values);
   const GuardedTensor out(device(), f32, {4, 8});
   gemm(a, b, out, slope, {DeviceTensor(device(), f16, {4, 8}, x[2].values)}, stream());
-  const Numbers expected = finite_differences([](const Hosts& p) { return Hosts{p[0] * tanh(p[0])}; },
-                                              {matmul(x[0], x[1])}, 0, {x[2]});
+  const Numbers expected = finite_differences(
+      [](const Hosts& p) { return Hosts{p[0] * tanh(p[0])}; }, {matmul(x[0], x[1])}, 0, {x[2]});
   EXPECT_TRUE(close(out.read(), expected, f32, 100));
 }
 

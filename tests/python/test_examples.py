@@ -22,6 +22,12 @@ def test_llama_on_the_simulator():
     assert run(sys.executable, EXAMPLES / "llama.py", "--simulate").count("from float32") == 2
 
 
+def test_training_follows_pytorch_on_the_simulator():
+    assert "differ by at most 0." in run(
+        sys.executable, EXAMPLES / "train.py", "--simulate", "--steps", "5"
+    )
+
+
 def test_a_kernel_of_your_own_against_the_installed_package(tmp_path):
     run("cmake", "-S", EXAMPLES, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}")
     run("cmake", "--build", tmp_path, "--parallel", "2")

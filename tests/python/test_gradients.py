@@ -66,7 +66,9 @@ def test_cross_entropy(normal, device, reduction, smoothing, weighted):
     options = {"ignore_index": 7, "reduction": reduction, "label_smoothing": smoothing}
     check(
         lambda x: lanewise.cross_entropy(x, labels, weight, **options),
-        lambda x: functional.cross_entropy(x, labels, weight.double() if weighted else None, **options),
+        lambda x: functional.cross_entropy(
+            x, labels, weight.double() if weighted else None, **options
+        ),
         normal(6, 50, dtype=torch.float32),
         tolerance=1e-5,
     )
@@ -74,12 +76,17 @@ def test_cross_entropy(normal, device, reduction, smoothing, weighted):
 
 @eager_and_compiled
 @pytest.mark.parametrize(
-    ("dtype", "reduction"), [(torch.bfloat16, "mean"), (torch.float16, "sum"), (torch.bfloat16, "none")]
+    ("dtype", "reduction"),
+    [(torch.bfloat16, "mean"), (torch.float16, "sum"), (torch.bfloat16, "none")],
 )
 def test_linear_cross_entropy(normal, device, wrap, dtype, reduction):
     labels = torch.tensor([3, -100, 0, 49, 7, 1, 1], device=device)
     check(
-        wrap(lambda x, w: lanewise.linear_cross_entropy(x, w, labels, reduction=reduction, logits_bytes=400)),
+        wrap(
+            lambda x, w: lanewise.linear_cross_entropy(
+                x, w, labels, reduction=reduction, logits_bytes=400
+            )
+        ),
         lambda x, w: functional.cross_entropy(x @ w.T, labels, reduction=reduction),
         normal(7, 16, dtype=dtype) / 4,
         normal(50, 16, dtype=dtype),
@@ -96,25 +103,39 @@ def test_rotary_on_part_of_each_head(normal, interleaved):
         turned = torch.stack([a * cos - b * sin, b * cos + a * sin], -1 if interleaved else -2)
         return torch.cat([turned.flatten(-2), x[..., 16:]], -1)
 
-    check(lambda x: lanewise.rotary(x, cos, sin, interleaved=interleaved), theirs, normal(2, 5, 3, 24))
+    check(
+        lambda x: lanewise.rotary(x, cos, sin, interleaved=interleaved), theirs, normal(2, 5, 3, 24)
+    )
 
 
 @pytest.mark.parametrize(
     ("a", "b"),
-    [((9, 16), (16, 24)), ((2, 9, 16), (16, 24)), ((9, 16), (2, 16, 24)), ((1, 9, 16), (2, 16, 24)), ((1, 9, 16), (16, 24))],
+    [
+        ((9, 16), (16, 24)),
+        ((2, 9, 16), (16, 24)),
+        ((9, 16), (2, 16, 24)),
+        ((1, 9, 16), (2, 16, 24)),
+        ((1, 9, 16), (16, 24)),
+    ],
 )
 def test_gemm(normal, a, b):
     check(
         lambda a, b, c, bias: lanewise.gemm(a, b, c, 0.5, 2.0, bias, out_dtype=torch.float32),
         lambda a, b, c, bias: 0.5 * a @ b + 2 * c + bias,
-        normal(*a), normal(*b), normal(9, 1), normal(24),
+        normal(*a),
+        normal(*b),
+        normal(9, 1),
+        normal(24),
     )
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, torch.compile], ids=["eager", "compiled"])
 def test_gemm_adds_to_existing_gradients(normal, wrap):
     a, b, d_out, bias = normal(9, 16), normal(16, 24), normal(9, 24), normal(24)
-    d_b, d_bias = torch.ones_like(b, dtype=torch.float32), torch.ones_like(bias, dtype=torch.float32)
+    d_b, d_bias = (
+        torch.ones_like(b, dtype=torch.float32),
+        torch.ones_like(bias, dtype=torch.float32),
+    )
     wrap(lanewise.gemm_backward)(a, b, d_out, bias=bias, d_b=d_b, d_bias=d_bias, accumulate=True)
     torch.testing.assert_close(d_b, a.float().T @ d_out.float() + 1)
     torch.testing.assert_close(d_bias, d_out.float().sum(0) + 1)
@@ -125,12 +146,31 @@ def test_gemm_swiglu(normal, activation):
     def theirs(x, gate, up):
         z = x @ gate.T
         approximate = "tanh" if activation == "gelu_tanh" else "none"
-        gated = functional.silu(z) if activation == "silu" else functional.gelu(z, approximate=approximate)
+        gated = (
+            functional.silu(z)
+            if activation == "silu"
+            else functional.gelu(z, approximate=approximate)
+        )
         return gated * (x @ up.T)
 
     check(
         lambda x, gate, up: lanewise.gemm_swiglu(x, gate, up, activation=activation),
-        theirs, normal(2, 9, 16), normal(24, 16), normal(24, 16),
+        theirs,
+        normal(2, 9, 16),
+        normal(24, 16),
+        normal(24, 16),
+    )
+
+
+@eager_and_compiled
+def test_swiglu_mlp(normal, wrap):
+    check(
+        wrap(lanewise.swiglu_mlp),
+        lambda x, gate, up, down: (functional.silu(x @ gate.T) * (x @ up.T)) @ down.T,
+        normal(9, 16),
+        normal(40, 16),
+        normal(40, 16),
+        normal(24, 40),
     )
 
 
@@ -143,11 +183,21 @@ def test_attention_with_a_bias_sinks_and_a_cap(normal, device, bias_shape):
     def theirs(q, k, v, bias, sinks):
         k, v = k.repeat_interleave(2, 1), v.repeat_interleave(2, 1)
         scores = 4 * torch.tanh(q @ k.mT / 16) + bias
-        scores = scores.masked_fill(~torch.ones(70, 80, dtype=torch.bool, device=device).tril(10), -torch.inf)
+        scores = scores.masked_fill(
+            ~torch.ones(70, 80, dtype=torch.bool, device=device).tril(10), -torch.inf
+        )
         scores = torch.cat([scores, sinks.view(4, 1, 1).expand(2, 4, 70, 1)], -1)
         return scores.softmax(-1)[..., :-1] @ v, scores.logsumexp(-1)
 
-    check(ours, theirs, normal(2, 4, 70, 16), normal(2, 2, 80, 16), normal(2, 2, 80, 24), normal(*bias_shape), normal(4))
+    check(
+        ours,
+        theirs,
+        normal(2, 4, 70, 16),
+        normal(2, 2, 80, 16),
+        normal(2, 2, 80, 24),
+        normal(*bias_shape),
+        normal(4),
+    )
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
@@ -195,7 +245,10 @@ def test_what_has_no_gradient_is_an_error(normal, device):
     for reason, ask in [
         ("second derivative", lambda: twice(lanewise.softmax(x)[0, 0])),
         ("second derivative", lambda: twice(lanewise.linear_cross_entropy(x, w, labels))),
-        ("'cos' of rotary", lambda: lanewise.rotary(w[:4], x[:, :8], x[:, 8:].detach()).sum().backward()),
+        (
+            "'cos' of rotary",
+            lambda: lanewise.rotary(w[:4], x[:, :8], x[:, 8:].detach()).sum().backward(),
+        ),
         ("paged cache", paged),
     ]:
         with pytest.raises(lanewise.Error, match=f"cannot give a gradient for .*{reason}"):

@@ -127,10 +127,13 @@ struct Reference {
     const double delta = std::inner_product(row, row + batch.value_depth, d_row, 0.0);
     if (!batch.sinks.empty()) d_sinks[static_cast<std::size_t>(at.head)] -= scores.back() * delta;
     for (std::size_t key = 0; key < key_rows.size(); ++key) {
-      const auto add = [](Numbers& to, std::int64_t to_line, std::int64_t width, double factor, const double* from) {
-        for (std::int64_t i = 0; i < width; ++i) to.begin()[to_line * width + i] += factor * from[i];
+      const auto add = [](Numbers& to, std::int64_t to_line, std::int64_t width, double factor,
+                          const double* from) {
+        for (std::int64_t i = 0; i < width; ++i)
+          to.begin()[to_line * width + i] += factor * from[i];
       };
-      const double dp = std::inner_product(d_row, d_row + batch.value_depth, v.begin() + key_line(key) * batch.value_depth, 0.0);
+      const double dp = std::inner_product(d_row, d_row + batch.value_depth,
+                                           v.begin() + key_line(key) * batch.value_depth, 0.0);
       const double ds = scores[key] * (dp - delta) * slopes[key];
       add(d_q, line, batch.depth, ds, k.data() + key_line(key) * batch.depth);
       add(d_k, key_line(key), batch.depth, ds, &*own);
@@ -156,8 +159,10 @@ struct Reference {
   Numbers d_sinks = Numbers(batch.sinks.size());
 };
 
-/// Where a query has one key, dS is the difference of two equal numbers, so roundings are relative to 1.
-testing::AssertionResult close_gradient(Numbers actual, Numbers expected, DType dtype, const char* name) {
+/// Where a query has one key, dS is the difference of two equal numbers, so roundings are relative
+/// to 1.
+testing::AssertionResult close_gradient(Numbers actual, Numbers expected, DType dtype,
+                                        const char* name) {
   for (Numbers* each : {&actual, &expected}) each->resize(2 * each->size(), 1);
   return close(actual, expected, dtype, 24) << " in " << name;
 }
@@ -197,9 +202,9 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
       tensor(k_place, packs_keys, {key_heads, depth}, dtype, reference.k);
   const GuardedTensor value_tensor =
       tensor(k_place, packs_keys, {key_heads, value_depth}, dtype, reference.v);
-  const GuardedTensor query_tensor = tensor(q_place, packs_queries, {heads, depth}, dtype, reference.q);
-  attention(view(query_tensor, packs_queries),
-            view(key_tensor, packs_keys),
+  const GuardedTensor query_tensor =
+      tensor(q_place, packs_queries, {heads, depth}, dtype, reference.q);
+  attention(view(query_tensor, packs_queries), view(key_tensor, packs_keys),
             view(values_in_keys ? key_tensor.slice(-1, 0, value_depth) : TensorView(value_tensor),
                  packs_keys),
             view(out, packs_queries), device.stream(), options);
@@ -213,16 +218,22 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
     const GuardedTensor d_k = tensor(k_place, packs_keys, {key_heads, depth}, dtype, {});
     const GuardedTensor d_v = tensor(k_place, packs_keys, {key_heads, value_depth}, dtype, {});
     const GuardedTensor d_sinks(device, f32, {heads});
-    attention_backward(view(query_tensor, packs_queries), view(key_tensor, packs_keys), view(value_tensor, packs_keys),
-                       view(out, packs_queries),
-                       view(tensor(q_place, packs_queries, {heads, value_depth}, dtype, reference.d_out), packs_queries),
-                       {view(d_q, packs_queries), view(d_k, packs_keys), view(d_v, packs_keys), {},
-                        sinks.empty() ? std::nullopt : std::optional<TensorView>(d_sinks)},
-                       device.stream(), options, *backward);
+    attention_backward(
+        view(query_tensor, packs_queries), view(key_tensor, packs_keys),
+        view(value_tensor, packs_keys), view(out, packs_queries),
+        view(tensor(q_place, packs_queries, {heads, value_depth}, dtype, reference.d_out),
+             packs_queries),
+        {view(d_q, packs_queries),
+         view(d_k, packs_keys),
+         view(d_v, packs_keys),
+         {},
+         sinks.empty() ? std::nullopt : std::optional<TensorView>(d_sinks)},
+        device.stream(), options, *backward);
     result = close_gradient(d_q.read(), reference.d_q, dtype, "dQ");
     if (result) result = close_gradient(d_k.read(), reference.d_k, dtype, "dK");
     if (result) result = close_gradient(d_v.read(), reference.d_v, dtype, "dV");
-    if (result && !sinks.empty()) result = close_gradient(d_sinks.read(), reference.d_sinks, dtype, "the sinks' gradient");
+    if (result && !sinks.empty())
+      result = close_gradient(d_sinks.read(), reference.d_sinks, dtype, "the sinks' gradient");
   }
   return result << " for depth " << depth << " and " << value_depth
                 << (options.tuning ? ", " + to_string(*options.tuning) : "");

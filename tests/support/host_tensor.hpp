@@ -75,7 +75,8 @@ struct HostTensor {
     return is_float(type) ? *this : each([](double x) { return std::trunc(x); });
   }
   [[nodiscard]] HostTensor sum(int axis = -1) const {
-    return lines(axis, 1, [](const Numbers& x) { return Numbers{std::reduce(x.begin(), x.end())}; });
+    return lines(axis, 1,
+                 [](const Numbers& x) { return Numbers{std::reduce(x.begin(), x.end())}; });
   }
   [[nodiscard]] HostTensor mean(int axis = -1) const {
     return sum(axis) / static_cast<double>(extent(axis));
@@ -84,11 +85,14 @@ struct HostTensor {
     return lines(axis, 1, [](const Numbers& x) { return Numbers{std::ranges::max(x)}; });
   }
   [[nodiscard]] HostTensor min(int axis = -1) const { return -(-*this).max(axis); }
-  [[nodiscard]] HostTensor sum_rows() const { return reshaped({-1, shape.back()}).sum(-2).reshaped({-1}); }
+  [[nodiscard]] HostTensor sum_rows() const {
+    return reshaped({-1, shape.back()}).sum(-2).reshaped({-1});
+  }
   [[nodiscard]] HostTensor cumsum(int axis, ScanDirection direction) const {
     return lines(axis, extent(axis), [=](Numbers x) {
-      direction == ScanDirection::forward ? void(std::partial_sum(x.begin(), x.end(), x.begin()))
-                                          : void(std::partial_sum(x.rbegin(), x.rend(), x.rbegin()));
+      direction == ScanDirection::forward
+          ? void(std::partial_sum(x.begin(), x.end(), x.begin()))
+          : void(std::partial_sum(x.rbegin(), x.rend(), x.rbegin()));
       return x;
     });
   }
@@ -134,7 +138,8 @@ struct HostTensor {
   friend HostTensor matmul(const HostTensor& a, const HostTensor& b) {
     return generate(together(with(a.shape, -1, 1), with(b.shape, -2, 1)), [&](const Shape& at) {
       double total = 0;
-      for (std::int64_t k = 0; k < a.extent(-1); ++k) total += a[with(at, -1, k)] * b[with(at, -2, k)];
+      for (std::int64_t k = 0; k < a.extent(-1); ++k)
+        total += a[with(at, -1, k)] * b[with(at, -2, k)];
       return total;
     });
   }

@@ -76,8 +76,7 @@ class Differentiation {
 
   ValueTuple watch(const ValueTuple& inputs) {
     for (const Value& input : inputs) {
-      if (!is_float(input.dtype()))
-        trace_error("only a float has a gradient, not ", input.dtype());
+      if (!is_float(input.dtype())) trace_error("only a float has a gradient, not ", input.dtype());
       watched_.push_back(distinct(input));
       varying_.insert(Access::id(watched_.back()));
     }
@@ -118,7 +117,8 @@ class Differentiation {
       return;
     }
     const ir::OpRow& row = ir::row(op.opcode);
-    const bool uses = std::ranges::any_of(op.operands, [&](auto x) { return varying_.contains(x); });
+    const bool uses =
+        std::ranges::any_of(op.operands, [&](auto x) { return varying_.contains(x); });
     if (uses && op.opcode == Opcode::write) varying_.insert(op.operands[0]);
     is_stored_ = is_stored_ || (uses && op.opcode == Opcode::store);
     for (const ir::ValueId result : op.results) {

@@ -44,10 +44,11 @@ struct BlockParameter {
 template <class T>
 constexpr BlockParameter block_parameter() {
   using Kind = BlockParameter::Kind;
-  static_assert(
-      std::is_same_v<T, GlobalTensor> || std::is_base_of_v<Value, T> || std::is_integral_v<T> || std::is_same_v<T, BlockArguments>,
-      "a block kernel's parameters are GlobalTensor, Value, Scalar, BlockArguments, or an integer or bool that "
-      "is known while tracing");
+  static_assert(std::is_same_v<T, GlobalTensor> || std::is_base_of_v<Value, T> ||
+                    std::is_integral_v<T> || std::is_same_v<T, BlockArguments>,
+                "a block kernel's parameters are GlobalTensor, Value, Scalar, BlockArguments, or "
+                "an integer or bool that "
+                "is known while tracing");
   if constexpr (requires { T::type; }) return {Kind::scalar, T::type};
   if (std::is_same_v<T, GlobalTensor>) return {Kind::tensor};
   if (std::is_same_v<T, BlockArguments>) return {Kind::rest};

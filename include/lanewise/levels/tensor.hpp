@@ -160,7 +160,8 @@ class LANEWISE_API Fused {
 
   /// The backward pass of that call, derived from the function, which it computes again. Each
   /// gradient has the shape of its output or input, or that less axes of extent 1; an output's may
-  /// be a number. Leave out, as `{}`, those of outputs that have none, and of inputs that need none.
+  /// be a number. Leave out, as `{}`, those of outputs that have none, and of inputs that need
+  /// none.
   void backward(const std::vector<LaunchArgument>& inputs,
                 const std::vector<std::optional<LaunchArgument>>& output_gradients,
                 const std::vector<std::optional<TensorView>>& input_gradients, const Stream& stream,

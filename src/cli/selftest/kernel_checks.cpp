@@ -1,6 +1,6 @@
+#include "api/placed_call.hpp"
 #include "api/registry.hpp"
 #include "check.hpp"
-#include "api/placed_call.hpp"
 
 namespace lanewise::selftest {
 namespace {

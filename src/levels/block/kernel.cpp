@@ -71,13 +71,15 @@ BlockCall::BlockCall(const std::shared_ptr<const detail::BlockDefinition>& defin
   const bool takes_more = !parameters.empty() && parameters.back().kind == ParameterKind::rest;
   const std::size_t named = parameters.size() - (takes_more ? 1 : 0);
   if (given.size() < named || (given.size() > named && !takes_more))
-    checks.refuse("it takes {}{} arguments but got {}", takes_more ? "at least " : "", named, given.size());
+    checks.refuse("it takes {}{} arguments but got {}", takes_more ? "at least " : "", named,
+                  given.size());
   for (std::size_t i = 0; i < given.size(); ++i) {
     const LaunchArgument::Content& content = given[i].content();
     const auto* view = std::get_if<TensorView>(&content);
     const auto [parameter, declared_type] =
         i < named ? parameters[i]
-                  : detail::BlockParameter{view != nullptr ? ParameterKind::tensor : ParameterKind::scalar};
+                  : detail::BlockParameter{view != nullptr ? ParameterKind::tensor
+                                                           : ParameterKind::scalar};
     const bool is_real = std::holds_alternative<double>(content);
     if ((view != nullptr) != (parameter == ParameterKind::tensor) ||
         (is_real && parameter == ParameterKind::constant)) {

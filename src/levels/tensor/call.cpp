@@ -143,7 +143,8 @@ void plan_backward(const detail::FusedDefinition& forward, std::vector<LaunchArg
   }
   std::vector<std::string> names;
   for (std::size_t i = 0; i < operands.size(); ++i) names.push_back(fmt::format("input {}", i));
-  const auto checked = [&](const char* of, std::size_t i, const TensorView& view, const Shape& shape) {
+  const auto checked = [&](const char* of, std::size_t i, const TensorView& view,
+                           const Shape& shape) {
     const support::Named gradient{names.emplace_back(fmt::format("{} {}'s gradient", of, i)), view};
     checks.float_type(gradient);
     return in_shape(checks, gradient, shape, fmt::format("the shape of that {}", of));
@@ -170,8 +171,8 @@ void plan_backward(const detail::FusedDefinition& forward, std::vector<LaunchArg
     outputs.push_back(squeezed(checked("input", i, *given, shape_of(operands[i]))));
   }
   if (std::ranges::all_of(outputs, [](const TensorView& view) { return view.size() == 0; })) return;
-  plan_call(backward_of(forward, shapes, operands, has_gradient, wanted), operands, outputs, options,
-            launches, names);
+  plan_call(backward_of(forward, shapes, operands, has_gradient, wanted), operands, outputs,
+            options, launches, names);
 }
 
 }  // namespace

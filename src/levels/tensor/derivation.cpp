@@ -16,11 +16,11 @@ class Derivation {
              const std::vector<bool>& wanted)
       : graph_(graph), shapes_(shapes), types_(std::move(types)), gradients_(graph.nodes.size()) {
     for (const Graph::Node& node : graph.nodes) {
-      const bool has_members =
-          node->kind >= NodeKind::tuple_reduce && node->kind <= NodeKind::sort;
-      const bool follows = node->kind == NodeKind::input
-                               ? wanted[node->index]
-                               : std::ranges::any_of(node.operands, [&](auto i) { return varies_[i]; });
+      const bool has_members = node->kind >= NodeKind::tuple_reduce && node->kind <= NodeKind::sort;
+      const bool follows =
+          node->kind == NodeKind::input
+              ? wanted[node->index]
+              : std::ranges::any_of(node.operands, [&](auto i) { return varies_[i]; });
       varies_.push_back(follows && node->kind != NodeKind::extent &&
                         (has_members || is_float(types_[varies_.size()])));
     }
@@ -57,8 +57,8 @@ class Derivation {
   [[nodiscard]] std::size_t ruler(std::size_t node, int axis) const {
     if (graph_.nodes[node]->kind != NodeKind::elementwise) return node;
     const std::vector<std::size_t>& operands = graph_.nodes[node].operands;
-    return ruler(*std::ranges::find_if(operands, [&](auto i) { return term(i).varies_along(axis); }),
-                 axis);
+    return ruler(
+        *std::ranges::find_if(operands, [&](auto i) { return term(i).varies_along(axis); }), axis);
   }
 
   /// Adds up a share that is for each element of `whole`, along the axes where `operand` repeats.
@@ -82,7 +82,8 @@ class Derivation {
       share->pattern.end()[axis] = 1;
     }
     for (int axis = -1; -axis <= std::ssize(whole.pattern); --axis) {
-      if (whole.varies_along(axis) && !term(operand).varies_along(axis) && !given.varies_along(axis))
+      if (whole.varies_along(axis) && !term(operand).varies_along(axis) &&
+          !given.varies_along(axis))
         share->tensor = TensorOperand(share->tensor, site_) *
                         tensor_of({NodeKind::extent, site_, {node_of(ruler_along(axis))}, axis});
     }
@@ -90,7 +91,8 @@ class Derivation {
   }
 
   void add_summed(std::size_t operand, const std::optional<Term>& share, std::size_t node) {
-    add_summed(operand, share, term(node), [&](int axis) { return term(ruler(node, axis)).tensor; });
+    add_summed(operand, share, term(node),
+               [&](int axis) { return term(ruler(node, axis)).tensor; });
   }
   void add_summed(std::size_t operand, const std::optional<Term>& share, const Term& whole) {
     add_summed(operand, share, whole, [&](int) { return whole.tensor; });
@@ -138,8 +140,8 @@ class Derivation {
         return;
       }
       case NodeKind::transpose:
-        return give(spread(g, node).tensor.transposed(own->axis, static_cast<int>(own->numbers[0]),
-                                                      site_));
+        return give(
+            spread(g, node).tensor.transposed(own->axis, static_cast<int>(own->numbers[0]), site_));
       case NodeKind::reshape:
         return give(tensor_of(
             {NodeKind::reshape, site_, {node_of(spread(g, node).tensor), node_of(x.tensor)}}));
@@ -194,7 +196,8 @@ class Derivation {
     const int axis = shapes_.axis_of(node);
     bool is_one_each = !indices.varies_along(axis);
     for (int other = -1; -other <= std::ssize(indices.pattern); --other)
-      is_one_each = is_one_each && (!indices.varies_along(other) || term(table).varies_along(other));
+      is_one_each =
+          is_one_each && (!indices.varies_along(other) || term(table).varies_along(other));
     if (!is_one_each) return add_scattered(table, spread(g, node), indices.tensor, axis);
     // As with labels. This stays in the walk along the line.
     const Term line = positions_term(
@@ -247,7 +250,8 @@ class Derivation {
                    {positions_term(results[0], axis, site_), *g}, site_);
     }
     const Slots shares = scan_gradients(scan, axis, operands, results, given);
-    for (std::size_t i = 0; i < shares.size(); ++i) add_summed(own.operands[i], shares[i], results[0]);
+    for (std::size_t i = 0; i < shares.size(); ++i)
+      add_summed(own.operands[i], shares[i], results[0]);
   }
 
   void join_parts(std::size_t node) {
@@ -258,8 +262,8 @@ class Derivation {
                other->numbers[0] == parts &&
                shapes_.axis_of(static_cast<std::size_t>(&other - graph_.nodes.data())) == along;
       };
-      const auto any_part =
-          static_cast<std::size_t>(std::ranges::find_if(graph_.nodes, is_part) - graph_.nodes.begin());
+      const auto any_part = static_cast<std::size_t>(std::ranges::find_if(graph_.nodes, is_part) -
+                                                     graph_.nodes.begin());
       std::vector<Tensor> pieces;
       for (const std::optional<Term>& slot : slots)
         pieces.push_back(spread(slot.value_or(number_term(0, site_)), any_part).tensor);
@@ -296,7 +300,9 @@ std::shared_ptr<const detail::FusedDefinition> derived(const detail::FusedDefini
     node_of_input[graph.nodes[i]->index] = i;
     inputs[graph.nodes[i]->index] = Tensor(graph.nodes[i].source);
   }
-  const auto given = [&](std::size_t i) { return Term{inputs[i], pattern_of(shape_of(operands[i]))}; };
+  const auto given = [&](std::size_t i) {
+    return Term{inputs[i], pattern_of(shape_of(operands[i]))};
+  };
 
   Derivation derivation(graph, shapes, forward.types_for(operands), wanted);
   std::vector<Tensor> outputs;
@@ -311,7 +317,8 @@ std::shared_ptr<const detail::FusedDefinition> derived(const detail::FusedDefini
       const auto node = node_of_input.find(i);
       const std::optional<Term> found =
           node != node_of_input.end() ? derivation.gradient(node->second) : std::nullopt;
-      outputs.push_back(spread_like(found.value_or(number_term(0, site)), given(i), site, false).tensor);
+      outputs.push_back(
+          spread_like(found.value_or(number_term(0, site)), given(i), site, false).tensor);
     }
   };
   trace(graph.name, {}, derive, site);
@@ -342,8 +349,8 @@ std::shared_ptr<const detail::FusedDefinition> backward_of(
     const auto* view = std::get_if<TensorView>(&operand.content());
     key.push_back(view != nullptr ? static_cast<std::int64_t>(view->dtype()) : -1);
   }
-  return forward.backwards(key,
-                           [&] { return derived(forward, shapes, operands, has_gradient, wanted); });
+  return forward.backwards(
+      key, [&] { return derived(forward, shapes, operands, has_gradient, wanted); });
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "support/row_tuning.hpp"
-
-#include <lanewise/runtime/buffer.hpp>
+#include "support/staging.hpp"
 
 #include <functional>
 #include <optional>
@@ -15,7 +14,11 @@ namespace lanewise::inline LANEWISE_ABI::levels {
 class Launches {
  public:
   Launches(const Stream& stream, const detail::Lease& lease)
-      : room(stream.device()), limits(stream.device().limits()), stream_(&stream), lease_(&lease) {}
+      : room(stream.device()),
+        limits(stream.device().limits()),
+        stream_(&stream),
+        lease_(&lease),
+        temporaries_(stream) {}
   /// Only traces them, as if for a large device.
   explicit Launches(Target target) : room(target), limits{132, INT32_MAX, INT32_MAX} {}
 
@@ -48,10 +51,7 @@ class Launches {
 
   /// Row-major, and kept until the kernels have run.
   TensorView scratch(DType type, const Dims& shape) {
-    const TensorView view(nullptr, type, shape);
-    if (stream_ == nullptr) return view;
-    const auto bytes = static_cast<std::size_t>(bytes_of(type, view.size()));
-    return {buffers_.emplace_back(*stream_, bytes).data(), type, shape};
+    return temporaries_ ? temporaries_->dense(type, shape) : TensorView(nullptr, type, shape);
   }
 
   void run() const {
@@ -81,7 +81,7 @@ class Launches {
 
   const Stream* stream_ = nullptr;
   const detail::Lease* lease_ = nullptr;
-  std::vector<Buffer> buffers_;
+  std::optional<support::Temporaries> temporaries_;
   std::vector<Launch> launches_;
   /// Each with the number of launches before it.
   std::vector<std::pair<std::size_t, std::function<void(const Stream&)>>> calls_;

@@ -175,10 +175,10 @@ Tensor Tensor::transposed(int first, int second, CallSite site) const {
   if (node_->kind == NodeKind::transpose && node_->axis == axis && node_->numbers == other)
     return Tensor(node_->operands[0]);
   return tensor_of({.kind = NodeKind::transpose,
-               .site = site,
-               .operands = {node_},
-               .axis = axis,
-               .numbers = other});
+                    .site = site,
+                    .operands = {node_},
+                    .axis = axis,
+                    .numbers = other});
 }
 
 Tensor Tensor::reshaped(const Shape& shape, CallSite site) const {
@@ -186,15 +186,16 @@ Tensor Tensor::reshaped(const Shape& shape, CallSite site) const {
       std::ranges::count(shape, -1) > 1)
     refuse_at(site, "a shape has 1 to 8 extents, of which one may be -1; not ",
               detail::shape_text(shape));
-  return tensor_of({.kind = NodeKind::reshape, .site = site, .operands = {node_}, .numbers = shape});
+  return tensor_of(
+      {.kind = NodeKind::reshape, .site = site, .operands = {node_}, .numbers = shape});
 }
 
 Tensor Tensor::slice(int axis, std::int64_t start, std::int64_t extent, CallSite site) const {
   return tensor_of({.kind = NodeKind::slice,
-               .site = site,
-               .operands = {node_},
-               .axis = axis,
-               .numbers = {start, extent}});
+                    .site = site,
+                    .operands = {node_},
+                    .axis = axis,
+                    .numbers = {start, extent}});
 }
 
 std::vector<Tensor> Tensor::split(int axis, int parts, CallSite site) const {
@@ -202,11 +203,11 @@ std::vector<Tensor> Tensor::split(int axis, int parts, CallSite site) const {
   std::vector<Tensor> slices;
   for (std::size_t i = 0; std::cmp_less(i, parts); ++i) {
     slices.push_back(tensor_of({.kind = NodeKind::part,
-                           .site = site,
-                           .operands = {node_},
-                           .axis = axis,
-                           .index = i,
-                           .numbers = {parts}}));
+                                .site = site,
+                                .operands = {node_},
+                                .axis = axis,
+                                .index = i,
+                                .numbers = {parts}}));
   }
   return slices;
 }

@@ -12,6 +12,10 @@ namespace {
 /// What an element takes in shared memory, at least.
 constexpr int narrowest_bytes = 2;
 
+/// Where rows are summed. With any more threads, each would have too few registers.
+constexpr int summed_values = 16;
+constexpr std::int64_t summed_by_a_block = std::int64_t{512} * summed_values;
+
 class RowCall {
  public:
   RowCall(RowWork work, Launches& launches)
@@ -64,14 +68,13 @@ class RowCall {
     const std::int64_t resident = launches_.load(row_kernel, config_);
     // Each block's sums are written and read again, so it should have many rows to show for that.
     constexpr std::int64_t ample_rows = 16;
+    const std::int64_t filling =
+        std::max<std::int64_t>({launches_.limits.multiprocessors, needed / ample_rows, parts_});
     const std::int64_t blocks =
-        summed_.empty() ? needed
-                        : std::min({needed, resident,
-                                    std::max<std::int64_t>(launches_.limits.multiprocessors,
-                                                           needed / ample_rows)});
+        summed_.empty() ? needed : std::min({needed, resident, filling}) / parts_ * parts_;
     std::vector<TensorView> sums;
     for (const DType type : summed_) {
-      sums.push_back(launches_.scratch(type, {blocks, width()}));
+      sums.push_back(launches_.scratch(type, {blocks / parts_, width()}));
       arguments_.emplace_back(sums.back());
     }
     arguments_.insert(arguments_.end(), {width(), parts_, needed});
@@ -233,9 +236,11 @@ class RowCall {
     const Passes passes(graph_, config_.operands);
     RowTuning& tuning = config_.tuning;
     if (!summed_.empty()) {
-      constexpr int values = 16;
-      const auto threads = std::bit_ceil(static_cast<std::uint64_t>(ceil_div(width(), values)));
-      tuning = {static_cast<int>(threads), values, 1};
+      const std::int64_t cluster = std::min<std::int64_t>(ceil_div(width(), summed_by_a_block),
+                                                          launches_.room.cluster_blocks);
+      const auto threads =
+          std::bit_ceil(static_cast<std::uint64_t>(ceil_div(width(), cluster * summed_values)));
+      tuning = {static_cast<int>(threads), summed_values, static_cast<int>(cluster)};
     } else if (forced) {
       support::check_row_tuning(checks_, tuning = *forced, launches_.room, narrowest_bytes);
     } else if (passes.reducing > 0) {
@@ -247,9 +252,9 @@ class RowCall {
     // One thread writes what all of a row's threads read, and here the output may be an input.
     if (width() == 1) tuning = {.threads = 1, .values = 8, .cluster = 1};
     if (config_.ragged_like && tuning.threads < 16) use_elements();
-    if (passes.reducing == 0) tuning.cluster = 1;
+    if (passes.reducing == 0 && summed_.empty()) tuning.cluster = 1;
     config_.streams = passes.reducing > 0 && support::capacity(tuning) < width();
-    parts_ = passes.reducing > 0
+    parts_ = passes.reducing > 0 || !summed_.empty()
                  ? tuning.cluster
                  : std::max<std::int64_t>(ceil_div(width(), support::capacity(tuning)), 1);
   }
@@ -312,6 +317,10 @@ TileWork as_tile_work(RowWork work) {
 }
 
 }  // namespace
+
+std::int64_t widest_summed_row(const support::RowRoom& room) {
+  return summed_by_a_block * std::max(room.cluster_blocks, 2);
+}
 
 std::vector<TensorView> launch_rows(RowWork work, Launches& launches,
                                     const std::optional<RowTuning>& tuning) {

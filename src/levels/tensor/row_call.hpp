@@ -9,7 +9,7 @@
 namespace lanewise::inline LANEWISE_ABI::levels {
 
 /// Each thread keeps its share of such a row's sums in registers.
-inline constexpr std::int64_t widest_summed_row = 16384;
+std::int64_t widest_summed_row(const support::RowRoom& room);
 
 /// A graph of elementwise steps, reductions along the last axis and takes, with its tensors.
 struct RowWork {

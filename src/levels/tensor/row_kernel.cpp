@@ -1,6 +1,7 @@
 #include "levels/tensor/row_kernel.hpp"
 
 #include "levels/existing_elements.hpp"
+#include "levels/tensor/cluster_totals.hpp"
 #include "levels/tensor/rows_ahead.hpp"
 
 #include <map>
@@ -36,14 +37,14 @@ class RowWalk {
             config.tuning.threads, config.vector)),
         of_row_(graph_.nodes.size()) {}
 
-  void run() {
+  void run(std::optional<ClusterTotals>& across_cluster) {
     start_loads();
     // This waits for the cluster to start, while the loads are in flight.
-    if (cluster::blocks() > 1) gather_.emplace("partial results", u32, 2);
+    if (!across_cluster) across_cluster.emplace(config_);
     if (!staged_.empty()) cp_async::wait();
     for (int pass = 0; pass < passes_.reducing; ++pass) {
       evaluate_narrow(pass);
-      reduce_row(pass);
+      reduce_row(pass, *across_cluster);
     }
     evaluate_narrow(passes_.reducing);
     write_outputs();
@@ -169,7 +170,7 @@ class RowWalk {
     return detail::combined(parts, combine);
   }
 
-  void reduce_row(int pass) {
+  void reduce_row(int pass, ClusterTotals& across_cluster) {
     std::map<std::size_t, Var> totals;
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
       const Graph::Node& node = graph_.nodes[i];
@@ -192,9 +193,8 @@ class RowWalk {
           total = combine_of(graph_.nodes[i]->reduction())(total, partial(i, on));
       }
     }
-    for (const auto& [i, of_block] : across_block(totals)) {
+    for (const auto& [i, whole] : across_cluster(across_block(totals))) {
       const Reduction reduction = graph_.nodes[i]->reduction();
-      const Value whole = across_cluster(of_block, combine_of(reduction));
       // An empty row has only the identity, which for these is NaN.
       const bool is_extreme = is_float(whole.dtype()) && reduction != Reduction::sum;
       of_row_[i].emplace(
@@ -220,17 +220,6 @@ class RowWalk {
     std::map<std::size_t, Value> joined;
     for (const auto& [i, total] : totals) joined.emplace(i, tiles[joined.size()].values()[0]);
     return joined;
-  }
-
-  Value across_cluster(const Value& block, const Combine& combine) {
-    if (!gather_) return block;
-    const DType type = block.dtype();
-    const Value bits = (type == f32 ? block.bitcast(u32) : block).to(u64);
-    const std::vector<Tile> words = (*gather_)({bits.to(u32), (bits >> 32).to(u32)});
-    const Tile parts = type == f32
-                           ? words[0].map([](const Value& word) { return word.bitcast(f32); })
-                           : (words[0].to(u64) | words[1].to(u64) << 32).to(type);
-    return reduce(parts, 0, combine).values()[0];
   }
 
   void write_outputs() {
@@ -288,7 +277,6 @@ class RowWalk {
   /// What stays in registers from pass to pass.
   std::vector<Evaluation> held_;
   std::map<std::size_t, SharedTensor> staged_;
-  std::optional<cluster::Gather> gather_;
 };
 
 /// Each group of threads takes many rows in turn, and the block writes their sums at the end.
@@ -304,9 +292,10 @@ void walk_and_sum(const RowConfig& config, const RowArguments& arguments) {
   }
   grid::wait_for_previous();
   RowsAhead ahead(config, arguments, layout);
+  std::optional<ClusterTotals> across_cluster(config);
   for (const Value order : range(block::index(), arguments.blocks, grid::blocks())) {
     ahead.advance_to(order);
-    RowWalk(config, arguments, order, sums, &ahead).run();
+    RowWalk(config, arguments, order, sums, &ahead).run(across_cluster);
   }
   ahead.finish();
   // Any sooner, and the next kernel's blocks would only be in the way.
@@ -319,7 +308,7 @@ void walk_and_sum(const RowConfig& config, const RowArguments& arguments) {
   for (const auto& [output, sum] : sums) {
     const Tile total = reduce(Tile(of_groups, sum.get().values()), 0, combine::sum);
     store(std::get<GlobalTensor>(arguments.operands[inputs + output])
-              .window(total.shape(), {block::index(), 0}),
+              .window(total.shape(), {cluster::index(), cluster::rank() * layout.shape()[0]}),
           total);
   }
 }
@@ -369,7 +358,8 @@ Kernel row_kernel(const RowConfig& config) {
     grid::wait_for_previous();
     grid::allow_next();
     RowSums none;
-    RowWalk(config, arguments, block::index(), none).run();
+    std::optional<ClusterTotals> across_cluster;
+    RowWalk(config, arguments, block::index(), none).run(across_cluster);
   };
   return trace(graph.name, options, body, graph.nodes.front()->site);
 }

@@ -47,10 +47,10 @@ struct RowConfig {
   bool operator==(const RowConfig&) const = default;
 };
 
-/// Takes the operands, each [row axes..., width or 1], or [blocks, width] if it is summed; then the
-/// width; how many blocks share a row if there is no reduction; the blocks that it would take to
-/// have a group of threads for each row; and for each table, all its bytes, and its axis's extent
-/// and stride.
+/// Takes the operands, each [row axes..., width or 1], or [clusters, width] if it is summed; then
+/// the width; how many blocks share a row if there is no reduction; the blocks that it would take
+/// to have a group of threads for each row; and for each table, all its bytes, and its axis's
+/// extent and stride.
 Kernel row_kernel(const RowConfig& config);
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -32,7 +32,7 @@ Row RowsAhead::row_after(const Value& order, int turns) const {
 }
 
 void RowsAhead::copy(const Row& row, const Value& stage, bool is_first) const {
-  const Row::Piece whole{Row::Piece::Of::body, layout_, constant(i32, 0)};
+  const Row::Piece whole{Row::Piece::Of::body, layout_, cluster::rank() * layout_.shape()[0]};
   for (const auto& [input, ring] : rings_) {
     if (is_first || config_.operands[input].varies_by_row)
       cp_async::copy(ring[stage], row.source(input, whole), layout_);

@@ -49,7 +49,8 @@ class ScanGradients {
   [[nodiscard]] std::vector<std::optional<Term>> of(
       const std::vector<std::optional<Term>>& given) const {
     Terms seeds;
-    for (const std::size_t i : floats_) seeds.push_back(given[i] ? spread_like(*given[i], like_, site_) : number(0));
+    for (const std::size_t i : floats_)
+      seeds.push_back(given[i] ? spread_like(*given[i], like_, site_) : number(0));
     std::vector<std::optional<Term>> found(given.size());
     const auto passes_whole = [&](std::size_t side) {
       return node_of(share(side, seeds).tensor) == node_of(seeds[0].tensor);

@@ -1,5 +1,5 @@
-// Atomics would add in any order. So each element has one thread that owns it, and that thread looks
-// through all the indices that could name it.
+// Atomics would add in any order. So each element has one thread that owns it, and that thread
+// looks through all the indices that could name it.
 
 #include "levels/tensor/scatter.hpp"
 

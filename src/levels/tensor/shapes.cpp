@@ -130,8 +130,8 @@ Shape Shapes::multiplied(std::size_t node) const {
   Shape a = shapes_[graph_.nodes[node].operands[0]];
   Shape b = shapes_[graph_.nodes[node].operands[1]];
   if (std::min(a.size(), b.size()) < 2 || a.back() != b.end()[-2]) {
-    refuse(node, detail::text("a matmul takes [M,K] and [K,N], not ", detail::shape_text(a), " and ",
-                              detail::shape_text(b)));
+    refuse(node, detail::text("a matmul takes [M,K] and [K,N], not ", detail::shape_text(a),
+                              " and ", detail::shape_text(b)));
   }
   a.back() = b.end()[-2] = 1;
   return together(node, a, b);

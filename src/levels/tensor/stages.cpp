@@ -252,7 +252,8 @@ class Stager {
 
   [[nodiscard]] bool fits_in_a_walk(std::size_t terms) const {
     const std::int64_t width = shapes_[terms].back();
-    return width > 1 && width <= widest_summed_row && detail::element_count(shapes_[terms]) > 0;
+    return width > 1 && width <= widest_summed_row(launches_.room) &&
+           detail::element_count(shapes_[terms]) > 0;
   }
 
   [[nodiscard]] bool sums_rows(std::size_t node) const {

@@ -1,0 +1,218 @@
+#!/usr/bin/env python3
+"""Races the backward passes, the norms and the losses against cuDNN, PyTorch and a copy."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import lanewise
+import torch
+from graphs import Function, median_seconds, rotating
+from torch import Tensor
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class Contest:
+    inputs: Callable[[], list[Tensor]]
+    contenders: dict[str, Function]
+    work: float
+    unit: str
+    reference: Function
+    """Gives what the first contender should."""
+
+
+def normal(*shape: int) -> Tensor:
+    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+
+def attention_backward(depth: int, causal: bool, length: int, deterministic: bool) -> Contest:
+    def inputs() -> list[Tensor]:
+        q, k, v, d_out = (
+            normal(32768 // length, length, 2048 // depth, depth).transpose(1, 2) for _ in range(4)
+        )
+        out, lse, _, _, _, _, seed, offset, _ = torch.ops.aten._scaled_dot_product_cudnn_attention(
+            q, k, v, None, True, 0.0, causal
+        )
+        return [q, k, v, out, lse, d_out, seed, offset]
+
+    def ours(
+        q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor, d_out: Tensor, *_: Tensor
+    ) -> Tensor:
+        return lanewise.attention_backward(
+            q, k, v, out, lse.view(q.shape[:3]), d_out, causal=causal, deterministic=deterministic
+        )[0]
+
+    def cudnn(*tensors: Tensor) -> Tensor:
+        q, k, v, out, lse, d_out, seed, offset = tensors
+        d_q: Tensor = torch.ops.aten._scaled_dot_product_cudnn_attention_backward(
+            d_out, q, k, v, out, lse, seed, offset, None, None, None, length, length, 0.0, causal
+        )[0]
+        return d_q
+
+    work = (5e-12 if causal else 10e-12) * 32768 * 2048 * length
+    return Contest(inputs, {"lanewise": ours, "cudnn": cudnn}, work, "TFLOP/s", cudnn)
+
+
+def row_op(name: str, width: int, backward: bool) -> Contest:
+    """Against an elementwise kernel that moves as many bytes."""
+    rows = min(32768, (1 << 28) // width)
+    is_loss = name == "cross_entropy"
+
+    def inputs() -> list[Tensor]:
+        last = torch.randint(width, (rows,), device="cuda") if is_loss else normal(width)
+        return [normal(rows, width), normal(rows, width), last]
+
+    def ours(x: Tensor, d_out: Tensor, last: Tensor) -> Tensor:
+        if not backward:
+            result: Tensor = getattr(lanewise, name)(x, last)
+        elif is_loss:
+            result = lanewise.cross_entropy_backward(x, last, d_out[0, 0])
+        else:
+            result = getattr(lanewise, f"{name}_backward")(
+                x, d_out, last, d_weight=torch.empty_like(last)
+            )
+        return result
+
+    def reference(x: Tensor, d_out: Tensor, last: Tensor) -> Tensor:
+        x = x.float().requires_grad_()
+        arguments = (
+            (last,)
+            if is_loss
+            else ([width], last.float(), *([None] if name == "layer_norm" else []), 1e-5)
+        )
+        out: Tensor = getattr(functional, name)(x, *arguments)
+        return (
+            torch.autograd.grad(out, x, (d_out[0, 0] if is_loss else d_out).float())[0]
+            if backward
+            else out
+        )
+
+    passes = (1 if is_loss else 2) + backward
+
+    def copy(x: Tensor, d_out: Tensor, _: Tensor) -> Tensor:
+        return x + d_out if passes == 3 else -x[: rows * passes // 2]
+
+    return Contest(
+        inputs, {"lanewise": ours, "copy": copy}, 2e-9 * passes * rows * width, "GB/s", reference
+    )
+
+
+def with_gradients(forward: Function) -> Function:
+    """Gives the first input's."""
+
+    def both(*tensors: Tensor) -> Tensor:
+        own = [t.detach().requires_grad_(t.is_floating_point()) for t in tensors]
+        out = forward(*own)
+        seed = torch.ones_like(out) if out.dim() == 0 else tensors[0]
+        return torch.autograd.grad(out, [t for t in own if t.requires_grad], seed)[0]
+
+    return both
+
+
+def against_compiled(
+    inputs: Callable[[], list[Tensor]], ours: Function, theirs: Function, flops: float
+) -> Contest:
+    compiled = with_gradients(torch.compile(theirs, dynamic=False))
+    return Contest(
+        inputs,
+        {"lanewise": with_gradients(ours), "compile": compiled},
+        flops / 1e12,
+        "TFLOP/s",
+        compiled,
+    )
+
+
+def mlp(m: int, k: int, n: int) -> Contest:
+    return against_compiled(
+        lambda: [normal(m, k), normal(n, k) / 64, normal(n, k) / 64, normal(k, n) / 64],
+        lanewise.swiglu_mlp,
+        lambda x, gate, up, down: (functional.silu(x @ gate.T) * (x @ up.T)) @ down.T,
+        18 * m * n * k,
+    )
+
+
+def linear_loss(m: int, classes: int, k: int) -> Contest:
+    return against_compiled(
+        lambda: [
+            normal(m, k),
+            normal(classes, k) / 64,
+            torch.randint(classes, (m,), device="cuda"),
+        ],
+        lanewise.linear_cross_entropy,
+        lambda x, weight, labels: functional.cross_entropy((x @ weight.T).float(), labels),
+        6 * m * classes * k,
+    )
+
+
+def cases() -> Iterator[tuple[str, Callable[[], Contest]]]:
+    for ordered, depth, causal, length in product(
+        (False, True), (64, 128, 256), (False, True), (1024, 4096, 16384)
+    ):
+        family = "ordered_backward" if ordered else "attention_backward"
+        name = f"{family}/d{depth}/{'causal' if causal else 'full'}/s{length}"
+        yield name, partial(attention_backward, depth, causal, length, ordered)
+    for backward, op, width in product(
+        (False, True), ("rms_norm", "layer_norm", "cross_entropy"), (1024, 4096, 16384, 131072)
+    ):
+        yield (
+            f"rows_{'backward' if backward else 'forward'}/{op}/{width}",
+            partial(row_op, op, width, backward),
+        )
+    yield "training/mlp/8192x4096x14336", partial(mlp, 8192, 4096, 14336)
+    yield "training/linear_cross_entropy/8192x128256x4096", partial(linear_loss, 8192, 128256, 4096)
+
+
+def measure(name: str, contest: Contest) -> dict[str, object]:
+    sets = rotating(contest.inputs)
+    ours, expected = contest.contenders["lanewise"](*sets[0]), contest.reference(*sets[0]).detach()
+    error = float((ours - expected).float().norm() / expected.float().norm())
+    if not error < 0.01:
+        raise RuntimeError(f"Lanewise is {error} away from its peer")
+    del ours, expected
+    rates = {
+        each: contest.work / seconds
+        for each, seconds in median_seconds(contest.contenders, sets).items()
+    }
+    ratios = {f"ratio_to_{peer}": rates["lanewise"] / rates[peer] for peer in list(rates)[1:]}
+    print(
+        f"{name:48}",
+        *(f"{each} {x:.4g}" for each, x in (rates | ratios).items()),
+        contest.unit,
+        flush=True,
+    )
+    return {"name": name, "label": contest.unit, **rates, **ratios}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--filter", type=re.compile, default="", help="a pattern for case names")
+    parser.add_argument("--out", type=Path, help="JSON for scripts/report.py")
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("the race needs a GPU")
+    context = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
+    results = []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for name, prepare in cases():
+            if not arguments.filter.search(name):
+                continue
+            try:
+                results.append(measure(name, prepare()))
+            except RuntimeError as error:
+                print(f"{name}: {error}", file=sys.stderr)
+                results.append({"name": name, "error_occurred": True})
+            torch.cuda.empty_cache()
+            if arguments.out:
+                arguments.out.write_text(json.dumps({"context": context, "benchmarks": results}))
+    sys.exit(any("error_occurred" in result for result in results))
+
+
+if __name__ == "__main__":
+    main()
