@@ -106,25 +106,13 @@ typedef struct {
   const DLTensor* bias;
   const DLTensor* mask;
   int batch_invariant;
+  const DLTensor* dropout_seed;
+  float dropout;
 } lanewise_attention_options;
-#define LANEWISE_ATTENTION_DEFAULTS    \
-  {sizeof(lanewise_attention_options), \
-   0,                                  \
-   0,                                  \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   NULL,                               \
-   0}
+/* clang-format off */
+#define LANEWISE_ATTENTION_DEFAULTS {sizeof(lanewise_attention_options), 0, 0, \
+  NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, 0}
+/* clang-format on */
 
 /* Tensors are [B,H,S,D], in any order in memory. */
 lanewise_status lanewise_attention(const DLTensor* q, const DLTensor* k, const DLTensor* v,
@@ -339,13 +327,15 @@ typedef struct {
   const DLTensor* sinks;
   const DLTensor* bias;
   const DLTensor* mask;
+  const DLTensor* dropout_seed;
+  float dropout;
   const DLTensor* d_lse;
   const DLTensor* d_bias;
   const DLTensor* d_sinks;
 } lanewise_attention_backward_options;
 /* clang-format off */
 #define LANEWISE_ATTENTION_BACKWARD_DEFAULTS {sizeof(lanewise_attention_backward_options), 1, 0, 0, \
-  NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+  NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL}
 /* clang-format on */
 
 lanewise_status lanewise_attention_backward(const DLTensor* q, const DLTensor* k, const DLTensor* v,

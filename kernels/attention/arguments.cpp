@@ -67,7 +67,10 @@ AttentionArguments::AttentionArguments(const AttentionConfig& config, Arguments&
       modifier_inputs_(inputs_of_modifiers(config, args)),
       bias_(score_tensor(config.bias, args, "bias")),
       mask_(score_tensor(config.mask, args, "mask")),
-      sinks_(config.sinks, args) {}
+      sinks_(config.sinks, args) {
+  if (config.drops)
+    dropout_.emplace(Dropout{args.scalar("dropout", f32), args.tensor("dropout_seed", u64, 1)});
+}
 
 Value AttentionArguments::softmax_scale() const {
   return config_->scales_scores() ? constant(f32, 1) : scale;
@@ -118,6 +121,14 @@ Tile AttentionArguments::scores(const Tile& products, const QueryRows& rows,
                         products.shape()[1]),
        [&] { result = window.masked(result, rows.sequence, rows.queries, first_key); });
   return result;
+}
+
+Tile AttentionArguments::probabilities(const Tile& weights, const QueryRows& rows,
+                                       const Value& first_key) const {
+  if (!dropout_) return weights.to(config_->dtype);
+  return (weights * dropout_->factors(rows.heads + rows.sequence.index * q.extent(1), rows.queries,
+                                      Tile::coordinates(weights.layout(), 1) + first_key))
+      .to(config_->dtype);
 }
 
 QueryWork AttentionArguments::work_of(const QueryTile& tile, const Operand& is_extra) const {

@@ -3,6 +3,7 @@
 // The arguments that the attention kernels share, and what they all do with them.
 
 #include "attention/config.hpp"
+#include "attention/dropout.hpp"
 #include "attention/sinks.hpp"
 
 #include <lanewise/kit/attention.hpp>
@@ -90,6 +91,10 @@ class AttentionArguments {
   [[nodiscard]] Tile scores(const Tile& products, const QueryRows& rows,
                             const Value& first_key) const;
 
+  /// The softmax's weights for those keys, after any dropout, in the values' type.
+  [[nodiscard]] Tile probabilities(const Tile& weights, const QueryRows& rows,
+                                   const Value& first_key) const;
+
   /// A tile that `is_extra`, or that has no queries, takes one step.
   [[nodiscard]] QueryWork work_of(const QueryTile& tile, const Operand& is_extra = false) const;
 
@@ -116,6 +121,7 @@ class AttentionArguments {
   std::optional<GlobalTensor> bias_;
   std::optional<GlobalTensor> mask_;
   Sinks sinks_;
+  std::optional<Dropout> dropout_;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

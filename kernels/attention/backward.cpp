@@ -6,6 +6,7 @@
 
 #include "attention/backward.hpp"
 
+#include "attention/dropout.hpp"
 #include "attention/modifiers.hpp"
 
 #include <lanewise/kit/attention/key_window.hpp>
@@ -65,7 +66,7 @@ class Backward {
         const Weights weights = weights_of(s, at);
         const std::optional<Block> ds =
             d_k ? std::optional(product_gradients(weights, *dp, at)) : std::nullopt;
-        if (d_v) *d_values += dot(weights.p.to(q_.dtype()), d_rows);
+        if (d_v) *d_values += dot(weights.dropped(weights.p).to(q_.dtype()), d_rows);
         if (d_k) *d_keys += dot(*ds, queries);
         if (d_q) atomic::add(query_tile(*d_q, at, config_.head_dim), dot(ds->transposed(), keys));
       }
@@ -89,7 +90,7 @@ class Backward {
     const Value count = where(own.first < sequence.queries.count, window_.seen(sequence).second, 0);
     const Value end =
         window_.right ? min(diagonal + config_.tile_queries + *window_.right, count) : count;
-    for (const Value tile : pipelined(range(ceil_div(end - first, config_.tile_keys)), 3)) {
+    for (const Value tile : pipelined(range(ceil_div(end - first, config_.tile_keys)), 2)) {
       const Place at{sequence, own.head, own.first, first + tile * config_.tile_keys};
       const Block keys = load(key_tile(k_, shared_by_group(at), config_.head_dim));
       const Block s = dot(queries, keys.transposed());
@@ -129,8 +130,9 @@ class Backward {
                 dot(load(query_tile(d_out_, at, config_.value_dim)),
                     load(key_tile(v_, shared_by_group(at), config_.value_dim)).transposed());
             // Values that no query sees may hold anything.
-            const Block p = weights_of(s, at).p;
-            total += where(p == 0, 0, p * (dp - per_query(delta_, at)));
+            const Weights weights = weights_of(s, at);
+            total +=
+                where(weights.p == 0, 0, weights.p * (weights.dropped(dp) - per_query(delta_, at)));
           }
         }
       }
@@ -162,6 +164,10 @@ class Backward {
     Block p;
     /// Of the modifiers.
     std::optional<Block> slope;
+    /// Dropout's factors.
+    std::optional<Block> kept;
+
+    [[nodiscard]] Block dropped(const Block& x) const { return kept ? x * *kept : x; }
   };
 
   template <class T>
@@ -274,13 +280,13 @@ class Backward {
   }
 
   [[nodiscard]] Weights weights_of(const Block& s, const Place& at) const {
+    const auto turned = [&](const Tile& tile) {
+      return at.is_transposed ? tile.transposed() : tile;
+    };
     const bool changes_scores = bias_ || !modifiers_.empty();
     Block scores = changes_scores ? s * scale_ : s;
     std::optional<Block> slope;
     if (!modifiers_.empty()) {
-      const auto turned = [&](const Tile& tile) {
-        return at.is_transposed ? tile.transposed() : tile;
-      };
       const Tile given = turned(scores.tile());
       std::optional<Tile> result;
       const auto apply = [&](const std::vector<Tile>& x) {
@@ -292,13 +298,21 @@ class Backward {
     if (bias_) scores += per_score(*bias_, at).to(f32);
     const Block exponent =
         fma(scores, changes_scores ? constant(f32, log2e) : scale_ * log2e, -per_query(lse_, at));
+    std::optional<Block> kept;
+    if (dropout_) {
+      const TileLayout layout = turned(s.tile()).layout();
+      const Tile query = Tile::coordinates(layout.reduced(1), 0) + at.query;
+      kept.emplace(turned(dropout_->factors(
+          Tile::full(query.layout(), i32, at.sequence.index * q_.extent(1) + at.head), query,
+          Tile::coordinates(layout, 1) + at.key)));
+    }
     // Rounding a huge score, or padding, could take the exponent far past 0.
-    return {where(is_seen(at), exp2(min(exponent, 0)), 0), slope};
+    return {where(is_seen(at), exp2(min(exponent, 0)), 0), slope, kept};
   }
 
   [[nodiscard]] Block product_gradients(const Weights& weights, const Block& dp,
                                         const Place& at) const {
-    const Block ds = weights.p * (dp - per_query(delta_, at)) * scale_;
+    const Block ds = weights.p * (weights.dropped(dp) - per_query(delta_, at)) * scale_;
     return (weights.slope ? where(ds == 0, 0, ds * *weights.slope) : ds).to(q_.dtype());
   }
 
@@ -321,6 +335,8 @@ class Backward {
                        next_if<GlobalTensor>(config_.has_key_lengths)};
   std::optional<GlobalTensor> bias_ = next_if<GlobalTensor>(config_.has_bias);
   std::optional<GlobalTensor> mask_ = next_if<GlobalTensor>(config_.has_mask);
+  std::optional<Dropout> dropout_ =
+      config_.drops ? std::optional(Dropout{next<Value>(), next<GlobalTensor>()}) : std::nullopt;
   std::vector<BlockArguments> modifier_inputs_;
 };
 

@@ -30,6 +30,7 @@ struct BackwardConfig {
   bool has_key_lengths;
   bool has_bias;
   bool has_mask;
+  bool drops;
   /// In the bias's pass: it has one element for all the queries, or all the keys.
   bool sums_queries = false;
   bool sums_keys = false;
@@ -42,7 +43,8 @@ using BackwardModifiers = std::vector<std::pair<ScoreModifier, std::size_t>>;
 
 /// Takes q, k, v and dO as [B,H,S,D]; the log-sum-exp in base 2 and delta as [B,H,Sq]; the scale;
 /// how many tiles the grid has for each head; those of the window's sides, the tables, the bias and
-/// the mask that there are; the modifiers' inputs; and the pass's gradients, dQ first.
+/// the mask that there are; any dropout and its seed; the modifiers' inputs; and the pass's
+/// gradients, dQ first.
 BlockKernel backward_kernel(const BackwardConfig& config, const BackwardModifiers& modifiers);
 
 struct Sm90BackwardConfig {
@@ -53,7 +55,6 @@ struct Sm90BackwardConfig {
   int depth;
   bool limits_right;
   bool is_ordered;
-  int variant = 0;
 
   [[nodiscard]] int tile_queries() const { return depth == 64 ? 128 : 64; }
   bool operator==(const Sm90BackwardConfig&) const = default;

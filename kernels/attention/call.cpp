@@ -116,6 +116,14 @@ void AttentionCall::append_options(std::vector<LaunchArgument>& arguments) const
   for (const auto* tensor : {&bias_, &mask_, &options.sinks}) {
     if (*tensor) arguments.emplace_back(**tensor);
   }
+  append_dropout(arguments);
+}
+
+void AttentionCall::append_dropout(std::vector<LaunchArgument>& arguments) const {
+  if (config_.drops)
+    arguments.insert(
+        arguments.end(),
+        {options_->dropout, TensorView(options_->dropout_seed.value().data(), u64, {1})});
 }
 
 /// As QueryScheduler counts them.

@@ -53,6 +53,7 @@ class AttentionCall {
                      const TensorView& out) const;
   void check_tables() const;
   void describe_options();
+  void describe_dropout();
   void describe_modifiers();
   void describe_score_tensors();
   /// As [B,H,Sq,Sk].
@@ -76,6 +77,7 @@ class AttentionCall {
                      const Stream& stream) const;
   void run_by_rows(const Function& function, std::vector<LaunchArgument>& arguments,
                    const TensorView& result, Scratch& scratch, const Stream& stream) const;
+  void append_dropout(std::vector<LaunchArgument>& arguments) const;
   void append_options(std::vector<LaunchArgument>& arguments) const;
 
   const Device* device_;
@@ -106,6 +108,7 @@ void AttentionCall::for_each_input(const Visit& visit) const {
   if (options_->sinks) visit({"sinks", *options_->sinks});
   if (options_->bias) visit({"bias", *options_->bias});
   if (options_->mask) visit({"mask", *options_->mask});
+  if (options_->dropout_seed) visit({"dropout_seed", *options_->dropout_seed});
   for (const ScoreModifier& modifier : options_->modifiers) {
     for (const LaunchArgument& input : modifier.inputs()) {
       if (const auto* view = std::get_if<TensorView>(&input.content()))

@@ -34,11 +34,12 @@ BlockKernel kept_backward_kernel(const BackwardConfig& config,
 void choose_tiles(BackwardConfig& config, Target target) {
   const int depth = std::max(config.head_dim, config.value_dim);
   const bool has_room = target == Target::sm_90a || has_tensor_memory(target);
-  const bool is_plain = !config.has_bias && !config.has_mask;
-  const int held = has_room && is_plain && depth > 64 && depth <= 128 ? 128
-                   : !has_room && depth > 192                         ? 32
-                                                                      : 64;
-  const int streamed = has_room ? (depth > 128 ? 32 : 64) : depth > 96 ? 16 : 32;
+  const bool is_plain = !config.has_bias && !config.has_mask && !config.drops;
+  const bool holds_many =
+      is_plain && depth > 64 && (target == Target::sm_90a || (has_room && depth <= 128));
+  const int held = holds_many ? 128 : !has_room && depth > 192 ? 32 : 64;
+  const bool streams_many = depth <= 128 || (config.pass == BackwardPass::values && holds_many);
+  const int streamed = has_room ? (streams_many ? 64 : 32) : depth > 96 ? 16 : 32;
   const bool keeps_queries = config.pass == BackwardPass::queries;
   config.tile_queries = keeps_queries ? held : streamed;
   config.tile_keys = keeps_queries ? streamed : held;
@@ -97,7 +98,7 @@ class BackwardCall {
     const AttentionConfig& config = forward_.config_;
     return forward_.shape_.cores == TensorCores::wgmma && depth() <= 128 &&
            !config.has_query_offsets && !config.has_key_tables() && !hides_keys() &&
-           !config.scales_scores() && !config.mask &&
+           !config.changes_scores() &&
            std::ranges::all_of(std::array{forward_.q_, forward_.k_, forward_.v_, d_.k, d_.v},
                                tma_can_store);
   }
@@ -114,6 +115,15 @@ class BackwardCall {
     return given_.causal ? 0 : window_side(given_.window_right);
   }
 
+  /// For dQ in f32, with its heads where dQ has them.
+  TensorView cleared_sums() {
+    const bool heads_inside = d_.q.stride(1) < d_.q.stride(2);
+    const TensorView sums =
+        temporaries_.dense(f32, (heads_inside ? d_.q.transposed(1, 2) : d_.q).shape());
+    fill(sums, 0, stream_);
+    return heads_inside ? sums.transposed(1, 2) : sums;
+  }
+
   void run_on_sm90() {
     // Such as a sum's gradient, which is one element repeated.
     if (!tma_can_store(d_out_)) {
@@ -121,33 +131,36 @@ class BackwardCall {
           std::exchange(d_out_, temporaries_.aligned(d_out_.dtype(), d_out_.shape()));
       copy(given, d_out_, stream_);
     }
-    const char* variant = std::getenv("LW_VARIANT");
     const Sm90BackwardConfig config{d_.q.dtype(), depth() <= 64 ? 64 : 128,
-                                    forward_.config_.limits_right, options_.deterministic,
-                                    variant ? std::atoi(variant) : 0};
-    const TensorView sums = temporaries_.dense(f32, d_.q.shape());
+                                    forward_.config_.limits_right, options_.deterministic};
+    const TensorView sums = cleared_sums();
+    // As many as keep their queries, dO and sums in the L2 cache.
+    constexpr std::int64_t cache_bytes = std::int64_t{32} << 20;
+    const std::int64_t key_heads = d_.k.extent(0) * d_.k.extent(1);
+    const std::int64_t together =
+        std::clamp<std::int64_t>(cache_bytes / (8 * d_.q.size() / key_heads), 1, key_heads);
+    const std::int64_t key_tiles = ceil_div(d_.k.extent(2), Sm90BackwardConfig::tile_keys);
+    const std::int64_t query_tiles = ceil_div(d_.q.extent(2), config.tile_queries());
     const std::int64_t turns =
-        2 * d_.q.extent(0) * d_.q.extent(1) * ceil_div(d_.q.extent(2), config.tile_queries());
-    const TensorView counters = temporaries_.dense(i32, {1 + (config.is_ordered ? turns : 0)});
+        config.is_ordered ? 2 * d_.q.extent(0) * d_.q.extent(1) * query_tiles : 0;
+    const TensorView counters = temporaries_.dense(i32, {1 + turns});
     fill(counters, 0, stream_);
-    fill(sums, 0, stream_);
     const Function function = stream_.device().load(sm90_backward_kernel, config);
-    const std::int64_t items =
-        d_.k.extent(0) * d_.k.extent(1) * ceil_div(d_.k.extent(2), config.tile_keys);
     function.launch(
-        stream_, std::min(items, function.resident_blocks()),
+        stream_, std::min(key_heads * key_tiles, function.resident_blocks()),
         {forward_.q_, forward_.k_, forward_.v_, d_out_, rows_[0], rows_[1], forward_.scale_,
-         std::min(d_.k.extent(2) - d_.q.extent(2) + right_side(), most_positions), counters, sums,
-         d_.k, d_.v});
+         std::min(d_.k.extent(2) - d_.q.extent(2) + right_side(), most_positions), key_tiles,
+         query_tiles, d_.q.extent(1) / d_.k.extent(1), key_heads * key_tiles, together, counters,
+         sums, d_.k, d_.v});
     scaled()({sums, forward_.scale_}, {d_.q}, stream_);
   }
 
   void run_at_block_level() {
     const AttentionConfig& config = forward_.config_;
-    // Past this, a block cannot hold two gradients.
+    // A block holds two gradients up to 128, and all three up to 96.
     const bool is_wide = depth() > 128;
-    const bool is_unordered = !options_.deterministic && !is_wide;
-    const TensorView sums = is_unordered ? temporaries_.dense(f32, d_.q.shape()) : d_.q;
+    const bool is_unordered = !options_.deterministic && depth() <= 96;
+    const TensorView sums = is_unordered ? cleared_sums() : d_.q;
     std::vector<TensorView> first{d_.k};
     if (is_unordered) first.insert(first.begin(), sums);
     if (!is_wide) first.push_back(d_.v);
@@ -160,7 +173,7 @@ class BackwardCall {
       fill(d_.k, 0, stream_);
       fill(d_.v, 0, stream_);
     }
-    if (is_unordered || config.has_query_offsets) fill(sums, 0, stream_);
+    if (!is_unordered && config.has_query_offsets) fill(d_.q, 0, stream_);
     launch(pass, first);
     if (is_wide) launch(BackwardPass::values, {d_.v});
     is_unordered ? scaled()({sums, 1}, {d_.q}, stream_) : launch(BackwardPass::queries, {d_.q});
@@ -207,7 +220,8 @@ class BackwardCall {
                           of.has_key_offsets,
                           of.has_key_lengths,
                           of.bias.has_value(),
-                          of.mask.has_value()};
+                          of.mask.has_value(),
+                          of.drops};
     choose_tiles(config, of.target);
     return config;
   }
@@ -234,6 +248,7 @@ class BackwardCall {
                              forward_.bias_, forward_.mask_}) {
       if (view) arguments.emplace_back(*view);
     }
+    forward_.append_dropout(arguments);
     for (const ScoreModifier& modifier : given_.modifiers)
       arguments.insert(arguments.end(), modifier.inputs().begin(), modifier.inputs().end());
     arguments.insert(arguments.end(), gradients.begin(), gradients.end());

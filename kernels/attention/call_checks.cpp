@@ -87,6 +87,7 @@ AttentionCall::AttentionCall(const TensorView& q, const TensorView& k, const Ten
     if (lse_) checks.apart({"lse", *lse_}, input);
   });
 
+  describe_dropout();
   describe_options();
   describe_modifiers();
   describe_score_tensors();
@@ -141,7 +142,8 @@ void AttentionCall::describe_options() {
   shape_.cores = preferred_cores(*device_, options.portable);
   config_.batch_invariant = options.batch_invariant;
   // Blackwell decodes with the portable kernel, which adds in another order than its own does.
-  if (options.batch_invariant && shape_.cores == TensorCores::tcgen05)
+  // Nor has its own any dropout.
+  if ((options.batch_invariant || config_.drops) && shape_.cores == TensorCores::tcgen05)
     shape_.cores = TensorCores::mma_sync;
   config_.dtype = q_.dtype();
   config_.head_dim = tuned_head_dim(q_.extent(3));
@@ -178,6 +180,17 @@ void AttentionCall::describe_options() {
   shape_.keys =
       std::max<std::int64_t>(options.key_offsets ? ceil_div(keys, shape_.sequences) : keys, 1);
   shape_.visible_keys = std::min(shape_.keys, left + 1 + (options.causal ? 0 : right));
+}
+
+void AttentionCall::describe_dropout() {
+  // Any nearer 1, and a weight that is kept could overflow f16.
+  if (const float chance = options_->dropout; std::isnan(chance) || chance < 0 || chance > 0.999F)
+    checks.refuse("dropout is {} but must be from 0 to 0.999", chance);
+  config_.drops = options_->dropout > 0;
+  const std::optional<TensorView>& seed = options_->dropout_seed;
+  if (config_.drops && (!seed || seed->size() != 1 || bit_width(seed->dtype()) != 64))
+    checks.refuse("dropout needs a 'dropout_seed' of one i64 or u64, but it is {}",
+                  seed ? to_string(*seed) : "missing");
 }
 
 void AttentionCall::describe_modifiers() {

@@ -78,6 +78,7 @@ struct AttentionConfig {
   std::optional<ScoreTensorKind> bias{};
   std::optional<ScoreTensorKind> mask{};
   std::optional<DType> sinks{};
+  bool drops = false;
   bool batch_invariant = false;
   Target target = Target::sm_90a;
 
@@ -104,7 +105,7 @@ struct AttentionConfig {
   }
   /// Otherwise the scale goes into the exponential.
   [[nodiscard]] bool scales_scores() const { return modifiers[0] || bias; }
-  [[nodiscard]] bool changes_scores() const { return scales_scores() || mask; }
+  [[nodiscard]] bool changes_scores() const { return scales_scores() || mask || drops; }
   [[nodiscard]] bool has_key_tables() const {
     return has_key_offsets || has_key_lengths || has_page_table;
   }

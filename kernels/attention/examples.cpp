@@ -206,6 +206,16 @@ std::vector<Variant> variants(Target target) {
   for (const int head_dim : tuned_head_dims) {
     for (const AttentionConfig& form : forms_of(target, head_dim)) add(form, 16);
   }
+  for (const int head_dim : {64, 128, 256}) {
+    const AttentionConfig dropping{.dtype = bf16,
+                                   .head_dim = head_dim,
+                                   .limits_right = true,
+                                   .writes_lse = true,
+                                   .drops = true,
+                                   .target = target};
+    add_tunings(all, dropping,
+                target == Target::sm_90a ? TensorCores::wgmma : TensorCores::mma_sync, 16);
+  }
   add_schedulers(all, target);
   for (const int value_dim : {64, 96, 128, 192, 256, widest_values}) {
     for (const bool balances : {false, true}) {

@@ -18,7 +18,8 @@ const auto& definition() {
                  "[B,Hkv,Sk,Dv], in any strides.\n\nA causal mask aligns bottom-right unless "
                  "`top_left`. Lengths, offsets and pages are int32.\n`lse`, float32 [B,H,Sq], "
                  "receives each query's log-sum-exp.\n`bias` and `mask` (true where a key is seen) "
-                 "broadcast to [B,H,Sq,Sk]; `sinks` is [H].",
+                 "broadcast to [B,H,Sq,Sk]; `sinks` is [H].\n`dropout` needs `dropout_seed`, one "
+                 "int64 on the device.",
       .parameters = {input("q", "*D"),
                      input("k"),
                      input("v", "*E"),
@@ -40,7 +41,9 @@ const auto& definition() {
                      option<&Options::sinks>("sinks", &C::sinks),
                      option<&Options::bias>("bias", &C::bias),
                      option<&Options::mask>("mask", &C::mask),
-                     option<&Options::batch_invariant>("batch_invariant", &C::batch_invariant)},
+                     option<&Options::batch_invariant>("batch_invariant", &C::batch_invariant),
+                     option<&Options::dropout>("dropout", &C::dropout),
+                     option<&Options::dropout_seed>("dropout_seed", &C::dropout_seed)},
       .positional = 6,
       .c_defaults = c_bytes_of<C>(LANEWISE_ATTENTION_DEFAULTS),
       // The probabilities are rounded as well as the output, and differently for each tile size.

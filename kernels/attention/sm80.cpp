@@ -54,7 +54,7 @@ class Sm80Attention {
       when(step + 1 < tile.past_tile, [&] { fetch(k_, arguments_.k, tile, step + 1); });
       const OnlineSoftmax::Step next = softmax.add(arguments_.scores(products, rows, step * keys_));
       when(next.rescales, [&] { accumulator *= next.rescale; });
-      const Tile probabilities = next.weights.to(v_.dtype());
+      const Tile probabilities = arguments_.probabilities(next.weights, rows, step * keys_);
       for (std::int64_t i = 0; i < keys_ / mma_k_; ++i) {
         accumulator = warp::mma(accumulator, probabilities.slice(1, mma_k_ * i, mma_k_),
                                 load(v_.transposed().tile({columns_, mma_k_}, {column_part(), i}),
@@ -92,7 +92,7 @@ class Sm80Attention {
         block::threads() / std::gcd(to.shape()[1] / vector_of(to.dtype()), block::threads());
     // These leave no registers for the addresses of an unrolled copy.
     const bool is_crowded =
-        config_.widest_dim() >= widest_accumulator || config_.bias || config_.mask;
+        config_.widest_dim() >= widest_accumulator || config_.bias || config_.mask || config_.drops;
     if (is_crowded || hides || arguments_.sequences.has_ragged_keys() ||
         keys_ % rows_at_once != 0) {
       copy_rows(to, line);

@@ -87,11 +87,12 @@ Kernel sm90_kernel(const AttentionConfig& config) {
                   const Tile raw = scores.wait(1);
                   keys.release();
                   queries.release_if(step == work.steps - 1);
-                  const OnlineSoftmax::Step next = softmax.add(
-                      arguments.scores(raw, rows, work.key_tile(step) * config.tile_keys));
+                  const Value first_key = work.key_tile(step) * config.tile_keys;
+                  const OnlineSoftmax::Step next =
+                      softmax.add(arguments.scores(raw, rows, first_key));
                   accumulator.wait();
                   values.release();
-                  probabilities = next.weights.to(config.dtype);
+                  probabilities = arguments.probabilities(next.weights, rows, first_key);
                   use_accumulator(next);
                 };
 

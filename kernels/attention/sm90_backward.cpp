@@ -33,6 +33,14 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
     const Value scale = args.scalar("scale", f32);
     // Query i sees the keys up to i + reach.
     const Value reach = args.scalar("reach", i32);
+    // As parameters, these take no registers.
+    const Value key_tiles = args.scalar("key_tiles", i32);
+    const Value query_tiles = args.scalar("query_tiles", i32);
+    const Value group = args.scalar("group", i32);
+    const Value items = args.scalar("items", i32);
+    // In order, this many heads' items alternate, so that a tile starts well after the one it
+    // follows.
+    const Value together = args.scalar("together", i32);
     // Zeros: the items claimed, and then the turns.
     const GlobalTensor counters = args.tensor("counters", i32, 1);
     // It starts as zeros, and gets dQ / scale.
@@ -61,21 +69,22 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
         "dS", SharedLayout::swizzled(dtype, {tile_keys, tile_queries}).repeated(2));
     const SharedTensor parts("dQ", SharedLayout::swizzled(f32, {half, half}).repeated(2));
 
-    const Value key_tiles = ceil_div(k.extent(2), tile_keys);
-    const Value query_tiles = ceil_div(q.extent(2), tile_queries);
-    const Value items = k.extent(0) * k.extent(1) * key_tiles;
     struct Item {
       Value batch;
       Value head;
       Value tile;
     };
     const auto item_at = [&](const Value& i) {
-      return Item{i / key_tiles / k.extent(1), i / key_tiles % k.extent(1), i % key_tiles};
+      if (!config.is_ordered)
+        return Item{i / key_tiles / k.extent(1), i / key_tiles % k.extent(1), i % key_tiles};
+      const Value first = i / (together * key_tiles) * together;
+      const Value count = min(together, k.extent(0) * k.extent(1) - first);
+      const Value head = first + (i - first * key_tiles) % count;
+      return Item{head / k.extent(1), head % k.extent(1), (i - first * key_tiles) / count};
     };
     const auto for_each_step =
         [&](const Item& item,
             const std::function<void(const Value& head, const Value& tile)>& step) {
-          const Value group = q.extent(1) / k.extent(1);
           const Value first = config.limits_right
                                   ? max(item.tile * tile_keys - reach, 0) / tile_queries
                                   : constant(i32, 0);
@@ -195,20 +204,10 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
                         0, p);
             });
           }
-          const bool early = (config.variant & 1) != 0;
-          const bool keys_first = (config.variant & 2) != 0;
-          const auto start_values = [&] {
-            warpgroup::mma(d_values, p.get().to(dtype), d_rows[at].transposed());
-          };
-          if (early) start_values();
-          const Tile dp = d_weights.wait(early ? 1 : 0);
+          const Tile dp = d_weights.wait();
           const TileVar ds((p * (dp - per_query(deltas))).to(dtype));
           store(own(d_scores[phase]), ds.get());
-          if (!early) start_values();
-          const auto start_keys = [&] {
-            warpgroup::mma(d_keys, ds.get(), queries[at].transposed());
-          };
-          if (keys_first) start_keys();
+          warpgroup::mma(d_values, p.get().to(dtype), d_rows[at].transposed());
           fence_async_shared();
           role::sync();
 
@@ -218,20 +217,14 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
               d_scores[phase].tile({tile_keys, half}, {0, half_of(which, 0)}).transposed(),
               keys.tile({tile_keys, half}, {0, half_of(which, 1)}).transposed(),
               {.accumulate = false});
-          if (!keys_first) start_keys();
-          if (keys_first) {
-            warpgroup::wait(1);
-            streamed.release_stage(at);
-          }
+          warpgroup::mma(d_keys, ds.get(), queries[at].transposed());
           part_empty[which].wait(phase ^ 1, Scope::block);
-          store(parts[which], d_queries.wait(keys_first ? 0 : 1));
+          store(parts[which], d_queries.wait(1));
           fence_async_shared();
           warp::sync();
           when(thread::lane() == 0, [&] { part_full[which].arrive(); });
-          if (!keys_first) {
-            warpgroup::wait(0);
-            streamed.release_stage(at);
-          }
+          warpgroup::wait(0);
+          streamed.release_stage(at);
           phase ^= 1;
         });
         held.release_stage(held_at);
@@ -244,14 +237,8 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
       writer.finish();
     };
 
-    block::specialize({{.warps = 4,
-                        .registers = (config.variant & 4) != 0 ? 40 : 24,
-                        .body = produce,
-                        .name = "loader"},
-                       {.warps = 8,
-                        .registers = (config.variant & 4) != 0 ? 232 : 240,
-                        .body = consume,
-                        .name = "attender"}});
+    block::specialize({{.warps = 4, .registers = 24, .body = produce, .name = "loader"},
+                       {.warps = 8, .registers = 240, .body = consume, .name = "attender"}});
   });
 }
 

@@ -172,7 +172,8 @@ int decoding_keys(const AttentionConfig& config, TensorCores preferred) {
   if (config.batch_invariant) return invariant_prefill(config, preferred).tile_keys;
   const int keys = config.widest_dim() == 64 ? 128 : config.widest_dim() < 256 ? 64 : 32;
   // The portable kernel has no registers for so much of a bias or a mask.
-  return preferred != TensorCores::wgmma && (config.bias || config.mask) ? keys / 2 : keys;
+  return preferred != TensorCores::wgmma && (config.bias || config.mask || config.drops) ? keys / 2
+                                                                                         : keys;
 }
 
 AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& shape,

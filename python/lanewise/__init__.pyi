@@ -79,6 +79,8 @@ def attention(
     workspace: _Tensor | None = None,
     portable: bool = False,
     batch_invariant: bool = False,
+    dropout: float = 0.0,
+    dropout_seed: _Tensor | None = None,
 ) -> _T: ...
 def attention_backward(
     q: _T,
@@ -104,6 +106,8 @@ def attention_backward(
     sinks: _Tensor | None = None,
     bias: _Tensor | None = None,
     mask: _Tensor | None = None,
+    dropout: float = 0.0,
+    dropout_seed: _Tensor | None = None,
     deterministic: bool = True,
     d_lse: _Tensor | None = None,
     d_bias: _Tensor | None = None,

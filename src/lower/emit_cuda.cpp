@@ -1,4 +1,5 @@
 #include "lower/emit.hpp"
+#include "lower/invariant_factors.hpp"
 #include "lower/rejoin.hpp"
 #include "lower/spelling.hpp"
 
@@ -261,7 +262,7 @@ class CudaEmitter {
 }  // namespace
 
 std::string emit_cuda(const ir::Module& module, bool line_info) {
-  return CudaEmitter(with_warps_rejoined(module), line_info).run();
+  return CudaEmitter(with_invariant_factors_renewed(with_warps_rejoined(module)), line_info).run();
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::detail::lower

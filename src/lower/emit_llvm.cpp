@@ -1,4 +1,5 @@
 #include "lower/emit.hpp"
+#include "lower/invariant_factors.hpp"
 #include "lower/rejoin.hpp"
 #include "lower/spelling.hpp"
 
@@ -376,7 +377,7 @@ define ptx_kernel void @{}({}) convergent nounwind "nvvm.maxntid"="{}"{}{}{} {{
 }  // namespace
 
 std::string emit_llvm(const ir::Module& module, bool line_info) {
-  return LlvmEmitter(with_warps_rejoined(module), line_info).run();
+  return LlvmEmitter(with_invariant_factors_renewed(with_warps_rejoined(module)), line_info).run();
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::detail::lower

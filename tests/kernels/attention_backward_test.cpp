@@ -128,6 +128,38 @@ TEST_P(AttentionBackward, DifferentiatesAUsersModifier) {
                    .matches(device(), {.modifiers = {bent.with({0.25})}})));
 }
 
+TEST_P(AttentionBackward, DropoutHasOneMaskInEveryKernel) {
+  // With equal scores, and V and dO the identity, the output is the mask and dV its transpose.
+  constexpr std::int64_t n = 80;
+  const Dims shape{2, 2, n, n};
+  const DeviceTensor zeros(device(), f16, shape, Numbers(4 * n * n, 0)),
+      seed(device(), i64, {1}, {7});
+  const DeviceTensor identity(device(), f16, shape,
+                              sequence(4 * n * n, [](auto i) { return i / n % n == i % n; }));
+  const GuardedTensor out(device(), f16, shape), lse(device(), f32, {2, 2, n});
+  const GuardedTensor d_q(device(), f16, shape), d_k(device(), f16, shape),
+      d_v(device(), f16, shape);
+  AttentionOptions options{.lse = lse, .dropout = 0.25, .dropout_seed = seed};
+  const auto mask = [&] {
+    attention(zeros, zeros, identity, out, stream(), options);
+    return out.read();
+  };
+  const Numbers first = mask();
+  EXPECT_NEAR(static_cast<double>(std::ranges::count(first, 0)) / (4 * n * n), 0.25, 0.01);
+  EXPECT_NEAR(std::ranges::max(first), 1 / 0.75 / n, 1e-4);
+  for (std::int64_t head = 1; head < 4; ++head)
+    EXPECT_FALSE(std::equal(first.begin(), first.begin() + n * n, first.begin() + head * n * n));
+  attention_backward(zeros, zeros, identity, out, identity, {d_q, d_k, d_v.transposed()}, stream(),
+                     options);
+  EXPECT_TRUE(close(d_v.read(), first, f16, 4));
+  options.tuning = {64, 16, 2};
+  EXPECT_TRUE(close(mask(), first, f16, 4));
+  seed.write({8});
+  EXPECT_FALSE(close(mask(), first, f16, 4));
+  options.dropout_seed.reset();
+  EXPECT_TRUE(fails(ErrorKind::argument, {"needs a 'dropout_seed'"}, mask));
+}
+
 TEST_P(AttentionBackward, RefusesWhatItCannotDo) {
   const auto refuses = [&](ErrorKind kind, const std::string& reason, std::int64_t depth,
                            const AttentionOptions& options) {

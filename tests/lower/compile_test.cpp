@@ -73,6 +73,27 @@ TEST_P(Compile, AWarpIsRejoinedOnceAfterALoopOfAtomics) {
   EXPECT_FALSE(rejoins(i32));
 }
 
+TEST_P(Compile, AFactorInRegistersIsWrittenInEachPassOfItsLoop) {
+  const auto is_renewed = [](bool is_invariant) {
+    const Kernel kernel = trace("factor", {}, [&](Arguments& args) {
+      const GlobalTensor x = args.tensor("x", bf16, 2, {.vector = 8});
+      const SharedTensor b("b", SharedLayout::swizzled(bf16, {64, 64}));
+      const auto factor = [&] { return load(x, warpgroup::mma_layout({64, 64})); };
+      const Tile outside = factor();
+      Accumulator sums({64, 64});
+      for ([[maybe_unused]] const Value step : range(x.extent(0))) {
+        warpgroup::mma(sums, is_invariant ? outside : factor(), b);
+        warpgroup::wait(0);
+      }
+      store(args.tensor("out", f32, 2), sums.wait());
+    });
+    EXPECT_EQ(compile(kernel, {.route = GetParam()}).spill_bytes, 0);
+    return to_ptx(kernel, {.route = GetParam()}).find(", 0, 0x3210;") != std::string::npos;
+  };
+  EXPECT_TRUE(is_renewed(true));
+  EXPECT_FALSE(is_renewed(false));
+}
+
 /// Holds more values at once than `registers` can.
 Kernel starved(int registers, int min_blocks_per_sm) {
   return trace(

@@ -82,6 +82,7 @@ Dims attention_shape(const Kernel& kernel, const Argument& argument, bool one_st
   if (name == "page_table") return {sequences, 1};
   if (name == "schedule") return {sequences, 8};
   if (name == "counts") return {3};
+  if (name == "dropout_seed") return {1};
   if (argument.extents.size() == 1) return {sequences + 1};
   if (argument.extents.size() == 2) return {key_splits * queries, width};
   const std::int64_t keys = one_step ? 16 : 336;

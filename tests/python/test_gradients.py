@@ -200,6 +200,21 @@ def test_attention_with_a_bias_sinks_and_a_cap(normal, device, bias_shape):
     )
 
 
+def test_attention_with_dropout(normal, device):
+    options = {"dropout": 0.3, "dropout_seed": torch.tensor(5, device=device)}
+    q, k, v = (normal(2, 2, 72, 72) for _ in range(3))
+    identity = torch.eye(72, device=device).bfloat16().expand_as(v)
+    kept = lanewise.attention(q * 0, k, identity, **options) != 0
+    check(
+        lambda q, k, v, bias: lanewise.attention(q, k, v, bias=bias, **options),
+        lambda q, k, v, bias: ((q @ k.mT / 72**0.5 + bias).softmax(-1) * kept / 0.7) @ v,
+        q,
+        k,
+        v,
+        normal(72, 72),
+    )
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_attention_follows_pytorchs_choice_of_determinism(normal, deterministic):
     calls = []

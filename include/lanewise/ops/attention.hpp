@@ -128,6 +128,12 @@ struct AttentionOptions {
   std::optional<TensorView> mask{};
   /// A sequence's bits depend only on its own queries, keys, values and options.
   bool batch_invariant = false;
+
+  /// From 0 to 0.999: the chance that a weight is dropped after the softmax. The rest are scaled
+  /// up.
+  float dropout = 0;
+  /// One i64 or u64 on the device, so that a replayed graph can have another. Dropout needs it.
+  std::optional<TensorView> dropout_seed{};
 };
 
 /// out = softmax(scale q k') v, in f16 or bf16, for q [B,H,Sq,D], k [B,Hkv,Sk,D], v [B,Hkv,Sk,Dv]

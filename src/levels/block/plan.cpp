@@ -142,7 +142,7 @@ class Planner {
       const Uses uses = uses_of(steps_, users, i);
       const auto reads_it_again = [&](int dot) {
         return steps_[dot].in_loop && steps_[dot].region != step.region &&
-               (uses.is_second_factor || plan_.of[dot].product->cores() == TensorCores::tcgen05);
+               (uses.is_second_factor || plan_.of[dot].product->cores() != TensorCores::mma_sync);
       };
       plan_.of[i].is_invariant_factor = uses.only_as_factor && !uses.products.empty() &&
                                         std::ranges::all_of(uses.products, reads_it_again);
