@@ -92,6 +92,9 @@ AttentionCall::AttentionCall(const TensorView& q, const TensorView& k, const Ten
   describe_modifiers();
   describe_score_tensors();
   choose();
+  if (config_.drops && config_.cores != TensorCores::mma_sync)
+    checks.refuse("only the portable kernel has dropout, and it does not take the tuning '{}'",
+                  to_string(tuning_));
 }
 
 void AttentionCall::check_tensors(const TensorView& q, const TensorView& k, const TensorView& v,
@@ -139,11 +142,10 @@ void AttentionCall::describe_options() {
     checks.refuse("a side of the window is {} but cannot be negative; leave it unset for no limit",
                   std::min(left, right));
   config_.target = device_->target();
-  shape_.cores = preferred_cores(*device_, options.portable);
+  shape_.cores = preferred_cores(*device_, options.portable || config_.drops);
   config_.batch_invariant = options.batch_invariant;
   // Blackwell decodes with the portable kernel, which adds in another order than its own does.
-  // Nor has its own any dropout.
-  if ((options.batch_invariant || config_.drops) && shape_.cores == TensorCores::tcgen05)
+  if (options.batch_invariant && shape_.cores == TensorCores::tcgen05)
     shape_.cores = TensorCores::mma_sync;
   config_.dtype = q_.dtype();
   config_.head_dim = tuned_head_dim(q_.extent(3));

@@ -213,8 +213,7 @@ std::vector<Variant> variants(Target target) {
                                    .writes_lse = true,
                                    .drops = true,
                                    .target = target};
-    add_tunings(all, dropping,
-                target == Target::sm_90a ? TensorCores::wgmma : TensorCores::mma_sync, 16);
+    add_tunings(all, dropping, TensorCores::mma_sync, 16);
   }
   add_schedulers(all, target);
   for (const int value_dim : {64, 96, 128, 192, 256, widest_values}) {

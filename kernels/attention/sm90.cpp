@@ -87,12 +87,11 @@ Kernel sm90_kernel(const AttentionConfig& config) {
                   const Tile raw = scores.wait(1);
                   keys.release();
                   queries.release_if(step == work.steps - 1);
-                  const Value first_key = work.key_tile(step) * config.tile_keys;
-                  const OnlineSoftmax::Step next =
-                      softmax.add(arguments.scores(raw, rows, first_key));
+                  const OnlineSoftmax::Step next = softmax.add(
+                      arguments.scores(raw, rows, work.key_tile(step) * config.tile_keys));
                   accumulator.wait();
                   values.release();
-                  probabilities = arguments.probabilities(next.weights, rows, first_key);
+                  probabilities = next.weights.to(config.dtype);
                   use_accumulator(next);
                 };
 

@@ -58,7 +58,7 @@ Kernel sm90_mixed_kernel(const AttentionConfig& config) {
           values.release();
           when(next.rescales, [&] { accumulator *= next.rescale; });
         }
-        probabilities = arguments.probabilities(next.weights, rows, tile * config.tile_keys);
+        probabilities = next.weights.to(config.dtype);
       };
 
       step(work.first_tile, false);

@@ -70,7 +70,7 @@ Kernel sm90_wide_kernel(const AttentionConfig& config) {
         when(next.rescales, [&] { accumulator *= next.rescale; });
         const SharedTensor value_tile =
             values ? values->wait() : key_tile.leading({tile_keys, config.value_dim});
-        warpgroup::mma(accumulator, arguments.probabilities(next.weights, rows, tile * tile_keys),
+        warpgroup::mma(accumulator, next.weights.to(config.dtype),
                        value_tile.tile({tile_keys, columns}, {0, part}).transposed());
         accumulator.wait();
         (values ? *values : keys).release();

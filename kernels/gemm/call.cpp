@@ -104,6 +104,7 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
     add_input(ProblemName("input {}", i).text(), inputs[i], out);
   if (!further.empty()) further_ = {checks_, further, out, tensor(output_index()), *arguments_};
   further_.describe(config_);
+  shape_.has_further_outputs = !further.empty();
   shape_.batch_invariant = options.batch_invariant;
   prepare(options.tuning, options.portable);
 }

@@ -28,7 +28,18 @@ kit::GemmBudget hopper_budget(const GemmConfig& config) {
   const bool loads_inputs = std::ranges::any_of(config.inputs, [&](const InputKind& input) {
     return input.is_tensor && !config.is_staged(input);
   });
-  return budget_of(config.tuning, config.out_dtype, config.b_count(), loads_inputs);
+  kit::GemmBudget budget =
+      budget_of(config.tuning, config.out_dtype, config.b_count(), loads_inputs);
+  // Each further output needs a piece's worth of registers, and its addresses.
+  const bool reads_matrix = std::ranges::any_of(config.inputs, [](const InputKind& input) {
+    return input.is_tensor && input.varies_by_row && input.varies_by_column;
+  });
+  if (config.further_count > 0 && reads_matrix && budget.spare_registers < 128) {
+    budget.holds = false;
+    budget.spare_registers = 0;
+    budget.overlapped_steps = 1;
+  }
+  return budget;
 }
 
 /// What the producer and the consumers share.

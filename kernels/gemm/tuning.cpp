@@ -117,7 +117,14 @@ bool suits(const GemmTuning& tuning, const GemmShape& shape) {
       (shape.batch_invariant && splits_k(tuning)) || !is_allowed(tuning, shape)) {
     return false;
   }
-  if (shape.cores != TensorCores::wgmma) return true;
+  // An epilogue that both reads and writes further matrices needs many registers.
+  const bool is_crowded = shape.has_further_outputs && shape.bytes_per_element > 0;
+  if (shape.cores != TensorCores::wgmma)
+    return !is_crowded ||
+           tuning.tile_m * tuning.tile_n <= (tuning.schedule == portable ? 64 : 128) * 128;
+  if (is_crowded && accumulator_registers(tuning) > (tuning.schedule == ping_pong ? 64 : 96))
+    return tuning.schedule == ping_pong && !tuning.swapped && tuning.tile_m == 64 &&
+           tuning.tile_n == 256 && shape.stores_by_tma;
   // Its panels would be 16 bytes wide.
   if (shape.a.axis == 0 && tuning.tile_m % 16 != 0) return false;
   // The epilogue is the second kernel's. With many narrow panels, the loader would spill.

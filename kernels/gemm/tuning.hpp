@@ -74,6 +74,7 @@ struct GemmShape {
   int operand_bits = 16;
   /// The part of `bytes_per_element` that could come through shared memory.
   int stageable_bytes = 0;
+  bool has_further_outputs = false;
 
   bool operator==(const GemmShape&) const = default;
 };

@@ -93,6 +93,9 @@ struct Examples {
   /// Every tuning that the op can choose, under a spread of types and options. Without this, they
   /// are the kernels of the calls to precompile.
   std::vector<Variant> (*variants)(Target target) = nullptr;
+
+  /// Otherwise the calls to precompile have only the sizes that they were asked for.
+  [[nodiscard]] bool covers_any_size() const { return variants != nullptr; }
 };
 
 struct OpDescription {

@@ -47,6 +47,7 @@ std::vector<api::OpArguments> calls_for(const PrecompileRequest& request, Target
   std::vector<api::OpArguments> calls;
   std::vector<std::string_view> takers;
   for (const api::Op* op : api::library_ops()) {
+    if (!op->examples.covers_any_size() && std::ranges::count(request.ops, op->name) == 0) continue;
     for (const std::string& name : request.dtypes) {
       const DType dtype = parse_dtype(name);
       if (std::ranges::count(op->examples.types, dtype) == 0) continue;

@@ -156,6 +156,10 @@ TEST_P(AttentionBackward, DropoutHasOneMaskInEveryKernel) {
   EXPECT_TRUE(close(mask(), first, f16, 4));
   seed.write({8});
   EXPECT_FALSE(close(mask(), first, f16, 4));
+  if (family() != Target::sm_120 && family() != Target::sm_80) {
+    options.tuning = {family() == Target::sm_90a ? 192 : 256, 64};
+    EXPECT_TRUE(fails(ErrorKind::argument, {"only the portable kernel has dropout"}, mask));
+  }
   options.dropout_seed.reset();
   EXPECT_TRUE(fails(ErrorKind::argument, {"needs a 'dropout_seed'"}, mask));
 }

@@ -67,6 +67,29 @@ TEST_P(Huge, SoftmaxTakesOver2To31Rows) {
   expect_softmax({65537, 32768, 2}, {rows - 3, rows - 2, rows - 1});
 }
 
+TEST_P(Huge, NormsAndLossesReachTheLastRow) {
+  constexpr std::int64_t rows = 524300;
+  constexpr std::int64_t width = 4096;
+  const DeviceTensor x = marked_rows({rows, width}, 8), y(device(), bf16, x.shape());
+  lanewise::rms_norm(x, y, stream());
+  EXPECT_TRUE(close(row_of(y, rows - 1), marked_row(rows - 1, width, 64), bf16));
+
+  const DeviceTensor weight(device(), f32, {width}, Numbers(width, 1)),
+      d_weight(device(), f32, {width});
+  rms_norm_backward(x, x, y, stream(), {.weight = weight, .d_weight = d_weight});
+  const auto marks = [&](auto i) {
+    return i < row_period ? 512.0 * static_cast<double>(ceil_div(rows - i, row_period)) : 0;
+  };
+  EXPECT_TRUE(close(d_weight.read(), sequence(width, marks), f16));
+
+  const DeviceTensor labels(device(), i32, {rows}, Numbers(rows, 1000)),
+      one(device(), f32, {}, {1});
+  cross_entropy_backward(x, labels, one, y, stream(), {.reduction = LossReduction::sum});
+  Numbers expected = reference_softmax(marked_row(rows - 1, width, 8), width);
+  expected[1000] -= 1;
+  EXPECT_TRUE(close(row_of(y, rows - 1), expected, bf16));
+}
+
 TEST_P(Huge, GemmReadsTheLastRow) {
   constexpr std::int64_t rows = 1'100'000;
   const DeviceTensor out(device(), bf16, {rows, 256});

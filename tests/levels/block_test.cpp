@@ -249,5 +249,27 @@ TEST(BlockLevelRefusals, BadLaunchesNameTheArgument) {
                     [&] { pairs.launch(device.stream(), 3, {1}); }));
 }
 
+TEST(BlockArguments, TakeAllThatFollow) {
+  const Device device = Device::simulator(Target::sm_90a);
+  const BlockKernel add_all("add_all", [](const GlobalTensor& out, const BlockArguments& terms) {
+    Block total = zeros({2});
+    for (const auto& term : terms) {
+      const auto* tensor = std::get_if<GlobalTensor>(&term);
+      total =
+          tensor != nullptr ? total + load(tensor->tile({2}, {0})) : total + std::get<Value>(term);
+    }
+    store(out.tile({2}, {0}), total);
+  });
+  const DeviceTensor out(device, f32, {2}), x(device, f32, {2}, {1, 2});
+  add_all.launch(device.stream(), 1, {out, x, 0.5, x});
+  EXPECT_EQ(out.read(), (Numbers{2.5, 4.5}));
+  add_all.launch(device.stream(), 1, {out});
+  EXPECT_EQ(out.read(), (Numbers{0, 0}));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"at least 1 arguments"},
+                    [&] { add_all.launch(device.stream(), 1, {}); }));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"only its last parameter"},
+                    [] { (void)BlockKernel("early", [](const BlockArguments&, int) {}); }));
+}
+
 }  // namespace
 }  // namespace lanewise::test
