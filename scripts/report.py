@@ -25,12 +25,6 @@ TWINS = [
     ("twin_tensor_transpose", "A transposed input, tensor level", "copy"),
     ("twin_tensor_column_sums", "Column sums, tensor level", "copy"),
 ]
-TRAINING = [
-    ("attention_backward", "Attention backward, unordered", "cudnn"),
-    ("ordered_backward", "Attention backward, deterministic", "cudnn"),
-    ("rows_forward", "Norms and cross-entropy", "copy"),
-    ("rows_backward", "Their backward passes", "copy"),
-]
 PYTORCH = [
     (f"pytorch_{family}", title, peer)
     for family, title, _ in HEADLINES
@@ -41,7 +35,6 @@ SUMMARIES = {
     "levels": LEVELS,
     "twins": TWINS,
     "gallery_summary": [("gallery", "The gallery", "triton")],
-    "training_summary": TRAINING,
     "pytorch": PYTORCH,
     "serving": SERVING,
 }
