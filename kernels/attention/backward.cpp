@@ -113,7 +113,7 @@ class Backward {
       rest /= count;
     }
     const auto along = [&](int axis, const Value& all) {
-      const Value first = own.at(static_cast<std::size_t>(axis));
+      const Value& first = own.at(static_cast<std::size_t>(axis));
       return range(first, where(d_bias.extent(axis) == 1, all, min(first + 1, all)));
     };
     BlockVar total(zeros(shape));

@@ -94,6 +94,8 @@ class BackwardCall {
  private:
   [[nodiscard]] std::int64_t depth() const { return std::max(d_.k.extent(3), d_.v.extent(3)); }
 
+  [[nodiscard]] bool is_ordered() const { return options_.deterministic || given_.batch_invariant; }
+
   [[nodiscard]] bool suits_sm90_kernel() const {
     const AttentionConfig& config = forward_.config_;
     return forward_.shape_.cores == TensorCores::wgmma && depth() <= 128 &&
@@ -132,7 +134,7 @@ class BackwardCall {
       copy(given, d_out_, stream_);
     }
     const Sm90BackwardConfig config{d_.q.dtype(), depth() <= 64 ? 64 : 128,
-                                    forward_.config_.limits_right, options_.deterministic};
+                                    forward_.config_.limits_right, is_ordered()};
     const TensorView sums = cleared_sums();
     // As many as keep their queries, dO and sums in the L2 cache.
     constexpr std::int64_t cache_bytes = std::int64_t{32} << 20;
@@ -159,7 +161,7 @@ class BackwardCall {
     const AttentionConfig& config = forward_.config_;
     // A block holds two gradients up to 128, and all three up to 96.
     const bool is_wide = depth() > 128;
-    const bool is_unordered = !options_.deterministic && depth() <= 96;
+    const bool is_unordered = !is_ordered() && depth() <= 96;
     const TensorView sums = is_unordered ? cleared_sums() : d_.q;
     std::vector<TensorView> first{d_.k};
     if (is_unordered) first.insert(first.begin(), sums);

@@ -109,6 +109,7 @@ const Op& backward_definition() {
                      option<&Options::mask>("mask", &C::mask),
                      option<&Options::dropout>("dropout", &C::dropout),
                      option<&Options::dropout_seed>("dropout_seed", &C::dropout_seed),
+                     option<&Options::portable>("portable"),
                      option<&Options::deterministic>("deterministic", &C::deterministic),
                      option<&Options::d_lse>("d_lse", &C::d_lse),
                      optional_gradient<&Options::d_bias>("d_bias", &C::d_bias),

@@ -53,7 +53,7 @@ Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
     Pipeline streamed("queries", {.stages = 2, .consumer_warps = 8});
     const MBarrier part_full("dQ full", 4, 2);
     const MBarrier part_empty("dQ empty", 1, 2);
-    const kit::WorkQueue queue("items", counters(0), 10);
+    const kit::WorkQueue queue("items", counters(0), 10, config.is_ordered);
     const SharedTensor keys =
         held.buffer("k", SharedLayout::swizzled(dtype, {tile_keys, depth}))[0];
     const SharedTensor values = held.buffer("v", keys.layout())[0];

@@ -108,6 +108,7 @@ def attention_backward(
     mask: _Tensor | None = None,
     dropout: float = 0.0,
     dropout_seed: _Tensor | None = None,
+    portable: bool = False,
     deterministic: bool = True,
     d_lse: _Tensor | None = None,
     d_bias: _Tensor | None = None,

@@ -66,19 +66,34 @@ def outputs_to_keep(op: Op, given: dict[str, Any]) -> list[str]:
     needs = [name for name, t in given.items() if isinstance(t, Tensor) and t.requires_grad]
     if not needs or not torch.is_grad_enabled():
         return []
-    # The loss's own gradient scales these later, which is too late for float16's range.
-    if op.name == "linear_cross_entropy" and given["x"].dtype == torch.bfloat16:
-        return [f"d_{name}" for name in needs if given["reduction"] != "none"]
+    if op.name == "linear_cross_entropy" and _can_scale_later(given):
+        return [f"d_{name}" for name in needs]
     return _NEEDED_OUTPUTS[op.name]
 
 
-class Gradients:
-    """For one custom op, whose first `extra` arguments are not the op's own."""
+def _terms_to_keep(x: Tensor, residual: Tensor | None, total: Tensor | None) -> dict[str, Any]:
+    """A norm's x and residual. Both get one gradient, which has x's type."""
+    dtype = x.dtype if residual is None else torch.promote_types(x.dtype, residual.dtype)
+    # The next layer keeps the sum anyway.
+    if total is not None and total.dtype in (dtype, torch.float32):
+        return {"x": total, "residual": None}
+    return (
+        {"x": residual, "residual": x} if residual is not None and residual.dtype == dtype else {}
+    )
 
-    def __init__(self, op: Op, extra: int) -> None:
+
+def _can_scale_later(given: dict[str, Any]) -> bool:
+    """A loss's gradients. For float16's range it would be too late."""
+    return bool(given["x"].dtype == torch.bfloat16 and given["reduction"] != "none")
+
+
+class Gradients:
+    """For one custom op, whose `first` arguments are not the op's own."""
+
+    def __init__(self, op: Op, first: Sequence[str]) -> None:
         self._op = op
         self._backward = _backward_of(op)
-        self._names = [""] * extra + [row.name for row in arguments_of(op)]
+        self._names = [*first, *(row.name for row in arguments_of(op))]
         self._taken = (
             {row.own_name for row in self._backward.parameters} if self._backward else set()
         )
@@ -93,9 +108,8 @@ class Gradients:
             wants = row.name in self._taken and self._backward is not self._op
             is_there = row.is_required or given.get(row.name)
             given[row.name] = result if is_there and (wants or not row.is_required) else None
-        # The sum stands for both of its terms, and the next layer keeps it anyway.
-        if given.get("sum") is not None:
-            given |= {"x": given["sum"], "residual": None}
+        if "residual" in given:
+            given |= _terms_to_keep(given["x"], given["residual"], given.get("sum"))
         ctx.options = {name: t for name, t in given.items() if not isinstance(t, Tensor)}
         ctx.saved_names = [
             name for name in given if name not in ctx.options and name in self._taken
@@ -119,7 +133,7 @@ class Gradients:
             gradient = found.get(f"d_{_SHARES_GRADIENT.get(name, name)}")
             if gradient is not None:
                 return gradient
-            what = lack or f"'{name}' of {self._op.name}"
+            what = lack or f"'{name.removeprefix('like_')}' of {self._op.name}"
             return _no_gradient(next(iter(seeds.values())), *ctx.kinds[name], what)  # type: ignore[no-any-return]
 
         return tuple(gradient_of(name) if needed else None for name, needed in needs)
@@ -143,10 +157,13 @@ class Gradients:
         if "d_out" not in seeds:
             shape, dtype = ctx.kind_of_out
             seeds = seeds | {"d_out": next(iter(seeds.values())).new_zeros(shape, dtype=dtype)}
-        if self._backward is self._op and all(given.get(name) is not None for name in wanted):
+        has_all = all(given.get(name) is not None for name in wanted)
+        if self._backward is self._op and has_all and _can_scale_later(given):
             return {name: given[name] * seeds["d_out"] for name in wanted}
         needed_outputs = _NEEDED_OUTPUTS[self._op.name]
         if any(given[name] is None for name in needed_outputs):
             given |= _call(self._op, given | dict.fromkeys(needed_outputs, True))
-        given["deterministic"] = torch.are_deterministic_algorithms_enabled()
+        given["deterministic"] = torch.are_deterministic_algorithms_enabled() or given.get(
+            "batch_invariant", False
+        )
         return _call(self._backward, given | seeds | dict.fromkeys(wanted, True))

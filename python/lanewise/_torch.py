@@ -21,6 +21,11 @@ _NO_GRADIENT = "Lanewise cannot give a gradient in forward mode, or under torch.
 _core.use_torch(torch)
 
 
+def _keeps_outputs(op: Op, given: dict[str, Any]) -> bool:
+    option = given.get(op.writes_part_with)
+    return option is not None and option is not False
+
+
 def dispatched(name: str, given: dict[str, Any]) -> Any:
     # There PyTorch would refuse it too, but not say why.
     if torch._C._are_functorch_transforms_active() and any(
@@ -37,7 +42,8 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
     ]
     outs = [given[row.name] for row in outputs_of(op)]
     if any(out is not None for out in outs):
-        like = [out if out is None else out.detach() for out in outs]
+        # What is kept of an output has a gradient, which must not become a silent zero.
+        like = [out if out is None or _keeps_outputs(op, given) else out.detach() for out in outs]
         made = getattr(torch.ops.lanewise, f"_{name}_like")(*like, *arguments)
     else:
         made = getattr(torch.ops.lanewise, name)(*arguments)
@@ -111,10 +117,9 @@ def _define(op: Op, takes_outputs: bool) -> None:
         for row, result in zip(outputs, results, strict=True):
             given[row.name] = result if row.is_required or given[row.name] else None
             model = given.get(f"like_{row.name}")
-            keeps = given.get(op.writes_part_with)
-            if model is not None and keeps is not None and keeps is not False:
+            if model is not None and _keeps_outputs(op, given):
                 result.copy_(model)
-            elif keeps is True:
+            elif given.get(op.writes_part_with) is True:
                 result.zero_()
         op.call(True, None, *(given[row.name] for row in op.parameters))
         return returned(results)
@@ -126,7 +131,7 @@ def _define(op: Op, takes_outputs: bool) -> None:
         schema=schema_of(op, [f"Tensor? {name}" for name in models]),
     )
     custom.register_fake(fake)
-    gradients = Gradients(op, len(models))
+    gradients = Gradients(op, models)
     custom.register_autograd(gradients.backward, setup_context=gradients.save)
 
 

@@ -254,6 +254,8 @@ TEST_P(Gradient, AtKinksAndTiesIsPyTorchs) {
 TEST_P(Gradient, IsFiniteWhereOnlyAStepOnTheWayIsNot) {
   EXPECT_EQ(slopes([](const Tensor& x) { return where(x > 0, sqrt(x), 0); }, {-1, 0, 4}),
             (Numbers{0, 0, 0.25}));
+  EXPECT_EQ(slopes([](const Tensor& x) { return where(x > 0, tanh(log(x)), 0); }, {-1, 0}),
+            (Numbers{0, 0}));
   EXPECT_EQ(slopes([](const Tensor& x) { return silu(x); }, {-1000, 1000}), (Numbers{0, 1}));
 }
 

@@ -38,9 +38,8 @@ INSTANTIATE_TEST_SUITE_P(On, Pairs, DeviceTest::backends(), DeviceTest::name);
 
 TEST_P(Pairs, ASpareBlockWritesNothing) {
   constexpr std::int64_t m = 700, n = 640, k = 648;
-  const DeviceTensor a(device(), f16, {m, k}, sequence(m * k, [](auto i) {
-                         return i % k == 600 ? static_cast<double>(i / k) : 0.0;
-                       }));
+  const DeviceTensor a(device(), f16, {m, k},
+                       sequence(m * k, [](auto i) { return i % k == 600 ? i / k : 0; }));
   const DeviceTensor b(device(), f16, {n, k},
                        sequence(n * k, [](auto i) { return static_cast<double>(i / k % 3); }));
   const auto expected = [](std::int64_t rows) {

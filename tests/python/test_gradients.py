@@ -53,6 +53,28 @@ def test_norms_with_a_residual(normal, wrap, name):
     check(wrap(ours), theirs, normal(2, 5, 40), normal(40), normal(40), normal(2, 5, 40))
 
 
+def test_a_wider_residual_gets_a_wider_gradient(normal):
+    x, residual = normal(3, 8, dtype=torch.float16), normal(3, 8, dtype=torch.float32)
+    out = lanewise.rms_norm(x, residual=residual.requires_grad_(), sum=torch.empty_like(x))
+    (ours,) = torch.autograd.grad(out, residual, x)
+    (theirs,) = torch.autograd.grad(
+        functional.rms_norm(x + residual, [8], eps=1e-5), residual, x.float()
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+def test_a_loss_for_each_row_is_not_scaled_from_the_callers_own_gradients(normal, device):
+    labels = torch.arange(8, device=device)
+    check(
+        lambda x, w: lanewise.linear_cross_entropy(
+            x, w, labels, reduction="none", d_x=torch.empty_like(x), d_weight=torch.empty_like(w)
+        ),
+        lambda x, w: functional.cross_entropy(x @ w.T, labels, reduction="none"),
+        normal(8, 8) / 2,
+        normal(8, 8),
+    )
+
+
 def test_a_norm_with_nothing_else(normal):
     check(lanewise.layer_norm, lambda x: functional.layer_norm(x, [33]), normal(7, 33))
 
@@ -257,7 +279,14 @@ def test_what_has_no_gradient_is_an_error(normal, device):
         table = torch.zeros(1, 1, dtype=torch.int32, device=device)
         lanewise.attention(heads, heads, heads, page_table=table).sum().backward()
 
+    def part_of_an_output():
+        rows = x.view(4, 1, 16)
+        offsets = torch.tensor([0, 2], dtype=torch.int32, device=device)
+        tables = {"query_offsets": offsets, "key_offsets": offsets}
+        lanewise.attention(rows, rows, rows, **tables, out=rows * 2).sum().backward()
+
     for reason, ask in [
+        ("'out' of attention", part_of_an_output),
         ("second derivative", lambda: twice(lanewise.softmax(x)[0, 0])),
         ("second derivative", lambda: twice(lanewise.linear_cross_entropy(x, w, labels))),
         (

@@ -25,7 +25,10 @@ struct HostTensor {
     Shape at(shape.size());
     for (double& value : result.values) {
       value = element(at);
-      for (std::size_t axis = at.size(); axis-- > 0 && ++at[axis] == shape[axis];) at[axis] = 0;
+      for (std::size_t axis = at.size(); axis-- > 0;) {
+        at[axis] = (at[axis] + 1) % shape[axis];
+        if (at[axis] > 0) break;
+      }
     }
     return result;
   }

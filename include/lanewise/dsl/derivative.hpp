@@ -20,7 +20,7 @@ namespace detail {
 /// An equal value that the builder neither folds nor shares with another.
 inline Value distinct(const Value& x) { return Var(x).get(); }
 
-/// For a slope that can be infinite. What nothing depends on has no gradient, not a NaN.
+/// What nothing depends on has no gradient, not a NaN. Products go without, for speed.
 inline Value along(const Value& slope, const Value& gradient) {
   return where(gradient == 0, 0, gradient * slope);
 }
@@ -52,13 +52,13 @@ inline std::optional<Value> pulled_back(const ir::Op& op, std::size_t i, const V
     case Opcode::log:        return along(fast::rcp(x(0)), g);
     case Opcode::log2:
     case Opcode::fast_log2:  return along(fast::rcp(x(0) * ln2), g);
-    case Opcode::sin:        return g * cos(x(0));
-    case Opcode::fast_sin:   return g * fast::cos(x(0));
-    case Opcode::cos:        return g * -sin(x(0));
-    case Opcode::fast_cos:   return g * -fast::sin(x(0));
+    case Opcode::sin:        return along(cos(x(0)), g);
+    case Opcode::fast_sin:   return along(fast::cos(x(0)), g);
+    case Opcode::cos:        return along(-sin(x(0)), g);
+    case Opcode::fast_cos:   return along(-fast::sin(x(0)), g);
     case Opcode::tanh:
-    case Opcode::fast_tanh:  return g * fma(-y, y, 1);
-    case Opcode::erf:        return g * (exp(-x(0) * x(0)) * (2 * std::numbers::inv_sqrtpi));
+    case Opcode::fast_tanh:  return along(fma(-y, y, 1), g);
+    case Opcode::erf:        return along(exp(-x(0) * x(0)) * (2 * std::numbers::inv_sqrtpi), g);
     case Opcode::pow:        return along(i == 0 ? where(x(1) == 0, 0, x(1) * pow(x(0), x(1) - 1))
                                                  : where((x(0) == 0) & (x(1) >= 0), 0, y * log(x(0))), g);
     default:                 return std::nullopt;

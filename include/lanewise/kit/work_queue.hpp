@@ -14,9 +14,12 @@ class WorkQueue {
   using Body = std::function<void(const Value& item)>;
 
   /// Make it before `block::specialize` or a block barrier. `claimed` is an i32 in global memory
-  /// that starts at 0.
-  WorkQueue(const std::string& name, const Pointer& claimed, int following_warps)
+  /// that starts at 0. A block's first item is its own index, unless it `claims_first`. Items that
+  /// wait for earlier ones need that, since a block may not have started.
+  WorkQueue(const std::string& name, const Pointer& claimed, int following_warps,
+            bool claims_first = false)
       : claimed_(claimed),
+        claims_first_(claims_first),
         full_(name + " full", 1, slots),
         empty_(name + " empty", following_warps, slots),
         items_(name, i32, {slots}) {}
@@ -26,7 +29,7 @@ class WorkQueue {
     for_each(count, body, [&](const Value& slot, const Value& lap) {
       Var item(0);
       when(thread::lane() == 0, [&] {
-        item = grid::blocks() + atomic::add(claimed_, 1);
+        item = (claims_first_ ? constant(i32, 0) : grid::blocks()) + atomic::add(claimed_, 1);
         empty_[slot].wait(lap + 1, Scope::block);
         store(items_(slot), item);
         full_[slot].arrive();
@@ -52,10 +55,11 @@ class WorkQueue {
   static constexpr int slots = 2;
 
   /// `next` gives the next item in lane 0.
-  static void for_each(const Value& count, const Body& body,
-                       const std::function<Value(const Value& slot, const Value& lap)>& next) {
-    Var item(block::index());
-    Var passed(0);
+  void for_each(const Value& count, const Body& body,
+                const std::function<Value(const Value& slot, const Value& lap)>& next) const {
+    Var item(claims_first_ ? warp::shuffle(next(constant(i32, 0), constant(i32, 0)), 0)
+                           : block::index());
+    Var passed(claims_first_ ? 1 : 0);
     loop_while([&] { return item < count; },
                [&] {
                  body(item);
@@ -65,6 +69,7 @@ class WorkQueue {
   }
 
   Pointer claimed_;
+  bool claims_first_;
   MBarrier full_;
   MBarrier empty_;
   SharedTensor items_;

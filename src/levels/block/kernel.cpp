@@ -40,8 +40,8 @@ TensorFacts facts_of(const TensorView& view, Target target, int place) {
   const auto whole = static_cast<int>(std::gcd(view.extent(axis), aligned));
   // The threads at a ragged edge take single elements, so they must be few among the rest.
   constexpr int ample_vectors = 8;
-  facts.is_ragged =
-      whole < aligned && whole * element < 8 && view.extent(axis) >= ample_vectors * aligned;
+  facts.is_ragged = whole < aligned && whole * element < 8 &&
+                    view.extent(axis) >= std::int64_t{ample_vectors} * aligned;
   facts.vector = facts.is_ragged ? aligned : whole;
   facts.suits_tma = target != Target::sm_80 && view.rank() <= 5 && view.size() > 0 &&
                     !facts.is_long && support::tma_can_load(view, axis);

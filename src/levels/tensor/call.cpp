@@ -142,6 +142,7 @@ void plan_backward(const detail::FusedDefinition& forward, std::vector<LaunchArg
                   operands.size(), input_gradients.size());
   }
   std::vector<std::string> names;
+  names.reserve(2 * operands.size() + output_gradients.size());
   for (std::size_t i = 0; i < operands.size(); ++i) names.push_back(fmt::format("input {}", i));
   const auto checked = [&](const char* of, std::size_t i, const TensorView& view,
                            const Shape& shape) {

@@ -89,6 +89,7 @@ class ScanGradients {
   /// Each result's whole gradient.
   [[nodiscard]] Terms with_later_steps(const Terms& seeds) const {
     std::vector<Tensor> steps;
+    steps.reserve(floats_.size() * (floats_.size() + 1));
     for (const std::size_t i : floats_) steps.push_back(share(i, seeds).tensor);
     for (std::size_t column = 0; column < floats_.size(); ++column) {
       Terms unit(floats_.size(), number(0));
