@@ -3,6 +3,7 @@
 #include "short_kernels.hpp"
 #include "support/device_test.hpp"
 
+#include <lanewise/dsl/debug.hpp>
 #include <lanewise/runtime/ahead_of_time.hpp>
 
 namespace lanewise::test {
