@@ -2,6 +2,7 @@
 
 #include "api/placed_call.hpp"
 #include "support/checks.hpp"
+#include "support/staging.hpp"
 
 #include <lanewise/runtime/ahead_of_time.hpp>
 
@@ -88,6 +89,11 @@ Op::Op(OpDescription description) : OpDescription(std::move(description)) {
     require(row.axes.find_first_not_of(letters) == std::string_view::npos,
             "an output has an axis that no input has");
   }
+}
+
+void Op::with_scratch_from(const AllocateWorkspace& allocate, const std::function<void()>& call) {
+  const support::Temporaries::Source source(allocate);
+  call();
 }
 
 std::optional<std::size_t> Op::find(std::string_view parameter) const {

@@ -168,6 +168,10 @@ class LANEWISE_API Op : public OpDescription {
 
  protected:
   explicit Op(OpDescription description);
+
+  /// With no `allocate`, it comes from the stream's pool.
+  static void with_scratch_from(const AllocateWorkspace& allocate,
+                                const std::function<void()>& call);
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::api

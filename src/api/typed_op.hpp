@@ -8,7 +8,6 @@
 
 #include "api/op.hpp"
 #include "api/parameter_rows.hpp"
-#include "support/staging.hpp"
 
 #include <utility>
 
@@ -60,7 +59,6 @@ class TypedOp final : public Op {
     const Tensors tensors = tensors_of(arguments);
     Options options = options_of(arguments);
     if constexpr (requires { options.workspace; }) options.workspace = workspace;
-    const support::Temporaries::Source source(allocate);
     Call call = prepare(tensors, stream.device(), options);
     if constexpr (requires { options.workspace; }) {
       if (const std::size_t bytes = allocate && !workspace ? call.plan().workspace_bytes : 0) {
@@ -69,7 +67,7 @@ class TypedOp final : public Op {
         return;
       }
     }
-    call.run(stream);
+    with_scratch_from(allocate, [&] { call.run(stream); });
   }
 
   [[nodiscard]] Kernel kernel(const OpArguments& arguments, const Device& device) const override {

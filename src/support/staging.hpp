@@ -57,7 +57,7 @@ using AllocateWorkspace = std::function<Workspace(std::size_t bytes)>;
 class Temporaries {
  public:
   /// While this lives, the thread's come from `allocate` instead, if that is set.
-  class LANEWISE_API Source {
+  class Source {
    public:
     explicit Source(const AllocateWorkspace& allocate);
     Source(const Source&) = delete;
