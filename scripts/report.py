@@ -30,7 +30,15 @@ PYTORCH = [
     for family, title, _ in HEADLINES
     for peer in ("eager", "compile", "triton")
 ]
+TRAINING = [
+    ("attention_backward", "Attention backward, unordered", "cudnn"),
+    ("ordered_backward", "Attention backward, deterministic", "cudnn"),
+    ("model_backward", "Attention backward: grouped, windowed, packed", "flash"),
+    ("rows_forward", "Norms and cross-entropy", "copy"),
+    ("rows_backward", "Their backward passes", "copy"),
+]
 SUMMARIES = {
+    "training_summary": TRAINING,
     "headlines": HEADLINES + RANDOM,
     "levels": LEVELS,
     "twins": TWINS,

@@ -16,6 +16,7 @@ PEERS = {
     "eager": "PyTorch eager",
     "compile": "torch.compile",
     "triton": "Triton",
+    "flash": "FlashAttention-2",
     "plain": "the plain GEMM",
     "unfused": "the GEMM, then a second kernel",
     "floor": "the hardware's floor",

@@ -53,7 +53,8 @@ if(every_test)
 endif()
 gtest_discover_tests(lanewise_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 900)
 
-lanewise_add_test_program(lanewise_mutate mutation/main.cpp mutation/mutants.cpp mutation/subjects.cpp)
+lanewise_glob(mutation mutation/*.cpp)
+lanewise_add_test_program(lanewise_mutate ${mutation})
 add_test(NAME MutationSample COMMAND lanewise_mutate --sample)
 
 find_package(CLI11 REQUIRED)

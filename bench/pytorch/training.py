@@ -60,6 +60,55 @@ def attention_backward(depth: int, causal: bool, length: int, deterministic: boo
     return Contest(inputs, {"lanewise": ours, "cudnn": cudnn}, work, "TFLOP/s", cudnn)
 
 
+def model_attention(
+    batch: int, heads: int, key_heads: int, length: int, depth: int, kind: str
+) -> Contest:
+    """Causal, against PyTorch's FlashAttention-2, which takes all of these."""
+    window = length // 4 if kind == "window" else None
+    cuts = torch.rand(batch - 1, generator=torch.Generator().manual_seed(0)).sort()[0] * batch
+    starts = cuts * length if kind == "packed" else torch.arange(1, batch) * length
+    offsets = functional.pad(starts.int(), (1, 1))
+    offsets[-1] = batch * length
+    lengths = offsets.diff().double()
+    longest, offsets = int(lengths.max()), offsets.cuda()
+    sides = {"window_size_left": window, "window_size_right": 0} if window else {}
+    common = (offsets, offsets, longest, longest, 0.0, True)
+
+    def inputs() -> list[Tensor]:
+        q, k, v, d_out = (
+            normal(batch * length, each, depth) for each in (heads, key_heads, key_heads, heads)
+        )
+        made = torch.ops.aten._flash_attention_forward(q, k, v, *common, False, **sides)
+        return [q, k, v, d_out, *made[:4]]
+
+    def ours(*tensors: Tensor) -> Tensor:
+        q, k, v, d_out, out, lse = tensors[:6]
+        given = (q, k, v, out, lse.T, d_out)
+        if kind != "packed":
+            given = tuple(t.unflatten(0, (batch, length)).transpose(1, 2) for t in given)  # type: ignore[assignment]
+        tables = offsets if kind == "packed" else None
+        d_q: Tensor = lanewise.attention_backward(
+            *given,
+            causal=True,
+            window_left=window,
+            query_offsets=tables,
+            key_offsets=tables,
+            deterministic=False,
+        )[0]
+        return d_q if kind == "packed" else d_q.transpose(1, 2).flatten(0, 1)
+
+    def flash(*tensors: Tensor) -> Tensor:
+        q, k, v, d_out, out, lse, *state = tensors
+        d_q: Tensor = torch.ops.aten._flash_attention_backward(
+            d_out, q, k, v, out, lse, *common, *state, **sides
+        )[0]
+        return d_q
+
+    scores = (lengths**2 - (lengths - (window or longest)).clamp(min=0) ** 2).sum() / 2
+    work = 10e-12 * heads * depth * float(scores)
+    return Contest(inputs, {"lanewise": ours, "flash": flash}, work, "TFLOP/s", flash)
+
+
 def row_op(name: str, width: int, backward: bool) -> Contest:
     """Against an elementwise kernel that moves as many bytes."""
     rows = min(32768, (1 << 28) // width)
@@ -158,6 +207,17 @@ def cases() -> Iterator[tuple[str, Callable[[], Contest]]]:
         family = "ordered_backward" if ordered else "attention_backward"
         name = f"{family}/d{depth}/{'causal' if causal else 'full'}/s{length}"
         yield name, partial(attention_backward, depth, causal, length, ordered)
+    for batch, heads, key_heads, length, depth, kind in (
+        (2, 32, 8, 4096, 128, "dense"),
+        (1, 16, 1, 4096, 128, "dense"),
+        (4, 32, 8, 3000, 96, "dense"),
+        (2, 32, 8, 8192, 128, "window"),
+        (2, 16, 8, 8192, 256, "window"),
+        (8, 32, 8, 2048, 128, "packed"),
+        (64, 16, 16, 256, 64, "packed"),
+    ):
+        name = f"model_backward/{kind}/{batch}x{heads}on{key_heads}x{length}/d{depth}"
+        yield name, partial(model_attention, batch, heads, key_heads, length, depth, kind)
     for backward, op, width in product(
         (False, True), ("rms_norm", "layer_norm", "cross_entropy"), (1024, 4096, 16384, 131072)
     ):
@@ -176,6 +236,10 @@ def measure(name: str, contest: Contest) -> dict[str, object]:
     if not error < 0.01:
         raise RuntimeError(f"Lanewise is {error} away from its peer")
     del ours, expected
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    contest.contenders["lanewise"](*sets[0])
+    peak = torch.cuda.max_memory_allocated() - before
     rates = {
         each: contest.work / seconds
         for each, seconds in median_seconds(contest.contenders, sets).items()
@@ -187,7 +251,7 @@ def measure(name: str, contest: Contest) -> dict[str, object]:
         contest.unit,
         flush=True,
     )
-    return {"name": name, "label": contest.unit, **rates, **ratios}
+    return {"name": name, "label": contest.unit, "peak_bytes": peak, **rates, **ratios}
 
 
 def main() -> None:

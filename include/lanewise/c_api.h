@@ -262,6 +262,15 @@ lanewise_status lanewise_linear_cross_entropy(const DLTensor* x, const DLTensor*
 
 typedef struct {
   size_t size;
+} lanewise_rescale_options;
+#define LANEWISE_RESCALE_DEFAULTS {sizeof(lanewise_rescale_options)}
+
+lanewise_status lanewise_rescale(const DLTensor* x, const DLTensor* factor, const DLTensor* out,
+                                 const lanewise_rescale_options* options,
+                                 const lanewise_context* context);
+
+typedef struct {
+  size_t size;
   int interleaved;
 } lanewise_rotary_options;
 #define LANEWISE_ROTARY_DEFAULTS {sizeof(lanewise_rotary_options), 0}

@@ -10,6 +10,7 @@
 #include <lanewise/ops/gemm_backward.hpp>
 #include <lanewise/ops/mlp.hpp>
 #include <lanewise/ops/norm.hpp>
+#include <lanewise/ops/rescale.hpp>
 #include <lanewise/ops/rotary.hpp>
 #include <lanewise/ops/softmax.hpp>
 #include <lanewise/ops/warm_up.hpp>

@@ -13,15 +13,6 @@ GlobalTensor heads(Arguments& args, const char* name, DType dtype) {
   return args.tensor(name, dtype, 4, {.vector = 16 / byte_width(dtype)});
 }
 
-std::optional<Value> number_if(bool present, Arguments& args, const char* name) {
-  return present ? std::optional(args.scalar(name, i32)) : std::nullopt;
-}
-
-std::optional<GlobalTensor> table_if(bool present, Arguments& args, const char* name,
-                                     int rank = 1) {
-  return present ? std::optional(args.tensor(name, i32, rank)) : std::nullopt;
-}
-
 std::optional<GlobalTensor> score_tensor(const std::optional<ScoreTensorKind>& kind,
                                          Arguments& args, const char* name) {
   if (!kind) return std::nullopt;

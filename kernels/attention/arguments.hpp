@@ -60,6 +60,15 @@ inline GlobalTensor vectors_from(const GlobalTensor& line, const Operand& column
   return assume_vectors(line, column, max(line.extent(0) - column, 0));
 }
 
+inline std::optional<Value> number_if(bool present, Arguments& args, const char* name) {
+  return present ? std::optional(args.scalar(name, i32)) : std::nullopt;
+}
+
+inline std::optional<GlobalTensor> table_if(bool present, Arguments& args, const char* name,
+                                            int rank = 1) {
+  return present ? std::optional(args.tensor(name, i32, rank)) : std::nullopt;
+}
+
 inline Tile log_sum_exp(const Tile& row_max, const Tile& sum, const Value& scale) {
   return fma(row_max, scale, fast::log2(sum) * std::numbers::ln2);
 }

@@ -6,10 +6,10 @@
 
 #include "attention/backward.hpp"
 
+#include "attention/backward_items.hpp"
 #include "attention/dropout.hpp"
 #include "attention/modifiers.hpp"
 
-#include <lanewise/kit/attention/key_window.hpp>
 #include <lanewise/ops/attention_scores.hpp>
 
 #include <numbers>
@@ -48,11 +48,7 @@ class Backward {
     if (d_k) d_keys.emplace(zeros({config_.tile_keys, config_.head_dim}));
     if (d_v) d_values.emplace(zeros({config_.tile_keys, config_.value_dim}));
 
-    const Value diagonal = first_key - window_.own_key(sequence, constant(i32, 0));
-    const Value first = window_.right ? max(diagonal - *window_.right, 0) : constant(i32, 0);
-    const Value count = where(first_key < window_.seen(sequence).second, sequence.queries.count, 0);
-    const Value end =
-        window_.left ? min(diagonal + config_.tile_keys + *window_.left, count) : count;
+    const auto [first, end] = queries_seeing(window_, sequence, first_key, config_.tile_keys);
     const Value group = q_.extent(1) / k_.extent(1);
     for (const Value head : range(own.head * group, (own.head + 1) * group)) {
       for (const Value tile :
@@ -132,7 +128,7 @@ class Backward {
             // Values that no query sees may hold anything.
             const Weights weights = weights_of(s, at);
             total +=
-                where(weights.p == 0, 0, weights.p * (weights.dropped(dp) - per_query(delta_, at)));
+                where(weights.p == 0, 0, weights.p * (weights.dropped(dp) + per_query(delta_, at)));
           }
         }
       }
@@ -179,7 +175,6 @@ class Backward {
     return is_there ? std::optional(next<T>()) : std::nullopt;
   }
 
-  /// Packed sequence b has the blocks from offsets[b] / size + b, which are enough for any length.
   [[nodiscard]] Owner owner(const std::optional<GlobalTensor>& offsets, const GlobalTensor& tensor,
                             int size, bool last_first = false) const {
     const Value order = block::index() % tiles_;
@@ -187,21 +182,8 @@ class Backward {
     const Value head = block::index() / tiles_ % tensor.extent(1);
     if (!offsets)
       return {sequences_.of_thread(block::index() / tiles_ / tensor.extent(1)), head, tile * size};
-    const auto first_tile = [&](const Value& index) {
-      return min(max(load((*offsets)(index)), 0), tensor.extent(2)) / size + index;
-    };
-    Var low(0);
-    Var high(sequences_.count());
-    loop_while([&] { return high - low > 1; },
-               [&] {
-                 const Value middle = (low + high) >> 1;
-                 const Value has_begun = first_tile(middle) <= tile;
-                 low = where(has_begun, middle, low);
-                 high = where(has_begun, high, middle);
-               });
-    const Value ahead = tile - first_tile(low);
-    return {sequences_.of_thread(low), head,
-            where(ahead < 0, ceil_div(tensor.extent(2), size), ahead) * size};
+    const PackedTile packed = packed_tile(*offsets, tensor.extent(2), size, tile);
+    return {sequences_.of_thread(packed.sequence), head, packed.tile * size};
   }
 
   [[nodiscard]] Place shared_by_group(const Place& at) const {
@@ -297,7 +279,7 @@ class Backward {
     }
     if (bias_) scores += per_score(*bias_, at).to(f32);
     const Block exponent =
-        fma(scores, changes_scores ? constant(f32, log2e) : scale_ * log2e, -per_query(lse_, at));
+        fma(scores, changes_scores ? constant(f32, log2e) : scale_ * log2e, per_query(lse_, at));
     std::optional<Block> kept;
     if (dropout_) {
       const TileLayout layout = turned(s.tile()).layout();
@@ -312,7 +294,7 @@ class Backward {
 
   [[nodiscard]] Block product_gradients(const Weights& weights, const Block& dp,
                                         const Place& at) const {
-    const Block ds = weights.p * (weights.dropped(dp) - per_query(delta_, at)) * scale_;
+    const Block ds = weights.p * (weights.dropped(dp) + per_query(delta_, at)) * scale_;
     return (weights.slope ? where(ds == 0, 0, ds * *weights.slope) : ds).to(q_.dtype());
   }
 
@@ -356,7 +338,8 @@ const Fused& row_terms() {
   static const Fused fused("attention_delta", [](const Tensor& out, const Tensor& d_out,
                                                  const Tensor& lse, const Tensor& d_lse) {
     // A query that sees no key has no weights, and not NaN.
-    return std::vector{where(lse == -infinity, infinity, lse * log2e), (out * d_out).sum() - d_lse};
+    return std::vector{where(lse == -infinity, -infinity, lse * -log2e),
+                       d_lse - (out * d_out).sum()};
   });
   return fused;
 }
@@ -367,10 +350,15 @@ const Fused& sink_gradients() {
                               const Tensor& first, const Tensor& end) {
                              const Tensor row = lse.positions();
                              return where((row >= first.to(i32)) & (row < end.to(i32)),
-                                          -exp2(min(sinks * log2e - lse, 0)) * delta, 0)
+                                          exp2(min(sinks * log2e + lse, 0)) * delta, 0)
                                  .sum()
                                  .sum(-3);
                            });
+  return fused;
+}
+
+const Fused& sum_of_parts() {
+  static const Fused fused("attention_parts", [](const Tensor& parts) { return parts.sum(-3); });
   return fused;
 }
 

@@ -104,9 +104,7 @@ AttentionPlan AttentionCall::plan() const {
 void AttentionCall::append_options(std::vector<LaunchArgument>& arguments) const {
   const AttentionOptions& options = *options_;
   arguments.emplace_back(scale_);
-  if (config_.limits_left) arguments.emplace_back(window_side(options.window_left));
-  if (config_.limits_right)
-    arguments.emplace_back(options.causal ? 0 : window_side(options.window_right));
+  append_window(arguments);
   for (const auto* tensor : {&lse_, &options.query_offsets, &options.key_offsets,
                              &options.kv_lengths, &options.page_table}) {
     if (*tensor) arguments.emplace_back(**tensor);
@@ -117,6 +115,12 @@ void AttentionCall::append_options(std::vector<LaunchArgument>& arguments) const
     if (*tensor) arguments.emplace_back(**tensor);
   }
   append_dropout(arguments);
+}
+
+void AttentionCall::append_window(std::vector<LaunchArgument>& arguments) const {
+  if (config_.limits_left) arguments.emplace_back(window_side(options_->window_left));
+  if (config_.limits_right)
+    arguments.emplace_back(options_->causal ? 0 : window_side(options_->window_right));
 }
 
 void AttentionCall::append_dropout(std::vector<LaunchArgument>& arguments) const {

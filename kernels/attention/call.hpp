@@ -77,6 +77,7 @@ class AttentionCall {
                      const Stream& stream) const;
   void run_by_rows(const Function& function, std::vector<LaunchArgument>& arguments,
                    const TensorView& result, Scratch& scratch, const Stream& stream) const;
+  void append_window(std::vector<LaunchArgument>& arguments) const;
   void append_dropout(std::vector<LaunchArgument>& arguments) const;
   void append_options(std::vector<LaunchArgument>& arguments) const;
 

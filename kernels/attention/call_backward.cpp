@@ -1,5 +1,5 @@
-#include "attention/backward.hpp"
 #include "attention/call.hpp"
+#include "attention/tuning_backward.hpp"
 
 #include <map>
 #include <mutex>
@@ -18,31 +18,16 @@ BlockKernel kept_backward_kernel(const BackwardConfig& config,
   static std::mutex mutex;
   static std::map<Key, BlockKernel> kept;
   Key key{config, {}};
-  BackwardModifiers bare;
-  for (const ScoreModifier& modifier : modifiers) {
+  for (const ScoreModifier& modifier : modifiers)
     key.second.emplace_back(&modifier.function(), modifier.inputs().size());
-    bare.emplace_back(modifier.without_inputs(), modifier.inputs().size());
-  }
   const std::scoped_lock lock(mutex);
   if (const auto found = kept.find(key); found != kept.end()) return found->second;
   if (kept.size() >= most_kept)
     std::erase_if(kept, [](const auto& entry) { return !entry.first.second.empty(); });
+  BackwardModifiers bare;
+  for (const ScoreModifier& modifier : modifiers)
+    bare.emplace_back(modifier.without_inputs(), modifier.inputs().size());
   return kept.emplace(key, backward_kernel(config, bare)).first->second;
-}
-
-/// So that the sums fit in registers, and the factors in shared memory.
-void choose_tiles(BackwardConfig& config, Target target) {
-  const int depth = std::max(config.head_dim, config.value_dim);
-  const bool has_room = target == Target::sm_90a || has_tensor_memory(target);
-  const bool is_plain = !config.has_bias && !config.has_mask && !config.drops;
-  const bool holds_many =
-      is_plain && depth > 64 && (target == Target::sm_90a || (has_room && depth <= 128));
-  const int held = holds_many ? 128 : !has_room && depth > 192 ? 32 : 64;
-  const bool streams_many = depth <= 128 || (config.pass == BackwardPass::values && holds_many);
-  const int streamed = has_room ? (streams_many ? 64 : 32) : depth > 96 ? 16 : 32;
-  const bool keeps_queries = config.pass == BackwardPass::queries;
-  config.tile_queries = keeps_queries ? held : streamed;
-  config.tile_keys = keeps_queries ? streamed : held;
 }
 
 }  // namespace
@@ -78,14 +63,14 @@ class BackwardCall {
   void run() {
     if (forward_.is_empty() || d_.k.size() == 0) {
       for (const TensorView& gradient : {d_.q, d_.k, d_.v}) fill(gradient, 0, stream_);
-      if (d_.bias) fill(padded(*d_.bias), 0, stream_);
+      if (d_.bias) fill(support::padded_to(*d_.bias, 4), 0, stream_);
       if (!forward_.is_empty()) prepare_rows();
       if (d_.sinks) forward_.is_empty() ? fill(*d_.sinks, 0, stream_) : write_sinks();
       return;
     }
     prepare_rows();
     suits_sm90_kernel() ? run_on_sm90() : run_at_block_level();
-    if (d_.bias) launch(BackwardPass::bias, {padded(*d_.bias)});
+    if (d_.bias) launch(BackwardPass::bias, {support::padded_to(*d_.bias, 4)});
     if (d_.sinks) write_sinks();
   }
 
@@ -94,14 +79,13 @@ class BackwardCall {
  private:
   [[nodiscard]] std::int64_t depth() const { return std::max(d_.k.extent(3), d_.v.extent(3)); }
 
+  [[nodiscard]] std::int64_t group() const { return d_.q.extent(1) / d_.k.extent(1); }
+
   [[nodiscard]] bool is_ordered() const { return options_.deterministic || given_.batch_invariant; }
 
   [[nodiscard]] bool suits_sm90_kernel() const {
-    const AttentionConfig& config = forward_.config_;
-    return forward_.shape_.cores == TensorCores::wgmma && depth() <= 128 &&
-           !config.has_query_offsets && !config.has_key_tables() && !hides_keys() &&
-           !config.changes_scores() &&
-           std::ranges::all_of(std::array{forward_.q_, forward_.k_, forward_.v_, d_.k, d_.v},
+    return forward_.shape_.cores == TensorCores::wgmma && !forward_.config_.changes_scores() &&
+           std::ranges::all_of(std::array{forward_.q_, forward_.k_, forward_.v_, d_.q, d_.k, d_.v},
                                tma_can_store);
   }
 
@@ -111,10 +95,6 @@ class BackwardCall {
     const bool is_square =
         !config.has_query_offsets && !config.has_key_tables() && d_.q.extent(2) == d_.k.extent(2);
     return config.limits_left || (config.limits_right && config.top_left && !is_square);
-  }
-
-  [[nodiscard]] std::int64_t right_side() const {
-    return given_.causal ? 0 : window_side(given_.window_right);
   }
 
   /// For dQ in f32, with its heads where dQ has them.
@@ -133,28 +113,89 @@ class BackwardCall {
           std::exchange(d_out_, temporaries_.aligned(d_out_.dtype(), d_out_.shape()));
       copy(given, d_out_, stream_);
     }
-    const Sm90BackwardConfig config{d_.q.dtype(), depth() <= 64 ? 64 : 128,
-                                    forward_.config_.limits_right, is_ordered()};
-    const TensorView sums = cleared_sums();
-    // As many as keep their queries, dO and sums in the L2 cache.
-    constexpr std::int64_t cache_bytes = std::int64_t{32} << 20;
-    const std::int64_t key_heads = d_.k.extent(0) * d_.k.extent(1);
-    const std::int64_t together =
-        std::clamp<std::int64_t>(cache_bytes / (8 * d_.q.size() / key_heads), 1, key_heads);
-    const std::int64_t key_tiles = ceil_div(d_.k.extent(2), Sm90BackwardConfig::tile_keys);
-    const std::int64_t query_tiles = ceil_div(d_.q.extent(2), config.tile_queries());
+    const AttentionConfig& config = forward_.config_;
+    if (config.has_key_offsets) {
+      fill(d_.k, 0, stream_);
+      fill(d_.v, 0, stream_);
+    }
+    // With `batch_invariant`, a sequence must take the same kernels however it is stored.
+    const bool can_take_turns =
+        !config.has_tables() && !config.limits_left && !config.top_left && !given_.batch_invariant;
+    const AttentionShape& shape = forward_.shape_;
+    const std::int64_t keys =
+        std::min(shape.visible_keys,
+                 given_.causal ? shape.keys - std::min(shape.queries, shape.keys) / 2 : shape.keys);
+    if ((!is_ordered() || can_take_turns) && suits_one_pass(depth(), keys, is_ordered())) {
+      const TensorView sums = cleared_sums();
+      launch_on_sm90(BackwardPass::everything, {d_.k, d_.v}, sums);
+      scaled()({sums, forward_.scale_}, {d_.q}, stream_);
+      return;
+    }
+    launch_on_sm90(BackwardPass::keys_and_values, {d_.k, d_.v});
+    if (config.has_query_offsets) fill(d_.q, 0, stream_);
+    launch_on_sm90(BackwardPass::queries, {d_.q});
+  }
+
+  [[nodiscard]] BackwardWork work_of(const BackwardConfig& config, const TensorView& held) const {
+    const bool keeps_queries = config.pass == BackwardPass::queries;
+    const AttentionShape& shape = forward_.shape_;
+    const std::int64_t streamed = keeps_queries ? shape.keys : shape.queries;
+    const std::int64_t seen = std::min(streamed, shape.visible_keys + config.held_rows());
+    return {.lines = held.extent(0) * held.extent(1),
+            .tiles = tiles_of(config, held),
+            .steps =
+                keeps_queries
+                    ? ceil_div(seen, config.tile_keys)
+                    : ceil_div(config.limits_left ? seen : streamed, config.tile_queries) * group(),
+            .tapers = config.limits_right && (!config.limits_left || seen == streamed),
+            .blocks = stream_.device().multiprocessors()};
+  }
+
+  void launch_on_sm90(BackwardPass pass, const std::vector<TensorView>& gradients,
+                      const std::optional<TensorView>& sums = {}) {
+    Sm90BackwardConfig config{config_for(pass), d_.q.dtype(), sums && is_ordered()};
+    choose_sm90_tiles(config);
+    const bool keeps_queries = pass == BackwardPass::queries;
+    BackwardWork work = work_of(config, gradients[0]);
+    // The parts decide the order of a sum, so they must not depend on the batch.
+    const std::int64_t parts =
+        keeps_queries || given_.batch_invariant ? 1 : group_parts(work, group());
+    config.writes_parts = parts > 1;
+    work.lines *= parts;
+    const std::int64_t items = work.lines * work.tiles;
+    const ItemOrder order = item_order(work, 8 * d_.q.size() / work.lines, config.is_ordered);
     const std::int64_t turns =
-        config.is_ordered ? 2 * d_.q.extent(0) * d_.q.extent(1) * query_tiles : 0;
-    const TensorView counters = temporaries_.dense(i32, {1 + turns});
-    fill(counters, 0, stream_);
+        2 * d_.q.extent(0) * d_.q.extent(1) * ceil_div(d_.q.extent(2), config.tile_queries);
+    const TensorView counters =
+        temporaries_.dense(i32, {first_turn + (config.is_ordered ? turns : 0)});
+
+    std::vector<LaunchArgument> arguments = common_arguments({terms_}, work.tiles);
+    arguments.insert(arguments.end(), {temporaries_.dense(i32, {items, item_words}),
+                                       keeps_queries ? 1 : group() / parts, counters});
+    std::vector<LaunchArgument> to_list = arguments;
+    to_list.insert(to_list.end(), {gradients[0].extent(1) * parts, order.together, order.last_run});
+    stream_.device()
+        .load(sm90_backward_items_kernel, config)
+        .launch(stream_, config.is_packed() ? 1 : ceil_div(items, item_threads), to_list);
+    if (sums) arguments.emplace_back(*sums);
+    std::vector<TensorView> written;
+    for (const TensorView& whole : gradients) {
+      written.push_back(parts == 1
+                            ? whole
+                            : temporaries_.dense(f32, {whole.extent(0), whole.extent(1) * parts,
+                                                       whole.extent(2), whole.extent(3)}));
+      if (parts > 1 && config.has_key_offsets) fill(written.back(), 0, stream_);
+      arguments.emplace_back(written.back());
+    }
     const Function function = stream_.device().load(sm90_backward_kernel, config);
-    function.launch(
-        stream_, std::min(key_heads * key_tiles, function.resident_blocks()),
-        {forward_.q_, forward_.k_, forward_.v_, d_out_, rows_[0], rows_[1], forward_.scale_,
-         std::min(d_.k.extent(2) - d_.q.extent(2) + right_side(), most_positions), key_tiles,
-         query_tiles, d_.q.extent(1) / d_.k.extent(1), key_heads * key_tiles, together, counters,
-         sums, d_.k, d_.v});
-    scaled()({sums, forward_.scale_}, {d_.q}, stream_);
+    function.launch(stream_, std::min(items, function.resident_blocks()), arguments);
+    for (std::size_t i = 0; parts > 1 && i < gradients.size(); ++i) {
+      const TensorView& whole = gradients[i];
+      sum_of_parts()(
+          {TensorView(written[i].data(), f32,
+                      {whole.extent(0), whole.extent(1), parts, whole.extent(2), whole.extent(3)})},
+          {whole.unsqueeze(2)}, stream_);
+    }
   }
 
   void run_at_block_level() {
@@ -181,20 +222,22 @@ class BackwardCall {
     is_unordered ? scaled()({sums, 1}, {d_.q}, stream_) : launch(BackwardPass::queries, {d_.q});
   }
 
-  static TensorView padded(TensorView view) {
-    while (view.rank() < 4) view = view.unsqueeze(0);
-    return view;
-  }
-
   void prepare_rows() {
-    const Dims shape{d_.q.extent(0), d_.q.extent(1), d_.q.extent(2)};
-    for (int i = 0; i < 2; ++i) rows_.push_back(temporaries_.aligned(f32, shape));
+    terms_ = temporaries_.aligned(f32, {d_.q.extent(0), d_.q.extent(1), 2, d_.q.extent(2)});
     std::optional<TensorView> d_lse;
     if (options_.d_lse)
       d_lse =
           as_heads({"d_lse", options_.d_lse->unsqueeze(-1)}, given_.query_offsets.has_value(), "");
-    row_terms()({forward_.out_, d_out_, forward_.lse_.value(), or_number(d_lse, 0)}, rows_,
-                stream_);
+    row_terms()({forward_.out_, d_out_, forward_.lse_.value(), or_number(d_lse, 0)},
+                {term(0), term(1)}, stream_);
+  }
+
+  /// [B,H,Sq]
+  [[nodiscard]] TensorView term(int which) const {
+    return {terms_.slice(2, which, 1).data(),
+            f32,
+            {terms_.extent(0), terms_.extent(1), terms_.extent(3)},
+            {terms_.stride(0), terms_.stride(1), 1}};
   }
 
   void write_sinks() const {
@@ -203,53 +246,62 @@ class BackwardCall {
           given_.query_offsets ? std::optional(given_.query_offsets->slice(0, i, 1)) : std::nullopt,
           otherwise);
     };
-    sink_gradients()({given_.sinks.value().unsqueeze(-1), rows_[0], rows_[1], offset(0, 0),
+    sink_gradients()({given_.sinks.value().unsqueeze(-1), term(0), term(1), offset(0, 0),
                       offset(forward_.shape_.sequences, most_positions)},
                      {d_.sinks.value()}, stream_);
   }
 
   [[nodiscard]] BackwardConfig config_for(BackwardPass pass) const {
     const AttentionConfig& of = forward_.config_;
-    BackwardConfig config{pass,
-                          0,
-                          0,
-                          tuned_head_dim(d_.k.extent(3)),
-                          tuned_head_dim(d_.v.extent(3)),
-                          of.limits_left,
-                          of.limits_right,
-                          of.top_left,
-                          of.has_query_offsets,
-                          of.has_key_offsets,
-                          of.has_key_lengths,
-                          of.bias.has_value(),
-                          of.mask.has_value(),
-                          of.drops};
-    choose_tiles(config, of.target);
-    return config;
+    return {pass,
+            0,
+            0,
+            tuned_head_dim(d_.k.extent(3)),
+            tuned_head_dim(d_.v.extent(3)),
+            of.limits_left,
+            of.limits_right,
+            of.top_left,
+            of.has_query_offsets,
+            of.has_key_offsets,
+            of.has_key_lengths,
+            of.bias.has_value(),
+            of.mask.has_value(),
+            of.drops};
   }
 
-  void launch(BackwardPass pass, const std::vector<TensorView>& gradients, bool runs = true) const {
-    BackwardConfig config = config_for(pass);
-    const TensorView& kept = gradients.back();
-    const bool keeps_queries = pass == BackwardPass::queries;
-    std::int64_t tiles =
-        ceil_div(kept.extent(2), keeps_queries || pass == BackwardPass::bias ? config.tile_queries
-                                                                             : config.tile_keys);
-    if (pass == BackwardPass::bias) {
-      tiles *= ceil_div(kept.extent(3), config.tile_keys);
-      config.sums_queries = kept.extent(2) == 1;
-      config.sums_keys = kept.extent(3) == 1;
-    } else if (keeps_queries ? config.has_query_offsets : config.has_key_offsets) {
-      tiles += forward_.shape_.sequences;
-    }
-    std::vector<LaunchArgument> arguments{forward_.q_, forward_.k_, forward_.v_,     d_out_,
-                                          rows_[0],    rows_[1],    forward_.scale_, tiles};
-    if (config.limits_left) arguments.emplace_back(window_side(given_.window_left));
-    if (config.limits_right) arguments.emplace_back(right_side());
+  /// For each head, of the side that the pass holds.
+  [[nodiscard]] std::int64_t tiles_of(const BackwardConfig& config, const TensorView& kept) const {
+    const bool keeps_queries = config.pass == BackwardPass::queries;
+    const bool is_packed = keeps_queries ? config.has_query_offsets : config.has_key_offsets;
+    return ceil_div(kept.extent(2), keeps_queries ? config.tile_queries : config.tile_keys) +
+           (is_packed ? forward_.shape_.sequences : 0);
+  }
+
+  [[nodiscard]] std::vector<LaunchArgument> common_arguments(
+      std::initializer_list<LaunchArgument> terms, std::int64_t tiles) const {
+    std::vector<LaunchArgument> arguments{forward_.q_, forward_.k_, forward_.v_, d_out_};
+    arguments.insert(arguments.end(), terms);
+    arguments.insert(arguments.end(), {forward_.scale_, tiles});
+    forward_.append_window(arguments);
     for (const auto& view : {given_.query_offsets, given_.key_offsets, given_.kv_lengths,
                              forward_.bias_, forward_.mask_}) {
       if (view) arguments.emplace_back(*view);
     }
+    return arguments;
+  }
+
+  void launch(BackwardPass pass, const std::vector<TensorView>& gradients, bool runs = true) const {
+    BackwardConfig config = config_for(pass);
+    choose_block_tiles(config, forward_.config_.target);
+    const TensorView& kept = gradients.back();
+    std::int64_t tiles = tiles_of(config, kept);
+    if (pass == BackwardPass::bias) {
+      tiles = ceil_div(kept.extent(2), config.tile_queries) *
+              ceil_div(kept.extent(3), config.tile_keys);
+      config.sums_queries = kept.extent(2) == 1;
+      config.sums_keys = kept.extent(3) == 1;
+    }
+    std::vector<LaunchArgument> arguments = common_arguments({term(0), term(1)}, tiles);
     forward_.append_dropout(arguments);
     for (const ScoreModifier& modifier : given_.modifiers)
       arguments.insert(arguments.end(), modifier.inputs().begin(), modifier.inputs().end());
@@ -265,8 +317,8 @@ class BackwardCall {
   Temporaries temporaries_;
   TensorView d_out_;
   AttentionGradients d_;
-  /// The log-sum-exp in base 2, and delta.
-  std::vector<TensorView> rows_;
+  /// [B,H,2,Sq], from `row_terms`.
+  TensorView terms_ = d_.q;
 };
 
 }  // namespace kernels::attention

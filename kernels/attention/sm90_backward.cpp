@@ -1,245 +1,336 @@
-// Flash attention, backward. A block takes 128 keys at a time, and each of two warpgroups keeps dK
-// and dV for 64 of them while the queries stream past. S and dP are computed transposed, so P and
-// dS feed those two products from registers. dS also goes through shared memory, where both
-// warpgroups' parts meet for dQ; each computes half of that, and a warp of its own adds it by TMA.
+// Flash attention, backward. A block holds a tile of keys and keeps their dK and dV in registers
+// while the queries stream past. S and dP are computed transposed, so P and dS feed those two
+// products from registers. dQ is added up on the way, or else a second pass holds queries.
 //
-// To add in a fixed order, each half has a counter that admits the tiles of keys in turn. Items are
-// claimed in that order, so the one waited for has a block. Queries are walked from the last, which
-// every key sees.
+// Each of two warpgroups has 64 of the held rows. Where heads are too wide for one to keep both
+// gradients, they share 64 keys: one finds P and dV, and hands P to the other for dS and dK.
 
-#include "attention/backward.hpp"
+#include "attention/sm90_backward_loader.hpp"
+#include "attention/sm90_backward_sums.hpp"
 
+#include <lanewise/kit/rows/indexed.hpp>
 #include <lanewise/kit/work_queue.hpp>
 
 #include <numbers>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
+namespace {
 
-Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
-  constexpr std::int64_t tile_keys = Sm90BackwardConfig::tile_keys;
-  constexpr std::int64_t half = warpgroup::mma_rows;
-  const std::int64_t tile_queries = config.tile_queries();
-  const std::int64_t depth = config.depth;
-  const DType dtype = config.dtype;
-
-  return trace("attention_backward", {.threads = 384}, [&](Arguments& args) {
-    const auto heads = [&](const char* name) { return args.tensor(name, dtype, 4); };
-    const GlobalTensor q = heads("q");
-    const GlobalTensor k = heads("k");
-    const GlobalTensor v = heads("v");
-    const GlobalTensor d_out = heads("d_out");
-    const GlobalTensor lse = args.tensor("lse", f32, 3);
-    const GlobalTensor delta = args.tensor("delta", f32, 3);
-    const Value scale = args.scalar("scale", f32);
-    // Query i sees the keys up to i + reach.
-    const Value reach = args.scalar("reach", i32);
-    // As parameters, these take no registers.
-    const Value key_tiles = args.scalar("key_tiles", i32);
-    const Value query_tiles = args.scalar("query_tiles", i32);
-    const Value group = args.scalar("group", i32);
-    const Value items = args.scalar("items", i32);
-    // In order, this many heads' items alternate, so that a tile starts well after the one it
-    // follows.
-    const Value together = args.scalar("together", i32);
-    // Zeros: the items claimed, and then the turns.
-    const GlobalTensor counters = args.tensor("counters", i32, 1);
-    // It starts as zeros, and gets dQ / scale.
-    const GlobalTensor d_q = args.tensor("d_q", f32, 4);
-    const GlobalTensor d_k = heads("d_k");
-    const GlobalTensor d_v = heads("d_v");
-
-    // The barriers come first, so that only one gap is left before an aligned tile.
-    Pipeline held("keys", {.stages = 1, .consumer_warps = 8, .read_by = Reader::wgmma});
-    Pipeline streamed("queries", {.stages = 2, .consumer_warps = 8});
-    const MBarrier part_full("dQ full", 4, 2);
-    const MBarrier part_empty("dQ empty", 1, 2);
-    const kit::WorkQueue queue("items", counters(0), 10, config.is_ordered);
-    const SharedTensor keys =
-        held.buffer("k", SharedLayout::swizzled(dtype, {tile_keys, depth}))[0];
-    const SharedTensor values = held.buffer("v", keys.layout())[0];
-    const SharedTensor queries =
-        streamed.buffer("q", SharedLayout::swizzled(dtype, {tile_queries, depth}));
-    const SharedTensor d_rows =
-        streamed.buffer("d_out", SharedLayout::swizzled(dtype, {tile_queries, depth}));
-    const SharedTensor lses = streamed.buffer("lse", SharedLayout::row_major(f32, {tile_queries}));
-    const SharedTensor deltas =
-        streamed.buffer("delta", SharedLayout::row_major(f32, {tile_queries}));
-    // With two, the barrier of one step shows that the dS of the step before has been read.
-    const SharedTensor d_scores(
-        "dS", SharedLayout::swizzled(dtype, {tile_keys, tile_queries}).repeated(2));
-    const SharedTensor parts("dQ", SharedLayout::swizzled(f32, {half, half}).repeated(2));
-
-    struct Item {
-      Value batch;
-      Value head;
-      Value tile;
+class Sm90Backward {
+ public:
+  Sm90Backward(const Sm90BackwardConfig& config, Arguments& args)
+      : config_(config), batch_(config, args) {
+    if (config.pass == BackwardPass::everything)
+      sums_.emplace(config, batch_, args.tensor("d_q", f32, 4));
+    const auto gradient = [&](const char* name) {
+      return args.tensor(name, config.writes_parts ? f32 : config.dtype, 4, {.vector = 2});
     };
-    const auto item_at = [&](const Value& i) {
-      if (!config.is_ordered)
-        return Item{i / key_tiles / k.extent(1), i / key_tiles % k.extent(1), i % key_tiles};
-      const Value first = i / (together * key_tiles) * together;
-      const Value count = min(together, k.extent(0) * k.extent(1) - first);
-      const Value head = first + (i - first * key_tiles) % count;
-      return Item{head / k.extent(1), head % k.extent(1), (i - first * key_tiles) / count};
-    };
-    const auto for_each_step =
-        [&](const Item& item,
-            const std::function<void(const Value& head, const Value& tile)>& step) {
-          const Value first = config.limits_right
-                                  ? max(item.tile * tile_keys - reach, 0) / tile_queries
-                                  : constant(i32, 0);
-          for (const Value head : range(item.head * group, (item.head + 1) * group)) {
-            for (const Value back : range(1 - query_tiles, 1 - first)) step(head, -back);
-          }
-        };
-    // The warpgroups divide dQ's longer side.
-    const auto half_of = [&](const Value& which, int axis) {
-      return (axis == 0) == (tile_queries > half) ? which : constant(i32, 0);
-    };
+    d_first_ = gradient(config.holds_keys() ? "d_k" : "d_q");
+    if (config.holds_keys()) d_v_ = gradient("d_v");
+    if (config.shares_keys()) handed_.emplace(rows * config.tile_queries);
+  }
 
-    const auto load_item = [&](const Value& i) {
-      const Item item = item_at(i);
-      when(thread::lane() == 0, [&] {
-        const auto load_keys = [&] {
-          held.produce([&](const Pipeline::Stage& stage) {
-            tma::load(keys, k[item.batch][item.head].tile(keys.shape(), {item.tile, 0}),
-                      stage.full);
-            tma::load(values, v[item.batch][item.head].tile(keys.shape(), {item.tile, 0}),
-                      stage.full);
-          });
-        };
-        // The buffer for the keys is busy until the last item ends.
-        tma::prefetch(keys, k[item.batch][item.head].tile(keys.shape(), {item.tile, 0}));
-        tma::prefetch(values, v[item.batch][item.head].tile(keys.shape(), {item.tile, 0}));
-        Var has_keys(false);
-        for_each_step(item, [&](const Value& head, const Value& tile) {
-          streamed.produce([&](const Pipeline::Stage& stage) {
-            const auto& [at, full] = stage;
-            tma::load(queries[at], q[item.batch][head].tile({tile_queries, depth}, {tile, 0}),
-                      full);
-            tma::load(d_rows[at], d_out[item.batch][head].tile({tile_queries, depth}, {tile, 0}),
-                      full);
-            tma::load(lses[at], lse[item.batch][head].tile({tile_queries}, {tile}), full);
-            tma::load(deltas[at], delta[item.batch][head].tile({tile_queries}, {tile}), full);
-          });
-          when(!has_keys, load_keys);
-          has_keys = true;
-        });
-      });
-      warp::sync();
+  void trace() {
+    const kit::WorkQueue queue("items", batch_.counters(claimed_counter),
+                               backward_warps + (config_.holds_keys() ? 1 : 0) + (sums_ ? 2 : 0),
+                               config_.is_ordered);
+    const auto add_queries = [&](const Item& item) {
+      if (!loader_.loads_held_apart()) return sums_->add(item);
+      when(
+          role::warp_index() == 2, [&] { loader_.load_held(item, loader_.held.first); },
+          [&] { loader_.load_held(item, loader_.held.second); });
+      sums_->add(Item::read(batch_, item.index));
     };
-
-    const auto add_parts = [&](const Value& which) {
-      Var phase(0);
-      queue.follow(items, [&](const Value& i) {
-        const Item item = item_at(i);
-        when(thread::lane() == 0, [&] {
-          for_each_step(item, [&](const Value& head, const Value& tile) {
-            const Pointer turn =
-                counters(1 + ((item.batch * q.extent(1) + head) * query_tiles + tile) * 2 + which);
-            if (config.is_ordered) {
-              loop_while(
-                  [&] { return atomic::load(turn, {.order = MemoryOrder::acquire}) != item.tile; },
-                  [] {});
-              fence_async_global();
-            }
-            part_full[which].wait(phase, Scope::block);
-            phase ^= 1;
-            tma::add(d_q[item.batch][head].tile(
-                         {half, half},
-                         {tile * (tile_queries / half) + half_of(which, 0), half_of(which, 1)}),
-                     parts[which]);
-            tma::commit();
-            tma::wait_read();
-            part_empty[which].arrive();
-            if (!config.is_ordered) return;
-            tma::wait();
-            fence_async_global();
-            atomic::store(turn, item.tile + 1, {.order = MemoryOrder::release});
-          });
-        });
-        warp::sync();
-      });
-    };
-
     const auto produce = [&] {
       grid::wait_for_previous();
       grid::allow_next();
-      when(role::warp_index() == 0, [&] { queue.lead(items, load_item); });
-      when(role::warp_index() >= 2, [&] { add_parts(role::warp_index() & 1); });
-    };
-
-    const auto consume = [&] {
-      const Value which = role::warpgroup_index();
-      const TileLayout layout = warpgroup::mma_layout({half, tile_queries});
-      const auto own = [&](const SharedTensor& both) {
-        return both.tile({half, both.shape()[1]}, {which, 0});
-      };
-      tma::Writer writer("gradients", dtype);
-      Var phase(0);
-      grid::wait_for_previous();
-      queue.follow(items, [&](const Value& i) {
-        const Item item = item_at(i);
-        const Value first_key = item.tile * tile_keys + which * half;
-        Accumulator d_keys({half, depth});
-        Accumulator d_values({half, depth});
-        const Value held_at = held.wait();
-        for_each_step(item, [&](const Value& /*head*/, const Value& tile) {
-          const Value at = streamed.wait();
-          const auto per_query = [&](const SharedTensor& lines) {
-            return load(lines[at], layout.reduced(0));
-          };
-          Accumulator scores(layout.shape());
-          Accumulator d_weights(layout.shape());
-          warpgroup::mma(scores, own(keys), queries[at], {.accumulate = false});
-          warpgroup::mma(d_weights, own(values), d_rows[at], {.accumulate = false});
-
-          const Tile s = scores.wait(1);
-          // Rounding a huge score could take the exponent far past 0. Keys past the end are zeros.
-          TileVar p(fast::exp2(min(fma(s, scale * std::numbers::log2e, -per_query(lses)), 0)));
-          if (config.limits_right) {
-            const Value first_query = first_key - reach - tile * tile_queries;
-            when(first_query + (half - 1) > 0, [&] {
-              p = where(is_before(layout, 1, Tile::coordinates(layout.reduced(1), 0) + first_query),
-                        0, p);
-            });
-          }
-          const Tile dp = d_weights.wait();
-          const TileVar ds((p * (dp - per_query(deltas))).to(dtype));
-          store(own(d_scores[phase]), ds.get());
-          warpgroup::mma(d_values, p.get().to(dtype), d_rows[at].transposed());
-          fence_async_shared();
-          role::sync();
-
-          Accumulator d_queries({half, half});
-          warpgroup::mma(
-              d_queries,
-              d_scores[phase].tile({tile_keys, half}, {0, half_of(which, 0)}).transposed(),
-              keys.tile({tile_keys, half}, {0, half_of(which, 1)}).transposed(),
-              {.accumulate = false});
-          warpgroup::mma(d_keys, ds.get(), queries[at].transposed());
-          part_empty[which].wait(phase ^ 1, Scope::block);
-          store(parts[which], d_queries.wait(1));
-          fence_async_shared();
-          warp::sync();
-          when(thread::lane() == 0, [&] { part_full[which].arrive(); });
-          warpgroup::wait(0);
-          streamed.release_stage(at);
-          phase ^= 1;
+      const Value items = item_count();
+      const Value warp = role::warp_index();
+      when(warp == 0,
+           [&] { queue.lead(items, each([&](const Item& item) { loader_.load_tiles(item); })); });
+      if (config_.holds_keys())
+        when(warp == 1, [&] {
+          queue.follow(items, each([&](const Item& item) { loader_.load_terms(item); }));
         });
-        held.release_stage(held_at);
-        const auto place = [&](const GlobalTensor& to) {
-          return to[item.batch][item.head].window({half, depth}, {first_key, 0});
-        };
-        writer.store(place(d_v), d_values.wait().to(dtype));
-        writer.store(place(d_k), (d_keys.wait() * scale).to(dtype));
-      });
-      writer.finish();
+      if (sums_) when(warp >= 2, [&] { queue.follow(items, each(add_queries)); });
     };
+    const auto consume = [&] {
+      if (const tma::WriterOptions options = config_.writer(); options.buffers > 0)
+        writer_.emplace("gradients", config_.dtype, options);
+      grid::wait_for_previous();
+      const auto take = [&](void (Sm90Backward::*keep)(const Item&)) {
+        queue.follow(item_count(), each(std::bind_front(keep, this)));
+      };
+      if (handed_) {
+        when(
+            role::warpgroup_index() == 0, [&] { take(&Sm90Backward::keep_values); },
+            [&] { take(&Sm90Backward::keep_keys); });
+      } else {
+        take(config_.holds_keys() ? &Sm90Backward::keep_both : &Sm90Backward::keep_queries);
+      }
+      if (writer_) writer_->finish();
+    };
+    const int spare = !sums_ && std::max(config_.head_dim, config_.value_dim) <= 192 ? 8 : 0;
+    block::specialize(
+        {{.warps = 4, .registers = 24 + 2 * spare, .body = produce, .name = "loader"},
+         {.warps = backward_warps, .registers = 240 - spare, .body = consume, .name = "attender"}});
+  }
 
-    block::specialize({{.warps = 4, .registers = 24, .body = produce, .name = "loader"},
-                       {.warps = 8, .registers = 240, .body = consume, .name = "attender"}});
-  });
+ private:
+  using Item = BackwardItem;
+  /// Both are negated.
+  enum class Term : std::uint8_t { lse, delta };
+  /// A warpgroup's.
+  static constexpr std::int64_t rows = warpgroup::mma_rows;
+
+  /// P in f32, which each thread leaves for its twin in the other warpgroup.
+  struct HandedWeights {
+    explicit HandedWeights(std::int64_t count)
+        : layout(TileLayout::coalesced({count}, warpgroup_threads, 4)), buffer("P", f32, {count}) {}
+
+    TileLayout layout;
+    SharedTensor buffer;
+    MBarrier full{"P full", warpgroup_threads};
+    MBarrier empty{"P empty", warpgroup_threads};
+    Var phase{0};
+  };
+
+  void keep_both(const Item& item) {
+    Accumulator d_keys({rows, config_.head_dim});
+    Accumulator d_values({rows, config_.value_dim});
+    const SharedTensor keys = loader_.held.first.wait();
+    const SharedTensor values = loader_.held.second.wait();
+    BackwardSteps steps(batch_, item);
+    const auto step = [&](const Value& tile, bool follows_one) {
+      const Value which = role::warpgroup_index() + steps.fresh_zero();
+      const Value at = loader_.terms->wait();
+      Accumulator scores(layout_.shape());
+      Accumulator d_weights(layout_.shape());
+      d_weights = for_each_key(line_of(Term::delta, at));
+      const SharedTensor queries = loader_.streamed.first.wait();
+      warpgroup::mma(scores, own(keys, which), queries, {.accumulate = false});
+      const SharedTensor d_rows = loader_.streamed.second.wait();
+      warpgroup::mma(d_weights, own(values, which), d_rows);
+
+      // Before the wait, if there are registers for it.
+      std::optional<Tile> lse;
+      if (config_.tile_queries <= rows) lse = per_query(Term::lse, at);
+      const Tile s = scores.wait(1);
+      const Tile p = weights(s, lse ? *lse : per_query(Term::lse, at), item, tile);
+      const warpgroup::MmaOptions adding{.accumulate = !sums_ || follows_one};
+      warpgroup::mma(d_values, p.to(config_.dtype), d_rows.transposed(), adding);
+      const TileVar ds((p * d_weights.wait(1)).to(config_.dtype));
+      if (follows_one) sums_->await_last_step();
+      if (sums_) sums_->keep(ds, which);
+      std::optional<Accumulator> d_queries;
+      if (follows_one) d_queries.emplace(sums_->start_part(keys, which));
+      warpgroup::mma(d_keys, ds.get(), queries.transposed(), adding);
+      loader_.terms->release();
+      if (follows_one) sums_->send(*d_queries, 1);
+      if (sums_) sums_->end_step(follows_one);
+      warpgroup::wait(0);
+      loader_.streamed.first.release();
+      loader_.streamed.second.release();
+    };
+    if (sums_) steps.take_one([&](const Value& /*head*/, const Value& tile) { step(tile, false); });
+    steps.take_rest(
+        [&](const Value& /*head*/, const Value& tile) { step(tile, sums_.has_value()); });
+    loader_.held.second.release();
+    if (sums_) {
+      sums_->await_last_step();
+      Accumulator d_queries = sums_->start_part(keys, role::warpgroup_index());
+      sums_->send(d_queries, 0);
+    }
+    loader_.held.first.release();
+    write(*d_v_, item, d_values.wait());
+    write(*d_first_, item, d_keys.wait() * batch_.scale);
+  }
+
+  void keep_values(const Item& item) {
+    Accumulator d_values({rows, config_.value_dim});
+    const SharedTensor keys = loader_.held.first.wait();
+    loader_.held.second.wait();
+    loader_.held.second.release();
+    BackwardSteps steps(batch_, item);
+    steps.take_rest([&](const Value& /*head*/, const Value& tile) {
+      Accumulator scores(layout_.shape());
+      warpgroup::mma(scores, own(keys, steps.fresh_zero()), loader_.streamed.first.wait(),
+                     {.accumulate = false});
+      const Tile lse = per_query(Term::lse, loader_.terms->wait());
+      const Tile s = scores.wait();
+      loader_.streamed.first.release();
+      const Tile p = weights(s, lse, item, tile);
+      warpgroup::mma(d_values, p.to(config_.dtype), loader_.streamed.second.wait().transposed());
+      handed_->empty.wait(handed_->phase + 1, Scope::block);
+      store(handed_->buffer, Tile(handed_->layout, p.values()));
+      handed_->full.arrive();
+      handed_->phase ^= 1;
+      loader_.terms->release();
+      warpgroup::wait(0);
+      loader_.streamed.second.release();
+    });
+    loader_.held.first.release();
+    write(*d_v_, item, d_values.wait());
+  }
+
+  void keep_keys(const Item& item) {
+    Accumulator d_keys({rows, config_.head_dim});
+    loader_.held.first.wait();
+    loader_.held.first.release();
+    const SharedTensor values = loader_.held.second.wait();
+    BackwardSteps steps(batch_, item);
+    steps.take_rest([&](const Value& /*head*/, const Value& /*tile*/) {
+      Accumulator d_weights(layout_.shape());
+      warpgroup::mma(d_weights, own(values, steps.fresh_zero()), loader_.streamed.second.wait(),
+                     {.accumulate = false});
+      const Tile delta = per_query(Term::delta, loader_.terms->wait());
+      const Tile dp = d_weights.wait() + delta;
+      loader_.streamed.second.release();
+      loader_.terms->release();
+      handed_->full.wait(handed_->phase, Scope::block);
+      const Tile p(layout_, load(handed_->buffer, handed_->layout).values());
+      warpgroup::mma(d_keys, (p * dp).to(config_.dtype),
+                     loader_.streamed.first.wait().transposed());
+      handed_->empty.arrive();
+      handed_->phase ^= 1;
+      warpgroup::wait(0);
+      loader_.streamed.first.release();
+    });
+    loader_.held.second.release();
+    write(*d_first_, item, d_keys.wait() * batch_.scale);
+  }
+
+  void keep_queries(const Item& item) {
+    const GlobalTensor terms =
+        query_terms(batch_, item.sequence.queries, item.head, rows, first_row(item));
+    const Tile lse = load(terms[0], layout_.reduced(1));
+    const Tile delta = load(terms[1], layout_.reduced(1));
+    Accumulator d_queries({rows, config_.head_dim});
+    const SharedTensor queries = loader_.held.first.wait();
+    const SharedTensor d_rows = loader_.held.second.wait();
+    BackwardSteps steps(batch_, item);
+    steps.take_rest([&](const Value& /*head*/, const Value& tile) {
+      const Value which = role::warpgroup_index() + steps.fresh_zero();
+      const SharedTensor keys = loader_.streamed.first.wait();
+      Accumulator scores(layout_.shape());
+      Accumulator d_weights(layout_.shape());
+      warpgroup::mma(scores, own(queries, which), keys, {.accumulate = false});
+      warpgroup::mma(d_weights, own(d_rows, which), loader_.streamed.second.wait(),
+                     {.accumulate = false});
+      const Tile p = weights(scores.wait(1), lse, item, tile);
+      const Tile dp = d_weights.wait();
+      loader_.streamed.second.release();
+      warpgroup::mma(d_queries, (p * (dp + delta)).to(config_.dtype), keys.transposed());
+      warpgroup::wait(0);
+      loader_.streamed.first.release();
+    });
+    loader_.held.first.release();
+    loader_.held.second.release();
+    write(*d_first_, item, d_queries.wait() * batch_.scale);
+  }
+
+  [[nodiscard]] SharedTensor own(const SharedTensor& held, const Value& which) const {
+    return held.tile({rows, held.shape()[1]}, {which, 0});
+  }
+  [[nodiscard]] Value first_row(const Item& item) const {
+    const Value first = item.tile * config_.held_rows();
+    return handed_ ? first : first + role::warpgroup_index() * rows;
+  }
+  [[nodiscard]] SharedTensor line_of(Term term, const Value& stage) const {
+    return (*loader_.term_stages)[stage][static_cast<int>(term)];
+  }
+  [[nodiscard]] Tile per_query(Term term, const Value& stage) const {
+    return load(line_of(term, stage), layout_.reduced(0));
+  }
+
+  /// A load for each register: if they were copies, ptxas would wait for the products in flight.
+  [[nodiscard]] Tile for_each_key(const SharedTensor& terms) const {
+    return load(relaid(terms, {f32, Layout({rows, config_.tile_queries}, {0, 1})}), layout_);
+  }
+
+  /// P, from this step's products of Q and K.
+  [[nodiscard]] Tile weights(const Tile& s, const Tile& lse, const Item& item,
+                             const Value& tile) const {
+    // Rounding a huge score could take the exponent far past 0.
+    TileVar p(fast::exp2(min(fma(s, batch_.scale * std::numbers::log2e, lse), 0)));
+    const KeyWindow& window = batch_.window;
+    const Sequence& sequence = item.sequence;
+    // Against the zeros past the last key, dS can overflow f16.
+    const bool has_end = config_.has_key_lengths || config_.dtype == f16;
+    if (!window.left && !window.right && !has_end) return p;
+    const std::int64_t columns = config_.streamed_rows();
+    const Value row = first_row(item);
+    const Tile own_rows = Tile::coordinates(layout_.reduced(1), 0) + row;
+    if (!config_.holds_keys()) {
+      when(!window.sees_all(sequence, row, row + (rows - 1), tile * columns, columns),
+           [&] { p = max(window.masked(p, sequence, own_rows, tile * columns), 0); });
+      return p;
+    }
+    const Value own_key = window.own_key(sequence, tile * columns);
+    Value is_cut = has_end ? row + rows > sequence.keys.count : constant(boolean, false);
+    if (window.right) is_cut |= row + (rows - 1) > own_key + *window.right;
+    if (window.left) is_cut |= row < own_key + (columns - 1) - *window.left;
+    when(is_cut, [&] {
+      Tile first = window.right ? own_rows - own_key - *window.right : own_rows * 0;
+      if (has_end) first = where(own_rows < sequence.keys.count, first, columns);
+      p = where(is_before(layout_, 1, first), 0, p);
+      if (window.left)
+        p = where(is_before(layout_, 1, own_rows - max(own_key - *window.left, -(1 << 30)) + 1), p,
+                  0);
+    });
+    return p;
+  }
+
+  void write(const GlobalTensor& to, const Item& ended, const Tile& sums) {
+    // Read again, so that it takes no registers in the loop.
+    const Item item = Item::read(batch_, ended.index);
+    const SequenceRows& all = held_rows(item);
+    const Value first = first_row(item);
+    const GlobalTensor head = to[all.batch][item.head];
+    const auto by_threads = [&] {
+      const auto line = [&](const Value& row) {
+        return head[where(config_.is_packed() & (first + row >= all.count), -1,
+                          all.first + first + row)];
+      };
+      store_rows(line, sums.to(to.dtype()));
+    };
+    if (!writer_) return by_threads();
+    const auto by_tma = [&] {
+      writer_->store(head.window(sums.shape(), {all.first + first, 0}), sums.to(to.dtype()));
+    };
+    // TMA stops at the tensor's edge, but not at a packed sequence's.
+    config_.is_packed() ? when(first + rows <= all.count, by_tma, by_threads) : by_tma();
+  }
+
+  [[nodiscard]] Value item_count() const {
+    return config_.is_packed() ? load(batch_.counters(listed_counter)) : batch_.items.extent(0);
+  }
+  [[nodiscard]] const SequenceRows& held_rows(const Item& item) const {
+    return config_.holds_keys() ? item.sequence.keys : item.sequence.queries;
+  }
+
+  [[nodiscard]] kit::WorkQueue::Body each(const std::function<void(const Item&)>& job) const {
+    return [this, job](const Value& index) { job(Item::read(batch_, index)); };
+  }
+
+  const Sm90BackwardConfig& config_;
+  BackwardBatch batch_;
+  /// Of S and dP.
+  TileLayout layout_ = warpgroup::mma_layout({rows, config_.streamed_rows()});
+  BackwardLoader loader_{config_, batch_};
+  std::optional<QuerySums> sums_;
+  std::optional<HandedWeights> handed_;
+  /// dK, or dQ.
+  std::optional<GlobalTensor> d_first_;
+  std::optional<GlobalTensor> d_v_;
+  std::optional<tma::Writer> writer_;
+};
+
+}  // namespace
+
+Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
+  return trace("attention_backward", {.threads = 384, .allow_advisories = true},
+               [&](Arguments& args) { Sm90Backward(config, args).trace(); });
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

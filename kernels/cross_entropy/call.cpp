@@ -45,7 +45,7 @@ class Loss {
   }
 
   void reduce(const TensorView& losses, const TensorView& out) {
-    if (reduces()) ratio_of_sums()({line_of(losses), divisors()}, {out}, stream_);
+    if (reduces()) add_up(support::as_line(losses), out);
   }
 
   /// The gradient of each row's loss, from that of the result.
@@ -53,7 +53,7 @@ class Loss {
     if (d_out && options_.reduction != LossReduction::mean)
       return support::broadcast(*d_out, labels_.shape());
     const TensorView each = temporaries_.dense(f32, {});
-    ratio_of_sums()({support::or_number(d_out, 1), divisors()}, {each}, stream_);
+    add_up(support::or_number(d_out, 1), each);
     return support::broadcast(each, labels_.shape());
   }
 
@@ -63,11 +63,15 @@ class Loss {
                         stream_);
   }
 
- private:
-  static TensorView line_of(const TensorView& dense) {
-    return {dense.data(), dense.dtype(), {dense.size()}};
+  /// Both in one pass, which leaves the gradient in place of the logits.
+  void both(const TensorView& logits, const TensorView& labels, const TensorView& losses,
+            const TensorView& d_losses) const {
+    overwritten_row_losses(options_.label_smoothing > 0)
+        .backward(inputs(logits, labels), {d_losses}, {logits, {}, {}, {}, {}, {}}, stream_,
+                  {.outputs = {losses}});
   }
 
+ private:
   [[nodiscard]] bool reduces() const { return options_.reduction != LossReduction::none; }
   [[nodiscard]] const Fused& function() const {
     return row_losses(options_.weight.has_value(), options_.label_smoothing > 0);
@@ -82,15 +86,17 @@ class Loss {
             options_.label_smoothing};
   }
 
-  LaunchArgument divisors() {
-    if (options_.reduction != LossReduction::mean) return 1;
-    if (!weights_) {
-      weights_ = temporaries_.dense(f32, labels_.shape());
-      label_weights(options_.weight.has_value())(
-          {labels_, support::or_number(options_.weight, 1), options_.ignore_index}, {*weights_},
-          stream_);
+  void add_up(const LaunchArgument& terms, const TensorView& out) {
+    if (options_.reduction != LossReduction::mean) return total_loss()({terms}, {out}, stream_);
+    TensorView labels = labels_;
+    if (!support::is_row_major(labels)) {
+      labels = temporaries_.dense(labels.dtype(), labels.shape());
+      support::copy(labels_, labels, stream_);
     }
-    return line_of(*weights_);
+    mean_over_labels(options_.weight.has_value())(
+        {terms, support::as_line(labels), support::or_number(options_.weight, 1),
+         options_.ignore_index},
+        {out}, stream_);
   }
 
   const TensorView& labels_;
@@ -98,7 +104,6 @@ class Loss {
   const Stream& stream_;
   support::Temporaries temporaries_;
   std::int64_t classes_;
-  std::optional<TensorView> weights_;
 };
 
 void check_linear(const Checks& checks, const TensorView& x, const TensorView& weight,
@@ -183,8 +188,8 @@ void linear_cross_entropy(const TensorView& x, const TensorView& weight, const T
     };
     const TensorView logits = room.slice(0, 0, part(x).extent(0));
     gemm(part(x), weight.transposed(), logits, stream);
-    loss.forward(logits, part(labels), part(losses));
-    if (d_losses) loss.backward(logits, part(labels), part(*d_losses), logits);
+    d_losses ? loss.both(logits, part(labels), part(losses), part(*d_losses))
+             : loss.forward(logits, part(labels), part(losses));
     if (options.d_x) gemm(logits, weight, part(*options.d_x), stream);
     if (options.d_weight)
       gemm(logits.transposed(), part(x), *options.d_weight, stream,

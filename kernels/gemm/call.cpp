@@ -103,7 +103,7 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
   for (std::size_t i = 0; i < inputs.size(); ++i)
     add_input(ProblemName("input {}", i).text(), inputs[i], out);
   if (!further.empty()) further_ = {checks_, further, out, tensor(output_index()), *arguments_};
-  further_.describe(config_);
+  further_.describe(config_, tensor(output_index()));
   shape_.has_further_outputs = !further.empty();
   shape_.batch_invariant = options.batch_invariant;
   prepare(options.tuning, options.portable);

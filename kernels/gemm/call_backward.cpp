@@ -87,10 +87,8 @@ class ProductGradients {
                    const TensorView& d_gate, const TensorView& d_up, const auto& wanted) {
     write_product(d_gate.transposed(), x, wanted.d_w_gate);
     write_product(d_up.transposed(), x, wanted.d_w_up);
-    if (!wanted.d_x) return;
-    const TensorView half = temporaries.aligned(f32, x.shape());
-    multiply(d_gate, w_gate, half, 1, accumulates_ ? wanted.d_x : std::nullopt);
-    multiply(d_up, w_up, *wanted.d_x, 1, half);
+    write_product(d_gate, w_gate, wanted.d_x);
+    if (wanted.d_x) multiply(d_up, w_up, *wanted.d_x, 1, wanted.d_x);
   }
 
   /// That of a term that is scaled, and broadcast to the output.

@@ -26,13 +26,15 @@ FurtherOutputs::FurtherOutputs(const support::Checks& checks, std::span<const Te
   }
 }
 
-void FurtherOutputs::describe(GemmConfig& config) const {
+void FurtherOutputs::describe(GemmConfig& config, const TensorView& out) const {
   for (const TensorView& view : views_) {
-    config.further.at(static_cast<std::size_t>(config.further_count++)) =
-        is_summed(view)
-            ? OutputKind{.is_summed = true}
-            : OutputKind{view.dtype(), columns_ % 2 == 0 &&
-                                           view.has_aligned_lines(2, 2 * byte_width(view.dtype()))};
+    OutputKind& kind = config.further.at(static_cast<std::size_t>(config.further_count++));
+    kind.is_summed = is_summed(view);
+    if (kind.is_summed) continue;
+    kind.dtype = view.dtype();
+    kind.pairs = columns_ % 2 == 0 && view.has_aligned_lines(2, 2 * byte_width(view.dtype()));
+    kind.is_like_first =
+        kind.dtype == out.dtype() && support::tma_can_store(out) && support::tma_can_store(view);
   }
 }
 

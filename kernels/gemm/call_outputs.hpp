@@ -19,7 +19,7 @@ class FurtherOutputs {
                  const std::vector<LaunchArgument>& arguments);
 
   [[nodiscard]] bool empty() const { return views_.empty(); }
-  void describe(GemmConfig& config) const;
+  void describe(GemmConfig& config, const TensorView& out) const;
   [[nodiscard]] std::size_t workspace_bytes(const GemmConfig& config) const;
 
   /// Adds what the epilogue writes, and loads what `finish` runs.

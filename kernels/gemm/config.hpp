@@ -31,6 +31,8 @@ struct OutputKind {
   bool pairs = false;
   /// It is [B,M,pieces], and gets each piece's sum of each row.
   bool is_summed = false;
+  /// It has the first output's type, and TMA can store both.
+  bool is_like_first = false;
 
   bool operator==(const OutputKind&) const = default;
 };

@@ -150,6 +150,8 @@ Tile Epilogue::apply_users(const Tile& product, const std::optional<Tile>& secon
 
 void Epilogue::write_further(std::size_t output, const Tile& tile, const Place& place) const {
   const GlobalTensor& to = further_[output];
+  if (output_ != nullptr && config_->further.at(output).is_like_first)
+    return output_->store_piece(to, tile.to(to.dtype()), place);
   // Rounded in pairs: with single conversions, ptxas 13.0 serialises the products (C7514).
   if (!config_->further.at(output).is_summed)
     return store(place.in(to, tile.shape()), TileVar(tile.to(to.dtype())).get());

@@ -36,6 +36,9 @@ class Epilogue {
   [[nodiscard]] Tile apply(const std::vector<Tile>& products, const Place& place,
                            const Loaded& loaded = {}) const;
 
+  /// Further outputs that are like the first then leave as it does.
+  void write_through(kit::GemmOutput& output) { output_ = &output; }
+
  private:
   [[nodiscard]] TileLayout layout_of(std::size_t input, TileLayout layout) const;
   [[nodiscard]] Tile read(std::size_t input, const Place& place, const TileLayout& layout) const;
@@ -47,6 +50,7 @@ class Epilogue {
   GlobalTensor out_;
   std::vector<std::variant<Value, GlobalTensor>> inputs_;
   std::vector<GlobalTensor> further_;
+  kit::GemmOutput* output_ = nullptr;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

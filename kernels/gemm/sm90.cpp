@@ -99,6 +99,7 @@ struct Sm90Gemm {
     const bool ping_pong = budget.tile.ping_pong;
     const Value group = role::warpgroup_index();
     kit::GemmOutput output(budget, out, {.by_tma = config.stores_by_tma});
+    epilogue.write_through(output);
     std::optional<Turns> turns;
     if (ping_pong) {
       turns.emplace("main loop");

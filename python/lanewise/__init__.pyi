@@ -232,6 +232,9 @@ def rms_norm_backward(
     d_bias: _Tensor | None = None,
     workspace: _Tensor | None = None,
 ) -> _T: ...
+def rescale(
+    x: _T, factor: _Tensor, *, out: _T | None = None, workspace: _Tensor | None = None
+) -> _T: ...
 def rotary(
     x: _T,
     cos: _Tensor,

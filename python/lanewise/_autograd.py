@@ -87,6 +87,17 @@ def _can_scale_later(given: dict[str, Any]) -> bool:
     return bool(given["x"].dtype == torch.bfloat16 and given["reduction"] != "none")
 
 
+def _scaled(saved: Tensor, factor: Tensor) -> Tensor:
+    """In place if nothing will read it again, which is free for the usual factor of 1."""
+    own = saved.detach()
+    if not torch.is_grad_enabled() and not torch._C._autograd._get_current_graph_task_keep_graph():
+        # This gives None where a tracer or a subclass has to see the call.
+        done: Tensor | None = OPS["rescale"].call(False, None, own, factor, own)
+        if done is not None:
+            return done
+    return saved * factor
+
+
 class Gradients:
     """For one custom op, whose `first` arguments are not the op's own."""
 
@@ -140,6 +151,8 @@ class Gradients:
 
     def _what_has_no_gradient(self, ctx: Any, seeds: dict[str, Tensor]) -> str:
         others = sorted(seeds.keys() - self._taken)
+        if self._backward is None and not self._op.name.endswith("_backward"):
+            return self._op.name
         if self._backward is None or any(name.startswith("d_d_") for name in others):
             return f"{self._op.name}, since that is a second derivative"
         if others:
@@ -159,7 +172,7 @@ class Gradients:
             seeds = seeds | {"d_out": next(iter(seeds.values())).new_zeros(shape, dtype=dtype)}
         has_all = all(given.get(name) is not None for name in wanted)
         if self._backward is self._op and has_all and _can_scale_later(given):
-            return {name: given[name] * seeds["d_out"] for name in wanted}
+            return {name: _scaled(given[name], seeds["d_out"]) for name in wanted}
         needed_outputs = _NEEDED_OUTPUTS[self._op.name]
         if any(given[name] is None for name in needed_outputs):
             given |= _call(self._op, given | dict.fromkeys(needed_outputs, True))

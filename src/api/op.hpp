@@ -4,6 +4,7 @@
 // and its C, Python and PyTorch entries all follow from this.
 
 #include "api/parameter.hpp"
+#include "support/allocate_workspace.hpp"
 
 #include <lanewise/ops/workspace.hpp>
 #include <lanewise/runtime/autotune.hpp>
@@ -127,8 +128,7 @@ struct OutputAxes {
 };
 using ShapeOf = std::function<std::span<const std::int64_t>(std::size_t parameter)>;
 
-/// Supplies a call's workspace if it needs some and was given none, or each piece of its scratch.
-using AllocateWorkspace = std::function<Workspace(std::size_t bytes)>;
+using support::AllocateWorkspace;
 
 class LANEWISE_API Op : public OpDescription {
  public:

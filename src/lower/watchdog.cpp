@@ -19,11 +19,7 @@ constexpr std::int64_t cluster_counter = std::int64_t{16} * 4;
 constexpr std::int64_t counter_bytes = cluster_counter + 4;
 
 std::int64_t place_counters(ir::Module& module) {
-  std::int64_t offset = 0;
-  for (const ir::SharedAllocation& allocation : module.shared) {
-    if (offset + counter_bytes <= allocation.offset) break;
-    offset = (allocation.offset + allocation.bytes + 3) / 4 * 4;
-  }
+  const std::int64_t offset = module.free_shared_offset(counter_bytes, 4);
   module.shared_bytes = std::max(module.shared_bytes, offset + counter_bytes);
   if (module.shared_bytes > max_shared_bytes(module.target)) {
     fail(ErrorKind::compile, "kernel '", module.name, "' has no room for the ", counter_bytes,

@@ -58,10 +58,11 @@ SharedPlace Step::shared(unsigned lane, ir::Space space, Bits address, std::size
   const std::int64_t offset = shared_offset(address);
   const bool reachable =
       space == ir::Space::cluster ? rank < cluster().blocks.size() : rank == block().rank;
-  const ir::SharedAllocation* allocation = reachable ? module().allocation_before(offset) : nullptr;
-  if (allocation == nullptr) fault(lane, "a shared access of ", bytes, " bytes is out of bounds");
-  if (op().allocation >= 0)
-    allocation = &module().shared[static_cast<std::size_t>(op().allocation)];
+  const ir::SharedAllocation* allocation =
+      op().allocation >= 0 ? &module().shared[static_cast<std::size_t>(op().allocation)]
+                           : module().allocation_before(offset);
+  if (!reachable || offset < 0 || allocation == nullptr)
+    fault(lane, "a shared access of ", bytes, " bytes is out of bounds");
   if (offset < allocation->offset ||
       offset + static_cast<std::int64_t>(bytes) > allocation->offset + allocation->bytes) {
     fault(lane, "a shared access of ", bytes, " bytes is out of bounds: it is at byte ",

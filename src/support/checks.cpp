@@ -159,6 +159,11 @@ bool can_broadcast(const Dims& from, const Dims& to) {
                     [](std::int64_t own, std::int64_t other) { return own == 1 || own == other; });
 }
 
+TensorView padded_to(TensorView view, std::size_t rank) {
+  while (std::cmp_less(view.rank(), rank)) view = view.unsqueeze(0);
+  return view;
+}
+
 TensorView broadcast(const TensorView& view, const Dims& shape) {
   Dims strides = shape;
   for (int axis = 0; axis < shape.size(); ++axis) {

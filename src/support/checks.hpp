@@ -36,6 +36,16 @@ inline constexpr std::int64_t most_extent = (std::int64_t{1} << 31) - 1024;
 bool can_broadcast(const Dims& from, const Dims& to);
 /// The view repeated to fill `shape`, which that rule must allow.
 TensorView broadcast(const TensorView& view, const Dims& shape);
+/// The view with leading axes of extent 1, up to this rank.
+TensorView padded_to(TensorView view, std::size_t rank);
+
+inline bool is_row_major(const TensorView& view) {
+  return view.strides() == TensorView(nullptr, view.dtype(), view.shape()).strides();
+}
+/// Of a row-major view.
+inline TensorView as_line(const TensorView& view) {
+  return {view.data(), view.dtype(), {view.size()}};
+}
 
 /// False if the two lie apart, or are different columns of rows with a common pitch.
 bool may_overlap(const TensorView& a, const TensorView& b);

@@ -163,9 +163,7 @@ void copy(const TensorView& from, const TensorView& to, const Stream& stream) {
 
 void fill(const TensorView& view, std::uint32_t bits, const Stream& stream) {
   // A warp takes a row at a time, so short ones would leave most of it idle.
-  if (view.rank() != 1 &&
-      view.strides() == TensorView(nullptr, view.dtype(), view.shape()).strides())
-    return fill({view.data(), view.dtype(), {view.size()}}, bits, stream);
+  if (view.rank() != 1 && is_row_major(view)) return fill(as_line(view), bits, stream);
   launch_copy(view, view, bits, stream);
 }
 

@@ -2,6 +2,7 @@
 
 // A view that a fast kernel cannot take goes through an aligned copy in the call's workspace.
 
+#include "support/allocate_workspace.hpp"
 #include "support/checks.hpp"
 
 #include <lanewise/ops/workspace.hpp>
@@ -48,10 +49,6 @@ class Scratch {
   std::optional<Buffer> pooled_;
   std::byte* next_ = nullptr;
 };
-
-/// Gives memory that lasts until the call has been queued, and is reused only in the stream's
-/// order.
-using AllocateWorkspace = std::function<Workspace(std::size_t bytes)>;
 
 /// Scratch for a call that takes no workspace. It comes from the stream's pool.
 class Temporaries {

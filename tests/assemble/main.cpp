@@ -9,6 +9,7 @@
 #include "assemble/sass.hpp"
 #include "cli/assembly_fault.hpp"
 #include "support/parallel.hpp"
+#include "support/training_calls.hpp"
 
 #include <atomic>
 
@@ -18,6 +19,9 @@ namespace {
 /// Without --all, the default route assembles up to this many, however large the library grows, and
 /// the other route only as many as cover every feature.
 constexpr std::size_t most_on_default_route = 2000;
+
+/// Attention backward fills the registers, and in some forms spills a word or two between items.
+constexpr int harmless_spill = 16;
 
 /// Returns how many of these variants, all for one target, are at fault.
 int assemble_batch(const std::vector<api::Variant>& variants, const std::vector<std::size_t>& batch,
@@ -79,8 +83,6 @@ bool assemble_gallery() {
   const std::vector<Kernel> kernels = gallery_kernels(Target::sm_90a);
   std::atomic<int> failures = 0;
   support::run_in_parallel(kernels.size(), [&](std::size_t i) {
-    // Attention backward at D = 128 fills the registers, and spills a word.
-    constexpr int harmless_spill = 16;
     const CompiledKernel compiled = compile(kernels[i]);
     if (compiled.advisories.empty() && compiled.spill_bytes <= harmless_spill &&
         std::ranges::none_of(detail::module_of(kernels[i]).notes, &ir::Note::is_loss))
@@ -89,6 +91,36 @@ bool assemble_gallery() {
     fmt::print(stderr, "{}", explain(kernels[i]));
   });
   fmt::print("the gallery: {} kernels assembled; {} are slow\n", kernels.size(), failures.load());
+  return failures == 0;
+}
+
+/// Those that the plain calls do not reach, on the card that they are tuned for.
+bool assemble_training() {
+  using enum Masking;
+  std::vector<api::OpArguments> calls;
+  for (const Masking masking : {causal, window, lengths, packed}) {
+    for (const std::int64_t depth : {64, 128, 256}) {
+      calls.push_back(attention_backward_call({8192, depth, masking, false}));
+      if (masking != lengths) calls.push_back(attention_backward_call({256, depth, masking, true}));
+    }
+  }
+  calls.push_back(attention_backward_call({1024, 192, packed, true, f16, 8}));
+  for (const std::int64_t width : {1024, 5120, 16384, 131072})
+    std::ranges::move(row_calls(4096, width), std::back_inserter(calls));
+  std::map<std::string, Kernel> distinct;
+  for (const api::OpArguments& call : calls) {
+    for (const Kernel& kernel : call.op().launched_by(call, Target::sm_90a))
+      distinct.emplace(to_string(kernel), kernel);
+  }
+  std::atomic<int> failures = 0;
+  support::run_in_parallel(distinct.size(), [&](std::size_t i) {
+    const Kernel& kernel = std::next(distinct.begin(), static_cast<std::ptrdiff_t>(i))->second;
+    const CompiledKernel compiled = compile(kernel);
+    if (compiled.advisories.empty() && compiled.spill_bytes <= harmless_spill) return;
+    ++failures;
+    fmt::print(stderr, "'{}': {}\n", kernel.name(), cli::assembly_fault(compiled));
+  });
+  fmt::print("training: {} kernels assembled; {} failed\n", distinct.size(), failures.load());
   return failures == 0;
 }
 
@@ -108,6 +140,7 @@ bool assemble_library(std::vector<std::string> words) {
                            [&](std::size_t i) { features[i] = features_of(variants[i].trace()); });
 
   bool passed = assemble_gallery();
+  passed &= assemble_training();
   std::size_t count = most_on_default_route;
   for (const Route route : {Route::llvm, Route::nvrtc}) {
     if (!has_route(route)) continue;

@@ -53,7 +53,7 @@ TEST_P(AttentionBackward, DenseBatchesOfSeveralTiles) {
     for (const bool deterministic : {false, true}) {
       const bool is_long = !device().is_simulator();
       AttentionBatch batch{.queries = {150},
-                           .keys = {is_long ? 1100 : 270},
+                           .keys = {is_long ? 1300 : 270},
                            .heads = 2,
                            .depth = depth - 8,
                            .backward = {{deterministic}}};
@@ -66,6 +66,45 @@ TEST_P(AttentionBackward, DenseBatchesOfSeveralTiles) {
                .dtype = f16,
                .backward = {{deterministic}}};
       EXPECT_TRUE(batch.matches(device(), {.window_right = 3}));
+    }
+  }
+}
+
+TEST_P(AttentionBackward, LongSequencesAddUpTheirQueriesInOnePass) {
+  if (family() != Target::sm_90a) GTEST_SKIP() << "only Hopper's kernel chooses by length";
+  for (const std::int64_t depth : {64, 120}) {
+    const auto batch = [&](std::vector<std::int64_t> queries, std::vector<std::int64_t> keys,
+                           KeyStorage storage, bool deterministic = false) {
+      return AttentionBatch{.queries = std::move(queries),
+                            .keys = std::move(keys),
+                            .depth = depth,
+                            .dtype = depth == 64 ? f16 : bf16,
+                            .packs_queries = storage == KeyStorage::packed,
+                            .storage = storage,
+                            .backward = {{deterministic}}};
+    };
+    EXPECT_TRUE(batch({270}, {800}, KeyStorage::dense).matches(device(), {.causal = true}));
+    EXPECT_TRUE(batch({140}, {depth == 64 ? 1200 : 4300}, KeyStorage::dense, true)
+                    .matches(device(), {.causal = true}));
+    EXPECT_TRUE(batch({140}, {1000}, KeyStorage::dense)
+                    .matches(device(), {.window_left = 700, .window_right = 5}));
+    EXPECT_TRUE(batch({70, 70}, {700, 130}, KeyStorage::lengths).matches(device(), {}));
+    EXPECT_TRUE(batch({131, 0, 70}, {1300, 50, 777}, KeyStorage::packed)
+                    .matches(device(), {.causal = true}));
+  }
+}
+
+TEST_P(AttentionBackward, ManyHeadsOnFewKeysAreSharedOut) {
+  for (const std::int64_t depth : {64, 192}) {
+    for (const KeyStorage storage : {KeyStorage::dense, KeyStorage::packed}) {
+      EXPECT_TRUE((AttentionBatch{.queries = {family() == Target::sm_90a ? 400 : 40},
+                                  .keys = {50},
+                                  .heads = 12,
+                                  .depth = depth,
+                                  .storage = storage,
+                                  .value_depth = 64,
+                                  .backward = AttentionBackwardOptions{}}
+                       .matches(device(), {})));
     }
   }
 }

@@ -26,6 +26,10 @@ class RandomAttention : public DeviceTest {
       batch.values_in_keys = false;
       if (batch.storage == KeyStorage::paged) batch.storage = KeyStorage::packed;
       if (chance(3)) options.modifiers = {soft_cap(3)};
+      // Hopper's kernel then adds up dQ in one pass.
+      if (family() == Target::sm_90a && batch.depth <= 128 && chance(3)) {
+        for (std::int64_t& keys : batch.keys) keys += 700;
+      }
     }
 
     // One number for each key serves as both.

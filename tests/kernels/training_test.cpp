@@ -84,6 +84,24 @@ TEST_P(Training, LabelsThatAreIgnoredOrNoClass) {
                     {std::numbers::ln2, 0.5, -0.5, 0, 0, 0, 0}, f32, 8));
 }
 
+TEST_P(Training, RescaleInPlaceOrNot) {
+  const Numbers values = normal(90001, bf16, 1);
+  const auto times = [&](double factor) {
+    return sequence(90001, [&](auto i) { return factor * values[static_cast<std::size_t>(i)]; });
+  };
+  const DeviceTensor x(device(), bf16, {90001, 1}, values), factor(device(), f32, {}, {1});
+  rescale(x, factor, x, stream());
+  EXPECT_EQ(x.read(), values);
+  const GuardedTensor out(device(), f32, {90001, 1});
+  rescale(x, factor, out, stream());
+  EXPECT_EQ(out.read(), values);
+  factor.write({-0.25});
+  rescale(x, factor, x, stream());
+  EXPECT_EQ(x.read(), times(-0.25));
+  EXPECT_TRUE(
+      fails(ErrorKind::argument, {"'factor'", "a scalar"}, [&] { rescale(x, out, x, stream()); }));
+}
+
 TEST_P(Training, RotaryInPlace) {
   const DeviceTensor cos(device(), f32, {96}, Numbers(96, 0.6)),
       sin(device(), f32, {96}, Numbers(96, 0.8));

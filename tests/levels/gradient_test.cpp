@@ -311,6 +311,21 @@ TEST_P(Gradient, ChecksItsArguments) {
   EXPECT_EQ(dx.read(), Numbers(6, 5));
 }
 
+TEST_P(Gradient, CanComeWithTheOutputs) {
+  const Fused squares("squares", [](const Tensor& x) { return (x * x).sum(); });
+  const DeviceTensor x(device(), f32, {2, 2}, {1, 2, 3, 4});
+  const GuardedTensor sums(device(), f32, {2});
+  EXPECT_TRUE(fails(ErrorKind::argument, {"only `backward`"},
+                    [&] { squares({x}, {sums}, stream(), {.outputs = {sums}}); }));
+  EXPECT_TRUE(fails(ErrorKind::argument, {"1 output(s), but got 2"},
+                    [&] { squares.backward({x}, {1}, {x}, stream(), {.outputs = {sums, sums}}); }));
+  squares.backward({x}, {0.5}, {x}, stream(), {.outputs = {sums}});
+  EXPECT_EQ(sums.read(), (Numbers{5, 25}));
+  EXPECT_EQ(x.read(), (Numbers{1, 2, 3, 4}));
+  squares.backward({x}, {2}, {x}, stream());
+  EXPECT_EQ(x.read(), (Numbers{4, 8, 12, 16}));
+}
+
 TEST(Gradients, OfANormTakeOnePassAndOneSmallSum) {
   const Fused fused("layer_norm", [](const Tensor& x, const Tensor& w, const Tensor& b) {
     return layer_norm(x, w, b);

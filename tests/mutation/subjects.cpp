@@ -1,6 +1,7 @@
 #include "mutation/subjects.hpp"
 
 #include "mutation/mutants.hpp"
+#include "mutation/recorded_calls.hpp"
 
 #include <lanewise/ops.hpp>
 
@@ -131,7 +132,7 @@ std::vector<double> rising_by_row(const TensorView& tensor) {
   return values;
 }
 
-std::optional<std::string> simulate_once(const Kernel& kernel, std::uint64_t seed, bool one_step) {
+void simulate_once(const Kernel& kernel, std::uint64_t seed, bool one_step) {
   const Device device = Device::simulator(kernel.target(), {.seed = seed, .multiprocessors = 1});
   std::vector<DeviceTensor> tensors;
   std::vector<LaunchArgument> arguments;
@@ -154,9 +155,22 @@ std::optional<std::string> simulate_once(const Kernel& kernel, std::uint64_t see
     arguments.emplace_back(by_columns ? tensor.transposed()
                                       : TensorView(tensor.data(), argument.type, shape));
   }
+  device.load(kernel).launch(
+      device.stream(), kernel.cluster() * (steals_tiles(kernel) ? stolen_tiles : 1), arguments);
+}
+
+void simulate(const Kernel& kernel, std::uint64_t seed) {
+  simulate_once(kernel, seed, false);
+  const bool has_queue = shared_bytes(kernel, "items") > 0;
+  if (steals_tiles(kernel) || has_queue || kernel.name() == "attention")
+    simulate_once(kernel, seed, true);
+}
+
+}  // namespace
+
+std::optional<std::string> Subject::report(const Kernel& tried, std::uint64_t seed) const {
   try {
-    device.load(kernel).launch(
-        device.stream(), kernel.cluster() * (steals_tiles(kernel) ? stolen_tiles : 1), arguments);
+    run(tried, seed);
     return std::nullopt;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::fault) throw;
@@ -164,27 +178,20 @@ std::optional<std::string> simulate_once(const Kernel& kernel, std::uint64_t see
   }
 }
 
-}  // namespace
-
-std::vector<Kernel> distinct_kernels() {
-  std::vector<Kernel> kernels;
+std::vector<Subject> distinct_subjects() {
+  std::vector<Subject> subjects;
   std::set<std::set<std::string>> seen;
   seen.emplace();
+  const auto add = [&](const Subject& subject) {
+    if (seen.insert(signature(subject.kernel)).second) subjects.push_back(subject);
+  };
   // Each has the portable kernels too.
   for (const Target target : {Target::sm_90a, Target::sm_100a}) {
-    for (const auto& variant : catalog::variants(target)) {
-      const Kernel kernel = variant();
-      if (seen.insert(signature(kernel)).second) kernels.push_back(kernel);
-    }
+    for (const auto& variant : catalog::variants(target)) add({variant(), simulate});
   }
-  return kernels;
-}
-
-std::optional<std::string> simulate(const Kernel& kernel, std::uint64_t seed) {
-  const std::optional<std::string> report = simulate_once(kernel, seed, false);
-  const bool has_queue = shared_bytes(kernel, "items") > 0;
-  const bool short_tiles_differ = steals_tiles(kernel) || has_queue || kernel.name() == "attention";
-  return report || !short_tiles_differ ? report : simulate_once(kernel, seed, true);
+  for (const Target target : {Target::sm_90a, Target::sm_100a, Target::sm_120, Target::sm_80})
+    std::ranges::for_each(recorded_subjects(target), add);
+  return subjects;
 }
 
 }  // namespace lanewise::test

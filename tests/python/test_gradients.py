@@ -115,6 +115,18 @@ def test_linear_cross_entropy(normal, device, wrap, dtype, reduction):
     )
 
 
+def test_a_loss_whose_graph_is_kept_gives_its_gradient_again(normal, device):
+    x = (normal(7, 16, dtype=torch.bfloat16) / 4).requires_grad_()
+    labels = torch.arange(7, device=device)
+    loss = lanewise.linear_cross_entropy(x, normal(50, 16, dtype=torch.bfloat16), labels)
+    (once,) = torch.autograd.grad(loss, x, retain_graph=True)
+    (twice,) = torch.autograd.grad(2 * loss, x, retain_graph=True)
+    (last,) = torch.autograd.grad(4 * loss, x)
+    assert once.any()
+    assert torch.equal(twice, 2 * once)
+    assert torch.equal(last, 4 * once)
+
+
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_rotary_on_part_of_each_head(normal, interleaved):
     angles = normal(5, 1, 8, dtype=torch.float32)

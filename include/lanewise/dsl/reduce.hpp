@@ -88,7 +88,7 @@ inline std::vector<ValueTuple> reduce_in_thread(const std::vector<Tile>& tiles, 
 /// Combines across the thread digits that shuffles cannot reach.
 inline void combine_through_shared(std::vector<ValueTuple>& totals, const TileLayout& layout,
                                    const std::vector<AxisDigit>& digits, std::int64_t shuffled,
-                                   const TupleCombine& combine) {
+                                   const TupleCombine& combine, bool syncs_again) {
   const Board board("reduce", layout, totals, shuffled);
   const Value thread = tile_thread(layout);
   Value first = thread;
@@ -105,12 +105,14 @@ inline void combine_through_shared(std::vector<ValueTuple>& totals, const TileLa
       parts.push_back(board.read(i, first, partners(k)));
     totals[i] = pairwise<ValueTuple>(parts, combine);
   }
-  board.finish();
+  if (!syncs_again) board.finish();
 }
 
 /// Unless the combiner `is_symmetric` to the last bit, partners give it their tuples in one order.
+/// In a loop, one barrier is saved if the caller `syncs_again` before the next pass comes here.
 inline std::vector<Tile> reduce_tiles(const std::vector<Tile>& tiles, int axis,
-                                      const TupleCombine& combine, bool is_symmetric) {
+                                      const TupleCombine& combine, bool is_symmetric,
+                                      bool syncs_again = false) {
   std::vector<ValueTuple> totals = reduce_in_thread(tiles, axis, combine);
   const TileLayout& layout = tiles[0].layout();
   (void)tile_thread(layout);
@@ -131,7 +133,8 @@ inline std::vector<Tile> reduce_tiles(const std::vector<Tile>& tiles, int axis,
       lanes |= bit;
     }
   }
-  if (!far_digits.empty()) combine_through_shared(totals, layout, far_digits, lanes, combine);
+  if (!far_digits.empty())
+    combine_through_shared(totals, layout, far_digits, lanes, combine, syncs_again);
   return tiles_of(layout.reduced(axis), totals);
 }
 

@@ -102,9 +102,9 @@ inline Value allocate_shared(const std::string& name, std::int64_t bytes, std::i
     trace_error("'", name, "' needs ", alignment,
                 "-byte alignment, but shared memory has only 1024");
   }
-  const std::int64_t offset = ceil_div(module.shared_bytes, alignment) * alignment;
+  const std::int64_t offset = module.free_shared_offset(bytes, alignment);
   module.shared.push_back({.name = name, .offset = offset, .bytes = bytes});
-  module.shared_bytes = checked_sum(offset, bytes);
+  module.shared_bytes = std::max(module.shared_bytes, checked_sum(offset, bytes));
   if (module.shared_bytes > max_shared_bytes(module.target)) {
     std::vector<std::string> uses;
     uses.reserve(module.shared.size());

@@ -165,8 +165,24 @@ struct Module {
 
   /// The last allocation that starts at or before a shared offset, or null.
   [[nodiscard]] const SharedAllocation* allocation_before(std::int64_t offset) const {
-    const auto after = std::ranges::upper_bound(shared, offset, {}, &SharedAllocation::offset);
-    return after == shared.begin() ? nullptr : &*std::prev(after);
+    const SharedAllocation* last = nullptr;
+    for (const SharedAllocation& each : shared) {
+      if (each.offset <= offset && (last == nullptr || each.offset >= last->offset)) last = &each;
+    }
+    return last;
+  }
+  /// The first place in shared memory that is free, so barriers fill the gaps before aligned tiles.
+  [[nodiscard]] std::int64_t free_shared_offset(std::int64_t bytes, std::int64_t alignment) const {
+    std::vector<std::pair<std::int64_t, std::int64_t>> used;
+    used.reserve(shared.size());
+    for (const SharedAllocation& each : shared) used.emplace_back(each.offset, each.bytes);
+    std::ranges::sort(used);
+    std::int64_t offset = 0;
+    for (const auto& [begin, length] : used) {
+      if (bytes <= begin - offset) break;
+      offset = (begin + length + alignment - 1) / alignment * alignment;
+    }
+    return offset;
   }
   /// Such as "'stages full'[2]".
   [[nodiscard]] std::string mbarrier_name(std::int64_t offset) const {

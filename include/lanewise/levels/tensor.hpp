@@ -141,6 +141,8 @@ LANEWISE_API Tensor matmul(const Tensor& a, const Tensor& b, CallSite site = {})
 struct FusedOptions {
   /// Overrides the library's choice for the kernels that walk along rows.
   std::optional<RowTuning> tuning{};
+  /// For `backward` only: the forward call's outputs, to be written by the same kernels.
+  std::vector<TensorView> outputs{};
 };
 
 /// A function from Tensors to a Tensor, or to a std::vector of them. It runs once, in the

@@ -171,9 +171,16 @@ void plan_backward(const detail::FusedDefinition& forward, std::vector<LaunchArg
       checks.refuse("input {} is {}, and only a float has a gradient", i, to_string(type));
     outputs.push_back(squeezed(checked("input", i, *given, shape_of(operands[i]))));
   }
+  const bool gives_outputs = !options.outputs.empty();
+  if (gives_outputs && options.outputs.size() != graph.outputs.size())
+    checks.refuse("it has {} output(s), but got {}", graph.outputs.size(), options.outputs.size());
+  for (std::size_t i = 0; i < options.outputs.size(); ++i) {
+    names.push_back(fmt::format("output {}", i));
+    outputs.push_back(options.outputs[i]);
+  }
   if (std::ranges::all_of(outputs, [](const TensorView& view) { return view.size() == 0; })) return;
-  plan_call(backward_of(forward, shapes, operands, has_gradient, wanted), operands, outputs,
-            options, launches, names);
+  plan_call(backward_of(forward, shapes, operands, {has_gradient, wanted, gives_outputs}), operands,
+            outputs, options, launches, names);
 }
 
 }  // namespace
@@ -202,6 +209,8 @@ void Fused::operator()(const std::vector<LaunchArgument>& inputs,
                        const std::vector<TensorView>& outputs, const Stream& stream,
                        const FusedOptions& options) const {
   const levels::Graph& graph = definition_->graph;
+  if (!options.outputs.empty())
+    support::Checks(graph.name).refuse("only `backward` takes outputs among its options");
   if (definition_->matmul)
     return definition_->matmul->run(
         graph.name, levels::checked_inputs(graph, inputs, outputs.size()), outputs, stream);

@@ -287,8 +287,8 @@ class Derivation {
 std::shared_ptr<const detail::FusedDefinition> derived(const detail::FusedDefinition& forward,
                                                        const Shapes& shapes,
                                                        const std::vector<LaunchArgument>& operands,
-                                                       const std::vector<bool>& has_gradient,
-                                                       const std::vector<bool>& wanted) {
+                                                       const BackwardRequest& request) {
+  const std::vector<bool>& wanted = request.wanted;
   const Graph& graph = forward.graph;
   const CallSite site = graph.nodes.front()->site;
   std::vector<Tensor> inputs;
@@ -309,7 +309,7 @@ std::shared_ptr<const detail::FusedDefinition> derived(const detail::FusedDefini
   const auto derive = [&](Arguments&) {
     std::size_t next = graph.input_count();
     for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
-      if (has_gradient[i]) derivation.add(graph.outputs[i], given(next++));
+      if (request.has_gradient[i]) derivation.add(graph.outputs[i], given(next++));
     }
     derivation.run();
     for (std::size_t i = 0; i < wanted.size(); ++i) {
@@ -322,6 +322,8 @@ std::shared_ptr<const detail::FusedDefinition> derived(const detail::FusedDefini
     }
   };
   trace(graph.name, {}, derive, site);
+  for (std::size_t i = 0; request.gives_outputs && i < graph.outputs.size(); ++i)
+    outputs.emplace_back(graph.nodes[graph.outputs[i]].source);
 
   const auto backward = std::make_shared<detail::FusedDefinition>();
   backward->graph = {graph.name + "_backward", graph.number_types};
@@ -334,10 +336,10 @@ std::shared_ptr<const detail::FusedDefinition> derived(const detail::FusedDefini
 
 std::shared_ptr<const detail::FusedDefinition> backward_of(
     const detail::FusedDefinition& forward, const Shapes& shapes,
-    const std::vector<LaunchArgument>& operands, const std::vector<bool>& has_gradient,
-    const std::vector<bool>& wanted) {
-  std::vector<std::int64_t> key(has_gradient.begin(), has_gradient.end());
-  key.insert(key.end(), wanted.begin(), wanted.end());
+    const std::vector<LaunchArgument>& operands, const BackwardRequest& request) {
+  std::vector<std::int64_t> key(request.has_gradient.begin(), request.has_gradient.end());
+  key.insert(key.end(), request.wanted.begin(), request.wanted.end());
+  key.push_back(request.gives_outputs ? 1 : 0);
   const auto add = [&](const Shape& shape) {
     std::int64_t bits = 1;
     for (const std::int64_t extent : shape) bits = 2 * bits + (extent == 1 ? 1 : 0);
@@ -349,8 +351,7 @@ std::shared_ptr<const detail::FusedDefinition> backward_of(
     const auto* view = std::get_if<TensorView>(&operand.content());
     key.push_back(view != nullptr ? static_cast<std::int64_t>(view->dtype()) : -1);
   }
-  return forward.backwards(
-      key, [&] { return derived(forward, shapes, operands, has_gradient, wanted); });
+  return forward.backwards(key, [&] { return derived(forward, shapes, operands, request); });
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

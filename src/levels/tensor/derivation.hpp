@@ -4,12 +4,19 @@
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 
-/// The function from `operands` to the gradients of the inputs that are `wanted`. `operands` are
-/// the forward function's inputs, and then the gradient of each output that `has_gradient`. Calls
-/// share it if their types and ranks agree, and the same extents are 1.
+struct BackwardRequest {
+  /// For each output.
+  std::vector<bool> has_gradient;
+  /// For each input.
+  std::vector<bool> wanted;
+  bool gives_outputs;
+};
+
+/// The function from `operands` to the gradients that are wanted, and then any forward outputs.
+/// `operands` are the forward function's inputs, and then the outputs' gradients. Calls share it if
+/// their types and ranks agree, and the same extents are 1.
 std::shared_ptr<const detail::FusedDefinition> backward_of(
     const detail::FusedDefinition& forward, const Shapes& shapes,
-    const std::vector<LaunchArgument>& operands, const std::vector<bool>& has_gradient,
-    const std::vector<bool>& wanted);
+    const std::vector<LaunchArgument>& operands, const BackwardRequest& request);
 
 }  // namespace lanewise::inline LANEWISE_ABI::levels

@@ -12,9 +12,8 @@ namespace {
 /// What an element takes in shared memory, at least.
 constexpr int narrowest_bytes = 2;
 
-/// Where rows are summed. With any more threads, each would have too few registers.
-constexpr int summed_values = 16;
-constexpr std::int64_t summed_by_a_block = std::int64_t{512} * summed_values;
+/// Where rows are summed. For any more, the threads would have too few registers.
+constexpr std::int64_t summed_by_a_block = 8192;
 
 class RowCall {
  public:
@@ -227,20 +226,39 @@ class RowCall {
       return {.threads = 256,
               .values = chunk_values,
               .cluster = std::min(launches_.room.cluster_blocks, 8)};
+    // Between rounds a block moves nothing, so smaller ones should be there to do it.
+    if (passes.reducing > 1 && tuning.shared && tuning.threads == 512 &&
+        2 * tuning.cluster <= std::min(launches_.room.cluster_blocks, 8)) {
+      tuning.threads /= 2;
+      tuning.cluster *= 2;
+    }
     const std::int64_t step = tuning.shared ? chunk_values : 8;
     tuning.values = static_cast<int>(ceil_div(ceil_div(tuning.values, weight), step) * step);
     return tuning;
+  }
+
+  /// Fewer threads with more values each spend less on their reductions, if the registers allow.
+  [[nodiscard]] RowTuning tuning_to_sum() const {
+    std::int64_t words = 0;
+    for (const DType type : summed_) words += ceil_div(byte_width(type), 4);
+    for (const RowOperand& operand : std::span(config_.operands).first(graph_.input_count()))
+      words += operand.is_wide && operand.varies_by_row ? ceil_div(byte_width(operand.type), 4) : 0;
+    const bool has_room = words <= 4 && width() > 1024 && config_.vector > 1 && tables_.empty();
+    const std::int64_t cluster =
+        std::min<std::int64_t>(ceil_div(width(), summed_by_a_block), launches_.room.cluster_blocks);
+    const std::int64_t own = ceil_div(width(), cluster);
+    const int most = has_room && own <= summed_by_a_block ? 32 : 16;
+    const auto threads =
+        static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(ceil_div(own, most))));
+    return {threads, most == 32 && own <= std::int64_t{24} * threads ? 24 : most,
+            static_cast<int>(cluster)};
   }
 
   void choose_tuning(const std::optional<RowTuning>& forced) {
     const Passes passes(graph_, config_.operands);
     RowTuning& tuning = config_.tuning;
     if (!summed_.empty()) {
-      const std::int64_t cluster = std::min<std::int64_t>(ceil_div(width(), summed_by_a_block),
-                                                          launches_.room.cluster_blocks);
-      const auto threads =
-          std::bit_ceil(static_cast<std::uint64_t>(ceil_div(width(), cluster * summed_values)));
-      tuning = {static_cast<int>(threads), summed_values, static_cast<int>(cluster)};
+      tuning = tuning_to_sum();
     } else if (forced) {
       support::check_row_tuning(checks_, tuning = *forced, launches_.room, narrowest_bytes);
     } else if (passes.reducing > 0) {
@@ -261,7 +279,7 @@ class RowCall {
 
   /// The sums take many registers, so there are too few threads for plain loads to fill the bus.
   void choose_stages() {
-    constexpr int resident_threads = 512;
+    const int resident_threads = config_.tuning.values > 16 ? 256 : 512;
     const std::int64_t elements = std::int64_t{config_.block_threads()} * config_.tuning.values;
     std::int64_t stage = 0;
     std::int64_t fixed = 0;

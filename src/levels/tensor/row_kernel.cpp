@@ -5,6 +5,7 @@
 #include "levels/tensor/rows_ahead.hpp"
 
 #include <map>
+#include <set>
 
 namespace lanewise::inline LANEWISE_ABI::levels {
 namespace {
@@ -204,6 +205,16 @@ class RowWalk {
     }
   }
 
+  /// Whether a row's threads meet at another barrier than one round of reductions has.
+  [[nodiscard]] bool syncs_again() const {
+    std::set<int> rounds;
+    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
+      if (graph_.nodes[i]->reduces() && passes_.is_wide[graph_.nodes[i].operands[0]])
+        rounds.insert(passes_.known_after[i]);
+    }
+    return rounds.size() > 1 || cluster::blocks() > 1;
+  }
+
   /// All together, so that they share their barriers.
   [[nodiscard]] std::map<std::size_t, Value> across_block(
       const std::map<std::size_t, Var>& totals) const {
@@ -216,7 +227,7 @@ class RowWalk {
         both.push_back(combine_of(graph_.nodes[i]->reduction())(a[both.size()], b[both.size()]));
       return both;
     };
-    if (!tiles.empty()) tiles = detail::reduce_tiles(tiles, 0, combine_each, true);
+    if (!tiles.empty()) tiles = detail::reduce_tiles(tiles, 0, combine_each, true, syncs_again());
     std::map<std::size_t, Value> joined;
     for (const auto& [i, total] : totals) joined.emplace(i, tiles[joined.size()].values()[0]);
     return joined;

@@ -66,7 +66,7 @@ void launch_scatter(const TensorView& values, const TensorView& indices, const T
   launches.call([to](const Stream& stream) { support::fill(to, 0, stream); });
   if (values.size() == 0 || to.size() == 0) return;
   const int rank = values.rank();
-  const TensorView sums = padded_to(to, static_cast<std::size_t>(rank));
+  const TensorView sums = support::padded_to(to, static_cast<std::size_t>(rank));
   Shape kept;
   Shape summed;
   for (int each = 0; each < rank; ++each)

@@ -21,11 +21,6 @@ Shape shape_of(const LaunchArgument& argument) {
   return {view->shape().begin(), view->shape().end()};
 }
 
-TensorView padded_to(TensorView view, std::size_t rank) {
-  while (std::cmp_less(view.rank(), rank)) view = view.unsqueeze(0);
-  return view;
-}
-
 Shapes::Shapes(const Graph& graph, const std::vector<LaunchArgument>& inputs)
     : graph_(graph), axes_(graph.nodes.size(), -1) {
   for (const Graph::Node& node : graph.nodes)

@@ -9,8 +9,6 @@ std::optional<Shape> broadcast_shape(Shape a, const Shape& b);
 
 /// A number has the shape {1}.
 Shape shape_of(const LaunchArgument& argument);
-/// The view with leading axes of extent 1, up to this rank.
-TensorView padded_to(TensorView view, std::size_t rank);
 
 /// The shapes of a graph's nodes in one call. A node with several results has theirs.
 class Shapes {

@@ -37,7 +37,7 @@ bool is_row_major(const TensorView& view) {
 
 /// With that axis last.
 TensorView turned(const TensorView& view, const Shape& shape, int axis) {
-  return padded_to(view, std::max(shape.size(), static_cast<std::size_t>(-axis)))
+  return support::padded_to(view, std::max(shape.size(), static_cast<std::size_t>(-axis)))
       .transposed(axis, -1);
 }
 
@@ -109,7 +109,7 @@ class Stager {
     const std::int64_t extent = extent_at(shapes_[node], axis);
     if (own->kind == NodeKind::input) {
       if (const auto* view = std::get_if<TensorView>(&operands_[own->index].content()))
-        return padded_to(*view, 1);
+        return support::padded_to(*view, 1);
     }
     if (own->kind == NodeKind::transpose)
       return memory_of(operand_of(node)).transposed(axis, static_cast<int>(own->numbers[0]));
@@ -279,7 +279,7 @@ class Stager {
     const Graph::Node& own = graph_.nodes[wanted.node];
     const bool is_plain = own->kind == NodeKind::sum || shapes_[own.operands[0]].size() == 2;
     const std::size_t sum = own->kind == NodeKind::sum ? wanted.node : own.operands[1];
-    const TensorView to = is_plain ? padded_to(wanted.to, 2) : scratch_for(sum);
+    const TensorView to = is_plain ? support::padded_to(wanted.to, 2) : scratch_for(sum);
     if (to.size() > 0) launch({-2, shapes_[sum], {{sum, to}}});
     if (is_plain) return;
     const std::int64_t width = to.extent(-1);
@@ -293,7 +293,8 @@ class Stager {
         {}};
     for (const Wanted& sum : sums)
       work.operands.emplace_back(partial_sums_.at(sum.node).transposed());
-    for (const Wanted& sum : sums) work.operands.emplace_back(padded_to(sum.to, 2).transposed());
+    for (const Wanted& sum : sums)
+      work.operands.emplace_back(support::padded_to(sum.to, 2).transposed());
     launch_rows(std::move(work), launches_, {});
   }
 

@@ -58,11 +58,7 @@ class KeyStream {
     const auto start = [&](const MBarrier& barrier) {
       when(warp::elect(), [&] {
         barrier.arrive_expecting(pipeline_.stage_bytes());
-        if (page_table_) return;
-        tma::load(to,
-                  tensor_[sequence.keys.batch][head].window(options_.tile,
-                                                            {sequence.keys.first + first, 0}),
-                  barrier);
+        if (!page_table_) tma::load(to, source(sequence, head, first), barrier);
       });
       if (page_table_) load_pages(to, tensor_[page][head], first, barrier);
     };
@@ -82,6 +78,13 @@ class KeyStream {
          });
   }
 
+  /// By one whole warp: brings a tile to the L2 cache, unless it is paged.
+  void prefetch(const Sequence& sequence, const Value& head, const Value& tile) const {
+    if (page_table_) return;
+    when(warp::elect(),
+         [&] { tma::prefetch((*stages_)[0], source(sequence, head, tile * options_.tile[0])); });
+  }
+
   /// By the same warp, after its last `fetch`; see `Pipeline::drain`.
   void drain(CallSite site = {}) { pipeline_.drain(site); }
 
@@ -90,6 +93,12 @@ class KeyStream {
 
  private:
   [[nodiscard]] bool copies_rows() const { return page_table_ && options_.page_rows % 8 != 0; }
+
+  [[nodiscard]] GlobalTensor source(const Sequence& sequence, const Value& head,
+                                    const Value& first) const {
+    return tensor_[sequence.keys.batch][head].window(options_.tile,
+                                                     {sequence.keys.first + first, 0});
+  }
 
   /// Each lane finds one key's place, and hands it to the lanes that copy that row.
   void fetch_rows(const Sequence& sequence, const Value& head, const Value& first) {
@@ -143,8 +152,10 @@ class KeyStream {
     landed_->wait(cleared_, Scope::block);
     cleared_ += 1;
     const Tile zeros = Tile::full(TileLayout::coalesced({options_.tile[1]}, 4, 8), tile.dtype(), 0);
+    // A swizzle stays within a row, and without it the addresses need no registers.
+    const SharedTensor rows = relaid(tile, {tile.dtype(), tile.layout().layout});
     const auto clear = [&](const Operand& first, const Operand& past) {
-      for (const Value row : range(first + (thread::lane() >> 2), past, 8)) store(tile[row], zeros);
+      for (const Value row : range(first + (thread::lane() >> 2), past, 8)) store(rows[row], zeros);
     };
     if (options_.window.left) clear(0, first_kept);
     clear(past_kept, options_.tile[0]);

@@ -104,13 +104,28 @@ class GemmOutput {
       if (budget_.holds) {
         held_[static_cast<std::size_t>(i)] = result;
       } else {
-        store_piece(result, place);
+        store_piece(out_, result, place);
       }
     }
     if (!budget_.holds) return;
     batch_ = part.batch;
     row_ = part.row;
     column_ = part.column;
+  }
+
+  /// For an epilogue: stores a piece of another tensor that is like the output, in the same way.
+  void store_piece(const GlobalTensor& tensor, const Tile& piece, const Place& place) {
+    const GlobalTensor to = place.in(tensor, piece.shape());
+    if (writer_) {
+      writer_->store(to, piece);
+    } else if (transposed_writer_) {
+      transposed_writer_->store(to, piece);
+    } else if (unaligned_writer_) {
+      unaligned_writer_->store(to, piece);
+    } else {
+      // Rounded in pairs: with single conversions, ptxas 13.0 serialises the products (C7514).
+      store(to, TileVar(piece).get());
+    }
   }
 
   /// After the last tile.
@@ -147,22 +162,8 @@ class GemmOutput {
     when(batch_ >= 0, [&] {
       const Place part{batch_, row_, assume_multiple(column_, 16)};
       for (int i = first; i < last; ++i)
-        store_piece(held_[static_cast<std::size_t>(i)], place_of(part, i));
+        store_piece(out_, held_[static_cast<std::size_t>(i)], place_of(part, i));
     });
-  }
-
-  void store_piece(const Tile& piece, const Place& place) {
-    const GlobalTensor to = place.in(out_, piece.shape());
-    if (writer_) {
-      writer_->store(to, piece);
-    } else if (transposed_writer_) {
-      transposed_writer_->store(to, piece);
-    } else if (unaligned_writer_) {
-      unaligned_writer_->store(to, piece);
-    } else {
-      // Rounded in pairs: with single conversions, ptxas 13.0 serialises the products (C7514).
-      store(to, TileVar(piece).get());
-    }
   }
 
   GemmBudget budget_;

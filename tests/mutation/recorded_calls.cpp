@@ -1,0 +1,95 @@
+// These kernels need what earlier ones of their call wrote, so the call's launches are recorded,
+// with the simulator's memory, and played back up to the one that is tried.
+
+#include "mutation/recorded_calls.hpp"
+
+#include "api/placed_call.hpp"
+#include "support/training_calls.hpp"
+
+#include <lanewise/runtime/ahead_of_time.hpp>
+
+namespace lanewise::test {
+namespace {
+
+constexpr int multiprocessors = 2;
+constexpr std::int64_t tokens = 400;
+
+struct Launch {
+  Kernel kernel;
+  Grid grid;
+  std::vector<LaunchArgument> arguments;
+};
+
+class Recording {
+ public:
+  Recording(const api::OpArguments& example, const Device& device)
+      : call_(example, device, [&](DType type, std::int64_t size) {
+          // Offsets, a length, or anything else.
+          api::Numbers numbers(static_cast<std::size_t>(size), 0);
+          if (type == i32 && size == 3) numbers = {0, 70, tokens - 10};
+          if (type == i32 && size == 1) numbers = {tokens - 50};
+          return DeviceTensor(device, type, {size}, numbers);
+        }) {
+    const auto keep = [&](const Kernel& kernel, Grid grid, std::span<const LaunchArgument> given) {
+      launches.push_back({kernel, grid, {given.begin(), given.end()}});
+    };
+    const Device recorder = Device::precompiler(
+        device.target(),
+        {.folder = "", .multiprocessors = multiprocessors, .on_launch = keep, .cluster_blocks = 2});
+    example.op().run(call_.arguments, recorder.stream(), std::nullopt, [&](std::size_t bytes) {
+      return Workspace{scratch_.emplace_back(device, bytes).data(), bytes};
+    });
+  }
+
+  std::vector<Launch> launches;
+
+ private:
+  api::PlacedCall call_;
+  std::vector<Buffer> scratch_;
+};
+
+std::vector<api::OpArguments> calls_on(Target target) {
+  using enum Masking;
+  std::vector<api::OpArguments> calls;
+  for (const BackwardShape& shape : std::to_array<BackwardShape>(
+           {{tokens, 64, causal, false}, {tokens, 128, packed, true}, {tokens, 256, window, true}}))
+    calls.push_back(attention_backward_call(shape));
+  if (target != Target::sm_90a) return calls;
+  calls.push_back(attention_backward_call({tokens, 64, biased, false}));
+  for (const bool deterministic : {false, true})
+    calls.push_back(attention_backward_call({deterministic ? 1100 : 640, 64, none, deterministic}));
+  for (const auto& [rows, width] : {std::pair{70, 1024}, {6, 16384}})
+    std::ranges::move(row_calls(rows, width), std::back_inserter(calls));
+  for (const char* op : {"swiglu_mlp_backward", "linear_cross_entropy"})
+    calls.push_back(
+        api::library_op(op).example(bf16, {{"m", 256}, {"n", 768}, {"classes", 768}, {"k", 576}}));
+  return calls;
+}
+
+}  // namespace
+
+std::vector<Subject> recorded_subjects(Target target) {
+  const auto open = [target](std::uint64_t seed) {
+    return Device::simulator(target, {.seed = seed, .multiprocessors = multiprocessors});
+  };
+  std::vector<Subject> subjects;
+  for (const api::OpArguments& call : calls_on(target)) {
+    const std::vector<Launch> all = Recording(call, open(0)).launches;
+    for (std::size_t tried = 0; tried < all.size(); ++tried) {
+      if (all[tried].grid.x == 0) continue;
+      const auto run = [=](const Kernel& kernel, std::uint64_t seed) {
+        const Device device = open(seed);
+        const Recording recording(call, device);
+        for (std::size_t i = 0; i <= tried; ++i) {
+          const Launch& launch = recording.launches[i];
+          device.load(i == tried ? kernel : launch.kernel)
+              .launch(device.stream(), launch.grid, launch.arguments);
+        }
+      };
+      subjects.push_back({all[tried].kernel, run});
+    }
+  }
+  return subjects;
+}
+
+}  // namespace lanewise::test
