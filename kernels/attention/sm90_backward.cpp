@@ -149,8 +149,6 @@ class Sm90Backward {
   void keep_values(const Item& item) {
     Accumulator d_values({rows, config_.value_dim});
     const SharedTensor keys = loader_.held.first.wait();
-    loader_.held.second.wait();
-    loader_.held.second.release();
     BackwardSteps steps(batch_, item);
     steps.take_rest([&](const Value& /*head*/, const Value& tile) {
       Accumulator scores(layout_.shape());
@@ -175,8 +173,6 @@ class Sm90Backward {
 
   void keep_keys(const Item& item) {
     Accumulator d_keys({rows, config_.head_dim});
-    loader_.held.first.wait();
-    loader_.held.first.release();
     const SharedTensor values = loader_.held.second.wait();
     BackwardSteps steps(batch_, item);
     steps.take_rest([&](const Value& /*head*/, const Value& /*tile*/) {

@@ -99,12 +99,13 @@ class BackwardLoader {
     // Among packed queries, a sequence can have none, and then counts as having no keys.
     const Sequences ragged =
         of_keys && !all.query_offsets ? all : Sequences{all.k, all.q, {}, all.query_offsets};
+    const int readers = of_keys && config_.shares_keys() ? backward_warps / 2 : backward_warps;
     const auto stream = [&](const char* name, const GlobalTensor& tensor, std::int64_t depth,
                             int stages) {
       return KeyStream(name, tensor, ragged,
                        {.tile = {rows, depth},
                         .stages = stages,
-                        .consumer_warps = backward_warps,
+                        .consumer_warps = readers,
                         .clears_unused = of_keys || config_.holds_keys(),
                         .window = of_keys ? batch_.window : KeyWindow{}});
     };

@@ -163,13 +163,20 @@ void copy(const TensorView& from, const TensorView& to, const Stream& stream) {
 
 void fill(const TensorView& view, std::uint32_t bits, const Stream& stream) {
   // A warp takes a row at a time, so short ones would leave most of it idle.
-  if (view.rank() != 1 && is_row_major(view)) return fill(as_line(view), bits, stream);
+  const auto [begin, end] = view.addresses();
+  const auto bytes = static_cast<std::int64_t>(end - begin);
+  if (view.size() > 0 && bytes == bytes_of(view.dtype(), view.size())) {
+    const DType type = bits == 0 && (begin | end) % 8 == 0 ? u64 : view.dtype();
+    const TensorView line(std::bit_cast<void*>(begin), type, {bytes / byte_width(type)});
+    return launch_copy(line, line, bits, stream);
+  }
   launch_copy(view, view, bits, stream);
 }
 
 std::vector<std::function<Kernel()>> staging_variants(Target target) {
   std::vector<std::function<Kernel()>> variants;
   variants.emplace_back([=] { return copy_kernel({target, u16, 4, true}); });
+  variants.emplace_back([=] { return copy_kernel({target, u64, 1, true}); });
   for (const DType bits : {u16, u32}) {
     for (int rank = 1; rank <= Dims::max_rank; ++rank) {
       variants.emplace_back([=] { return copy_kernel({target, bits, rank, false}); });

@@ -84,6 +84,7 @@ inline LaunchArgument or_number(const std::optional<TensorView>& view, double nu
 
 /// Between any two views of one shape and element size.
 void copy(const TensorView& from, const TensorView& to, const Stream& stream);
+/// No element of the view may be any other.
 void fill(const TensorView& view, std::uint32_t bits, const Stream& stream);
 
 /// Tracers for the kernels of those two.

@@ -3,7 +3,6 @@
 #include <lanewise/kernel.hpp>
 
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,9 +20,9 @@ struct Mutation {
 
 std::vector<Mutation> mutations(const Kernel& kernel);
 Kernel mutated(const Kernel& kernel, const Mutation& mutation);
-std::string to_string(const Mutation& mutation);
+std::string to_string(const Kernel& kernel, const Mutation& mutation);
 
-/// Why the kernel is still correct after this mutation, if it is known to be.
-std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutation& mutation);
+/// The name of the mbarrier that an op uses, or empty.
+std::string barrier_of(const Kernel& kernel, const detail::ir::Op& op);
 
 }  // namespace lanewise::test

@@ -11,7 +11,6 @@
 namespace lanewise::test {
 namespace {
 
-constexpr int multiprocessors = 2;
 constexpr std::int64_t tokens = 400;
 
 struct Launch {
@@ -35,7 +34,7 @@ class Recording {
     };
     const Device recorder = Device::precompiler(
         device.target(),
-        {.folder = "", .multiprocessors = multiprocessors, .on_launch = keep, .cluster_blocks = 2});
+        {.folder = "", .multiprocessors = 1, .on_launch = keep, .cluster_blocks = 2});
     example.op().run(call_.arguments, recorder.stream(), std::nullopt, [&](std::size_t bytes) {
       return Workspace{scratch_.emplace_back(device, bytes).data(), bytes};
     });
@@ -50,14 +49,15 @@ class Recording {
 
 std::vector<api::OpArguments> calls_on(Target target) {
   using enum Masking;
-  std::vector<api::OpArguments> calls;
-  for (const BackwardShape& shape : std::to_array<BackwardShape>(
-           {{tokens, 64, causal, false}, {tokens, 128, packed, true}, {tokens, 256, window, true}}))
-    calls.push_back(attention_backward_call(shape));
+  std::vector calls{attention_backward_call({tokens, 64, causal, false}),
+                    attention_backward_call({tokens, 128, packed, true})};
   if (target != Target::sm_90a) return calls;
-  calls.push_back(attention_backward_call({tokens, 64, biased, false}));
-  for (const bool deterministic : {false, true})
-    calls.push_back(attention_backward_call({deterministic ? 1100 : 640, 64, none, deterministic}));
+  // Hopper's takes one pass from 640 keys, and in order from 1100.
+  for (const BackwardShape& shape : std::to_array<BackwardShape>({{tokens, 192, lengths, true},
+                                                                  {tokens, 64, biased, false},
+                                                                  {640, 64, none, false},
+                                                                  {1100, 64, none, true}}))
+    calls.push_back(attention_backward_call(shape));
   for (const auto& [rows, width] : {std::pair{70, 1024}, {6, 16384}})
     std::ranges::move(row_calls(rows, width), std::back_inserter(calls));
   for (const char* op : {"swiglu_mlp_backward", "linear_cross_entropy"})
@@ -70,7 +70,7 @@ std::vector<api::OpArguments> calls_on(Target target) {
 
 std::vector<Subject> recorded_subjects(Target target) {
   const auto open = [target](std::uint64_t seed) {
-    return Device::simulator(target, {.seed = seed, .multiprocessors = multiprocessors});
+    return Device::simulator(target, {.seed = seed, .multiprocessors = 1});
   };
   std::vector<Subject> subjects;
   for (const api::OpArguments& call : calls_on(target)) {

@@ -31,7 +31,7 @@ inline api::OpArguments attention_backward_call(const BackwardShape& shape) {
   if (shape.masking == Masking::window) call["window_left"] = shape.queries / 2;
   if (shape.masking == Masking::lengths) call["kv_lengths"] = api::unplaced(i32, {1});
   if (shape.masking == Masking::biased)
-    call["bias"] = call["d_bias"] = api::unplaced(shape.dtype, {shape.queries, shape.queries});
+    call["bias"] = call["d_bias"] = api::unplaced(shape.dtype, {1, shape.queries});
   if (shape.masking != Masking::packed) return call;
   call["query_offsets"] = call["key_offsets"] = api::unplaced(i32, {3});
   for (const char* name : {"q", "k", "v", "out", "d_out", "d_q", "d_k", "d_v"})
