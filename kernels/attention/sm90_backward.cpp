@@ -126,11 +126,12 @@ class Sm90Backward {
       if (follows_one) d_queries.emplace(sums_->start_part(keys, which));
       warpgroup::mma(d_keys, ds.get(), queries.transposed(), adding);
       loader_.terms->release();
+      d_values.wait(follows_one ? 2 : 1);
+      loader_.streamed.second.release();
       if (follows_one) sums_->send(*d_queries, 1);
       if (sums_) sums_->end_step(follows_one);
-      warpgroup::wait(0);
+      d_keys.wait();
       loader_.streamed.first.release();
-      loader_.streamed.second.release();
     };
     if (sums_) steps.take_one([&](const Value& /*head*/, const Value& tile) { step(tile, false); });
     steps.take_rest(
@@ -142,8 +143,8 @@ class Sm90Backward {
       sums_->send(d_queries, 0);
     }
     loader_.held.first.release();
-    write(*d_v_, item, d_values.wait());
-    write(*d_first_, item, d_keys.wait() * batch_.scale);
+    write(*d_v_, item, d_values);
+    write(*d_first_, item, d_keys * batch_.scale);
   }
 
   void keep_values(const Item& item) {
@@ -164,11 +165,11 @@ class Sm90Backward {
       handed_->full.arrive();
       handed_->phase ^= 1;
       loader_.terms->release();
-      warpgroup::wait(0);
+      d_values.wait();
       loader_.streamed.second.release();
     });
     loader_.held.first.release();
-    write(*d_v_, item, d_values.wait());
+    write(*d_v_, item, d_values);
   }
 
   void keep_keys(const Item& item) {
@@ -189,11 +190,11 @@ class Sm90Backward {
                      loader_.streamed.first.wait().transposed());
       handed_->empty.arrive();
       handed_->phase ^= 1;
-      warpgroup::wait(0);
+      d_keys.wait();
       loader_.streamed.first.release();
     });
     loader_.held.second.release();
-    write(*d_first_, item, d_keys.wait() * batch_.scale);
+    write(*d_first_, item, d_keys * batch_.scale);
   }
 
   void keep_queries(const Item& item) {
@@ -217,12 +218,12 @@ class Sm90Backward {
       const Tile dp = d_weights.wait();
       loader_.streamed.second.release();
       warpgroup::mma(d_queries, (p * (dp + delta)).to(config_.dtype), keys.transposed());
-      warpgroup::wait(0);
+      d_queries.wait();
       loader_.streamed.first.release();
     });
     loader_.held.first.release();
     loader_.held.second.release();
-    write(*d_first_, item, d_queries.wait() * batch_.scale);
+    write(*d_first_, item, d_queries * batch_.scale);
   }
 
   [[nodiscard]] SharedTensor own(const SharedTensor& held, const Value& which) const {

@@ -45,13 +45,16 @@ class BackwardLoader {
       stream->prefetch(rows_for(item, holds_keys), held_head(item), item.tile);
     Var is_first(true);
     BackwardSteps(batch_, item).take_rest([&](const Value& head, const Value& tile) {
-      for (KeyStream* stream : {&streamed.first, &streamed.second})
+      // The second is free sooner, unless it has only one stage.
+      std::array order{&streamed.second, &streamed.first};
+      if (config_.second_stages() == 1) std::ranges::reverse(order);
+      for (KeyStream* stream : order)
         stream->fetch(rows_for(item, !holds_keys), holds_keys ? head : item.key_head, tile);
       if (loads_held_apart()) return;
       // Their buffers are busy until the last item ends, so one step goes before them.
       when(is_first, [&] {
-        load_held(item, held.first);
         load_held(item, held.second);
+        load_held(item, held.first);
       });
       is_first = false;
     });

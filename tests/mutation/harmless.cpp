@@ -112,6 +112,15 @@ bool is_awaited_once(const Kernel& kernel, const std::string& barrier) {
   return !repeats;
 }
 
+/// Whether a loop also waits for some other ring's stages to be free.
+bool has_other_rings(const Kernel& kernel, const std::string& barrier) {
+  return std::ranges::any_of(detail::module_of(kernel).shared,
+                             [&](const ir::SharedAllocation& other) {
+                               return other.name != barrier && other.name.ends_with(" empty") &&
+                                      !is_awaited_once(kernel, other.name);
+                             });
+}
+
 std::optional<std::string_view> why_harmless_in_sm90_backward(const Kernel& kernel,
                                                               const ir::Op& op) {
   const std::string barrier = barrier_of(kernel, op);
@@ -123,11 +132,15 @@ std::optional<std::string_view> why_harmless_in_sm90_backward(const Kernel& kern
     if (barrier == "q full") return "the warpgroup that handed P over has waited for those queries";
   }
   const ir::Op* before = previous_of(kernel, op, {wgmma_wait, wgmma_commit});
-  if (op.opcode == wgmma_wait && before != nullptr && before->opcode == wgmma_wait &&
-      before->attribute(0) == 0)
-    return "all products are done, and the wait only gives the compiler an accumulator's values";
   if (op.opcode == wgmma_fence && before != nullptr && before->opcode == wgmma_commit)
     return "the fence of the product before came after every write to these registers";
+  const bool is_loaders = before == nullptr;
+  const bool fences_global =
+      op.opcode == fence_proxy_async && op.attribute<ir::Space>(0) == ir::Space::global;
+  if (is_loaders && (fences_global || (op.opcode == tma_wait && !op.attribute<bool>(1))))
+    return "additions to dQ are atomic, so this only fixes their order";
+  if (is_loaders && (op.opcode == fence_proxy_async || op.opcode == warp_sync))
+    return "the next tensor's rows are cleared and fenced too, before the held tiles arrive";
   before = previous_of(kernel, op, {warp_sync, ir::Opcode::store, store_matrix});
   if (op.opcode == warp_sync && before != nullptr && before->opcode == warp_sync)
     return "nothing has been stored since the warp last met";
@@ -141,10 +154,13 @@ std::optional<std::string_view> why_harmless_at_upper_levels(const Kernel& kerne
   const std::string barrier = barrier_of(kernel, op);
   if (barrier.ends_with(" empty") && is_awaited_once(kernel, barrier))
     return "a tile that is fetched once is never overwritten";
-  if (op.opcode == copy_wait && is_last_of_its_kind(kernel, op))
+  if (barrier.ends_with(" empty") && op.opcode != mbarrier_arrive &&
+      has_other_rings(kernel, barrier))
+    return "two streams are fetched in turn, and the release of one follows that of the other";
+  if ((op.opcode == copy_wait || op.opcode == copy_commit) && is_last_of_its_kind(kernel, op))
     return "every copy that is read was awaited before; this is for a thread to outlive the rest";
-  constexpr std::array orders{warp_sync, barrier_sync, fence_proxy_async, tmem_fence,
-                              tmem_wait, wgmma_commit, wgmma_wait};
+  constexpr std::array orders{fence_mbarrier_init, warp_sync, barrier_sync, fence_proxy_async,
+                              tmem_fence,          tmem_wait, wgmma_commit, wgmma_wait};
   if (std::ranges::count(orders, op.opcode) > 0 &&
       std::ranges::count(hardware_ops(kernel), op.opcode, &ir::Op::opcode) > 1)
     return "a neighbouring step of the upper levels has the same barrier, fence or wait";

@@ -97,7 +97,7 @@ int main(int argc, char** argv) {
     fmt::print(stderr, "usage: lanewise_mutate [--sample] [TEXT]\n");
     return 2;
   }
-  return lanewise::test::Campaign(sample || getenv("Q") ? 1 : 20, sample ? 11 : 1)
+  return lanewise::test::Campaign(sample ? 1 : 20, sample ? 11 : 1)
                  .run(words.empty() ? "" : words[0])
              ? 0
              : 1;

@@ -25,7 +25,7 @@ class Recording {
       : call_(example, device, [&](DType type, std::int64_t size) {
           // Offsets, a length, or anything else.
           api::Numbers numbers(static_cast<std::size_t>(size), 0);
-          if (type == i32 && size == 3) numbers = {0, 70, tokens - 10};
+          if (type == i32 && size == 3) numbers = {0, 70, tokens - 20};
           if (type == i32 && size == 1) numbers = {tokens - 50};
           return DeviceTensor(device, type, {size}, numbers);
         }) {

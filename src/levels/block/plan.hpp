@@ -23,6 +23,8 @@ struct Ring {
   /// The step by which its last load is released. With none, that waits until the load comes round
   /// again, and no other can share the ring.
   std::optional<int> free_from;
+  /// Otherwise nothing waits for a release.
+  bool is_refilled = true;
   int stages = 1;
 };
 

@@ -59,7 +59,8 @@ void give_ring(Plan& plan, int load, const Uses& uses, int parameter, Filler fil
             .reader = only_by_wgmma ? Reader::wgmma : Reader::warps,
             .most_stages = step.stages > 0 ? step.stages : 1 + static_cast<int>(step.in_loop),
             .is_pipelined = step.stages > 0,
-            .free_from = is_prompt ? std::optional(release) : std::nullopt};
+            .free_from = is_prompt ? std::optional(release) : std::nullopt,
+            .is_refilled = step.in_loop || filler == Filler::multicast};
   const auto shared = std::ranges::find_if(plan.rings, [&](const Ring& other) {
     return is_prompt && other.parameter == ring.parameter && other.filler == ring.filler &&
            other.reader == ring.reader && other.layout.layout == ring.layout.layout &&
@@ -72,6 +73,7 @@ void give_ring(Plan& plan, int load, const Uses& uses, int parameter, Filler fil
     shared->most_stages = std::max(shared->most_stages, ring.most_stages);
     shared->is_pipelined = shared->is_pipelined || ring.is_pipelined;
     shared->free_from = release;
+    shared->is_refilled = true;
   }
   plan.of[load].ring = index;
   for (const int dot : uses.products) plan.of[dot].rings_read.push_back(index);

@@ -37,9 +37,9 @@ SharedLayout layout_for(const Tile& tile, const TileLayout* reader) {
   return SharedLayout::row_major(tile.dtype(), shape);
 }
 
-void publish(const SharedTensor& shared, const Tile& tile, bool is_factor) {
+void publish(const SharedTensor& shared, const Tile& tile, bool is_factor, bool is_reused = true) {
   // The tile before may still be being read.
-  role::sync();
+  if (is_reused) role::sync();
   store(shared, tile);
   if (is_factor && kit::best_tensor_cores(detail::at().module.target) != TensorCores::mma_sync)
     fence_async_shared();
@@ -64,7 +64,7 @@ Storage::Storage(const Plan& plan) : plan_(plan) {
                         .multicast = ring.filler == Filler::multicast,
                         .read_by = ring.reader,
                         .copying_threads = ring.filler == Filler::cp_async ? plan.fetching : 0})});
-    if (!ring.free_from) rings_.back().held.emplace(false);
+    if (!ring.free_from && ring.is_refilled) rings_.back().held.emplace(false);
   }
   if (plan.fetching > 0 && std::ranges::any_of(plan.steps, &Step::is_posted)) {
     mailbox_.emplace(Mailbox{SharedTensor("item", u64, {1}), MBarrier("item full", 1),
@@ -122,6 +122,7 @@ SharedTensor Storage::wait(std::size_t ring) {
 }
 
 void Storage::release(std::size_t ring) {
+  if (!plan_.rings[ring].is_refilled) return;
   in_flight_.once_free({InFlight::Claim::On::ring, ring},
                        [&stages = rings_[ring]] { stages.pipeline.release_stage(*stages.stage); });
 }
@@ -149,7 +150,7 @@ SharedTensor Storage::share(const Tile& tile, Use use, const TileLayout* reader)
 
 SharedTensor Storage::keep(const Tile& factor, int step) {
   const SharedTensor shared = buffer(detail::text("factor ", step), layout_for(factor, nullptr));
-  publish(shared, factor, true);
+  publish(shared, factor, true, detail::at().open_loops > 0);
   return shared;
 }
 
