@@ -85,7 +85,7 @@ def model_attention(
         q, k, v, d_out, out, lse = tensors[:6]
         given = (q, k, v, out, lse.T, d_out)
         if kind != "packed":
-            given = tuple(t.unflatten(0, (batch, length)).transpose(1, 2) for t in given)  # type: ignore[assignment]
+            given = tuple(t.unflatten(0, (batch, length)).transpose(1, 2) for t in given)
         tables = offsets if kind == "packed" else None
         d_q: Tensor = lanewise.attention_backward(
             *given,

@@ -70,6 +70,7 @@ class Sm90Backward {
       }
       if (writer_) writer_->finish();
     };
+    // Clearing the edges takes registers, so the loader has more where the sums leave any.
     const int spare = !sums_ && std::max(config_.head_dim, config_.value_dim) <= 192 ? 8 : 0;
     block::specialize(
         {{.warps = 4, .registers = 24 + 2 * spare, .body = produce, .name = "loader"},
@@ -326,6 +327,7 @@ class Sm90Backward {
 }  // namespace
 
 Kernel sm90_backward_kernel(const Sm90BackwardConfig& config) {
+  // Some forms are at the limit of the registers, and had better run slowly than be refused.
   return trace("attention_backward", {.threads = 384, .allow_advisories = true},
                [&](Arguments& args) { Sm90Backward(config, args).trace(); });
 }
