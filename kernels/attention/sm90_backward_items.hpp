@@ -47,15 +47,16 @@ struct BackwardItem {
   Value last_tile;
 };
 
-/// The streamed tiles of each head in turn, from the last, which most keys have in common.
+/// The streamed tiles from the last, which most keys have in common, and for each the heads in
+/// turn. So items that start together stay together, and share what the L2 cache holds.
 class BackwardSteps {
  public:
   using Step = std::function<void(const Value& head, const Value& tile)>;
 
   BackwardSteps(const BackwardBatch& batch, const BackwardItem& item)
-      : first_tile_(item.first_tile),
-        last_tile_(item.last_tile),
-        head_(item.head * batch.streamed_heads),
+      : heads_(batch.streamed_heads),
+        first_head_(item.head * batch.streamed_heads),
+        turn_(0),
         tile_(item.last_tile),
         left_((item.last_tile + 1 - item.first_tile) * batch.streamed_heads) {}
 
@@ -63,10 +64,10 @@ class BackwardSteps {
   [[nodiscard]] Value fresh_zero() const { return left_ >> 30; }
 
   void take_one(const Step& step) {
-    step(head_, tile_);
-    const Value wraps = tile_ == first_tile_;
-    head_ += wraps.to(i32);
-    tile_ = where(wraps, last_tile_, tile_ - 1);
+    step(first_head_ + turn_, tile_);
+    const Value wraps = turn_ + 1 == heads_;
+    turn_ = where(wraps, 0, turn_ + 1);
+    tile_ -= wraps.to(i32);
     left_ -= 1;
   }
   void take_rest(const Step& step) {
@@ -74,9 +75,9 @@ class BackwardSteps {
   }
 
  private:
-  Value first_tile_;
-  Value last_tile_;
-  Var head_;
+  Value heads_;
+  Value first_head_;
+  Var turn_;
   Var tile_;
   Var left_;
 };
