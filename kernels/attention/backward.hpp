@@ -97,7 +97,7 @@ inline constexpr int listed_counter = 1;
 inline constexpr int first_turn = 2;
 
 // Hopper's kernels, for scores that are only scaled. Both take what the one above does up to the
-// tables, but with the row terms together as [B,H,2,Sq]; then the items [n,item_words], how many
+// tables, but with the row terms together as [B H,2,Sq]; then the items [n,item_words], how many
 // heads stream past each, and i32 counters.
 
 /// Lists the items that have rows, and sets the counters. If they are packed, it takes one block.

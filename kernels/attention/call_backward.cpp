@@ -125,7 +125,11 @@ class BackwardCall {
     const std::int64_t keys =
         std::min(shape.visible_keys,
                  given_.causal ? shape.keys - std::min(shape.queries, shape.keys) / 2 : shape.keys);
-    if ((!is_ordered() || can_take_turns) && suits_one_pass(depth(), keys, is_ordered())) {
+    // Causal tiles drift apart over a group's heads, and their sums then leave the L2 cache.
+    const std::int64_t drift = given_.causal && !config.limits_left && !is_ordered()
+                                   ? std::min<std::int64_t>(group(), 4)
+                                   : 1;
+    if ((!is_ordered() || can_take_turns) && suits_one_pass(depth(), keys / drift, is_ordered())) {
       const TensorView sums = cleared_sums();
       launch_on_sm90(BackwardPass::everything, {d_.k, d_.v}, sums);
       scaled()({sums, forward_.scale_}, {d_.q}, stream_);
@@ -223,7 +227,7 @@ class BackwardCall {
   }
 
   void prepare_rows() {
-    terms_ = temporaries_.aligned(f32, {d_.q.extent(0), d_.q.extent(1), 2, d_.q.extent(2)});
+    terms_ = temporaries_.aligned(f32, {d_.q.extent(0) * d_.q.extent(1), 2, d_.q.extent(2)});
     std::optional<TensorView> d_lse;
     if (options_.d_lse)
       d_lse =
@@ -234,10 +238,10 @@ class BackwardCall {
 
   /// [B,H,Sq]
   [[nodiscard]] TensorView term(int which) const {
-    return {terms_.slice(2, which, 1).data(),
+    return {terms_.slice(1, which, 1).data(),
             f32,
-            {terms_.extent(0), terms_.extent(1), terms_.extent(3)},
-            {terms_.stride(0), terms_.stride(1), 1}};
+            {d_.q.extent(0), d_.q.extent(1), d_.q.extent(2)},
+            {d_.q.extent(1) * terms_.stride(0), terms_.stride(0), 1}};
   }
 
   void write_sinks() const {
@@ -317,7 +321,7 @@ class BackwardCall {
   Temporaries temporaries_;
   TensorView d_out_;
   AttentionGradients d_;
-  /// [B,H,2,Sq], from `row_terms`.
+  /// [B H,2,Sq], from `row_terms`.
   TensorView terms_ = d_.q;
 };
 

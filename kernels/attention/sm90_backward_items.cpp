@@ -40,7 +40,7 @@ BackwardBatch::BackwardBatch(const Sm90BackwardConfig& config, Arguments& args)
       k(args.tensor("k", config.dtype, 4)),
       v(args.tensor("v", config.dtype, 4)),
       d_out(args.tensor("d_out", config.dtype, 4)),
-      terms(args.tensor("terms", f32, 4)),
+      terms(args.tensor("terms", f32, 3)),
       scale(args.scalar("scale", f32)),
       tiles(args.scalar("tiles", i32)),
       window{number_if(config.limits_left, args, "window_left"),
@@ -53,8 +53,11 @@ BackwardBatch::BackwardBatch(const Sm90BackwardConfig& config, Arguments& args)
       counters(args.tensor("counters", i32, 1)) {}
 
 BackwardItem BackwardItem::read(const BackwardBatch& batch, const Value& index) {
+  // The rows are dense, and their stride would take two registers.
   // After a shuffle here, ptxas would no longer keep the main loop's state in uniform registers.
-  const auto at = [&](Word which) { return load(batch.items(index, static_cast<int>(which))); };
+  const auto at = [&](Word which) {
+    return load(batch.items(0, index.to(i64) * item_words + static_cast<int>(which)));
+  };
   const Sequences& all = batch.sequences;
   const Value own = at(Word::sequence);
   const Value zero = constant(i32, 0);

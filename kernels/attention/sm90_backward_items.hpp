@@ -18,7 +18,7 @@ struct BackwardBatch {
   GlobalTensor k;
   GlobalTensor v;
   GlobalTensor d_out;
-  /// [B,H,2,Sq]
+  /// [B H,2,Sq]
   GlobalTensor terms;
   Value scale;
   /// Held ones, for each head.
@@ -47,16 +47,15 @@ struct BackwardItem {
   Value last_tile;
 };
 
-/// The streamed tiles from the last, which most keys have in common, and for each the heads in
-/// turn. So items that start together stay together, and share what the L2 cache holds.
+/// The streamed tiles of each head in turn, from the last, which most keys have in common.
 class BackwardSteps {
  public:
   using Step = std::function<void(const Value& head, const Value& tile)>;
 
   BackwardSteps(const BackwardBatch& batch, const BackwardItem& item)
-      : heads_(batch.streamed_heads),
-        first_head_(item.head * batch.streamed_heads),
-        turn_(0),
+      : first_tile_(item.first_tile),
+        last_tile_(item.last_tile),
+        head_(item.head * batch.streamed_heads),
         tile_(item.last_tile),
         left_((item.last_tile + 1 - item.first_tile) * batch.streamed_heads) {}
 
@@ -64,10 +63,10 @@ class BackwardSteps {
   [[nodiscard]] Value fresh_zero() const { return left_ >> 30; }
 
   void take_one(const Step& step) {
-    step(first_head_ + turn_, tile_);
-    const Value wraps = turn_ + 1 == heads_;
-    turn_ = where(wraps, 0, turn_ + 1);
-    tile_ -= wraps.to(i32);
+    step(head_, tile_);
+    const Value wraps = tile_ == first_tile_;
+    head_ += wraps.to(i32);
+    tile_ = where(wraps, last_tile_, tile_ - 1);
     left_ -= 1;
   }
   void take_rest(const Step& step) {
@@ -75,9 +74,9 @@ class BackwardSteps {
   }
 
  private:
-  Value heads_;
-  Value first_head_;
-  Var turn_;
+  Value first_tile_;
+  Value last_tile_;
+  Var head_;
   Var tile_;
   Var left_;
 };

@@ -12,7 +12,7 @@ namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 /// The row terms [2,count] of some queries, with zeros past the sequence's end.
 inline GlobalTensor query_terms(const BackwardBatch& batch, const SequenceRows& rows,
                                 const Value& head, std::int64_t count, const Value& first) {
-  return batch.terms[rows.batch][head]
+  return batch.terms[rows.batch * batch.q.extent(1) + head]
       .clipped(1, rows.first + rows.count)
       .window({2, count}, {0, rows.first + first});
 }

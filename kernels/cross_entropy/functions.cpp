@@ -8,20 +8,21 @@ namespace {
 using Integer = TensorScalar<i64>;
 
 Fused losses_of(bool is_weighted, bool smooths, bool is_overwritten = false) {
-  return {"cross_entropy",
-          [=](const Tensor& x, const Tensor& labels, const Tensor& weights, const Integer& ignored,
-              const Integer& classes, const Tensor& smoothing) {
-            const Tensor label = labels.to(i64);
-            const Tensor peak = x.max().detached();
-            const Tensor log_sum = log(exp(x - peak).sum());
-            const Tensor chosen = is_overwritten ? where(x.positions() == label.to(i32), x, 0).sum()
-                                                 : x.take(label, -1);
-            const Tensor own =
-                (log_sum - (chosen - peak)) * (is_weighted ? weights.take(label, -1) : weights);
-            const Tensor of_all = (weights * (peak - x)).mean() + weights.mean() * log_sum;
-            const Tensor loss = smooths ? (1 - smoothing) * own + smoothing * of_all : own;
-            return where(label == ignored, 0, where((label >= 0) & (label < classes), loss, NAN));
-          }};
+  return {
+      "cross_entropy",
+      [=](const Tensor& x, const Tensor& labels, const Tensor& weights, const Integer& ignored,
+          const Integer& classes, const Tensor& smoothing) {
+        const Tensor label = labels.to(i64);
+        const Tensor peak = x.max().detached();
+        const Tensor below = x - peak;
+        const Tensor log_sum = log(exp(below).sum());
+        const Tensor chosen = is_overwritten ? where(x.positions() == label.to(i32), below, 0).sum()
+                                             : x.take(label, -1) - peak;
+        const Tensor own = (log_sum - chosen) * (is_weighted ? weights.take(label, -1) : weights);
+        const Tensor of_all = (weights * (peak - x)).mean() + weights.mean() * log_sum;
+        const Tensor loss = smooths ? (1 - smoothing) * own + smoothing * of_all : own;
+        return where(label == ignored, 0, where((label >= 0) & (label < classes), loss, NAN));
+      }};
 }
 
 Fused mean_of(bool is_weighted) {

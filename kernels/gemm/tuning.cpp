@@ -124,8 +124,8 @@ bool suits(const GemmTuning& tuning, const GemmShape& shape) {
            tuning.tile_m * tuning.tile_n <= (tuning.schedule == portable ? 64 : 128) * 128;
   if (is_crowded && accumulator_registers(tuning) > (tuning.schedule == ping_pong ? 64 : 96))
     return tuning.schedule == cooperative && !tuning.swapped && tuning.tile_m == 128 &&
-           tuning.tile_n == 256 && tuning.splits == 1 && shape.stores_by_tma &&
-           holds_matrices(tuning, shape);
+           tuning.tile_n == 256 && tuning.splits == 1 && shape.b_count == 1 &&
+           shape.stores_by_tma && holds_matrices(tuning, shape);
   // Its panels would be 16 bytes wide.
   if (shape.a.axis == 0 && tuning.tile_m % 16 != 0) return false;
   // The epilogue is the second kernel's. With many narrow panels, the loader would spill.

@@ -32,7 +32,7 @@ inline std::string instruction_for(const ir::Op& op) {
     case tma_load:                           return fmt::format("UTMALDG.{}D{}", op.operands.size() - 4, op.attribute<bool>(0) ? ".MULTICAST" : op.attribute<bool>(1) ? ".2CTA" : " ");
     case tma_store:                          return "UTMASTG";
     case try_cancel:                         return "UGETNEXTWORKID";
-    case copy_async:                         return "LDGSTS.E.BYPASS";
+    case copy_async:                         return op.attribute(0) == 16 ? "LDGSTS.E.BYPASS" : "LDGSTS.E";
     case load_matrix:                        return "LDSM";
     case store_matrix:                       return "STSM";
     case fma_x2:                             return "FFMA2";

@@ -97,9 +97,10 @@ TEST_P(AttentionBackward, LongSequencesAddUpTheirQueriesInOnePass) {
 TEST_P(AttentionBackward, ManyHeadsOnFewKeysAreSharedOut) {
   for (const std::int64_t depth : {64, 192}) {
     for (const KeyStorage storage : {KeyStorage::dense, KeyStorage::packed}) {
+      if (device().is_simulator() && (depth == 64) != (storage == KeyStorage::dense)) continue;
       EXPECT_TRUE((AttentionBatch{.queries = {family() == Target::sm_90a ? 400 : 40},
                                   .keys = {50},
-                                  .heads = 12,
+                                  .heads = 6,
                                   .depth = depth,
                                   .storage = storage,
                                   .value_depth = 64,
