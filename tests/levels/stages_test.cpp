@@ -109,7 +109,7 @@ TEST(StagePlans, SumsOverRowsShareTheRowsPass) {
       Fused("gradients", gallery::layer_norm_gradients)
           .kernels(Target::sm_90a, {rows, rows, line, each, each}, {rows, line, line});
   EXPECT_TRUE(contains(explain(kernels.at(0)),
-                       {"in the same pass", "12 x cp.async of 16 bytes", "into 2 stages"}));
+                       {"in the same pass", "24 x cp.async of 16 bytes", "into 2 stages"}));
   for (const Kernel& later : std::span(kernels).subspan(1))
     EXPECT_FALSE(contains(to_string(later), {"bf16"}));
 }
