@@ -35,7 +35,8 @@ find_library(LANEWISE_CMINPACK cminpack REQUIRED)
 find_path(LANEWISE_CMINPACK_INCLUDE cminpack.h PATH_SUFFIXES cminpack-1 REQUIRED)
 add_executable(lanewise_fit
   fit/main.cpp fit/model.cpp fit/plan.cpp fit/sweep.cpp fit/timings.cpp fit/trees.cpp
-  device_kernels.cpp timing.cpp ../kernels/gemm/cost.cpp ../kernels/gemm/tuning.cpp)
+  device_kernels.cpp timing.cpp ../kernels/gemm/cost.cpp ../kernels/gemm/tuning.cpp
+  ../kernels/gemm/tuning_methods.cpp)
 lanewise_compile_as_one(lanewise_fit)
 target_include_directories(lanewise_fit PRIVATE ../kernels ../src)
 target_include_directories(lanewise_fit SYSTEM PRIVATE ${LANEWISE_CMINPACK_INCLUDE})

@@ -10,6 +10,7 @@
 #include "gallery/selective_scan.hpp"
 #include "gallery/top_p.hpp"
 #include "gallery/transpose.hpp"
+#include "short_kernels.hpp"
 
 #include <lanewise/dlpack.hpp>
 
@@ -29,6 +30,10 @@ void call(std::string_view name, const std::vector<TensorView>& t, double number
   if (name == "selective_scan") return selective_scan(t[0], t[1], t[2], t[3], t[4], t[5], on);
   if (name == "convolution") return convolve(t[0], t[1], t[2], on);
   if (name == "transpose") return transpose(t[0], t[1], on);
+  if (name == "fp8_gemm") {
+    static const BlockKernel gemm("fp8_gemm", examples::block_fp8_gemm);
+    return gemm.launch(on, on.device().multiprocessors(), {t[0], t[1], t[2]});
+  }
   throw std::invalid_argument("the gallery has no " + std::string(name));
 }
 

@@ -44,6 +44,18 @@ inline void block_gemm(const GlobalTensor& a, const GlobalTensor& b, const Globa
   }
 }
 
+/// The same for FP8. On Hopper each step's product is added outside the tensor cores, which takes a
+/// second set of registers.
+inline void block_fp8_gemm(const GlobalTensor& a, const GlobalTensor& b, const GlobalTensor& out) {
+  const TileScheduler scheduler(ceil_div(out.extent(0), 128), ceil_div(out.extent(1), 128));
+  for (const TileIndex at : scheduler.tiles()) {
+    BlockVar sums(zeros({128, 128}));
+    for (const Value k : pipelined(range(ceil_div(a.extent(1), 128)), 6))
+      sums += dot(load(a.tile({128, 128}, {at.m, k})), load(b.tile({128, 128}, {k, at.n})));
+    store(out.tile({128, 128}, {at.m, at.n}), sums);
+  }
+}
+
 /// Causal, on tensors [B,H,S,D] with D at most `depth`. The grid is {S / 128 rounded up, H, B}.
 inline void block_attention(const GlobalTensor& q, const GlobalTensor& k, const GlobalTensor& v,
                             const GlobalTensor& out, const Value& scale, int depth) {

@@ -16,7 +16,11 @@ namespace lanewise::python {
 
 /// As NumPy and PyTorch call it.
 inline std::string python_name(DType type) {
+  if (type == e2m1) return "float4_e2m1fn_x2";
   const std::string name = to_string(type);
+  if (type == boolean) return "bool";
+  if (is_float(type) && bit_width(type) == 8)
+    return "float8_" + name + (type == e4m3 ? "fn" : type == e8m0 ? "fnu" : "");
   if (!is_integer(type))
     return name.substr(0, name.find('f')) + "float" + name.substr(name.find('f') + 1);
   return (is_signed_integer(type) ? "int" : "uint") + name.substr(1);
@@ -43,10 +47,10 @@ class Call {
         call_(op, target_.is_none() ? nullptr : nb::cast<const char*>(target_)) {
     for (std::size_t i = 0; i < given.size(); ++i) read(i);
     for (std::size_t i = 0; i < given.size(); ++i) {
-      if (is_result(i)) add_result(i);
+      if (tensors_.at(i)) call_.set_tensor(i, tensors_.at(i)->get());
     }
     for (std::size_t i = 0; i < given.size(); ++i) {
-      if (tensors_.at(i)) call_.set_tensor(i, tensors_.at(i)->get());
+      if (is_result(i)) add_result(i);
     }
   }
 
@@ -60,8 +64,8 @@ class Call {
     if (Torch::owner_of(first_result().object()) != nullptr) {
       allocate = [this, &allocated](std::size_t bytes) {
         const nb::gil_scoped_acquire locked;
-        const auto elements =
-            static_cast<std::int64_t>(bytes * 8 / first_result().get()->dtype.bits + 1);
+        const auto elements = static_cast<std::int64_t>(
+            bytes * 8 / std::max<std::size_t>(first_result().get()->dtype.bits, 8) + 1);
         return as_workspace(allocated.emplace_back(empty(first_result(), {elements})));
       };
     }
@@ -134,20 +138,19 @@ class Call {
     if (tensors_.at(i)) return;
     const api::Parameter& row = op_->parameters[i];
     const Borrowed& like = *tensors_.at(op_->model_of(i));
-    const Dims shape = op_->shape_of(i, [this](std::size_t input) {
-      const DLTensor& tensor = *tensors_.at(input)->get();
-      return std::span<const std::int64_t>(tensor.shape, static_cast<std::size_t>(tensor.ndim));
-    });
+    const api::OutputForm form = op_->form_of(i, call_.arguments);
+    Dims shape = api::Op::shape_of(form, call_.arguments);
     const DLTensor& model = *like.get();
     const bool heads_inside = row.keeps_head_order && model.ndim == 4 && model.strides != nullptr &&
                               model.strides[1] < model.strides[2];
-    const nb::object dtype = row.dtype
+    const nb::object dtype = form.dtype && (row.dtype || output_type_.is_none())
                                  ? nb::module_::import_("lanewise._arrays")
-                                       .attr("dtype_named")(like.object(), python_name(*row.dtype))
+                                       .attr("dtype_named")(like.object(), python_name(*form.dtype))
                                  : nb::borrow(output_type_);
-    made_.at(i) =
-        empty(like, op_->is_reduced(i, call_.arguments) ? Dims() : shape, dtype, heads_inside);
-    tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written);
+    if (Torch::holds_pairs(dtype)) shape[shape.size() - 1] = (shape[shape.size() - 1] + 1) / 2;
+    made_.at(i) = empty(like, shape, dtype, heads_inside);
+    call_.set_tensor(i,
+                     tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written).get());
   }
 
   /// The one that the tensors' library is using, if that is known or none is needed.

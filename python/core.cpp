@@ -54,22 +54,44 @@ nb::dict described(const api::Op& op, std::size_t i) {
   fields["is_required"] = row.is_required;
   fields["default"] = object_of(row.fallback);
   fields["dtype"] = row.dtype ? nb::cast(python_name(*row.dtype)) : nb::none();
+  fields["is_only_given"] = row.is_only_given();
   fields["like"] = op.parameters[op.model_of(i)].name;
   fields["keeps_head_order"] = row.keeps_head_order;
   fields["has_models_axes"] = row.axes == api::same_axes;
-  fields["reduced_by"] = row.reduced_by;
   fields["unused_without"] = row.unused_without;
   return fields;
 }
 
-nb::list sources_of(const api::Op& op, std::size_t output,
-                    const std::vector<std::vector<std::int64_t>>& shapes) {
-  const api::OutputAxes axes =
-      op.axes_of(output, [&](std::size_t i) { return std::span(shapes.at(i)); });
-  nb::list sources;
-  for (const api::AxisSource& source : std::span(axes.sources).first(axes.rank))
-    sources.append(nb::make_tuple(op.parameters[source.parameter].name, source.axis));
-  return sources;
+/// A type that the library lacks is for the call itself to refuse.
+DType type_named(const std::string& name) {
+  const auto* found = std::ranges::find(
+      detail::type_table, name, [](const detail::TypeRow& row) { return python_name(row.type); });
+  return found != detail::type_table.end() ? found->type : f32;
+}
+
+/// See _registry.Op.form_of.
+nb::tuple form_of(const api::Op& op, const std::string& output, const nb::dict& given) {
+  api::OpArguments call(op);
+  for (std::size_t i = 0; i < op.parameters.size(); ++i) {
+    const api::Parameter& row = op.parameters[i];
+    const nb::object value = given.attr("get")(row.name);
+    if (value.is_none()) continue;
+    if (row.is_tensor()) {
+      const auto shape = nb::cast<std::vector<std::int64_t>>(value[1]);
+      call[i] = TensorView(nullptr, type_named(nb::cast<std::string>(value[0])), shape);
+    }
+    if (row.kind == api::ParameterKind::text) call[i] = nb::cast<std::string>(value);
+    if (row.kind == api::ParameterKind::integer) call[i] = nb::cast<std::int64_t>(value);
+    if (row.kind == api::ParameterKind::number) call[i] = nb::cast<double>(value);
+  }
+  const api::OutputForm form = op.form_of(op.find(output).value(), call);
+  nb::list extents;
+  for (const api::AxisSource& source : std::span(form.sources).first(form.rank)) {
+    extents.append(source.extent ? nb::cast(*source.extent)
+                                 : nb::object(nb::make_tuple(op.parameters[source.parameter].name,
+                                                             source.axis, source.divisor)));
+  }
+  return nb::make_tuple(form.dtype ? nb::cast(python_name(*form.dtype)) : nb::none(), extents);
 }
 
 /// The fields of _registry.Op.
@@ -84,10 +106,9 @@ nb::dict described(const api::Op* op) {
   fields["writes_part_with"] = op->writes_part_with;
   fields["call"] =
       nb::cpp_function([op](const nb::args& arguments) { return call_op(*op, arguments); });
-  fields["sources_of"] = nb::cpp_function(
-      [op](std::size_t output, const std::vector<std::vector<std::int64_t>>& shapes) {
-        return sources_of(*op, output, shapes);
-      });
+  fields["form_of"] = nb::cpp_function([op](const std::string& output, const nb::dict& given) {
+    return form_of(*op, output, given);
+  });
   return fields;
 }
 

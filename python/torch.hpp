@@ -59,6 +59,11 @@ class Torch {
                                                             : bf16_);
   }
 
+  /// Whether each element of this type is two.
+  static bool holds_pairs(nb::handle dtype) {
+    return loaded != nullptr && !dtype.is_none() && dtype.is(loaded->float4_);
+  }
+
   /// So that autograd notices if it had saved the old values.
   void mark_written(nb::handle tensor) const { increment_version_(nb::make_tuple(tensor)); }
 
@@ -100,6 +105,7 @@ class Torch {
   nb::object torch_;
   nb::object f16_ = torch_.attr("float16");
   nb::object bf16_ = torch_.attr("bfloat16");
+  nb::object float4_ = nb::getattr(torch_, "float4_e2m1fn_x2", nb::none());
   nb::object core_ = torch_.attr("_C");
   nb::object tensor_ = torch_.attr("Tensor");
   nb::object parameter_ = torch_.attr("nn").attr("Parameter");

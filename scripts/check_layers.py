@@ -50,7 +50,7 @@ MAY_USE = {
 }
 
 # In kernels/<op>/, these are host code, and all else is kernel code.
-HOST_CODE = re.compile(r"(op|call|cost|tuning)(_.*)?|examples")
+HOST_CODE = re.compile(r"(op|call|cost|tuning|examples)(_.*)?")
 HOST_CODE_MAY_USE = [PUBLIC, "src/api/", "src/support/", "src/reference/"]
 # Users of the library, who have no business with `detail`.
 PUBLIC_NAMES_ONLY = ("kernels/", "examples/", "bench/")

@@ -12,7 +12,7 @@ endif()
 lanewise_glob(sim sim/*.cpp)
 lanewise_add_part(lanewise_sim ${sim})
 lanewise_optimise_always(lanewise_sim)
-lanewise_add_part(lanewise_reference reference/reference.cpp reference/rows.cpp)
+lanewise_add_part(lanewise_reference reference/narrow.cpp reference/reference.cpp reference/rows.cpp)
 lanewise_optimise_always(lanewise_reference)
 add_subdirectory(${PROJECT_SOURCE_DIR}/kernels ${PROJECT_BINARY_DIR}/kernels)
 

@@ -14,27 +14,10 @@ from pathlib import Path
 
 import torch
 import triton
+from gallery_calls import call_gallery
 from gallery_cases import SEED, Case, cases
 from graphs import ROUND_SECONDS, Function, as_graph, median_seconds, rotating
 from torch import Tensor
-
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def through_lanewise(library: ctypes.CDLL, case: Case, *tensors: Tensor) -> None:
-    capsules = [torch._C._to_dlpack(tensor) for tensor in tensors]
-    library.lanewise_gallery_call.restype = ctypes.c_char_p
-    if error := library.lanewise_gallery_call(
-        case.kernel.encode(),
-        (ctypes.c_void_p * len(capsules))(*(_pointer_in(each, b"dltensor") for each in capsules)),
-        ctypes.c_size_t(len(capsules)),
-        ctypes.c_double(case.number),
-        ctypes.c_uint64(SEED),
-        ctypes.c_void_p(torch.cuda.current_stream().cuda_stream),
-    ):
-        raise RuntimeError(error.decode())
 
 
 def whole_call(case: Case, launch: Callable[..., None]) -> Function:
@@ -80,7 +63,9 @@ def measure(library: ctypes.CDLL, case: Case, settings: list[tuple[int, ...]]) -
     tried = {setting: whole_call(case, partial(case.triton, *setting)) for setting in settings}
     fastest = min(tried, key=lambda setting: as_graph(tried[setting], sets, ROUND_SECONDS / 4)())
     contenders = {
-        "lanewise": whole_call(case, partial(through_lanewise, library, case)),
+        "lanewise": whole_call(
+            case, partial(call_gallery, library, case.kernel, case.number, SEED)
+        ),
         "triton": tried[fastest],
     }
     require_agreement(case, contenders, sets[0])

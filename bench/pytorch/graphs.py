@@ -14,10 +14,12 @@ L2_BYTES = 50 << 20
 ROUND_SECONDS = 0.02
 
 
-def rotating(inputs: Callable[[], list[Tensor]]) -> list[list[Tensor]]:
+def rotating(
+    inputs: Callable[[], list[Tensor]], footprint: int | None = None
+) -> list[list[Tensor]]:
     """Enough sets to fill the L2 cache three times."""
     first = inputs()
-    more = math.ceil(3 * L2_BYTES / sum(tensor.nbytes for tensor in first)) - 1
+    more = math.ceil(3 * L2_BYTES / (footprint or sum(tensor.nbytes for tensor in first))) - 1
     return [first, *(inputs() for _ in range(more))]
 
 

@@ -1,35 +1,16 @@
 #!/usr/bin/env python3
 """Races the backward passes, the norms and the losses against cuDNN, PyTorch and a copy."""
 
-import argparse
-import json
-import re
-import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import lanewise
 import torch
-from graphs import Function, median_seconds, rotating
+from contests import Contest, normal, race
+from graphs import Function
 from torch import Tensor
 from torch.nn import functional
-
-
-@dataclass(frozen=True)
-class Contest:
-    inputs: Callable[[], list[Tensor]]
-    contenders: dict[str, Function]
-    work: float
-    unit: str
-    reference: Function
-    """Gives what the first contender should."""
-
-
-def normal(*shape: int) -> Tensor:
-    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
 def attention_backward(depth: int, causal: bool, length: int, deterministic: bool) -> Contest:
@@ -229,54 +210,5 @@ def cases() -> Iterator[tuple[str, Callable[[], Contest]]]:
     yield "training/linear_cross_entropy/8192x128256x4096", partial(linear_loss, 8192, 128256, 4096)
 
 
-def measure(name: str, contest: Contest) -> dict[str, object]:
-    sets = rotating(contest.inputs)
-    ours, expected = contest.contenders["lanewise"](*sets[0]), contest.reference(*sets[0]).detach()
-    error = float((ours - expected).float().norm() / expected.float().norm())
-    if not error < 0.01:
-        raise RuntimeError(f"Lanewise is {error} away from its peer")
-    del ours, expected
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    contest.contenders["lanewise"](*sets[0])
-    peak = torch.cuda.max_memory_allocated() - before
-    rates = {
-        each: contest.work / seconds
-        for each, seconds in median_seconds(contest.contenders, sets).items()
-    }
-    ratios = {f"ratio_to_{peer}": rates["lanewise"] / rates[peer] for peer in list(rates)[1:]}
-    print(
-        f"{name:48}",
-        *(f"{each} {x:.4g}" for each, x in (rates | ratios).items()),
-        contest.unit,
-        flush=True,
-    )
-    return {"name": name, "label": contest.unit, "peak_bytes": peak, **rates, **ratios}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--filter", type=re.compile, default="", help="a pattern for case names")
-    parser.add_argument("--out", type=Path, help="JSON for scripts/report.py")
-    arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        sys.exit("the race needs a GPU")
-    context = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
-    results = []
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for name, prepare in cases():
-            if not arguments.filter.search(name):
-                continue
-            try:
-                results.append(measure(name, prepare()))
-            except RuntimeError as error:
-                print(f"{name}: {error}", file=sys.stderr)
-                results.append({"name": name, "error_occurred": True})
-            torch.cuda.empty_cache()
-            if arguments.out:
-                arguments.out.write_text(json.dumps({"context": context, "benchmarks": results}))
-    sys.exit(any("error_occurred" in result for result in results))
-
-
 if __name__ == "__main__":
-    main()
+    race(cases(), __doc__)

@@ -64,8 +64,15 @@ typedef struct {
   const DLTensor* c;
   const DLTensor* bias;
   int batch_invariant;
+  const DLTensor* scale_a;
+  const DLTensor* scale_b;
+  const DLTensor* global_scale;
+  const DLTensor* out_scales;
+  int fast_accumulation;
+  int allow_tf32;
 } lanewise_gemm_options;
-#define LANEWISE_GEMM_DEFAULTS {sizeof(lanewise_gemm_options), 1, 0, NULL, NULL, 0}
+#define LANEWISE_GEMM_DEFAULTS \
+  {sizeof(lanewise_gemm_options), 1, 0, NULL, NULL, 0, NULL, NULL, NULL, NULL, 0, 0}
 
 /* a is [M,K] and b [K,N]. */
 lanewise_status lanewise_gemm(const DLTensor* a, const DLTensor* b, const DLTensor* out,
@@ -77,14 +84,90 @@ typedef struct {
   /* "silu", "gelu" or "gelu_tanh". */
   const char* activation;
   int batch_invariant;
+  const DLTensor* scale_x;
+  const DLTensor* scale_gate;
+  const DLTensor* scale_up;
+  const DLTensor* global_scale;
+  const DLTensor* out_scales;
+  int fast_accumulation;
+  int allow_tf32;
 } lanewise_gemm_swiglu_options;
-#define LANEWISE_GEMM_SWIGLU_DEFAULTS {sizeof(lanewise_gemm_swiglu_options), "silu", 0}
+#define LANEWISE_GEMM_SWIGLU_DEFAULTS \
+  {sizeof(lanewise_gemm_swiglu_options), "silu", 0, NULL, NULL, NULL, NULL, NULL, 0, 0}
 
 /* The weights are [N,K]. */
 lanewise_status lanewise_gemm_swiglu(const DLTensor* x, const DLTensor* w_gate,
                                      const DLTensor* w_up, const DLTensor* out,
                                      const lanewise_gemm_swiglu_options* options,
                                      const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  float alpha;
+  float beta;
+  const DLTensor* c;
+  const DLTensor* bias;
+  int batch_invariant;
+} lanewise_gemm_4bit_options;
+#define LANEWISE_GEMM_4BIT_DEFAULTS {sizeof(lanewise_gemm_4bit_options), 1, 0, NULL, NULL, 0}
+
+lanewise_status lanewise_gemm_4bit(const DLTensor* x, const DLTensor* packed, const DLTensor* out,
+                                   const lanewise_gemm_4bit_options* options,
+                                   const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const DLTensor* gather;
+  float alpha;
+  const DLTensor* bias;
+  const DLTensor* scale_a;
+  const DLTensor* scale_b;
+  const DLTensor* global_scale;
+  const DLTensor* out_scales;
+  int fast_accumulation;
+  int allow_tf32;
+  int batch_invariant;
+} lanewise_grouped_gemm_options;
+#define LANEWISE_GROUPED_GEMM_DEFAULTS \
+  {sizeof(lanewise_grouped_gemm_options), NULL, 1, NULL, NULL, NULL, NULL, NULL, 0, 0, 0}
+
+/* b is [G,K,N], and offsets [G+1]. */
+lanewise_status lanewise_grouped_gemm(const DLTensor* a, const DLTensor* b, const DLTensor* offsets,
+                                      const DLTensor* out,
+                                      const lanewise_grouped_gemm_options* options,
+                                      const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const DLTensor* gather;
+  const char* activation;
+  const DLTensor* scale_x;
+  const DLTensor* scale_gate;
+  const DLTensor* scale_up;
+  const DLTensor* global_scale;
+  const DLTensor* out_scales;
+  int fast_accumulation;
+  int allow_tf32;
+  int batch_invariant;
+} lanewise_grouped_gemm_swiglu_options;
+#define LANEWISE_GROUPED_GEMM_SWIGLU_DEFAULTS    \
+  {sizeof(lanewise_grouped_gemm_swiglu_options), \
+   NULL,                                         \
+   "silu",                                       \
+   NULL,                                         \
+   NULL,                                         \
+   NULL,                                         \
+   NULL,                                         \
+   NULL,                                         \
+   0,                                            \
+   0,                                            \
+   0}
+
+lanewise_status lanewise_grouped_gemm_swiglu(const DLTensor* x, const DLTensor* w_gate,
+                                             const DLTensor* w_up, const DLTensor* offsets,
+                                             const DLTensor* out,
+                                             const lanewise_grouped_gemm_swiglu_options* options,
+                                             const lanewise_context* context);
 
 /* Any pointer may be null. */
 typedef struct {
@@ -108,10 +191,13 @@ typedef struct {
   int batch_invariant;
   const DLTensor* dropout_seed;
   float dropout;
+  const DLTensor* k_scale;
+  const DLTensor* v_scale;
 } lanewise_attention_options;
 /* clang-format off */
 #define LANEWISE_ATTENTION_DEFAULTS {sizeof(lanewise_attention_options), 0, 0, \
-  NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, 0}
+  NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, 0, \
+  NULL, NULL}
 /* clang-format on */
 
 /* Tensors are [B,H,S,D], in any order in memory. */
@@ -353,6 +439,72 @@ lanewise_status lanewise_attention_backward(const DLTensor* q, const DLTensor* k
                                             const DLTensor* d_k, const DLTensor* d_v,
                                             const lanewise_attention_backward_options* options,
                                             const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const DLTensor* gather;
+  float alpha;
+  const DLTensor* d_a;
+  const DLTensor* d_b;
+} lanewise_grouped_gemm_backward_options;
+#define LANEWISE_GROUPED_GEMM_BACKWARD_DEFAULTS \
+  {sizeof(lanewise_grouped_gemm_backward_options), NULL, 1, NULL, NULL}
+
+lanewise_status lanewise_grouped_gemm_backward(
+    const DLTensor* a, const DLTensor* b, const DLTensor* offsets, const DLTensor* d_out,
+    const lanewise_grouped_gemm_backward_options* options, const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const DLTensor* gather;
+  const char* activation;
+  const DLTensor* d_x;
+  const DLTensor* d_w_gate;
+  const DLTensor* d_w_up;
+} lanewise_grouped_gemm_swiglu_backward_options;
+#define LANEWISE_GROUPED_GEMM_SWIGLU_BACKWARD_DEFAULTS \
+  {sizeof(lanewise_grouped_gemm_swiglu_backward_options), NULL, "silu", NULL, NULL, NULL}
+
+lanewise_status lanewise_grouped_gemm_swiglu_backward(
+    const DLTensor* x, const DLTensor* w_gate, const DLTensor* w_up, const DLTensor* offsets,
+    const DLTensor* d_out, const lanewise_grouped_gemm_swiglu_backward_options* options,
+    const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const char* scaling;
+  const DLTensor* global_scale;
+} lanewise_quantize_options;
+#define LANEWISE_QUANTIZE_DEFAULTS {sizeof(lanewise_quantize_options), "row", NULL}
+
+/* The scaling is "tensor", "row", "block", "tile", "mx" or "nv". */
+lanewise_status lanewise_quantize(const DLTensor* x, const DLTensor* out, const DLTensor* scales,
+                                  const lanewise_quantize_options* options,
+                                  const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const DLTensor* global_scale;
+} lanewise_dequantize_options;
+#define LANEWISE_DEQUANTIZE_DEFAULTS {sizeof(lanewise_dequantize_options), NULL}
+
+lanewise_status lanewise_dequantize(const DLTensor* x, const DLTensor* scales, const DLTensor* out,
+                                    const lanewise_dequantize_options* options,
+                                    const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const DLTensor* zeros;
+  int64_t group_size;
+  int64_t version;
+} lanewise_pack_4bit_options;
+#define LANEWISE_PACK_4BIT_DEFAULTS {sizeof(lanewise_pack_4bit_options), NULL, 128, 1}
+
+/* packed is i32 [N,K/128,16 + 128/group_size], or for MXFP4 u8 [N,K/128,68]. Quotients round up. */
+lanewise_status lanewise_pack_4bit(const DLTensor* weights, const DLTensor* scales,
+                                   const DLTensor* packed,
+                                   const lanewise_pack_4bit_options* options,
+                                   const lanewise_context* context);
 
 /* NOLINTEND(modernize-use-using, performance-enum-size) */
 

@@ -9,16 +9,39 @@
 
 namespace lanewise::inline LANEWISE_ABI {
 
+namespace detail {
+
+/// From a view whose extents and strides count bytes.
+inline TensorView split_pairs(const TensorView& pairs, DType type) {
+  int along = -1;
+  for (int axis = 0; axis < pairs.rank(); ++axis) {
+    if (pairs.stride(axis) == 1 &&
+        (along < 0 || pairs.extent(axis) > 1 || pairs.extent(along) == 1))
+      along = axis;
+  }
+  if (along < 0)
+    fail(ErrorKind::argument, "it holds pairs of ", type, ", so one axis must be contiguous");
+  Dims shape = pairs.shape();
+  Dims strides = pairs.strides();
+  for (int axis = 0; axis < pairs.rank(); ++axis) (axis == along ? shape : strides)[axis] *= 2;
+  return {pairs.data(), type, shape, strides};
+}
+
+}  // namespace detail
+
 inline DType from_dlpack(DLDataType type) {
   // Older headers lack kDLBool. It takes a byte.
   constexpr int bool_code = 6;
   if (type.code == bool_code && type.bits == 8 && type.lanes == 1) return boolean;
   for (const detail::TypeRow& row : detail::type_table) {
-    if (type.code == row.dlpack_code && type.bits == row.bits && type.lanes == 1) return row.type;
+    const bool is_pair = row.bits == 4 && type.lanes == 2;
+    if (type.code == row.dlpack_code && type.bits == row.bits && (type.lanes == 1 || is_pair))
+      return row.type;
   }
   std::string known;
   for (const detail::TypeRow& row : detail::type_table) {
-    if (is_float(row.type)) known += detail::text(known.empty() ? "" : ", ", row.name);
+    if (is_float(row.type) && row.type != tf32)
+      known += detail::text(known.empty() ? "" : ", ", row.name);
   }
   // By DLDataTypeCode, of which older headers lack the later ones. The first six leave out the
   // width.
@@ -48,7 +71,8 @@ inline DType from_dlpack(DLDataType type) {
                known, " or an integer");
 }
 
-/// A view of the same memory, on whichever device that is.
+/// A view of the same memory, on whichever device that is. Pairs of 4-bit elements, such as
+/// PyTorch's float4_e2m1fn_x2, lie along the contiguous axis.
 inline TensorView from_dlpack(const DLTensor& tensor) {
   if (tensor.ndim < 0 || tensor.ndim > Dims::max_rank)
     detail::fail(ErrorKind::argument, "it has ", tensor.ndim, " axes, and the most is ",
@@ -60,8 +84,11 @@ inline TensorView from_dlpack(const DLTensor& tensor) {
   };
   const char* data = static_cast<const char*>(tensor.data);
   if (data != nullptr) data += tensor.byte_offset;
-  if (tensor.strides == nullptr) return {data, from_dlpack(tensor.dtype), dims(tensor.shape)};
-  return {data, from_dlpack(tensor.dtype), dims(tensor.shape), dims(tensor.strides)};
+  const DType type = from_dlpack(tensor.dtype);
+  const TensorView view = tensor.strides == nullptr
+                              ? TensorView(data, type, dims(tensor.shape))
+                              : TensorView(data, type, dims(tensor.shape), dims(tensor.strides));
+  return tensor.dtype.lanes == 2 ? detail::split_pairs(view, type) : view;
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI

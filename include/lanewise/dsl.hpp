@@ -22,6 +22,7 @@
 #include <lanewise/dsl/scheduler.hpp>
 #include <lanewise/dsl/shared_tensor.hpp>
 #include <lanewise/dsl/sm100/packed_math.hpp>
+#include <lanewise/dsl/sm100/scaled_mma.hpp>
 #include <lanewise/dsl/sm100/tcgen05.hpp>
 #include <lanewise/dsl/sm100/tensor_memory.hpp>
 #include <lanewise/dsl/sm100/tmem_copy.hpp>

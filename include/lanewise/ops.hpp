@@ -7,9 +7,12 @@
 #include <lanewise/ops/catalog.hpp>
 #include <lanewise/ops/cross_entropy.hpp>
 #include <lanewise/ops/gemm.hpp>
+#include <lanewise/ops/gemm_4bit.hpp>
 #include <lanewise/ops/gemm_backward.hpp>
+#include <lanewise/ops/grouped_gemm.hpp>
 #include <lanewise/ops/mlp.hpp>
 #include <lanewise/ops/norm.hpp>
+#include <lanewise/ops/quantize.hpp>
 #include <lanewise/ops/rescale.hpp>
 #include <lanewise/ops/rotary.hpp>
 #include <lanewise/ops/softmax.hpp>

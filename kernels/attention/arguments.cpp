@@ -40,8 +40,8 @@ std::vector<ModifierInputs> inputs_of_modifiers(const AttentionConfig& config, A
 
 AttentionArguments::AttentionArguments(const AttentionConfig& config, Arguments& args)
     : q(heads(args, "q", config.dtype)),
-      k(heads(args, "k", config.dtype)),
-      v(heads(args, "v", config.dtype)),
+      k(heads(args, "k", config.cache_dtype.value_or(config.dtype))),
+      v(heads(args, "v", config.cache_dtype.value_or(config.dtype))),
       out(heads(args, "out", config.dtype)),
       scale(args.scalar("scale", f32)),
       window{.left = number_if(config.limits_left, args, "window_left"),
@@ -61,6 +61,15 @@ AttentionArguments::AttentionArguments(const AttentionConfig& config, Arguments&
       sinks_(config.sinks, args) {
   if (config.drops)
     dropout_.emplace(Dropout{args.scalar("dropout", f32), args.tensor("dropout_seed", u64, 1)});
+  if (config.cache_scales[0]) k_scale_.emplace(args.tensor("k_scale", f32, 1, any_view));
+  if (config.cache_scales[1]) v_scale_.emplace(args.tensor("v_scale", f32, 1, any_view));
+}
+
+CacheScales AttentionArguments::cache_scales(const Value& key_head) const {
+  const auto own = [&](const std::optional<GlobalTensor>& all) {
+    return all ? std::optional(load((*all)(key_head))) : std::nullopt;
+  };
+  return {own(k_scale_), own(v_scale_)};
 }
 
 Value AttentionArguments::softmax_scale() const {
@@ -140,7 +149,9 @@ KeyStreamOptions AttentionArguments::stream_options(int width, int warps, int st
           .consumer_warps = warps,
           .page_rows = config_->page_rows,
           .clears_unused = clears,
-          .read_by = config_->cores == TensorCores::tcgen05 ? Reader::tcgen05 : Reader::wgmma,
+          .read_by = config_->cache_dtype                     ? Reader::warps
+                     : config_->cores == TensorCores::tcgen05 ? Reader::tcgen05
+                                                              : Reader::wgmma,
           .window = window};
 }
 

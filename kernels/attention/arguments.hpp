@@ -81,6 +81,17 @@ inline Tile as_output(const Tile& mean, DType type) {
   return where(abs(mean) < infinity, max(min(mean, largest), -largest), mean).to(type);
 }
 
+/// Of one head of an FP8 cache.
+struct CacheScales {
+  [[nodiscard]] Tile on_products(const Tile& products) const {
+    return keys ? products * *keys : products;
+  }
+  [[nodiscard]] Tile on_sums(const Tile& sums) const { return values ? sums * *values : sums; }
+
+  std::optional<Value> keys;
+  std::optional<Value> values;
+};
+
 using ModifierInputs = std::vector<std::variant<Value, GlobalTensor>>;
 
 class AttentionArguments {
@@ -107,6 +118,8 @@ class AttentionArguments {
   /// A tile that `is_extra`, or that has no queries, takes one step.
   [[nodiscard]] QueryWork work_of(const QueryTile& tile, const Operand& is_extra = false) const;
 
+  [[nodiscard]] CacheScales cache_scales(const Value& key_head) const;
+
   [[nodiscard]] Value heads_per_group() const { return q.extent(1) / k.extent(1); }
   [[nodiscard]] KeyStream key_stream(int warps, int stages = stream_stages) const;
   [[nodiscard]] KeyStream value_stream(int warps, int stages = stream_stages) const;
@@ -131,6 +144,8 @@ class AttentionArguments {
   std::optional<GlobalTensor> mask_;
   Sinks sinks_;
   std::optional<Dropout> dropout_;
+  std::optional<GlobalTensor> k_scale_;
+  std::optional<GlobalTensor> v_scale_;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::attention

@@ -58,7 +58,8 @@ void AttentionCall::want_other_lengths(WantedKernels& wanted) const {
 
 /// How many work at once. Only the smaller kernels fit twice in a multiprocessor.
 std::int64_t AttentionCall::balanced_blocks() const {
-  const bool is_small = config_.decodes() && !config_.is_wide();
+  const bool is_small = config_.decodes() && !config_.is_wide() &&
+                        (!config_.cache_dtype || config_.cores != TensorCores::wgmma);
   return std::int64_t{device_->multiprocessors()} * (is_small ? 2 : 1);
 }
 
@@ -115,6 +116,12 @@ void AttentionCall::append_options(std::vector<LaunchArgument>& arguments) const
     if (*tensor) arguments.emplace_back(**tensor);
   }
   append_dropout(arguments);
+  for (const auto* scale : {&options.k_scale, &options.v_scale}) {
+    if (!*scale) continue;
+    const TensorView& given = scale->value();
+    arguments.emplace_back(given.size() == 1 ? TensorView(given.data(), f32, {k_.extent(1)}, {0})
+                                             : given);
+  }
 }
 
 void AttentionCall::append_window(std::vector<LaunchArgument>& arguments) const {
@@ -256,7 +263,7 @@ ProblemName AttentionCall::name() const {
       v_.extent(3) == q_.extent(3) ? ProblemName("") : ProblemName("/{}", v_.extent(3));
   return ProblemName(
       "attention {} sequences={} heads={}/{} queries={} keys={} visible={} "
-      "depth={}{}{}{}{}{}{}{}{}{}",
+      "depth={}{}{}{}{}{}{}{}{}{}{}",
       to_string(config_.dtype), shape_.sequences, shape_.heads, shape_.key_heads, shape_.queries,
       shape_.keys, shape_.visible_keys, q_.extent(3), values.text(),
       config_.values_in_keys ? " shared" : "", config_.limits_right ? " causal" : "",
@@ -264,7 +271,7 @@ ProblemName AttentionCall::name() const {
       config_.has_key_lengths ? " lengths" : "", config_.has_page_table ? " paged" : "",
       config_.changes_scores() || config_.sinks ? " modified" : "",
       shape_.cores != best_tensor_cores(config_.target) ? " portable" : "",
-      config_.batch_invariant ? " invariant" : "");
+      config_.batch_invariant ? " invariant" : "", config_.cache_dtype ? " fp8" : "");
 }
 
 std::vector<AttentionTuning> AttentionCall::candidates() const {

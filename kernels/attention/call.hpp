@@ -54,6 +54,7 @@ class AttentionCall {
   void check_tables() const;
   void describe_options();
   void describe_dropout();
+  void describe_cache();
   void describe_modifiers();
   void describe_score_tensors();
   /// As [B,H,Sq,Sk].
@@ -110,6 +111,8 @@ void AttentionCall::for_each_input(const Visit& visit) const {
   if (options_->bias) visit({"bias", *options_->bias});
   if (options_->mask) visit({"mask", *options_->mask});
   if (options_->dropout_seed) visit({"dropout_seed", *options_->dropout_seed});
+  if (options_->k_scale) visit({"k_scale", *options_->k_scale});
+  if (options_->v_scale) visit({"v_scale", *options_->v_scale});
   for (const ScoreModifier& modifier : options_->modifiers) {
     for (const LaunchArgument& input : modifier.inputs()) {
       if (const auto* view = std::get_if<TensorView>(&input.content()))

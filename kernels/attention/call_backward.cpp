@@ -337,6 +337,7 @@ void attention_backward(const TensorView& q, const TensorView& k, const TensorVi
     own.refuse(
         "it needs the log-sum-exp; give the forward call an 'lse', and pass its options here");
   if (forward.page_table) own.refuse("a paged cache has no gradient");
+  if (is_fp8(k.dtype())) own.refuse("an FP8 cache has no gradients; dequantize it first");
   const AttentionCall call(q, k, v, out, stream.device(), forward);
   const auto check = [&](Named gradient, Named of) {
     own.gradient({gradient.name, gradient.view}, {of.name, of.view});

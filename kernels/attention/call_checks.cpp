@@ -89,6 +89,7 @@ AttentionCall::AttentionCall(const TensorView& q, const TensorView& k, const Ten
 
   describe_dropout();
   describe_options();
+  describe_cache();
   describe_modifiers();
   describe_score_tensors();
   choose();
@@ -100,8 +101,9 @@ AttentionCall::AttentionCall(const TensorView& q, const TensorView& k, const Ten
 void AttentionCall::check_tensors(const TensorView& q, const TensorView& k, const TensorView& v,
                                   const TensorView& out) const {
   checks.half_type(q.dtype());
-  for (const Named& other : {Named{"k", k}, {"v", v}, {"out", out}})
-    checks.same_type(other, {"q", q});
+  if (!is_fp8(k.dtype())) checks.same_type({"k", k}, {"q", q});
+  checks.same_type({"v", v}, is_fp8(k.dtype()) ? Named{"k", k} : Named{"q", q});
+  checks.same_type({"out", out}, {"q", q});
   const std::int64_t head_dim = q.extent(-1);
   check_head_dimension(head_dim);
   Dims key_shape = k.shape();
@@ -182,6 +184,29 @@ void AttentionCall::describe_options() {
   shape_.keys =
       std::max<std::int64_t>(options.key_offsets ? ceil_div(keys, shape_.sequences) : keys, 1);
   shape_.visible_keys = std::min(shape_.keys, left + 1 + (options.causal ? 0 : right));
+}
+
+void AttentionCall::describe_cache() {
+  const bool is_narrow = is_fp8(k_.dtype());
+  if (is_narrow) config_.cache_dtype = k_.dtype();
+  if (is_narrow && (config_.is_wide() || k_.extent(3) % 16 != 0 || v_.extent(3) % 16 != 0)) {
+    checks.refuse(
+        "the head dimensions are {} and {}, but an FP8 cache's must be multiples of 16 up to {}; "
+        "dequantize it first",
+        k_.extent(3), v_.extent(3), widest_accumulator);
+  }
+  const std::array<MaybeNamed, 2> scales{
+      {{"k_scale", options_->k_scale}, {"v_scale", options_->v_scale}}};
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    const auto [name, view] = scales.at(i);
+    if (view == nullptr) continue;
+    if (!is_narrow)
+      checks.refuse("'{}' is for an FP8 cache, but 'k' is {}", name, to_string(k_.dtype()));
+    if (view->dtype() != f32)
+      checks.refuse("'{}' is {} but must be f32", name, to_string(view->dtype()));
+    if (view->size() != 1) checks.shape({name, *view}, {k_.extent(1)}, "one number, or [Hkv]");
+    config_.cache_scales.at(i) = true;
+  }
 }
 
 void AttentionCall::describe_dropout() {

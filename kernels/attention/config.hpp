@@ -81,6 +81,10 @@ struct AttentionConfig {
   bool drops = false;
   bool batch_invariant = false;
   Target target = Target::sm_90a;
+  /// Of k and v, if they are FP8. Only the decoding kernels widen them.
+  std::optional<DType> cache_dtype{};
+  /// For k and for v.
+  std::array<bool, 2> cache_scales{};
 
   // These follow from the tuning.
   TensorCores cores = TensorCores::wgmma;
@@ -97,6 +101,7 @@ struct AttentionConfig {
   [[nodiscard]] int widest_dim() const { return std::max(head_dim, value_dim); }
   /// Then only the decoding kernels serve, with their queries in shared memory.
   [[nodiscard]] bool is_wide() const { return widest_dim() > widest_accumulator; }
+  [[nodiscard]] bool only_decodes() const { return is_wide() || cache_dtype; }
   /// Warps that have the same rows divide the output's columns, and each finds all the scores.
   [[nodiscard]] int column_parts() const { return value_dim > widest_accumulator ? 2 : 1; }
   /// Wide queries would fill too much of the smallest shared memory.
@@ -137,7 +142,8 @@ inline constexpr int most_schedule_rounds = 8;
 
 // The first seven take q, k, v and out, all [B,H,S,D] with Sk > 0; the scale; then whichever they
 // have of: the window's left and right, the log-sum-exp [B,H,S,1], the four tables, the
-// modifiers' inputs, the bias and the mask [B,H,Sq,Sk], and the sinks.
+// modifiers' inputs, the bias and the mask [B,H,Sq,Sk], the sinks, dropout and its seed, and the
+// cache's scales [Hkv].
 
 /// Then 1 to schedule tiles in pairs, or 0. Each block must get a tile.
 Kernel sm90_kernel(const AttentionConfig& config);

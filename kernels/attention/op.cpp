@@ -19,7 +19,8 @@ const auto& definition() {
                  "`top_left`. Lengths, offsets and pages are int32.\n`lse`, float32 [B,H,Sq], "
                  "receives each query's log-sum-exp.\n`bias` and `mask` (true where a key is seen) "
                  "broadcast to [B,H,Sq,Sk]; `sinks` is [H].\n`dropout` needs `dropout_seed`, one "
-                 "int64 on the device.",
+                 "int64 on the device.\nk and v may be FP8, with `k_scale` and `v_scale`: one "
+                 "float32, or [Hkv].",
       .parameters = {input("q", "*D"),
                      input("k"),
                      input("v", "*E"),
@@ -43,7 +44,9 @@ const auto& definition() {
                      option<&Options::mask>("mask", &C::mask),
                      option<&Options::batch_invariant>("batch_invariant", &C::batch_invariant),
                      option<&Options::dropout>("dropout", &C::dropout),
-                     option<&Options::dropout_seed>("dropout_seed", &C::dropout_seed)},
+                     option<&Options::dropout_seed>("dropout_seed", &C::dropout_seed),
+                     option<&Options::k_scale>("k_scale", &C::k_scale),
+                     option<&Options::v_scale>("v_scale", &C::v_scale)},
       .positional = 6,
       .c_defaults = c_bytes_of<C>(LANEWISE_ATTENTION_DEFAULTS),
       // The probabilities are rounded as well as the output, and differently for each tile size.

@@ -2,6 +2,7 @@
 // step's values load while its keys are multiplied, and the next keys while its values are.
 
 #include "attention/row_scheduler.hpp"
+#include "attention/widening.hpp"
 
 #include <numeric>
 
@@ -33,7 +34,11 @@ class Sm80Attention {
         mma_k_(kit::mma_k(TensorCores::mma_sync, config.dtype)),
         q_("q", SharedLayout::swizzled(config.dtype, {config.tile_rows(), head_dim_})),
         k_("k", SharedLayout::swizzled(config.dtype, {keys_, head_dim_})),
-        v_("v", SharedLayout::swizzled(config.dtype, {keys_, config.value_dim})) {}
+        v_("v", SharedLayout::swizzled(config.dtype, {keys_, config.value_dim})) {
+    if (!config.cache_dtype) return;
+    narrow_k_.emplace("narrow k", SharedLayout::swizzled(*config.cache_dtype, k_.shape()));
+    narrow_v_.emplace("narrow v", SharedLayout::swizzled(*config.cache_dtype, v_.shape()));
+  }
 
   void attend(const RowTile& tile) const {
     const profile::Span span("tile");
@@ -42,16 +47,18 @@ class Sm80Attention {
     const QueryRows rows = own.rows(layout);
     OnlineSoftmax softmax = arguments_.softmax_of(layout);
     TileVar accumulator(Tile::full(warp::mma_layout({rows_, columns_}), f32, 0));
+    const CacheScales scales = arguments_.cache_scales(tile.key_head);
     when(tile.first_tile < tile.past_tile, [&] {
       copy_rows(q_, tile.line_in(arguments_.q));
-      fetch(k_, arguments_.k, tile, tile.first_tile);
+      fetch(narrow_k_.value_or(k_), arguments_.k, tile, tile.first_tile);
     });
     for (const Value step : range(tile.first_tile, tile.past_tile)) {
-      await_copies();
-      fetch(v_, arguments_.v, tile, step);
-      const Tile products = multiply_keys(layout);
-      await_copies();
-      when(step + 1 < tile.past_tile, [&] { fetch(k_, arguments_.k, tile, step + 1); });
+      await_copies(k_, narrow_k_);
+      fetch(narrow_v_.value_or(v_), arguments_.v, tile, step);
+      const Tile products = scales.on_products(multiply_keys(layout));
+      await_copies(v_, narrow_v_);
+      when(step + 1 < tile.past_tile,
+           [&] { fetch(narrow_k_.value_or(k_), arguments_.k, tile, step + 1); });
       const OnlineSoftmax::Step next = softmax.add(arguments_.scores(products, rows, step * keys_));
       when(next.rescales, [&] { accumulator *= next.rescale; });
       const Tile probabilities = arguments_.probabilities(next.weights, rows, step * keys_);
@@ -61,7 +68,7 @@ class Sm80Attention {
                                      warp::mma_b_layout({columns_, mma_k_}, v_.dtype())));
       }
     }
-    output_.write(own, accumulator, softmax.finish(), column_part() * columns_);
+    output_.write(own, scales.on_sums(accumulator), softmax.finish(), column_part() * columns_);
   }
 
  private:
@@ -69,8 +76,11 @@ class Sm80Attention {
   [[nodiscard]] Value column_part() const { return warp::index() % config_.column_parts(); }
 
   /// The barrier also frees the buffer that was read last.
-  static void await_copies() {
+  static void await_copies(const SharedTensor& tile, const std::optional<SharedTensor>& narrow) {
     cp_async::wait();
+    block::sync();
+    if (!narrow) return;
+    widen(tile, *narrow);
     block::sync();
   }
 
@@ -79,7 +89,7 @@ class Sm80Attention {
              const Value& step) const {
     const SequenceRows& keys = tile.sequence.keys;
     const std::optional<GlobalTensor>& pages = arguments_.sequences.page_table;
-    const bool hides = &to == &v_ && arguments_.window.hides_keys();
+    const bool hides = &tensor == &arguments_.v && arguments_.window.hides_keys();
     const auto line = [&](const Value& row) {
       const Value key = step * keys_ + row;
       const auto [first_seen, past_seen] = arguments_.window.seen(tile.sequence);
@@ -139,6 +149,9 @@ class Sm80Attention {
   SharedTensor q_;
   SharedTensor k_;
   SharedTensor v_;
+  /// Where an FP8 cache's tiles land.
+  std::optional<SharedTensor> narrow_k_;
+  std::optional<SharedTensor> narrow_v_;
 };
 
 }  // namespace

@@ -3,31 +3,47 @@
 // sequence's keys, and a second kernel then combines their parts.
 
 #include "attention/row_scheduler.hpp"
+#include "attention/widening.hpp"
 
 namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 
 Kernel sm90_decode_kernel(const AttentionConfig& config) {
   const int tile_keys = config.tile_keys;
+  const int widening_warps = config.cache_dtype ? WidenedStream::widening_warps : 0;
+  // As many bytes in flight as of a 16-bit cache.
+  const int stages = stream_stages * (config.cache_dtype ? 2 : 1);
 
   return trace(
       "attention_decode",
-      {.threads = warpgroup_threads + 2 * warp_threads, .allow_advisories = true},
+      {.threads = config.cache_dtype ? 3 * warpgroup_threads : warpgroup_threads + 2 * warp_threads,
+       .allow_advisories = true},
       [&](Arguments& args) {
         const AttentionArguments arguments(config, args);
-        const RowScheduler schedule(config, arguments, args, 5);
+        const RowScheduler schedule(config, arguments, args, 5 + widening_warps);
         const RowOutput output(config, arguments, args);
-        KeyStream keys = arguments.key_stream(4);
-        KeyStream values = arguments.value_stream(4);
+        KeyStream key_stream = arguments.key_stream(4, stages);
+        KeyStream value_stream = arguments.value_stream(4, stages);
+        WidenedStream keys("wide k", key_stream, config, config.head_dim);
+        WidenedStream values("wide v", value_stream, config, config.value_dim);
 
         const auto load_keys = [&] {
           grid::wait_for_previous();
           grid::allow_next();
-          schedule.lead([&](const RowTile& work) { work.fetch_into(keys); });
+          schedule.lead([&](const RowTile& work) { work.fetch_into(key_stream); });
         };
         const auto load_values = [&] {
           grid::wait_for_previous();
           grid::allow_next();
-          schedule.follow([&](const RowTile& work) { work.fetch_into(values); });
+          schedule.follow([&](const RowTile& work) { work.fetch_into(value_stream); });
+        };
+        const auto widen_all = [&] {
+          grid::wait_for_previous();
+          schedule.follow([&](const RowTile& work) {
+            for ([[maybe_unused]] const Value tile : range(work.first_tile, work.past_tile)) {
+              keys.widen_next();
+              values.widen_next();
+            }
+          });
         };
 
         const auto attend = [&](const RowTile& work) {
@@ -37,6 +53,7 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
           const Tile queries =
               load_rows(in_vectors(work.line_in(arguments.q)),
                         warpgroup::mma_a_layout({decoding_queries, config.head_dim}, config.dtype));
+          const CacheScales scales = arguments.cache_scales(work.key_head);
 
           OnlineSoftmax softmax = arguments.softmax_of(layout);
           Accumulator accumulator({decoding_queries, config.value_dim});
@@ -46,23 +63,33 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
             const Tile raw = scores.wait();
             keys.release();
             const OnlineSoftmax::Step next =
-                softmax.add(arguments.scores(raw, rows, tile * tile_keys));
+                softmax.add(arguments.scores(scales.on_products(raw), rows, tile * tile_keys));
             when(next.rescales, [&] { accumulator *= next.rescale; });
             warpgroup::mma(accumulator, next.weights.to(config.dtype), values.wait().transposed());
             accumulator.wait();
             values.release();
           }
 
-          output.write(work, accumulator, softmax.finish());
+          output.write(work, scales.on_sums(accumulator), softmax.finish());
         };
 
         const auto attend_all = [&] {
           grid::wait_for_previous();
           schedule.follow(attend);
         };
-        block::specialize({{.warps = 4, .body = attend_all, .name = "attender"},
-                           {.warps = 1, .body = load_keys, .name = "key loader"},
-                           {.warps = 1, .body = load_values, .name = "value loader"}});
+        if (!config.cache_dtype) {
+          return block::specialize({{.warps = 4, .body = attend_all, .name = "attender"},
+                                    {.warps = 1, .body = load_keys, .name = "key loader"},
+                                    {.warps = 1, .body = load_values, .name = "value loader"}});
+        }
+        const auto load_both = [&] {
+          when(role::warp_index() == 0, load_keys);
+          when(role::warp_index() == 1, load_values);
+        };
+        block::specialize(
+            {{.warps = 4, .registers = 248, .body = attend_all, .name = "attender"},
+             {.warps = widening_warps, .registers = 152, .body = widen_all, .name = "widener"},
+             {.warps = 4, .registers = 104, .body = load_both, .name = "loader"}});
       });
 }
 

@@ -94,7 +94,7 @@ double estimated_cost(const Candidate& candidate, const AttentionConfig& config,
 }
 
 bool has_mixed_kernel(const AttentionConfig& config, TensorCores preferred) {
-  return preferred == TensorCores::wgmma && !config.is_wide();
+  return preferred == TensorCores::wgmma && !config.only_decodes();
 }
 
 /// It has the registers of the prefill kernel with as many rows, and needs them for its schedule
@@ -139,7 +139,7 @@ bool may_be_mixed(const AttentionConfig& config, const AttentionShape& shape) {
 }
 
 bool suits_decoding(const AttentionConfig& config, const AttentionShape& shape) {
-  if (config.is_wide()) return true;
+  if (config.only_decodes()) return true;
   const std::int64_t rows = shape.queries * (shape.heads / shape.key_heads);
   // That kernel waits for each tile's queries, which here are as many bytes as its keys.
   const bool is_mostly_queries = shape.cores == TensorCores::wgmma && config.head_dim >= 128 &&
@@ -159,6 +159,9 @@ bool may_be_skewed(const AttentionConfig& config, const AttentionShape& shape) {
   constexpr std::int64_t most_even_keys = 1024;
   if (!shape.can_balance) return false;
   if (config.has_query_offsets) return true;
+  // Only a schedule spreads one sequence's rows over the blocks.
+  if (config.cache_dtype && shape.queries * (shape.heads / shape.key_heads) > decoding_queries)
+    return true;
   if (config.has_key_offsets) return shape.sequences * shape.keys > most_even_keys;
   return config.has_key_lengths && shape.visible_keys > most_even_keys;
 }
@@ -170,6 +173,10 @@ int decoding_keys(const AttentionConfig& config, TensorCores preferred) {
   if (config.is_wide())
     return preferred != TensorCores::wgmma ? 16 : config.values_in_keys ? 64 : 32;
   if (config.batch_invariant) return invariant_prefill(config, preferred).tile_keys;
+  if (config.cache_dtype && preferred == TensorCores::wgmma)
+    return config.widest_dim() <= 128 && !config.changes_scores() ? 128
+           : config.widest_dim() < 256                            ? 64
+                                                                  : 32;
   const int keys = config.widest_dim() == 64 ? 128 : config.widest_dim() < 256 ? 64 : 32;
   // The portable kernel has no registers for so much of a bias or a mask.
   return preferred != TensorCores::wgmma && (config.bias || config.mask || config.drops) ? keys / 2
@@ -296,7 +303,7 @@ std::vector<AttentionTuning> candidate_tunings(const AttentionConfig& config,
     return tunings;
   }
   for (const Candidate& candidate : candidates) {
-    if (suits(candidate, config, shape.cores)) add(candidate.tuning);
+    if (!config.cache_dtype && suits(candidate, config, shape.cores)) add(candidate.tuning);
   }
   if (has_mixed_kernel(config, shape.cores)) add(mixed(config));
   AttentionTuning split = decoding(config, shape, multiprocessors);
@@ -313,11 +320,12 @@ std::vector<AttentionTuning> tunings_for_any_shape(const AttentionConfig& config
                                                    TensorCores preferred) {
   const int keys = decoding_keys(config, preferred);
   std::vector<AttentionTuning> tunings{{decoding_queries, keys, 1}};
-  if (config.has_tables() || (config.batch_invariant && preferred == TensorCores::wgmma))
+  if (config.has_tables() || config.cache_dtype ||
+      (config.batch_invariant && preferred == TensorCores::wgmma))
     tunings.push_back({decoding_queries, keys, AttentionTuning::balanced});
   if (has_mixed_kernel(config, preferred)) tunings.push_back(mixed(config));
   if (config.batch_invariant) {
-    if (!config.is_wide()) tunings.push_back(invariant_prefill(config, preferred));
+    if (!config.only_decodes()) tunings.push_back(invariant_prefill(config, preferred));
     return tunings;
   }
   tunings.push_back({decoding_queries, keys, 2});
@@ -325,7 +333,8 @@ std::vector<AttentionTuning> tunings_for_any_shape(const AttentionConfig& config
     if (fewer < keys && !config.is_wide()) tunings.push_back({decoding_queries, fewer});
   }
   for (const Candidate& candidate : candidates) {
-    if (suits(candidate, config, preferred)) tunings.push_back(candidate.tuning);
+    if (!config.cache_dtype && suits(candidate, config, preferred))
+      tunings.push_back(candidate.tuning);
   }
   return tunings;
 }
@@ -361,6 +370,10 @@ void check_tuning(const AttentionTuning& tuning, const AttentionConfig& config,
   if (config.is_wide() && !decodes) {
     checks.refuse("the tuning '{}' has {} queries, but head dimensions over {} need {}",
                   to_string(tuning), tuning.tile_queries, widest_accumulator, decoding_queries);
+  }
+  if (config.cache_dtype && !decodes) {
+    checks.refuse("the tuning '{}' has {} queries, but an FP8 cache needs {}", to_string(tuning),
+                  tuning.tile_queries, decoding_queries);
   }
   if (config.batch_invariant) {
     const std::vector<AttentionTuning> allowed = invariant_tunings(config, shape);

@@ -5,49 +5,92 @@
 #include "gemm/config.hpp"
 
 #include <lanewise/dsl.hpp>
+#include <lanewise/kit/gemm/output.hpp>
 
+#include <optional>
 #include <vector>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
+
+/// One tile of the output.
+struct Work {
+  /// Of the operands. The output's is in `place`.
+  Value batch;
+  kit::Place place;
+  /// Where its sums start and end along K, if not with the operands.
+  std::optional<std::array<Value, 2>> depth{};
+  /// Where that can fail: whether the cluster's other block has the same B.
+  std::optional<Value> shares_b{};
+
+  /// In A, which is number 0, or in the Bs.
+  [[nodiscard]] const Value& first_row(int matrix) const {
+    return matrix == 0 ? place.row : place.column;
+  }
+};
 
 /// A and the Bs in global memory. A is number 0.
 class MatrixArguments {
  public:
   /// Declares them. `options` holds all but the contiguous axis.
   MatrixArguments(const GemmConfig& config, Arguments& args, TensorOptions options = {}) {
-    const auto declare = [&](const char* name, int axis) {
+    const auto declare = [&](const char* name, DType type, int axis) {
       options.contiguous_axis = 1 + axis;
-      tensors_.push_back(args.tensor(name, config.dtype, 3, options));
+      tensors_.push_back(args.tensor(name, type, 3, options));
     };
-    declare("a", config.a_axis);
+    declare("a", config.dtype, config.a_axis);
+    if (config.method.packing) {
+      tensors_.push_back(args.tensor("packed", u64, 3, {.vector = 2}));
+      return;
+    }
     for (const char* name :
          config.b_count() == 2 ? std::vector{"w_gate", "w_up"} : std::vector{"b"})
-      declare(name, config.b_axis);
+      declare(name, config.b_dtype.value_or(config.dtype), config.b_axis);
   }
 
   [[nodiscard]] int b_count() const { return static_cast<int>(tensors_.size()) - 1; }
   [[nodiscard]] Value batches() const { return tensors_[0].extent(0); }
-  [[nodiscard]] Value rows_of(int matrix) const {
-    return tensors_.at(static_cast<std::size_t>(matrix)).extent(1);
+  [[nodiscard]] GlobalTensor of(int matrix, const Work& work) const {
+    return tensors_.at(static_cast<std::size_t>(matrix))[work.batch];
   }
   [[nodiscard]] Value k_extent() const { return tensors_[0].extent(2); }
+  [[nodiscard]] Value steps(const Work& work, std::int64_t tile_k) const {
+    return ceil_div(work.depth ? (*work.depth)[1] - (*work.depth)[0] : k_extent(), tile_k);
+  }
 
-  /// Tile number `index` along the rows, and `k` along K.
-  [[nodiscard]] GlobalTensor tile(int matrix, const Value& batch, const Shape& shape,
-                                  const Value& index, const Value& k) const {
-    return tensors_.at(static_cast<std::size_t>(matrix))[batch].window(
-        shape, {index * shape[0], k * shape[1]});
+  /// Step `k` of the tile's rows. Packed weights have a row for each unit.
+  [[nodiscard]] GlobalTensor tile(int matrix, const Work& work, const Shape& shape,
+                                  const Value& k) const {
+    const GlobalTensor whole = of(matrix, work);
+    const Value row = work.first_row(matrix);
+    if (whole.dtype() == u64)
+      return whole.window(shape, {row / kit::WeightPacking::unit_rows, k * shape[1]});
+    return whole.window(shape, {row, work.depth ? (*work.depth)[0] + k * shape[1] : k * shape[1]});
+  }
+  /// The same for threads to copy, with zeros past the end of its sums.
+  [[nodiscard]] GlobalTensor own_tile(int matrix, const Work& work, const Shape& shape,
+                                      const Value& k) const {
+    const GlobalTensor all = tile(matrix, work, shape, k);
+    return work.depth ? all.clipped(1, (*work.depth)[1] - (*work.depth)[0] - k * shape[1]) : all;
   }
 
  private:
   std::vector<GlobalTensor> tensors_;
 };
 
-/// For a kernel that stores by TMA if it can.
+/// For threads that copy an operand's tile.
+inline TileLayout copying_layout(const Shape& shape, int contiguous_axis, DType type) {
+  const int vector = elements_in(type, 16);
+  return contiguous_axis == 1
+             ? TileLayout::coalesced(shape, role::threads(), vector)
+             : TileLayout::coalesced({shape[1], shape[0]}, role::threads(), vector).transposed();
+}
+
+/// For a kernel that stores by TMA if it can. At a group's end, threads store pairs.
 inline GlobalTensor declare_output(const GemmConfig& config, Arguments& args) {
-  return args.tensor(
-      "out", config.out_dtype, 3,
-      config.stores_by_tma ? TensorOptions() : TensorOptions{.contiguous_axis = std::nullopt});
+  return args.tensor("out", config.out_dtype, 3,
+                     config.stores_by_tma
+                         ? TensorOptions{.vector = config.method.groups_rows() ? 2 : 1}
+                         : TensorOptions{.contiguous_axis = std::nullopt});
 }
 
 /// For a kernel whose threads store their own elements, in pairs where they can.
@@ -55,15 +98,6 @@ inline GlobalTensor declare_direct_output(const GemmConfig& config, Arguments& a
   return args.tensor("out", config.out_dtype, 3,
                      config.stores_by_tma ? TensorOptions{.vector = 2}
                                           : TensorOptions{.contiguous_axis = std::nullopt});
-}
-
-inline TileScheduler schedule_for(const GemmConfig& config, const GlobalTensor& out) {
-  const GemmTuning& tuning = config.tuning;
-  return {ceil_div(out.extent(1), tuning.tile_m),
-          ceil_div(out.extent(2), config.columns()),
-          {.band = band_rows / tuning.tile_m / (tuning.cluster_axis == 0 ? tuning.cluster : 1),
-           .cluster_axis = tuning.cluster_axis,
-           .batches = out.extent(0)}};
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

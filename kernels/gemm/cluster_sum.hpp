@@ -17,7 +17,7 @@ namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 class ClusterSum {
  public:
   /// Make it before `block::specialize`. `stages` may be overwritten once the products are done.
-  ClusterSum(const SplitBudget& budget, int products, const SharedTensor& stages)
+  ClusterSum(const SplitBudget& budget, int products, const SharedTensor& stages, DType type)
       : budget_(budget),
         products_(products),
         layout_(warp::mma_layout({SplitBudget::warp_rows, budget.part_columns})),
@@ -26,7 +26,7 @@ class ClusterSum {
                                           warp_threads, 4)) {
     if (cluster::blocks() == 1) return;
     const SharedLayout inboxes = SharedLayout::row_major(
-        f32, {budget.inboxes, cluster::blocks() - 1, products, in_transit_.shape()[0]});
+        type, {budget.inboxes, cluster::blocks() - 1, products, in_transit_.shape()[0]});
     inboxes_ = budget.reuses_stages ? relaid(stages, inboxes) : SharedTensor("sums", inboxes);
     arrived_.emplace("sums arrived", 1, budget.inboxes);
     if (budget.reuses_stages) free_.emplace("stages free", budget.warps * cluster::blocks());

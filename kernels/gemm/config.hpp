@@ -9,6 +9,10 @@
 #include <cstdint>
 #include <optional>
 
+namespace lanewise::inline LANEWISE_ABI {
+class BlockKernel;
+}  // namespace lanewise::inline LANEWISE_ABI
+
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 
 /// What the kernel knows of one input of its epilogue.
@@ -37,6 +41,14 @@ struct OutputKind {
   bool operator==(const OutputKind&) const = default;
 };
 
+/// The output has a scale for each block of each row.
+struct Quantizing {
+  DType scale_dtype;
+  int block;
+
+  bool operator==(const Quantizing&) const = default;
+};
+
 struct GemmConfig {
   static constexpr int most_user_inputs = 8;
   static constexpr int most_further_outputs = 3;
@@ -48,7 +60,7 @@ struct GemmConfig {
   /// The contiguous axis of A [M,K] and of each B [N,K].
   int a_axis = 1;
   int b_axis = 1;
-  /// For the portable kernel: some extent along those axes is no multiple of 16 bytes.
+  /// Where threads copy the operands: some extent along those axes is no multiple of 16 bytes.
   bool ragged = false;
   /// TMA could; a kernel that does not use it then stores pairs.
   bool stores_by_tma = true;
@@ -63,16 +75,28 @@ struct GemmConfig {
   /// Every tile adds along K in the same order.
   bool batch_invariant = false;
 
-  /// The epilogue's steps, in order. They take the inputs: alpha; beta and C; the bias; the rest.
+  /// If it is not A's.
+  std::optional<DType> b_dtype{};
+  Method method{};
+
+  /// The epilogue's steps, in order. They take the inputs: the factors; alpha; beta and C; the
+  /// bias; the rest. The factors are of A, of each B, and of all.
+  std::array<bool, 4> factors{};
   bool scales = false;
   bool adds_c = false;
   bool adds_bias = false;
   std::optional<GemmEpilogue> user{};
   int input_count = 0;
-  std::array<InputKind, 4 + most_user_inputs> inputs{};
+  std::array<InputKind, 8 + most_user_inputs> inputs{};
   int further_count = 0;
   std::array<OutputKind, most_further_outputs> further{};
+  std::optional<Quantizing> quantizing{};
 
+  [[nodiscard]] std::int64_t tile_k() const {
+    return method.packing ? kit::WeightPacking::unit_columns : kit::stage_k(dtype);
+  }
+  /// Of the elements along K that share a scale in the tensor cores.
+  [[nodiscard]] int micro_block() const { return method.micro_scale == e4m3 ? 16 : 32; }
   [[nodiscard]] int b_count() const { return gate || dual ? 2 : 1; }
   /// Of the output, in one tile.
   [[nodiscard]] std::int64_t columns() const { return tuning.tile_n / b_count(); }
@@ -90,6 +114,8 @@ struct GemmConfig {
   auto for_product(const auto& use) const {
     if (tuning.splits == 1) return use(*this);
     GemmConfig sums{dtype, f32, tuning, target, a_axis, b_axis};
+    sums.b_dtype = b_dtype;
+    sums.method = method;
     // The kernel finds the count from its output.
     sums.tuning.splits = 2;
     return use(sums);
@@ -98,7 +124,15 @@ struct GemmConfig {
     GemmConfig combining = *this;
     combining.tuning = {};
     combining.a_axis = combining.b_axis = 1;
+    combining.method = {};
     return combining;
+  }
+  [[nodiscard]] GemmConfig for_quantizing() const {
+    GemmConfig own{f32, out_dtype, {tuning.tile_m, scale_block, GemmSchedule::portable, 1}, target};
+    own.stores_by_tma = stores_by_tma;
+    own.method.grouping = method.groups_rows() ? Grouping::rows : Grouping::none;
+    own.quantizing = quantizing;
+    return own;
   }
   /// Lets a device free the kernel once the epilogue has gone.
   auto leases() {
@@ -108,7 +142,9 @@ struct GemmConfig {
 };
 
 // Each takes A [B,M,K], each B [B,N,K], the output [B,M,N], the epilogue's inputs, where a
-// tensor is [B,M,N], and its further outputs. With S splits of K, the output is [B*S,M,N].
+// tensor is [B,M,N], its further outputs, and the output's scales. With S splits of K, the output
+// is [B*S,M,N]. Then come whichever the method has of: the groups' table, the rows to gather, and
+// the scales of A and each B. Packed weights are u64s [B,N/16,units along K * their length].
 
 /// For any grid up to the device's capacity.
 Kernel sm90_kernel(const GemmConfig& config);
@@ -145,6 +181,41 @@ inline constexpr int repack_threads = 256;
 /// For each of three matrices it takes the view as u16, its copy with the padding of its rows, and
 /// a number of blocks that gives a thread to each 16 bytes of that, under 2^31 of them.
 Kernel repack_kernel(const Target& target);
+
+/// The same for one operand whose elements have another width, which may lie across the rows of its
+/// copy. It takes the view [B,R,K], the copy, and a block for each tile of 64 by 128.
+const BlockKernel& transposing_copy();
+inline constexpr std::array<std::int64_t, 2> transposed_tile{64, 128};
+
+struct GroupTableConfig {
+  Target target;
+  /// If not, each group gets one entry.
+  bool cuts_tiles;
+
+  bool operator==(const GroupTableConfig&) const = default;
+};
+
+/// An entry has a group, its first row and its end. The first also has the number of entries that
+/// are used. The rest have no rows.
+inline constexpr int group_table_columns = 4;
+/// Takes the offsets, the number of rows, those of a tile, and the table. One block.
+Kernel group_table_kernel(const GroupTableConfig& config);
+
+/// For an output that the product's own kernel cannot quantise. It takes that in f32, the output,
+/// its scales, and any table of groups, with a block for each of the product's tiles of rows and
+/// each 128 columns.
+Kernel quantizing_kernel(const GemmConfig& config);
+
+inline constexpr int scale_chunk_threads = 128;
+struct ScaleChunksConfig {
+  Target target;
+  int sources;
+
+  bool operator==(const ScaleChunksConfig&) const = default;
+};
+/// Takes the scales of A or of each B as u8 [B,R,count], and their chunks for Blackwell's tensor
+/// cores as u32 [B,tiles,chunks * 128], with a block for each chunk.
+Kernel scale_chunks_kernel(const ScaleChunksConfig& config);
 
 struct ScheduleKernel {
   Kernel (*trace)(const GemmConfig&);

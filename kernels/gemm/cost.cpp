@@ -117,12 +117,12 @@ class Estimate {
       (along_n ? a_ : b_).from_cache *= kept + (1 - kept) / neighbours_;
     }
     if (splits_k_) {
-      const SplitBudget budget(tuning, shape.b_count);
+      const SplitBudget budget(tuning, shape.method, shape.b_count);
       stages_ = budget.stages;
       shares_multiprocessor_ = budget.takes_half;
     } else {
       const kit::GemmBudget budget =
-          budget_of(tuning, tuning.splits > 1 ? f32 : bf16, shape.b_count);
+          budget_of(tuning, shape.method, tuning.splits > 1 ? f32 : bf16, shape.b_count);
       stages_ = budget.stages;
       holds_ = budget.holds;
       steps_ = std::max<double>(steps_, budget.overlapped_steps);
@@ -335,14 +335,73 @@ double nominal_microseconds(const GemmTuning& tuning, const GemmShape& shape, in
   return (ratio(rounds, 1) * step * (1 + steps) + area / stored_per_cycle) / megahertz;
 }
 
+/// A batch that takes about as long as groups of random sizes, whose last tiles are half empty.
+GemmShape as_equal_groups(const GemmTuning& tuning, GemmShape shape) {
+  if (shape.method.grouping == Grouping::none) return shape;
+  const std::int64_t groups = std::max<std::int64_t>(shape.batches, 1);
+  const bool groups_rows = shape.method.groups_rows();
+  shape.method.grouping = Grouping::none;
+  if (!groups_rows) {
+    shape.k = shape.k / groups + kit::stage_k(bf16) / 2;
+    return shape;
+  }
+  const double tiles = ratio(shape.m, groups * tuning.tile_m) + 0.5;
+  if (tiles <= 1) {
+    shape.batches = std::min(groups, shape.m);
+    shape.m = ceil_div(shape.m, groups);
+    return shape;
+  }
+  // A pair of blocks takes any two tiles.
+  const std::int64_t each = ceil_div(std::llround(tiles), 2) * 2;
+  shape.batches = std::max(std::llround(tiles * ratio(groups, each)), 1LL);
+  shape.m = each * tuning.tile_m;
+  return shape;
+}
+
+/// What it takes to write the output in f32 and read it back, where a tile has no whole blocks.
+double quantizing_later(const CostConstants& fit, const GemmTuning& tuning,
+                        const GemmShape& shape) {
+  if (shape.quantized_block == 0 ||
+      (!tuning.swapped && tuning.splits == 1 && tuning.schedule != split_k &&
+       tuning.tile_n / shape.b_count % shape.quantized_block == 0))
+    return 0;
+  const std::int64_t rows = shape.m * (shape.method.groups_rows() ? 1 : shape.batches);
+  return fit.combining +
+         fit.per_megabyte * ratio(rows, 1'000'000) * ratio(bytes_of(f32, 2 * shape.n), 1);
+}
+
+/// With packed weights, a step is bound by the tensor cores or by unpacking.
+double unpacking_microseconds(const GemmTuning& tuning, const GemmShape& shape,
+                              int multiprocessors) {
+  // For 128 weights' rows.
+  constexpr double unpacking = 0.25;
+  constexpr double multiplying_each_row = 0.0028;
+  // One warpgroup alone cannot hide its own waits.
+  constexpr double least_step = 0.3;
+  constexpr double joining_each_row = 0.02;
+  const bool splits = tuning.schedule == split_k;
+  const std::int64_t parts = std::int64_t{splits ? tuning.cluster : 1} * tuning.splits;
+  const double steps =
+      ratio(ceil_div(ceil_div(shape.k, kit::WeightPacking::unit_columns), parts), 1);
+  const double rounds = ratio(
+      ceil_div(block_count(tuning, shape), usable_blocks(multiprocessors, tuning.cluster)), 1);
+  const double together =
+      splits && SplitBudget(tuning, shape.method, 1).takes_half ? std::min(rounds, 2.0) : 1;
+  const double step =
+      std::max(ratio(tuning.tile_n, 128) *
+                   soft_maximum<1>({unpacking, multiplying_each_row * tuning.tile_m}),
+               least_step / together);
+  const double ending =
+      (splits ? 1 : 0.5) + (parts > 1 ? 0.5 + joining_each_row * tuning.tile_m : 0);
+  return rounds * (steps * step + ending / together) + (tuning.splits > 1 ? 3 : 0);
+}
+
 }  // namespace
 
-const CostFit& fit_for(int operand_bits) {
-  static constexpr std::array fits{CostFit{16, constants_16_bit, candidates_16_bit, trees_16_bit}};
-  const auto* const fit = std::ranges::find(fits, operand_bits, &CostFit::operand_bits);
-  if (fit != fits.end()) return *fit;
-  throw Error(ErrorKind::internal,
-              fmt::format("gemm: no cost model is fitted to {}-bit operands", operand_bits));
+const CostFit& fit_for(int /*operand_bits*/) {
+  // A step has as many bytes of any type, and the tensor cores take as long over it.
+  static constexpr CostFit fit{16, constants_16_bit, candidates_16_bit, trees_16_bit};
+  return fit;
 }
 
 std::optional<GemmTuning> tuning_for(const Candidate& candidate, const GemmShape& shape,
@@ -365,7 +424,11 @@ double estimated_microseconds(const CostConstants& constants, const Candidate& c
                               const GemmShape& shape, int multiprocessors) {
   if (shape.cores != TensorCores::wgmma)
     return nominal_microseconds(candidate.tuning, shape, multiprocessors);
-  return Estimate(constants, candidate.tuning, shape, multiprocessors).total(candidate);
+  const GemmTuning& tuning = candidate.tuning;
+  if (shape.method.packing) return unpacking_microseconds(tuning, shape, multiprocessors);
+  const GemmShape even = as_equal_groups(tuning, shape);
+  return Estimate(constants, tuning, even, multiprocessors).total(candidate) +
+         quantizing_later(constants, tuning, shape);
 }
 
 Features features_of(const CostConstants& constants, const Candidate& candidate,

@@ -1,6 +1,7 @@
 #include "gemm/epilogue.hpp"
 
 #include <lanewise/dsl/reduce.hpp>
+#include <lanewise/kit/quantize.hpp>
 
 #include <fmt/core.h>
 
@@ -11,6 +12,10 @@ namespace {
 
 std::string input_name(const GemmConfig& config, int input) {
   std::vector<std::string> names;
+  for (std::size_t i = 0; i < config.factors.size(); ++i) {
+    if (config.factors.at(i))
+      names.emplace_back(std::array{"scale_a", "scale_b", "second_scale", "global_scale"}.at(i));
+  }
   if (config.scales) names.emplace_back("alpha");
   if (config.adds_c) names.insert(names.end(), {"beta", "c"});
   if (config.adds_bias) names.emplace_back("bias");
@@ -22,7 +27,7 @@ std::string input_name(const GemmConfig& config, int input) {
 
 std::string kernel_name(const GemmConfig& config) {
   if (config.user) return "gemm_" + config.user->name();
-  if (!config.gate) return "gemm";
+  if (!config.gate) return config.method.packing ? "gemm_4bit" : "gemm";
   return config.gate == GateActivation::silu ? "gemm_swiglu" : "gemm_geglu";
 }
 
@@ -44,6 +49,9 @@ Epilogue::Epilogue(const GemmConfig& config, const GlobalTensor& out, Arguments&
         fmt::format("output {}", further_.size() + 1), kind.dtype, 3,
         kind.pairs ? TensorOptions{.vector = 2} : TensorOptions{.contiguous_axis = std::nullopt}));
   }
+  if (config.quantizing)
+    out_scales_.emplace(args.tensor("out_scales", config.quantizing->scale_dtype, 3,
+                                    {.contiguous_axis = std::nullopt}));
 }
 
 TileLayout Epilogue::layout_of(std::size_t input, TileLayout layout) const {
@@ -59,7 +67,8 @@ Tile Epilogue::read(std::size_t input, const Place& place, const TileLayout& lay
   const InputKind& kind = config_->inputs.at(input);
   const Value zero = constant(i32, 0);
   const Place from{place.batch, kind.varies_by_row ? place.row : zero,
-                   kind.varies_by_column ? place.column : zero};
+                   kind.varies_by_column ? place.column : zero,
+                   kind.varies_by_row ? place.end_row : std::nullopt};
   return load(from.in(std::get<GlobalTensor>(inputs_[input]), own.shape()), own);
 }
 
@@ -72,36 +81,50 @@ const GlobalTensor& Epilogue::tensor(std::size_t input) const {
   return std::get<GlobalTensor>(inputs_.at(input));
 }
 
-Epilogue::Loaded Epilogue::load_ahead(const Place& place, const TileLayout& layout,
-                                      int registers) const {
-  Loaded loaded(inputs_.size());
+void Epilogue::load_ahead(Loaded& loaded, const Place& place, const TileLayout& layout,
+                          int registers) const {
+  loaded.resize(inputs_.size());
   // Matrices first: they come from memory, and a vector mostly from a cache.
   for (const bool matrices : {true, false}) {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const InputKind& kind = config_->inputs.at(i);
       const int needed = layout_of(i, layout).value_count() * held_bytes(kind.dtype) / 4;
       const bool is_matrix = kind.varies_by_row && kind.varies_by_column;
-      if (config_->is_staged(kind)) continue;
+      if (config_->is_staged(kind) || loaded[i]) continue;
       if (!kind.is_tensor || is_matrix != matrices || needed > registers) continue;
       registers -= needed;
       // A variable keeps 16-bit elements packed, so nothing waits for them until they are read.
       loaded[i].emplace(read(i, place, layout));
     }
   }
-  return loaded;
 }
 
 Tile Epilogue::apply(const std::vector<Tile>& products, const Place& place,
                      const Loaded& loaded) const {
   const TileLayout& layout = products[0].layout();
+  if (config_->out_dtype == i32) return products[0].to(i32);
   std::vector<Tile> inputs;
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const Tile input = i < loaded.size() && loaded[i] ? loaded[i]->get() : read(i, place, layout);
     inputs.push_back((is_float(input.dtype()) ? input.to(f32) : input).broadcast(layout));
   }
   auto next = inputs.begin();
-  Tile result = products[0];
-  if (config_->gate) result = activated(*config_->gate, result) * products[1];
+  std::array<std::optional<Tile>, 4> factors;
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    if (config_->factors.at(i)) factors.at(i).emplace(*next++);
+  }
+  std::vector<Tile> scaled;
+  for (const Tile& product : products) {
+    // The scales meet first, since they vary less.
+    std::optional<Tile> scale;
+    for (const std::size_t i : {std::size_t{3}, std::size_t{0}, 1 + scaled.size()}) {
+      if (const std::optional<Tile>& factor = factors.at(i))
+        scale.emplace(scale ? *scale * *factor : *factor);
+    }
+    scaled.push_back(scale ? product.to(f32) * *scale : product.to(f32));
+  }
+  Tile result = scaled[0];
+  if (config_->gate) result = activated(*config_->gate, result) * scaled[1];
   if (config_->scales) result *= *next++;
   if (config_->adds_c) {
     const Tile& beta = *next++;
@@ -109,10 +132,19 @@ Tile Epilogue::apply(const std::vector<Tile>& products, const Place& place,
   }
   if (config_->adds_bias) result += *next++;
   if (config_->user) {
-    result = apply_users(result, config_->dual ? std::optional(products[1]) : std::nullopt,
+    result = apply_users(result, config_->dual ? std::optional(scaled[1]) : std::nullopt,
                          {next, inputs.end()}, place);
   }
-  return result.to(config_->out_dtype);
+  return out_scales_ ? quantized(result.to(f32), place) : result.to(config_->out_dtype);
+}
+
+Tile Epilogue::quantized(const Tile& tile, const Place& place) const {
+  const auto [scale_dtype, block] = config_->quantizing.value();
+  const Tile inside = where(is_before(tile.layout(), 1, out_.extent(2) - place.column), tile, 0);
+  const kit::QuantizedTile result = kit::quantize(inside, block, config_->out_dtype, scale_dtype);
+  const Place first{place.batch, place.row, place.column / block, place.end_row};
+  store(first.in(out_scales_.value(), result.scales.shape()), result.scales);
+  return result.values.broadcast(tile.layout());
 }
 
 Tile Epilogue::apply_users(const Tile& product, const std::optional<Tile>& second,
@@ -122,7 +154,7 @@ Tile Epilogue::apply_users(const Tile& product, const std::optional<Tile>& secon
     return Tile::coordinates(layout, axis) + (axis == 0 ? place.row : place.column);
   };
   const auto inside = [&] {
-    return (position(0) < out_.extent(1)) & (position(1) < out_.extent(2)) &
+    return (position(0) < place.end_row.value_or(out_.extent(1))) & (position(1) < out_.extent(2)) &
            (place.batch < out_.extent(0));
   };
   const int row_axis = config_->transposed ? 1 : 0;

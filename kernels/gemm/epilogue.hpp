@@ -28,9 +28,10 @@ class Epilogue {
   [[nodiscard]] std::size_t stageable() const;
   [[nodiscard]] const GlobalTensor& tensor(std::size_t input) const;
 
-  /// Starts loading the inputs, as many as fit in this many registers, but not a staged one.
-  [[nodiscard]] Loaded load_ahead(const Place& place, const TileLayout& layout,
-                                  int registers) const;
+  /// Starts loading the inputs that it lacks, as many as fit in this many registers, but not a
+  /// staged one.
+  void load_ahead(Loaded& loaded, const Place& place, const TileLayout& layout,
+                  int registers) const;
 
   /// `products` has a tile for each B. Gives the first output, and writes the others.
   [[nodiscard]] Tile apply(const std::vector<Tile>& products, const Place& place,
@@ -45,11 +46,13 @@ class Epilogue {
   [[nodiscard]] Tile apply_users(const Tile& product, const std::optional<Tile>& second,
                                  std::vector<Tile> inputs, const Place& place) const;
   void write_further(std::size_t output, const Tile& tile, const Place& place) const;
+  [[nodiscard]] Tile quantized(const Tile& tile, const Place& place) const;
 
   const GemmConfig* config_;
   GlobalTensor out_;
   std::vector<std::variant<Value, GlobalTensor>> inputs_;
   std::vector<GlobalTensor> further_;
+  std::optional<GlobalTensor> out_scales_;
   kit::GemmOutput* output_ = nullptr;
 };
 

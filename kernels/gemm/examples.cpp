@@ -76,6 +76,12 @@ std::vector<SampleGroup> samples(const Op& op, Target target, bool small) {
   for (const Target family : families_on(target)) {
     const std::vector<std::string> tunings = tuning_texts(op, family);
     groups.push_back({name_in_family(family, op.name), {{call, tunings, bf16_tolerance}}});
+    for (const OpArguments& narrow : narrow_calls(op, {{"m", m}, {"n", n}, {"k", 288}})) {
+      groups.back().samples.push_back({narrow.with("portable", family == Target::sm_80),
+                                       {},
+                                       bf16_tolerance,
+                                       ", " + to_string(std::get<TensorView>(narrow[0]).dtype())});
+    }
     if (is_gated(op)) continue;
     const OpArguments transposed =
         call.with("a", unplaced(bf16, {k, m}).transposed()).with("b", unplaced(bf16, {k, n}));
@@ -87,12 +93,25 @@ std::vector<SampleGroup> samples(const Op& op, Target target, bool small) {
 std::vector<Numbers> expected(const OpArguments& call, const ReadTensor& read) {
   const auto m = static_cast<std::size_t>(call.tensor("out").extent(0));
   const auto n = static_cast<std::size_t>(call.tensor("out").extent(1));
+  const auto operand = [&](std::string_view name, std::string_view scales) {
+    return scaled_operand(call, name == "b" ? call.tensor(name).transposed() : call.tensor(name),
+                          scales, read);
+  };
   if (is_gated(call.op())) {
-    return {reference::reference_swiglu(read(call.tensor("x")), read(call.tensor("w_gate")),
-                                        read(call.tensor("w_up")), m, n)};
+    return {reference::reference_swiglu(operand("x", "scale_x"), operand("w_gate", "scale_gate"),
+                                        operand("w_up", "scale_up"), m, n)};
   }
-  return {reference::reference_product(read(call.tensor("a")), read(call.tensor("b").transposed()),
-                                       m, n)};
+  return {reference::reference_product(operand("a", "scale_a"), operand("b", "scale_b"), m, n)};
+}
+
+std::vector<OpArguments> further_calls(const Op& op) {
+  std::vector<OpArguments> calls = narrow_calls(op, {{"m", 4096}, {"n", 4096}, {"k", 4096}});
+  std::ranges::move(narrow_calls(op, {{"m", 16}, {"n", 4096}, {"k", 4096}}),
+                    std::back_inserter(calls));
+  calls.push_back(calls[0]
+                      .with("out", unplaced(e4m3, {4096, 4096}))
+                      .with("out_scales", unplaced(f32, {4096, 32})));
+  return calls;
 }
 
 /// With the target's own tunings, and the portable ones.
@@ -169,7 +188,8 @@ Examples examples() {
           .to_precompile = to_precompile,
           .samples = samples,
           .reference = expected,
-          .variants = plain_variants};
+          .variants = plain_variants,
+          .further_calls = further_calls};
 }
 
 Examples swiglu_examples() {

@@ -9,6 +9,27 @@
 namespace lanewise::inline LANEWISE_ABI {
 
 namespace kernels::gemm {
+
+void adjust_product(const api::OpArguments& call, api::OutputForm& form) {
+  const api::Op& op = call.op();
+  const auto is_given = [&](std::string_view name) {
+    const std::optional<std::size_t> found = op.find(name);
+    return found && std::holds_alternative<TensorView>(call[*found]);
+  };
+  if (is_given("gather") && call.tensor("gather").rank() > 0)
+    form.sources[0] = {op.find("gather").value(), 0};
+  const DType type = std::get<TensorView>(call[0]).dtype();
+  if (is_given("out_scales")) {
+    form.dtype = e4m3;
+  } else if (bit_width(type) <= 8) {
+    const bool is_exact =
+        is_integer(type) && op.find("b") && std::get<double>(call.at("alpha")) == 1 &&
+        std::ranges::none_of(std::array{"scale_a", "scale_b", "global_scale", "c", "bias"},
+                             is_given);
+    form.dtype = is_exact ? i32 : bf16;
+  }
+}
+
 namespace {
 
 const auto& definition() {
@@ -17,16 +38,30 @@ const auto& definition() {
   using C = lanewise_gemm_options;
   static const TypedOp<GemmCall, Options, 3> op({
       .name = "gemm",
-      .summary = "alpha * a @ b + beta * c + bias, for a [M,K] and b [K,N], each perhaps with a "
-                 "batch axis.\n\nFor weights stored [N,K], pass `w.T`. The result has the type of "
-                 "`a`, or float32 if asked.",
-      .parameters = {input("a", "?MK"), input("b", "?KN"),
-                     unused_without("beta", option<&Options::c>("c", &C::c)),
-                     option<&Options::alpha>("alpha", &C::alpha),
-                     option<&Options::beta>("beta", &C::beta),
-                     option<&Options::bias>("bias", &C::bias), output("out", "?MN"), output_type(),
-                     option<&Options::tuning>("tuning"), option<&Options::portable>("portable"),
-                     option<&Options::batch_invariant>("batch_invariant", &C::batch_invariant)},
+      .summary =
+          "alpha * a @ b + beta * c + bias, for a [M,K] and b [K,N], each perhaps with a "
+          "batch axis.\n\nFor weights stored [N,K], pass `w.T`. The result has the type of "
+          "`a`, or float32 if asked.\nFP8, FP4 and int8 give bfloat16 by default, or unscaled "
+          "integers int32. The "
+          "shapes of `scale_a` and `scale_b` choose their meaning: one number each; [M,1] and "
+          "[1,N]; or [M,K/128] and "
+          "[K/128,N/128], rounded up. MX formats have a float8_e8m0fnu for each 32 along K, and "
+          "NVFP4 a float8_e4m3fn for each 16.\n"
+          "`out_scales`, [M,N/128] in float32, has the result quantised and receives its scales.",
+      .parameters =
+          {input("a", "?MK"), input("b", "?KN"),
+           unused_without("beta", option<&Options::c>("c", &C::c)),
+           option<&Options::alpha>("alpha", &C::alpha), option<&Options::beta>("beta", &C::beta),
+           option<&Options::bias>("bias", &C::bias),
+           output("out", "?MN", {.adjust = adjust_product}), output_type(),
+           option<&Options::tuning>("tuning"), option<&Options::portable>("portable"),
+           option<&Options::batch_invariant>("batch_invariant", &C::batch_invariant),
+           option<&Options::scale_a>("scale_a", &C::scale_a),
+           option<&Options::scale_b>("scale_b", &C::scale_b),
+           option<&Options::global_scale>("global_scale", &C::global_scale),
+           optional_output<&Options::out_scales>("out_scales", &C::out_scales, "", std::nullopt),
+           option<&Options::fast_accumulation>("fast_accumulation", &C::fast_accumulation),
+           option<&Options::allow_tf32>("allow_tf32", &C::allow_tf32)},
       .positional = 6,
       .c_defaults = c_bytes_of<C>(LANEWISE_GEMM_DEFAULTS),
       .examples = examples(),
@@ -44,9 +79,18 @@ const auto& swiglu_definition() {
                  "kernel.",
       .parameters = {input("x", "?MK"), input("w_gate", "?NK"), input("w_up", "?NK"),
                      option<&Options::activation>("activation", &C::activation),
-                     output("out", "?MN"), output_type(), option<&Options::tuning>("tuning"),
-                     option<&Options::portable>("portable"),
-                     option<&Options::batch_invariant>("batch_invariant", &C::batch_invariant)},
+                     output("out", "?MN", {.adjust = adjust_product}), output_type(),
+                     option<&Options::tuning>("tuning"), option<&Options::portable>("portable"),
+                     option<&Options::batch_invariant>("batch_invariant", &C::batch_invariant),
+                     option<&Options::scale_x>("scale_x", &C::scale_x),
+                     option<&Options::scale_gate>("scale_gate", &C::scale_gate),
+                     option<&Options::scale_up>("scale_up", &C::scale_up),
+                     option<&Options::global_scale>("global_scale", &C::global_scale),
+                     optional_output<&Options::out_scales>("out_scales", &C::out_scales, "",
+                                                           std::nullopt),
+                     option<&Options::fast_accumulation>("fast_accumulation",
+                                                         &C::fast_accumulation),
+                     option<&Options::allow_tf32>("allow_tf32", &C::allow_tf32)},
       .positional = 3,
       .c_defaults = c_bytes_of<C>(LANEWISE_GEMM_SWIGLU_DEFAULTS),
       .examples = swiglu_examples(),

@@ -4,6 +4,7 @@
 #include "gemm/config.hpp"
 
 #include <lanewise/dsl.hpp>
+#include <lanewise/levels.hpp>
 
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
@@ -24,6 +25,19 @@ void repack(const GlobalTensor& from, const GlobalTensor& to, const Value& block
 }
 
 }  // namespace
+
+const BlockKernel& transposing_copy() {
+  static const BlockKernel kernel(
+      "gemm_transpose", [](const GlobalTensor& from, const GlobalTensor& to) {
+        const Shape shape{transposed_tile[0], transposed_tile[1]};
+        const Value down = ceil_div(to.extent(1), shape[0]);
+        const Value across = ceil_div(to.extent(2), shape[1]);
+        const Value batch = block::index() / across / down;
+        const Coordinate which{block::index() / across % down, block::index() % across};
+        store(to[batch].tile(shape, which), load(from[batch].tile(shape, which)));
+      });
+  return kernel;
+}
 
 Kernel repack_kernel(const Target& target) {
   return trace("gemm_repack", {.target = target, .threads = repack_threads}, [&](Arguments& args) {

@@ -3,7 +3,8 @@
 // is multiplied. Clusters stay resident, and take over the tiles of those that have not started.
 
 #include "gemm/epilogue.hpp"
-#include "gemm/operands.hpp"
+#include "gemm/groups.hpp"
+#include "gemm/micro_scales.hpp"
 
 #include <numeric>
 
@@ -19,39 +20,50 @@ tma::WriterOptions writer_options(const GemmConfig& config) {
 int stages_for(const GemmConfig& config) {
   const tma::WriterOptions writer = writer_options(config);
   const std::int64_t writing =
-      tmem_rows * writer.columns * writer.buffers * byte_width(config.out_dtype);
+      bytes_of(config.out_dtype, tmem_rows * writer.columns * writer.buffers);
+  const std::int64_t scales = config.method.micro_scale
+                                  ? std::int64_t{2} * tmem_rows * MicroScales::shape_for(config)[1]
+                                  : 0;
   return kit::stages_beside(config.target, writing,
-                            config.tuning.tile_m + own_b_rows(config.tuning));
+                            stage_bytes(config.tuning, config.method, config.b_count()) + scales);
 }
 
 class Sm100Gemm {
  public:
   Sm100Gemm(const GemmConfig& config, Arguments& args)
       : config_(config),
-        memory_({.columns = 2 * config.tuning.tile_n, .pair = is_pair(config.tuning)}),
+        memory_({.columns = 2 * config.tuning.tile_n +
+                            (config.method.micro_scale ? MicroScales::tmem_columns(config) : 0),
+                 .pair = is_pair(config.tuning)}),
         full_("sums full", 1, 2),
         empty_("sums empty", storing_warps * cluster::blocks(), 2),
         work_("tiles", 1 + storing_warps),
         operands_(config, args, {.stages = stages_for(config), .read_by = Reader::tcgen05}),
         out_(declare_output(config, args)),
         epilogue_(config, out_, args),
-        schedule_(schedule_for(config, out_)) {}
+        groups_(config, out_, args),
+        schedule_(groups_.schedule()) {
+    if (config.method.micro_scale) scales_.emplace(config, args, operands_.pipeline);
+  }
 
   void produce() {
-    when(warp::elect(), [&] { operands_.prefetch(schedule_.first(), constant(i32, 0)); });
-    grid::wait_for_previous();
+    if (!config_.method.groups_rows()) {
+      when(warp::elect(),
+           [&] { operands_.prefetch(groups_.work_of(schedule_.first()), constant(i32, 0)); });
+      grid::wait_for_previous();
+    }
     grid::allow_next();
     work_.lead([&](const Value& order) {
       const profile::Span span("load");
       when(warp::elect(), [&] {
-        const Loop<> steps = range(operands_.k_tiles());
-        const TileIndex tile = schedule_[order];
-        for (const Value k : steps) {
+        const Work work = groups_.work_of(schedule_[order]);
+        for (const Value k : range(steps_of(work))) {
           operands_.pipeline.produce([&](const Pipeline::Stage& stage) {
-            operands_.for_each_copy(tile, k, stage.index,
+            operands_.for_each_copy(work, k, stage.index,
                                     [&](const auto& to, const auto& from, const auto& how) {
                                       tma::load(to, from, stage.full, how);
                                     });
+            if (scales_) scales_->load(work, k, stage);
           });
         }
       });
@@ -62,14 +74,20 @@ class Sm100Gemm {
   void multiply() {
     const TmemTensor both = memory_.tensor();
     Var tile_count(0);
-    work_.follow([&](const Value&) {
+    work_.follow([&](const Value& order) {
       const profile::Span span("multiply");
       when((cluster::rank() == 0) & warp::elect(), [&] {
         tmem::take_over(empty_[tile_count & 1], (tile_count >> 1) ^ 1);
-        for (const Value k : range(operands_.k_tiles())) {
+        for (const Value k : range(steps_of(groups_.work_of(schedule_[order])))) {
           operands_.pipeline.consume([&](const Value& stage) {
-            tcgen05::mma(accumulator_of(both, tile_count), operands_.a[stage], operands_.b[stage],
-                         {.accumulate = k > 0});
+            const TmemTensor sums = accumulator_of(both, tile_count);
+            const tcgen05::MmaOptions options{.accumulate = k > 0};
+            if (!scales_)
+              return tcgen05::mma(sums, operands_.a[stage], operands_.b[stage], options);
+            const TmemTensor staging =
+                both.columns(2 * config_.tuning.tile_n, MicroScales::tmem_columns(config_));
+            tcgen05::scaled_mma(sums, operands_.a[stage], operands_.b[stage],
+                                scales_->in(stage, staging), options);
           });
         }
         tcgen05::commit(full_[tile_count & 1]);
@@ -82,14 +100,13 @@ class Sm100Gemm {
     const TmemTensor both = memory_.tensor().own_rows();
     if (config_.stores_by_tma) writer_.emplace("out", out_.dtype(), writer_options(config_));
     Var tile_count(0);
-    grid::wait_for_previous();
+    if (!config_.method.groups_rows()) grid::wait_for_previous();
     work_.follow([&](const Value& order) {
-      const TileIndex tile = schedule_[order];
+      const Work work = groups_.work_of(schedule_[order]);
       tmem::take_over(full_[tile_count & 1], tile_count >> 1);
       const profile::Span span("epilogue");
       store_rows(accumulator_of(both, tile_count),
-                 {tile.batch, tile.m * tmem_rows + role::warp_index() * warp_threads,
-                  tile.n * config_.columns()});
+                 work.place.moved(role::warp_index() * warp_threads, 0));
       const MBarrier empty = empty_[tile_count & 1];
       tmem::hand_over(is_pair(config_.tuning) ? empty.on_block(0) : empty);
       tile_count += 1;
@@ -101,7 +118,14 @@ class Sm100Gemm {
 
  private:
   [[nodiscard]] TmemTensor accumulator_of(const TmemTensor& both, const Value& tile_count) const {
-    return both.columns((tile_count & 1) * config_.tuning.tile_n, config_.tuning.tile_n);
+    return both.as(kit::accumulator_type(config_.dtype))
+        .columns((tile_count & 1) * config_.tuning.tile_n, config_.tuning.tile_n);
+  }
+
+  /// A tile with no rows takes one.
+  [[nodiscard]] Value steps_of(const Work& work) const {
+    return work.place.end_row ? where(*work.place.end_row > 0, operands_.k_tiles(), 1)
+                              : operands_.k_tiles();
   }
 
   void store_rows(const TmemTensor& accumulator, const Place& place) {
@@ -112,7 +136,7 @@ class Sm100Gemm {
         products.push_back(
             tmem::load(accumulator.columns(column + first, piece[1]), warp::mma_layout(piece)));
       tmem::wait_loads();
-      const Place at{place.batch, place.row, place.column + column};
+      const Place at = place.moved(0, column);
       const Tile result = epilogue_.apply(products, at);
       writer_ ? writer_->store(at.in(out_, piece), result) : store(at.in(out_, piece), result);
     }
@@ -126,7 +150,9 @@ class Sm100Gemm {
   Operands operands_;
   GlobalTensor out_;
   Epilogue epilogue_;
+  Groups groups_;
   TileScheduler schedule_;
+  std::optional<MicroScales> scales_;
   std::optional<tma::Writer> writer_;
 };
 

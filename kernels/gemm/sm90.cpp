@@ -4,6 +4,7 @@
 
 #include "gemm/epilogue.hpp"
 #include "gemm/loader.hpp"
+#include "gemm/sm90_product.hpp"
 #include "gemm/staged_input.hpp"
 
 #include <algorithm>
@@ -12,15 +13,15 @@
 namespace lanewise::inline LANEWISE_ABI::kernels::gemm {
 namespace {
 
-TileScheduler hopper_schedule(const GemmConfig& config, const GlobalTensor& out) {
+TileScheduler hopper_schedule(const GemmConfig& config, const Groups& groups) {
   const GemmTuning& tuning = config.tuning;
-  const Value tiles_m = ceil_div(out.extent(1), tuning.tile_m);
-  const Value tiles_n = ceil_div(out.extent(2), config.columns());
+  const Value tiles_m = groups.tiles_m(false);
+  const Value tiles_n = groups.tiles_n();
   return {tiles_m,
           tiles_n,
           {.band = band_tiles(tuning),
            .cluster_axis = tuning.cluster_axis,
-           .batches = out.extent(0),
+           .batches = groups.batches(),
            .walks_along_n = walks_along_n<Operand>(tuning, tiles_n < tiles_m)}};
 }
 
@@ -29,7 +30,7 @@ kit::GemmBudget hopper_budget(const GemmConfig& config) {
     return input.is_tensor && !config.is_staged(input);
   });
   kit::GemmBudget budget =
-      budget_of(config.tuning, config.out_dtype, config.b_count(), loads_inputs);
+      budget_of(config.tuning, config.method, config.out_dtype, config.b_count(), loads_inputs);
   // Each further output needs a piece's worth of registers, and its addresses.
   const bool reads_matrix = std::ranges::any_of(config.inputs, [](const InputKind& input) {
     return input.is_tensor && input.varies_by_row && input.varies_by_column;
@@ -49,38 +50,43 @@ struct Sm90Gemm {
   Operands operands;
   GlobalTensor out;
   Epilogue epilogue;
-  TileScheduler schedule = hopper_schedule(config, out);
-  Value splits = config.tuning.splits > 1 ? out.extent(0) / operands.batches() : constant(i32, 1);
+  Groups groups;
+  BlockScales scales;
+  TileScheduler schedule = hopper_schedule(config, groups);
+  Value splits = config.tuning.splits > 1 ? out.extent(0) / operands.matrices.batches()
+                                          : constant(i32, 1);
   Value all_steps = max(operands.k_tiles(), budget.overlapped_steps);
   std::optional<StagedInput> staged{};
 
-  [[nodiscard]] Operands::Steps steps_of(const TileIndex& tile) const {
-    if (config.tuning.splits > 1) return operands.part_of_k(tile.batch % splits, splits);
-    return {constant(i32, 0), all_steps};
+  [[nodiscard]] Operands::Steps steps_of(const Work& work) const {
+    if (config.tuning.splits > 1) return operands.part_of_k(work.place.batch % splits, splits);
+    return {constant(i32, 0), work.depth ? max(operands.matrices.steps(work, operands.tile_k),
+                                               budget.overlapped_steps)
+                                         : all_steps};
   }
 
   void produce() {
     // Finding a tile takes three divisions, so the first is found while the previous kernel ends.
     const TileIndex first = schedule.first();
-    const auto in_operands = [&](const TileIndex& tile) {
-      return TileIndex{tile.m, tile.n, tile.batch / splits};
-    };
-    if (!config.empty_sum)
-      when(role::elect(), [&] { operands.prefetch(in_operands(first), steps_of(first).first); });
-    grid::wait_for_previous();
+    if (config.method.grouping == Grouping::none) {
+      const Work work = groups.work_of(first, splits);
+      if (!config.empty_sum)
+        when(role::elect(), [&] { operands.prefetch(work, steps_of(work).first); });
+      grid::wait_for_previous();
+    }
     grid::allow_next();
-    when(role::elect(), [&] {
-      Loader loader(config, operands);
+    Loader::in_its_threads(config, [&] {
+      Loader loader(config, operands, groups, scales);
       // Every other tile runs backwards along K, starting on what the L2 cache still holds.
       Var backwards(false);
       Var m(first.m), n(first.n), batch(first.batch);
       for (const Value order : range(cluster::index(), schedule.count(), grid::clusters())) {
         const TileIndex tile{m, n, batch};
+        const Work work = groups.work_of(tile, splits);
         const auto prefetch_input = [&](const Value& steps_left) {
           if (staged) staged->prefetch(tile, steps_left);
         };
-        if (!config.empty_sum)
-          loader.load(in_operands(tile), steps_of(tile), backwards, prefetch_input);
+        if (!config.empty_sum) loader.load(work, steps_of(work), backwards, prefetch_input);
         if (!config.batch_invariant) backwards = !backwards;
         if (staged) {
           staged->load(tile);
@@ -91,35 +97,45 @@ struct Sm90Gemm {
         n = next.n;
         batch = next.batch;
       }
-      if (config.tuning.cluster > 1) operands.pipeline.drain();
+      // Helpers must outlive their copies.
+      if (config.tuning.cluster > 1 || config.method.has_helpers()) operands.pipeline.drain();
     });
   }
 
   void consume() {
     const bool ping_pong = budget.tile.ping_pong;
     const Value group = role::warpgroup_index();
-    kit::GemmOutput output(budget, out, {.by_tma = config.stores_by_tma});
+    kit::GemmOutput output(
+        budget, out, {.by_tma = config.stores_by_tma, .has_end_rows = config.method.groups_rows()});
     epilogue.write_through(output);
     std::optional<Turns> turns;
     if (ping_pong) {
       turns.emplace("main loop");
       operands.pipeline.skip(group * all_steps);
     }
-    grid::wait_for_previous();
+    if (config.method.grouping == Grouping::none) grid::wait_for_previous();
     for (const TileIndex tile : ping_pong ? schedule.share(group, 2) : schedule.tiles()) {
-      // The epilogue's inputs load into the registers that storing the last tile frees.
-      const Place place = output.place_of(tile);
-      std::vector<Epilogue::Loaded> loaded;
+      const Work work = groups.work_of(tile, splits);
+      // The epilogue's inputs load into the registers that storing the last tile frees, or else
+      // into those that the main loop does.
+      const Place place = output.part_of(work.place);
+      std::vector<Epilogue::Loaded> loaded(static_cast<std::size_t>(budget.pieces()));
+      const auto load_inputs = [&](int first, int past, int registers) {
+        for (int i = first; i < past; ++i) {
+          epilogue.load_ahead(loaded[static_cast<std::size_t>(i)], output.place_of(place, i),
+                              output.piece_layout(i), registers / budget.pieces());
+        }
+      };
       const auto during_step = [&](int step) {
         output.store_held(step);
-        for (int i = budget.first_piece(step); i < budget.first_piece(step + 1); ++i)
-          loaded.push_back(epilogue.load_ahead(output.place_of(place, i), output.piece_layout(i),
-                                               budget.spare_registers / budget.pieces()));
+        load_inputs(budget.first_piece(step), budget.first_piece(step + 1), budget.spare_registers);
       };
       const Tile product =
-          multiply(ping_pong ? constant(i32, 0) : group, steps_of(tile).count, turns, during_step);
+          multiply(ping_pong ? constant(i32, 0) : group, steps_of(work).count, turns, during_step);
       const profile::Span span("epilogue");
-      output.write(product, tile, [&](const auto& products, const Place& at, int piece) {
+      if (budget.tile.loop_registers > 0)
+        load_inputs(0, budget.pieces(), budget.tile.loop_registers + 16);
+      output.write_part(product, place, [&](const auto& products, const Place& at, int piece) {
         Epilogue::Loaded& inputs = loaded[static_cast<std::size_t>(piece)];
         if (staged) inputs[epilogue.stageable()].emplace(staged->read(output, piece));
         return epilogue.apply(products, at, inputs);
@@ -139,31 +155,12 @@ struct Sm90Gemm {
     }
     if (turns) turns->take();
     const profile::Span span("multiply");
-    Accumulator accumulator(shape);
-    const auto product = [&](const Value& stage, bool accumulate) {
-      if (budget.tile.swapped) {
-        warpgroup::mma(accumulator, own_weights(stage, part), operands.a[stage],
-                       {.accumulate = accumulate});
-      } else {
-        warpgroup::mma(accumulator, operands.a[stage].tile({shape[0], operands.tile_k}, {part, 0}),
-                       operands.b[stage], {.accumulate = accumulate});
-      }
-    };
     kit::MainLoopOptions overlap{.overlapped_steps = budget.overlapped_steps,
                                  .during_step = during_step};
     if (turns) overlap.during_last_step = [&] { turns->pass(); };
-    const Tile result = kit::main_loop(operands.pipeline, accumulator, steps, product, overlap);
+    const Tile result = Sm90Product(config, operands, scales, shape, part).multiply(steps, overlap);
     if (turns) operands.pipeline.skip(steps);
     return result;
-  }
-
-  /// The same rows of each B, as one operand.
-  [[nodiscard]] SharedTensor own_weights(const Value& stage, const Value& part) const {
-    const SharedTensor all = operands.b[stage];
-    SharedLayout own = all.layout();
-    const Layout rows({budget.columns, config.b_count()}, {1, config.columns()});
-    own.layout = Layout::of_modes({composition(own.layout.mode(0), rows), own.layout.mode(1)});
-    return relaid(all.tile({budget.columns, operands.tile_k}, {part, 0}), own);
   }
 };
 
@@ -176,10 +173,12 @@ std::int64_t sm90_piece_columns(const GemmConfig& config) {
 Kernel sm90_kernel(const GemmConfig& config) {
   const bool ping_pong = config.tuning.schedule == GemmSchedule::ping_pong;
   const kit::GemmBudget budget = hopper_budget(config);
-  const PipelineOptions pipeline{.stages = budget.stages,
-                                 .consumer_warps = ping_pong ? 4 : 8,
-                                 .multicast = true,
-                                 .read_by = Reader::wgmma};
+  const PipelineOptions pipeline{
+      .stages = budget.stages,
+      .consumer_warps = ping_pong ? 4 : 8,
+      .multicast = true,
+      .read_by = Reader::wgmma,
+      .helping_threads = config.method.has_helpers() ? warpgroup_threads : 0};
   const KernelOptions options{
       .threads = 3 * warpgroup_threads, .cluster = config.tuning.cluster, .allow_advisories = true};
   return trace(kernel_name(config), options, [&](Arguments& args) {
@@ -187,7 +186,10 @@ Kernel sm90_kernel(const GemmConfig& config) {
                   .budget = budget,
                   .operands = Operands(config, args, pipeline),
                   .out = declare_output(config, args),
-                  .epilogue = Epilogue(config, gemm.out, args)};
+                  .epilogue = Epilogue(config, gemm.out, args),
+                  .groups = Groups(config, gemm.out, args),
+                  .scales = BlockScales(config, args)};
+    gemm.scales.add_to(budget.stages);
     if (config.strips().steps > 0) {
       gemm.staged.emplace(config, budget, gemm.operands,
                           gemm.epilogue.tensor(gemm.epilogue.stageable()));

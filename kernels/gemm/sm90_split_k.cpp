@@ -5,6 +5,7 @@
 #include "gemm/cluster_sum.hpp"
 #include "gemm/epilogue.hpp"
 #include "gemm/loader.hpp"
+#include "gemm/sm90_product.hpp"
 
 #include <optional>
 
@@ -17,7 +18,9 @@ std::optional<SharedLayout> output_buffers(const GemmConfig& config, const Split
   constexpr std::int64_t least_columns = 24;
   const GemmTuning& tuning = config.tuning;
   const std::int64_t columns = budget.part_columns;
-  if (!config.stores_by_tma || columns < least_columns) return std::nullopt;
+  if (!config.stores_by_tma || columns < least_columns || bit_width(config.out_dtype) < 16 ||
+      config.method.packing)
+    return std::nullopt;
   const Shape shape = tuning.swapped ? Shape{columns, SplitBudget::warp_rows}
                                      : Shape{SplitBudget::warp_rows, columns};
   // Odd widths would take many narrow panels, and hardly conflict without a swizzle.
@@ -48,12 +51,12 @@ void store_by_tma(const GlobalTensor& to, const Tile& tile, const SharedTensor& 
 }  // namespace
 
 std::int64_t sm90_split_k_piece_columns(const GemmConfig& config) {
-  return SplitBudget(config.tuning, config.b_count()).part_columns;
+  return SplitBudget(config.tuning, config.method, config.b_count()).part_columns;
 }
 
 Kernel sm90_split_k_kernel(const GemmConfig& config) {
   const GemmTuning tuning = config.tuning;
-  const SplitBudget budget(tuning, config.b_count());
+  const SplitBudget budget(tuning, config.method, config.b_count());
   const std::optional<SharedLayout> buffers = output_buffers(config, budget);
   constexpr int input_registers = 48;
   const KernelOptions options{.threads = warp_threads * (budget.warps + 1),
@@ -61,63 +64,70 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
                               .allow_advisories = true};
 
   return trace(kernel_name(config), options, [&](Arguments& args) {
-    Operands operands(
-        config, args,
-        {.stages = budget.stages, .consumer_warps = budget.warps, .read_by = Reader::wgmma});
+    Operands operands(config, args,
+                      {.stages = budget.stages,
+                       .consumer_warps = budget.warps,
+                       .read_by = Reader::wgmma,
+                       .helping_threads = config.method.has_helpers() ? warp_threads : 0});
     const GlobalTensor out =
         buffers ? declare_output(config, args) : declare_direct_output(config, args);
     const Epilogue epilogue(config, out, args);
-    const Value splits = tuning.splits > 1 ? out.extent(0) / operands.batches() : constant(i32, 1);
+    const Groups groups(config, out, args);
+    BlockScales scales(config, args);
+    scales.add_to(budget.stages);
+    const Value splits =
+        tuning.splits > 1 ? out.extent(0) / operands.matrices.batches() : constant(i32, 1);
     // As the tensor cores take them.
     const SharedTensor& tall = tuning.swapped ? operands.b : operands.a;
     const SharedTensor& wide = tuning.swapped ? operands.a : operands.b;
-    const ClusterSum sum(budget, config.b_count(), wide);
+    const ClusterSum sum(budget, config.b_count(), wide,
+                         config.method.promotes ? f32 : kit::accumulator_type(config.dtype));
 
-    const Value tiles_m = ceil_div(out.extent(1), tuning.tile_m);
-    const Value tiles_n = ceil_div(out.extent(2), config.columns());
+    const Value tiles_m = groups.tiles_m(true);
+    const Value tiles_n = groups.tiles_n();
     const Value order = cluster::index();
     const Value along_n = walks_along_n<Operand>(tuning, tiles_n < tiles_m).value(boolean);
     const Value width = where(along_n, tiles_n, tiles_m);
     const Value out_batch = order / (tiles_m * tiles_n);
     const Value slow = (order - out_batch * (tiles_m * tiles_n)) / width;
     const Value fast = order % width;
-    const TileIndex tile{where(along_n, slow, fast), where(along_n, fast, slow),
-                         out_batch / splits};
+    const Work work =
+        groups.work_of({where(along_n, slow, fast), where(along_n, fast, slow), out_batch}, splits);
 
     const Operands::Steps steps = operands.part_of_k(
         out_batch % splits * tuning.cluster + cluster::rank(), splits * tuning.cluster);
 
     const auto produce = [&] {
-      when(role::elect(), [&] { operands.prefetch(tile, steps.first); });
+      when(role::elect(), [&] { operands.prefetch(work, steps.first); });
       grid::wait_for_previous();
       grid::allow_next();
-      when(role::elect(),
-           [&] { Loader(config, operands).load(tile, steps, constant(boolean, false)); });
+      Loader::in_its_threads(config, [&] {
+        Loader(config, operands, groups, scales).load(work, steps, constant(boolean, false));
+      });
+      // Helpers must outlive their copies.
+      if (config.method.has_helpers()) operands.pipeline.drain();
     };
 
     const auto consume = [&] {
       // In the accumulator's rows and columns.
       const Value down = SplitBudget::warp_rows * role::warp_index();
       const Value across = sum.own_part() * budget.part_columns;
-      const Value row = tile.m * tuning.tile_m;
-      const Value column = tile.n * config.columns();
+      const Value& row = work.place.row;
+      const Value& column = work.place.column;
       // A warp with no part must not read another's inputs, which may also be its output.
       const Place place{where(sum.own_part() < budget.parts, out_batch, -1),
                         row + (tuning.swapped ? across : down),
                         column + (tuning.swapped ? down : across)};
       const TileLayout layout = tuning.swapped ? sum.layout().transposed() : sum.layout();
       grid::wait_for_previous();
-      const Epilogue::Loaded loaded = epilogue.load_ahead(place, layout, input_registers);
+      Epilogue::Loaded loaded;
+      epilogue.load_ahead(loaded, place, layout, input_registers);
 
       std::optional<profile::Span> span(std::in_place, "multiply");
-      Accumulator accumulator({warpgroup::mma_rows, mma_n(tuning)});
-      const Value group = role::warpgroup_index();
-      const auto product = [&](const Value& stage, bool accumulate) {
-        warpgroup::mma(accumulator,
-                       tall[stage].tile({warpgroup::mma_rows, operands.tile_k}, {group, 0}),
-                       wide[stage], {.accumulate = accumulate});
-      };
-      const Tile partial = kit::main_loop(operands.pipeline, accumulator, steps.count, product);
+      const Tile partial =
+          Sm90Product(config, operands, scales, {warpgroup::mma_rows, mma_n(tuning)},
+                      role::warpgroup_index())
+              .multiply(steps.count);
 
       span.emplace("join");
       // No product still reads the stages that the output is to overwrite.

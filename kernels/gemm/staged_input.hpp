@@ -66,11 +66,11 @@ class StagedInput {
                                             {0, place.column % shape_[1] / layout.shape()[1]});
     const SharedTensor from = rows_of(columns, place.row, layout.shape()[0]);
     const Tile result = lanewise::load(from, layout);
-    for (; released_ < steps_done_after(piece); ++released_) {
+    if (released_ < steps_done_after(piece)) {
       fence_async_shared();
       warp::sync();
-      pipeline_.release();
     }
+    for (; released_ < steps_done_after(piece); ++released_) pipeline_.release();
     return result;
   }
 

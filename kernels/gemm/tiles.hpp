@@ -2,7 +2,8 @@
 
 // What the kernels and the cost model must agree on.
 
-#include <lanewise/kit/gemm/budget.hpp>
+#include "gemm/method.hpp"
+
 #include <lanewise/ops/gemm.hpp>
 
 #include <algorithm>
@@ -50,11 +51,52 @@ inline bool is_pair(const GemmTuning& tuning) {
 }
 
 /// What an element of an epilogue's input takes in registers, which hold at most two.
-inline int held_bytes(DType type) { return std::max(2, byte_width(type)); }
+inline int held_bytes(DType type) {
+  return static_cast<int>(std::max<std::int64_t>(2, bytes_of(type, 1)));
+}
 
 /// What one block holds of the Bs' tile.
 inline int own_b_rows(const GemmTuning& tuning) {
   return tuning.tile_n / (is_pair(tuning) ? 2 : 1);
+}
+
+/// A tile has a scale for each this many rows of an operand, where `shared_by` share one.
+inline int scaled_run(int shared_by, std::int64_t tile_rows) {
+  return static_cast<int>(std::gcd(shared_by, tile_rows));
+}
+
+inline std::int64_t stage_bytes(const GemmTuning& tuning, const Method& method, int b_count) {
+  if (method.packing) {
+    return bytes_of(bf16, std::int64_t{tuning.tile_m} * kit::WeightPacking::unit_columns) +
+           bytes_of(u32, std::int64_t{tuning.tile_n} * method.packing->words_per_row());
+  }
+  const auto scale_bytes = [](int shared_by, int rows, int count) -> std::int64_t {
+    constexpr int alignment = 128;
+    if (shared_by == 0) return 0;
+    return ceil_div(bytes_of(f32, rows / scaled_run(shared_by, rows / count)), alignment) *
+           alignment;
+  };
+  return (tuning.tile_m + own_b_rows(tuning)) * kit::stage_k_bytes +
+         scale_bytes(method.scaled_rows[0], tuning.tile_m, 1) +
+         scale_bytes(method.scaled_rows[1], tuning.tile_n, b_count);
+}
+
+inline int accumulator_registers(const GemmTuning& tuning) {
+  if (tuning.schedule == GemmSchedule::split_k) return mma_n(tuning) / 2;
+  return tuning.tile_m * tuning.tile_n / (tuning.schedule == GemmSchedule::ping_pong ? 128 : 256);
+}
+
+/// Whether it promotes half of those at a time, since there is no room for all of them twice.
+inline bool promotes_halves(const GemmTuning& tuning) {
+  return 2 * accumulator_registers(tuning) > kit::tile_registers;
+}
+
+/// What Hopper's main loop holds beside the accumulators.
+inline int loop_registers(const GemmTuning& tuning, const Method& method) {
+  // Two products' fragments, and the words that they come from.
+  constexpr int unpacking = 48;
+  if (method.packing) return unpacking;
+  return method.promotes ? accumulator_registers(tuning) / (promotes_halves(tuning) ? 2 : 1) : 0;
 }
 
 /// How a tile of an epilogue's matrix comes through the pipeline after the last step along K: as
@@ -89,15 +131,17 @@ struct InputStrips {
 };
 
 /// For the persistent kernel.
-inline kit::GemmBudget budget_of(const GemmTuning& tuning, DType out_dtype, int b_count,
-                                 bool loads_inputs = false) {
+inline kit::GemmBudget budget_of(const GemmTuning& tuning, const Method& method, DType out_dtype,
+                                 int b_count, bool loads_inputs = false) {
   kit::GemmBudget budget({.m = tuning.tile_m,
                           .n = tuning.tile_n,
                           .out_dtype = out_dtype,
                           .ping_pong = tuning.schedule == GemmSchedule::ping_pong,
                           .products = b_count,
                           .loads_inputs = loads_inputs,
-                          .swapped = tuning.swapped});
+                          .swapped = tuning.swapped,
+                          .stage_bytes = stage_bytes(tuning, method, b_count),
+                          .loop_registers = loop_registers(tuning, method)});
   // A split must not take steps past its end, which are the next one's.
   if (tuning.splits > 1) {
     budget.holds = false;
@@ -110,7 +154,7 @@ inline kit::GemmBudget budget_of(const GemmTuning& tuning, DType out_dtype, int 
 struct SplitBudget {
   static constexpr int warp_rows = 16;
 
-  SplitBudget(const GemmTuning& tuning, int b_count)
+  SplitBudget(const GemmTuning& tuning, const Method& method, int b_count)
       : warps(mma_m(tuning) / warp_rows), parts(tuning.cluster) {
     const int columns = mma_n(tuning) / b_count;
     while (columns % (8 * parts) != 0) --parts;
@@ -120,12 +164,12 @@ struct SplitBudget {
         bytes_of(f32, part_columns * inboxes * (tuning.cluster - 1) * b_count * warp_rows);
 
     constexpr int ample_stages = 6;
-    const std::int64_t rows = tuning.tile_m + tuning.tile_n;
+    const std::int64_t stage = stage_bytes(tuning, method, b_count);
     // With half of the memory, the next kernel's blocks can start beside these.
     const std::int64_t half = kit::shared_bytes_for_tiles(Target::sm_90a) / 2 + 1024;
     const auto stages_beside = [&](std::int64_t bytes) {
       constexpr int barrier_bytes = 128;
-      return kit::stages_beside(Target::sm_90a, bytes + barrier_bytes, rows);
+      return kit::stages_beside(Target::sm_90a, bytes + barrier_bytes, stage);
     };
     stages = stages_beside(half + inbox_bytes);
     takes_half = stages >= ample_stages;

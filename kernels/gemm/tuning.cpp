@@ -61,7 +61,7 @@ bool is_allowed_on_hopper(const GemmTuning& tuning, const GemmShape& shape) {
   if (tuning.swapped && shape.b_count == 2 && (splits || rows != 128)) return false;
   return tuning.cluster >= 1 && tuning.cluster <= (splits ? 8 : 2) &&
          (tuning.cluster_axis == 0 || (tuning.cluster_axis == 1 && !splits)) &&
-         (!splits || SplitBudget(tuning, shape.b_count).stages >= 2);
+         (!splits || SplitBudget(tuning, shape.method, shape.b_count).stages >= 2);
 }
 
 bool is_allowed(const GemmTuning& tuning, const GemmShape& shape) {
@@ -80,9 +80,15 @@ bool is_allowed(const GemmTuning& tuning, const GemmShape& shape) {
          is_power_of_two_within(tuning.cluster, 1, 2);
 }
 
-std::span<const Candidate> candidates_for(const GemmShape& shape) {
-  if (shape.cores == TensorCores::wgmma) return fit_for(shape.operand_bits).candidates;
-  return nominal_candidates;
+/// Has `use` take each that suits the shape.
+void for_each_candidate(const GemmShape& shape, const auto& use) {
+  const auto offer = [&](const Candidate& candidate) {
+    if (suits(candidate.tuning, shape)) use(candidate);
+  };
+  if (shape.cores != TensorCores::wgmma)
+    return void(std::ranges::for_each(nominal_candidates, offer));
+  std::ranges::for_each(fit_for(shape.operand_bits).candidates, offer);
+  for (const GemmTuning& tuning : tunings_for_method(shape.method)) offer({tuning});
 }
 
 /// Has `use` take the estimate and the tuning of each candidate that suits the shape, unless the
@@ -92,20 +98,21 @@ void weigh_candidates(const GemmShape& shape, int multiprocessors, double margin
   auto& weighed = emptied_list<std::pair<double, Candidate>, GemmShape>();
   weighed.reserve(fit.candidates.size());
   double least = HUGE_VAL;
-  for (Candidate candidate : candidates_for(shape)) {
-    if (!suits(candidate.tuning, shape)) continue;
+  for_each_candidate(shape, [&](Candidate candidate) {
     const std::optional<GemmTuning> tuning = tuning_for(candidate, shape, multiprocessors);
-    if (!tuning) continue;
+    if (!tuning) return;
     candidate.tuning = *tuning;
     const double cost = estimated_microseconds(fit.constants, candidate, shape, multiprocessors);
     weighed.emplace_back(cost, candidate);
     least = std::min(least, cost);
-  }
+  });
+  // The corrections were fitted to plain products.
+  const bool corrects = shape.cores == TensorCores::wgmma &&
+                        shape.method == Method{shape.method.has_integers} &&
+                        shape.quantized_block == 0;
   for (const auto& [cost, candidate] : weighed) {
     if (cost > least * margin) continue;
-    use(shape.cores == TensorCores::wgmma
-            ? corrected_microseconds(fit, candidate, shape, multiprocessors)
-            : cost,
+    use(corrects ? corrected_microseconds(fit, candidate, shape, multiprocessors) : cost,
         candidate.tuning);
   }
 }
@@ -114,7 +121,8 @@ void weigh_candidates(const GemmShape& shape, int multiprocessors, double margin
 
 bool suits(const GemmTuning& tuning, const GemmShape& shape) {
   if (row_of(tuning.schedule).cores != shape.cores || tuning.cluster > shape.cluster_blocks ||
-      (shape.batch_invariant && splits_k(tuning)) || !is_allowed(tuning, shape)) {
+      (shape.batch_invariant && splits_k(tuning)) || !is_allowed(tuning, shape) ||
+      !suits_method(tuning, shape)) {
     return false;
   }
   // An epilogue that both reads and writes further matrices needs many registers.
@@ -147,8 +155,10 @@ std::int64_t block_count(const GemmTuning& tuning, const GemmShape& shape) {
     const bool spread = tuning.schedule != split_k && tuning.cluster_axis == axis;
     return ceil_div(extent, spread ? tile * tuning.cluster : tile);
   };
-  return shape.batches * tiles(0, shape.m, tuning.tile_m) *
-         tiles(1, shape.n, tuning.tile_n / shape.b_count) * tuning.cluster * tuning.splits;
+  const std::int64_t down = shape.method.groups_rows()
+                                ? tiles(0, most_row_tiles(tuning, shape), 1)
+                                : shape.batches * tiles(0, shape.m, tuning.tile_m);
+  return down * tiles(1, shape.n, tuning.tile_n / shape.b_count) * tuning.cluster * tuning.splits;
 }
 
 std::vector<GemmTuning> candidate_tunings(const GemmShape& shape, int multiprocessors) {
@@ -163,9 +173,8 @@ std::vector<GemmTuning> candidate_tunings(const GemmShape& shape, int multiproce
 
 std::vector<GemmTuning> tunings_for_any_extents(const GemmShape& shape) {
   std::vector<GemmTuning> tunings;
-  for (const Candidate& candidate : candidates_for(shape)) {
-    if (suits(candidate.tuning, shape)) tunings.push_back(candidate.tuning);
-  }
+  for_each_candidate(shape,
+                     [&](const Candidate& candidate) { tunings.push_back(candidate.tuning); });
   return tunings;
 }
 
@@ -203,8 +212,13 @@ void check_tuning(const Checks& checks, const GemmTuning& tuning, const GemmShap
                   : shape.b.axis == 0 ? " for weights contiguous along N"
                                       : " for two weights");
   }
+  if (const std::string_view why = conflict_with_method(tuning, shape); !why.empty())
+    checks.refuse("the tuning '{}' does not suit this product: {}", to_string(tuning), why);
   if (shape.batch_invariant && splits_k(tuning))
     checks.refuse("the tuning '{}' splits K, so it is not batch-invariant", to_string(tuning));
+  if (tuning.schedule == tensor_memory && has_tensor_memory(target) && shape.method.has_integers &&
+      best_tensor_cores(target, i8) != TensorCores::tcgen05)
+    checks.refuse("on {}, only the portable kernel multiplies integers", to_string(target));
   if (tuning.schedule != portable && row_of(tuning.schedule).cores != best_tensor_cores(target)) {
     checks.refuse("the tuning '{}' needs {}, not {}", to_string(tuning),
                   tuning.schedule == tensor_memory ? "sm_100a or sm_103a" : "sm_90a",

@@ -75,16 +75,19 @@ struct GemmShape {
   /// The part of `bytes_per_element` that could come through shared memory.
   int stageable_bytes = 0;
   bool has_further_outputs = false;
+  /// With groups of rows, `m` counts them all. With groups along K, so does `k`.
+  Method method{};
+  /// The output's elements are a byte or less.
+  bool has_narrow_output = false;
+  /// They are integers, which a sum in f32 would round.
+  bool is_exact = false;
+  /// The columns that share one of the output's scales, if it has them.
+  int quantized_block = 0;
 
   bool operator==(const GemmShape&) const = default;
 };
 
 inline constexpr int most_splits = 256;
-
-inline int accumulator_registers(const GemmTuning& tuning) {
-  if (tuning.schedule == GemmSchedule::split_k) return mma_n(tuning) / 2;
-  return tuning.tile_m * tuning.tile_n / (tuning.schedule == GemmSchedule::ping_pong ? 128 : 256);
-}
 
 inline InputStrips strips_of(const GemmTuning& tuning, const GemmShape& shape) {
   return {tuning, shape.b_count, {shape.a.axis, shape.b.axis}, shape.stageable_bytes};
@@ -100,6 +103,18 @@ inline int unstaged_bytes(const GemmTuning& tuning, const GemmShape& shape) {
 inline bool holds_matrices(const GemmTuning& tuning, const GemmShape& shape) {
   return accumulator_registers(tuning) * (4 + unstaged_bytes(tuning, shape)) / 4 <= tile_registers;
 }
+
+/// The most tiles that groups of rows can make.
+inline std::int64_t most_row_tiles(const GemmTuning& tuning, const GemmShape& shape) {
+  return std::min(shape.m / tuning.tile_m + shape.batches, shape.m);
+}
+
+/// Why the tuning's kernel cannot follow the shape's method, or "" if it can.
+std::string_view conflict_with_method(const GemmTuning& tuning, const GemmShape& shape);
+/// Whether it also has the registers, and is not known to be slow.
+bool suits_method(const GemmTuning& tuning, const GemmShape& shape);
+/// On Hopper: tunings that only some methods have a use for.
+std::span<const GemmTuning> tunings_for_method(const Method& method);
 
 /// The blocks that it takes to give each tile its own, or with `split_k` its own cluster.
 std::int64_t block_count(const GemmTuning& tuning, const GemmShape& shape);

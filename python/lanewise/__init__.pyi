@@ -14,6 +14,7 @@ class _Tensor(Protocol):
 
 _T = TypeVar("_T", bound=_Tensor)
 _Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh"]
+_Scaling: TypeAlias = Literal["tensor", "row", "block", "tile", "mx", "nv"]
 _Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 def softmax(
@@ -40,6 +41,12 @@ def gemm(
     workspace: _Tensor | None = None,
     portable: bool = False,
     batch_invariant: bool = False,
+    scale_a: _Tensor | None = None,
+    scale_b: _Tensor | None = None,
+    global_scale: _Tensor | None = None,
+    out_scales: _Tensor | None = None,
+    fast_accumulation: bool = False,
+    allow_tf32: bool = False,
 ) -> _T: ...
 def gemm_swiglu(
     x: _T,
@@ -53,7 +60,127 @@ def gemm_swiglu(
     workspace: _Tensor | None = None,
     portable: bool = False,
     batch_invariant: bool = False,
+    scale_x: _Tensor | None = None,
+    scale_gate: _Tensor | None = None,
+    scale_up: _Tensor | None = None,
+    global_scale: _Tensor | None = None,
+    out_scales: _Tensor | None = None,
+    fast_accumulation: bool = False,
+    allow_tf32: bool = False,
 ) -> _T: ...
+def gemm_4bit(
+    x: _T,
+    packed: _Tensor,
+    *,
+    c: _Tensor | None = None,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    bias: _Tensor | None = None,
+    out: _T | None = None,
+    out_dtype: Any = None,
+    tuning: str | None = None,
+    workspace: _Tensor | None = None,
+    portable: bool = False,
+    batch_invariant: bool = False,
+) -> _T: ...
+def pack_4bit(
+    weights: _T,
+    scales: _Tensor,
+    zeros: _Tensor | None = None,
+    *,
+    group_size: int = 128,
+    version: int = 1,
+    out: _T | None = None,
+    workspace: _Tensor | None = None,
+) -> _T: ...
+def quantize(
+    x: _T,
+    scaling: _Scaling = "row",
+    *,
+    out: _T | None = None,
+    scales: _T | None = None,
+    out_dtype: Any = None,
+    global_scale: _Tensor | None = None,
+    workspace: _Tensor | None = None,
+) -> tuple[_T, _T]: ...
+def dequantize(
+    x: _T,
+    scales: _Tensor,
+    *,
+    out: _T | None = None,
+    out_dtype: Any = None,
+    global_scale: _Tensor | None = None,
+    workspace: _Tensor | None = None,
+) -> _T: ...
+def grouped_gemm(
+    a: _T,
+    b: _Tensor,
+    offsets: _Tensor,
+    *,
+    out: _T | None = None,
+    out_dtype: Any = None,
+    gather: _Tensor | None = None,
+    alpha: float = 1.0,
+    bias: _Tensor | None = None,
+    scale_a: _Tensor | None = None,
+    scale_b: _Tensor | None = None,
+    global_scale: _Tensor | None = None,
+    out_scales: _Tensor | None = None,
+    fast_accumulation: bool = False,
+    allow_tf32: bool = False,
+    tuning: str | None = None,
+    workspace: _Tensor | None = None,
+    portable: bool = False,
+    batch_invariant: bool = False,
+) -> _T: ...
+def grouped_gemm_swiglu(
+    x: _T,
+    w_gate: _Tensor,
+    w_up: _Tensor,
+    offsets: _Tensor,
+    *,
+    out: _T | None = None,
+    out_dtype: Any = None,
+    gather: _Tensor | None = None,
+    activation: _Activation = "silu",
+    scale_x: _Tensor | None = None,
+    scale_gate: _Tensor | None = None,
+    scale_up: _Tensor | None = None,
+    global_scale: _Tensor | None = None,
+    out_scales: _Tensor | None = None,
+    fast_accumulation: bool = False,
+    allow_tf32: bool = False,
+    tuning: str | None = None,
+    workspace: _Tensor | None = None,
+    portable: bool = False,
+    batch_invariant: bool = False,
+) -> _T: ...
+def grouped_gemm_backward(
+    a: _Tensor,
+    b: _Tensor,
+    offsets: _Tensor,
+    d_out: _Tensor,
+    *,
+    gather: _Tensor | None = None,
+    alpha: float = 1.0,
+    d_a: _Tensor | None = None,
+    d_b: _Tensor | None = None,
+    workspace: _Tensor | None = None,
+) -> tuple[()]: ...
+def grouped_gemm_swiglu_backward(
+    x: _Tensor,
+    w_gate: _Tensor,
+    w_up: _Tensor,
+    offsets: _Tensor,
+    d_out: _Tensor,
+    *,
+    gather: _Tensor | None = None,
+    activation: _Activation = "silu",
+    d_x: _Tensor | None = None,
+    d_w_gate: _Tensor | None = None,
+    d_w_up: _Tensor | None = None,
+    workspace: _Tensor | None = None,
+) -> tuple[()]: ...
 def attention(
     q: _T,
     k: _Tensor,
@@ -81,6 +208,8 @@ def attention(
     batch_invariant: bool = False,
     dropout: float = 0.0,
     dropout_seed: _Tensor | None = None,
+    k_scale: _Tensor | None = None,
+    v_scale: _Tensor | None = None,
 ) -> _T: ...
 def attention_backward(
     q: _T,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from lanewise._errors import Error
-from lanewise._registry import OPS, Op
+from lanewise._registry import MAKING_OPS, OPS, Op
 from lanewise._schema import arguments_of, outputs_of
 
 _SHARES_GRADIENT = {"residual": "x"}
@@ -32,6 +32,7 @@ _no_gradient.register_fake(
 
 def _call(op: Op, given: dict[str, Any]) -> dict[str, Tensor]:
     """By their names in C++, the outputs that are required or whose flag is set."""
+    op = MAKING_OPS[op.name]
     arguments = [
         given.get(row.name) is True if row.kind == "output" else given.get(row.name, row.default)
         for row in arguments_of(op)
@@ -159,6 +160,8 @@ class Gradients:
             return f"the output '{others[0].removeprefix('d_')}' of {self._op.name}"
         if "page_table" in ctx.kinds:
             return "attention on a paged cache"
+        if scales := [name for name in ctx.kinds if "scale" in name and name not in self._taken]:
+            return f"{self._op.name} with '{scales[0].removeprefix('like_')}'"
         if "d_out" in ctx.kinds:
             return f"{self._op.name} with a 'd_out'"
         return ""

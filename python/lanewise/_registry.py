@@ -1,7 +1,7 @@
 """The library's ops, as their C++ definitions describe them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from lanewise import _core
@@ -20,7 +20,7 @@ class Parameter:
     like: str
     keeps_head_order: bool
     has_models_axes: bool
-    reduced_by: str
+    is_only_given: bool
     unused_without: str
 
 
@@ -33,8 +33,15 @@ class Op:
     writes_part_with: str
     call: Callable[..., Any]
     """Takes whether PyTorch dispatched it, the workspace, and then each parameter."""
-    sources_of: Callable[[int, Sequence[Sequence[int]]], list[tuple[str, int]]]
-    """From each parameter's shape, the input and axis that each axis of an output is as long as."""
+    form_of: Callable[[str, dict[str, Any]], tuple[str | None, list[int | tuple[str, int, int]]]]
+    """A new output's type, if it is not an input's, and each extent: a number, or an input, its axis
+    and a divisor. It takes the output's own name, and arguments in which a tensor is a type's name
+    and a shape."""
+
+    def without_given_outputs(self) -> "Op":
+        """As a custom op that makes all its outputs sees it."""
+        rows = tuple(row for row in self.parameters if not row.is_only_given)
+        return replace(self, parameters=rows)
 
 
 def _op_of(fields: dict[str, Any]) -> Op:
@@ -43,3 +50,4 @@ def _op_of(fields: dict[str, Any]) -> Op:
 
 
 OPS = {op.name: op for op in map(_op_of, _core.ops())}
+MAKING_OPS = {name: op.without_given_outputs() for name, op in OPS.items()}

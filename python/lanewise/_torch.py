@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from lanewise import _core
 from lanewise._autograd import Gradients, outputs_to_keep
 from lanewise._errors import Error
-from lanewise._registry import OPS, Op, Parameter
+from lanewise._registry import MAKING_OPS, OPS, Op, Parameter
 from lanewise._schema import arguments_of, outputs_of, schema_of
 
 _NO_GRADIENT = "Lanewise cannot give a gradient in forward mode, or under torch.func"
@@ -32,7 +32,8 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
         isinstance(t, Tensor) and t.requires_grad for t in given.values()
     ):
         raise Error(_NO_GRADIENT)
-    op = OPS[name]
+    takes_outputs = any(given[row.name] is not None for row in outputs_of(OPS[name]))
+    op = (OPS if takes_outputs else MAKING_OPS)[name]
     kept = outputs_to_keep(op, given)
     arguments = [
         (given[row.name] is not None or row.name in kept)
@@ -41,7 +42,7 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
         for row in arguments_of(op)
     ]
     outs = [given[row.name] for row in outputs_of(op)]
-    if any(out is not None for out in outs):
+    if takes_outputs:
         # What is kept of an output has a gradient, which must not become a silent zero.
         like = [out if out is None or _keeps_outputs(op, given) else out.detach() for out in outs]
         made = getattr(torch.ops.lanewise, f"_{name}_like")(*like, *arguments)
@@ -66,26 +67,44 @@ def _is_one(extent: int | torch.SymInt) -> bool:
     return statically_known_true(extent == 1)
 
 
+def _holds_pairs(dtype: torch.dtype) -> bool:
+    return str(dtype).endswith("_x2")
+
+
+def _extent(tensor: Tensor, axis: int, divisor: int) -> int | torch.SymInt:
+    extent = tensor.shape[axis]
+    if _holds_pairs(tensor.dtype) and axis == tensor.dim() - (1 if tensor.stride(-1) == 1 else 2):
+        extent *= 2
+    return extent if divisor == 1 else (extent + divisor - 1) // divisor
+
+
+def _stand_in(value: Any) -> Any:
+    """Only which extents are 1 matters, so this adds no guard to a symbolic shape."""
+    if isinstance(value, Tensor):
+        return str(value.dtype).removeprefix("torch."), [
+            1 if _is_one(n) else 2 for n in value.shape
+        ]
+    return value if type(value) in (str, int, float) else None
+
+
 def _new_output(op: Op, row: Parameter, given: dict[str, Any]) -> Tensor:
     if (model := given.get(f"like_{row.name}")) is not None:
         return torch.empty_like(model)
     like: Tensor = given[op.parameters[0].name] if given[row.like] is None else given[row.like]
-    dtype = getattr(torch, row.dtype) if row.dtype else given.get("out_dtype")
-    if not row.is_required and not given[row.name]:
-        return like.new_empty(0, dtype=dtype)
+    chosen = given.get("out_dtype")
+    if not row.is_required and (row.is_only_given or not given[row.name]):
+        return like.new_empty(0, dtype=getattr(torch, row.dtype) if row.dtype else chosen)
     if row.has_models_axes:
         return torch.empty_like(like)
-    if row.reduced_by and given[row.reduced_by] != "none":
-        return like.new_empty((), dtype=dtype)
-    # Only which extents are 1 matters, so this adds no guard to a symbolic shape.
-    shapes = [
-        [1 if _is_one(extent) else 2 for extent in tensor.shape]
-        if isinstance(tensor := given.get(each.name), Tensor)
-        else []
+    stand_ins = {
+        each.own_name: _stand_in(given.get(f"like_{each.name}", given.get(each.name)))
         for each in op.parameters
-    ]
-    sources = op.sources_of(op.parameters.index(row), shapes)
-    shape = [given[name].shape[axis] for name, axis in sources]
+    }
+    own, sources = op.form_of(row.own_name, stand_ins)
+    dtype = getattr(torch, own) if own and (row.dtype or chosen is None) else chosen
+    shape = [n if isinstance(n, int) else _extent(given[n[0]], *n[1:]) for n in sources]
+    if _holds_pairs(dtype):
+        shape[-1] = (shape[-1] + 1) // 2
     if row.keeps_head_order and like.dim() == 4 and like.stride(1) < like.stride(2):
         return like.new_empty([shape[i] for i in (0, 2, 1, 3)], dtype=dtype).transpose(1, 2)
     return like.new_empty(shape, dtype=dtype)
@@ -121,7 +140,7 @@ def _define(op: Op, takes_outputs: bool) -> None:
                 result.copy_(model)
             elif given.get(op.writes_part_with) is True:
                 result.zero_()
-        op.call(True, None, *(given[row.name] for row in op.parameters))
+        op.call(True, None, *(given.get(row.name) for row in OPS[op.name].parameters))
         return returned(results)
 
     custom = torch.library.custom_op(
@@ -136,5 +155,5 @@ def _define(op: Op, takes_outputs: bool) -> None:
 
 
 for _op in OPS.values():
-    _define(_op, takes_outputs=False)
+    _define(MAKING_OPS[_op.name], takes_outputs=False)
     _define(_op, takes_outputs=True)

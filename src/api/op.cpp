@@ -4,6 +4,7 @@
 #include "support/checks.hpp"
 #include "support/staging.hpp"
 
+#include <lanewise/layout/int_tuple.hpp>
 #include <lanewise/runtime/ahead_of_time.hpp>
 
 #include <fmt/format.h>
@@ -16,10 +17,12 @@ namespace {
 constexpr char any_axes = '*';
 constexpr char batch_axis = '?';
 
+std::span<const std::int64_t> extents_of(const OpArguments& arguments, std::size_t input) {
+  return std::get<TensorView>(arguments[input]).shape();
+}
+
 void check_rank(const Op& op, const Parameter& input, std::span<const std::int64_t> shape) {
   const support::Checks checks(op.name);
-  if (shape.size() > Dims::max_rank)
-    checks.refuse("'{}' has {} axes, and the most is {}", input.name, shape.size(), Dims::max_rank);
   const bool takes_any = input.axes.starts_with(any_axes);
   const bool takes_batch = input.axes.starts_with(batch_axis);
   const std::string_view named = input.axes.substr(takes_any || takes_batch ? 1 : 0);
@@ -34,20 +37,21 @@ void check_rank(const Op& op, const Parameter& input, std::span<const std::int64
 }
 
 /// Appends the axes that one letter of an output stands for.
-void append_sources(const Op& op, char letter, const ShapeOf& shape_of, OutputAxes& axes) {
+void append_sources(const OpArguments& arguments, char letter, OutputForm& axes) {
+  const Op& op = arguments.op();
   std::optional<AxisSource> batch;
   for (std::size_t i = 0; i < op.parameters.size(); ++i) {
     const Parameter& input = op.parameters[i];
     const std::size_t place = input.axes.find(letter);
     if (input.kind != ParameterKind::input || place == std::string_view::npos) continue;
-    const std::span<const std::int64_t> shape = shape_of(i);
+    const std::span<const std::int64_t> shape = extents_of(arguments, i);
     const std::size_t end = shape.size() - (input.axes.size() - place - 1);
     if (letter != batch_axis) {
       for (std::size_t axis = letter == any_axes ? 0 : end - 1; axis < end; ++axis)
         axes.sources.at(axes.rank++) = {i, axis};
       return;
     }
-    if (end == 1 && (!batch || shape_of(batch->parameter)[0] == 1)) batch = {i, 0};
+    if (end == 1 && (!batch || extents_of(arguments, batch->parameter)[0] == 1)) batch = {i, 0};
   }
   if (batch) axes.sources.at(axes.rank++) = *batch;
 }
@@ -106,33 +110,34 @@ std::size_t Op::model_of(std::size_t output) const {
   return parameters[output].like.empty() ? 0 : index_of(*this, parameters[output].like);
 }
 
-OutputAxes Op::axes_of(std::size_t output, const ShapeOf& shape_of) const {
+OutputForm Op::form_of(std::size_t output, const OpArguments& arguments) const {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].kind == ParameterKind::input && !parameters[i].axes.empty())
-      check_rank(*this, parameters[i], shape_of(i));
+      check_rank(*this, parameters[i], extents_of(arguments, i));
   }
-  OutputAxes axes;
-  if (parameters[output].axes == same_axes) {
+  const Parameter& row = parameters[output];
+  OutputForm form{.dtype = row.dtype};
+  if (row.axes == same_axes) {
     const std::size_t model = model_of(output);
-    for (; axes.rank < std::min<std::size_t>(shape_of(model).size(), Dims::max_rank); ++axes.rank)
-      axes.sources.at(axes.rank) = {model, axes.rank};
-    return axes;
+    for (; form.rank < extents_of(arguments, model).size(); ++form.rank)
+      form.sources.at(form.rank) = {model, form.rank};
+  } else if (row.reduced_by.empty() ||
+             std::get<std::string>(arguments.at(row.reduced_by)) == "none") {
+    for (const char letter : row.axes) append_sources(arguments, letter, form);
   }
-  for (const char letter : parameters[output].axes) append_sources(*this, letter, shape_of, axes);
-  return axes;
+  if (row.adjust != nullptr) row.adjust(arguments, form);
+  return form;
 }
 
-Dims Op::shape_of(std::size_t output, const ShapeOf& shape_of) const {
-  const OutputAxes axes = axes_of(output, shape_of);
+Dims Op::shape_of(const OutputForm& form, const OpArguments& arguments) {
   std::array<std::int64_t, Dims::max_rank> extents{};
-  for (std::size_t i = 0; i < axes.rank; ++i)
-    extents.at(i) = shape_of(axes.sources.at(i).parameter)[axes.sources.at(i).axis];
-  return {std::span(extents).first(axes.rank)};
-}
-
-bool Op::is_reduced(std::size_t output, const OpArguments& arguments) const {
-  const std::string_view option = parameters[output].reduced_by;
-  return !option.empty() && std::get<std::string>(arguments.at(option)) != "none";
+  for (std::size_t i = 0; i < form.rank; ++i) {
+    const AxisSource& source = form.sources.at(i);
+    extents.at(i) = source.extent ? *source.extent
+                                  : ceil_div(extents_of(arguments, source.parameter)[source.axis],
+                                             source.divisor);
+  }
+  return {std::span(extents).first(form.rank)};
 }
 
 std::vector<Kernel> Op::launched_by(const OpArguments& arguments, Target target) const {
@@ -144,12 +149,9 @@ std::vector<Kernel> Op::launched_by(const OpArguments& arguments, Target target)
 }
 
 void Op::add_output(OpArguments& arguments, std::size_t output) const {
-  const Dims shape = shape_of(output, [&](std::size_t input) {
-    return std::span<const std::int64_t>(std::get<TensorView>(arguments[input]).shape());
-  });
+  const OutputForm form = form_of(output, arguments);
   const DType own = std::get<TensorView>(arguments[model_of(output)]).dtype();
-  arguments[output] = TensorView(nullptr, parameters[output].dtype.value_or(own),
-                                 is_reduced(output, arguments) ? Dims() : shape);
+  arguments[output] = TensorView(nullptr, form.dtype.value_or(own), shape_of(form, arguments));
 }
 
 OpArguments Op::example(DType dtype, Sizes sizes) const {

@@ -66,6 +66,8 @@ struct Sample {
   /// Relative to each element's size plus the typical one.
   double tolerance;
   std::string note{};
+  /// Inputs that cannot be random, by name.
+  std::map<std::string_view, Numbers> inputs{};
 };
 struct SampleGroup {
   std::string name;
@@ -95,6 +97,9 @@ struct Examples {
   /// are the kernels of the calls to precompile.
   std::vector<Variant> (*variants)(Target target) = nullptr;
 
+  /// Calls with other types than a plain one has. Their kernels are variants too.
+  std::vector<OpArguments> (*further_calls)(const Op& op) = nullptr;
+
   /// Otherwise the calls to precompile have only the sizes that they were asked for.
   [[nodiscard]] bool covers_any_size() const { return variants != nullptr; }
 };
@@ -117,17 +122,6 @@ struct OpDescription {
   Examples examples;
 };
 
-/// The axis of an input that an axis of an output is as long as.
-struct AxisSource {
-  std::size_t parameter;
-  std::size_t axis;
-};
-struct OutputAxes {
-  std::array<AxisSource, Dims::max_rank> sources{};
-  std::size_t rank = 0;
-};
-using ShapeOf = std::function<std::span<const std::int64_t>(std::size_t parameter)>;
-
 using support::AllocateWorkspace;
 
 class LANEWISE_API Op : public OpDescription {
@@ -139,11 +133,10 @@ class LANEWISE_API Op : public OpDescription {
   [[nodiscard]] std::optional<std::size_t> find(std::string_view parameter) const;
   /// The input whose type and device a new output has.
   [[nodiscard]] std::size_t model_of(std::size_t output) const;
-  /// It asks only for ranks, and which extents are 1, so it serves symbolic shapes too.
-  [[nodiscard]] OutputAxes axes_of(std::size_t output, const ShapeOf& shape_of) const;
-  [[nodiscard]] Dims shape_of(std::size_t output, const ShapeOf& shape_of) const;
-  /// Whether an option of this call leaves the output with no axes.
-  [[nodiscard]] bool is_reduced(std::size_t output, const OpArguments& arguments) const;
+  /// It looks only at the inputs' types and ranks, and which extents are 1, so it serves symbolic
+  /// shapes too.
+  [[nodiscard]] OutputForm form_of(std::size_t output, const OpArguments& arguments) const;
+  [[nodiscard]] static Dims shape_of(const OutputForm& form, const OpArguments& arguments);
 
   /// A plain call with its required outputs, and each gradient that it can give. Sizes that are
   /// left out have their defaults.

@@ -6,6 +6,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -34,6 +35,29 @@ enum class ParameterKind : std::uint8_t {
 /// For an output's `axes`: those of the input that it is `like`.
 inline constexpr std::string_view same_axes = "=";
 
+/// The axis of an input that an axis of an output is as long as, over a divisor and rounded up.
+struct AxisSource {
+  static AxisSource fixed(std::int64_t extent) {
+    return {.parameter = 0, .axis = 0, .extent = extent};
+  }
+
+  std::size_t parameter;
+  std::size_t axis;
+  std::int64_t divisor = 1;
+  /// If set, that is all.
+  std::optional<std::int64_t> extent{};
+};
+
+/// Of an output that a call has to make.
+struct OutputForm {
+  std::array<AxisSource, Dims::max_rank> sources{};
+  std::size_t rank = 0;
+  /// Unless the caller chooses. With none, it is that of an input.
+  std::optional<DType> dtype{};
+};
+
+class OpArguments;
+
 struct Parameter {
   std::string_view name;
   ParameterKind kind;
@@ -54,6 +78,10 @@ struct Parameter {
   /// Python warns if this is given but that option is not.
   std::string_view unused_without{};
 
+  /// Changes what `axes` and `dtype` say, to suit the call. It sees the inputs' types and ranks,
+  /// but their extents may be stand-ins.
+  void (*adjust)(const OpArguments& call, OutputForm& form) = nullptr;
+
   // These take the op's C++ options struct. An option that only adds to it has no `get`.
   void (*set)(void* options, const Given& given, std::string_view op) = nullptr;
   Given (*get)(const void* options) = nullptr;
@@ -65,6 +93,10 @@ struct Parameter {
 
   /// What Python returns.
   [[nodiscard]] bool is_result() const { return kind == ParameterKind::output && is_required; }
+  /// An optional output whose type and shape say what it is to receive, so nothing can make it.
+  [[nodiscard]] bool is_only_given() const {
+    return kind == ParameterKind::output && !is_required && axes.empty();
+  }
   [[nodiscard]] bool is_tensor() const {
     return kind == ParameterKind::input || kind == ParameterKind::output;
   }

@@ -118,6 +118,7 @@ struct NewOutput {
   std::string_view like{};
   bool keeps_head_order = false;
   std::string_view reduced_by{};
+  void (*adjust)(const OpArguments& call, OutputForm& form) = nullptr;
 };
 
 inline Parameter output(std::string_view name, std::string_view axes, const NewOutput& made = {}) {
@@ -128,7 +129,8 @@ inline Parameter output(std::string_view name, std::string_view axes, const NewO
           .dtype = made.dtype,
           .like = made.like,
           .keeps_head_order = made.keeps_head_order,
-          .reduced_by = made.reduced_by};
+          .reduced_by = made.reduced_by,
+          .adjust = made.adjust};
 }
 
 /// Autograd finds a gradient by its name, which is its input's or output's after "d_".

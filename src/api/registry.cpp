@@ -24,13 +24,21 @@ bool uses_tensor_cores(const Kernel& kernel) {
   return found;
 }
 
-std::vector<Variant> recorded_variants(const Op& op, Target target) {
+std::vector<OpArguments> calls_to_record(const Op& op, Target target) {
   Sizes sizes;
   for (const Size& size : op.examples.sizes) sizes[size.name] = size.fallback;
+  std::vector<OpArguments> calls;
+  if (op.examples.variants == nullptr)
+    calls = op.examples.to_precompile(op, target, op.examples.types[0], sizes);
+  if (op.examples.further_calls != nullptr)
+    std::ranges::move(op.examples.further_calls(op), std::back_inserter(calls));
+  return calls;
+}
+
+std::vector<Variant> recorded_variants(const Op& op, Target target) {
   std::vector<Variant> variants;
   std::set<std::string> seen;
-  for (const OpArguments& call :
-       op.examples.to_precompile(op, target, op.examples.types[0], sizes)) {
+  for (const OpArguments& call : calls_to_record(op, target)) {
     for (const Kernel& kernel : op.launched_by(call, target)) {
       if (seen.insert(to_string(kernel)).second)
         variants.push_back({[kernel] { return kernel; }, uses_tensor_cores(kernel)});
@@ -65,11 +73,10 @@ const Op& library_op(std::string_view name) {
 std::vector<Variant> library_variants(Target target, bool with_upper_levels) {
   std::vector<Variant> all;
   for (const Op* op : library_ops()) {
-    if (op->examples.variants != nullptr) {
+    if (op->examples.variants != nullptr)
       std::ranges::move(op->examples.variants(target), std::back_inserter(all));
-    } else if (with_upper_levels) {
+    if (with_upper_levels)
       std::ranges::move(recorded_variants(*op, target), std::back_inserter(all));
-    }
   }
   for (const auto& trace : support::staging_variants(target)) all.push_back({trace});
   return all;

@@ -186,6 +186,8 @@ Value sum_of_products(std::span<const Value> terms) {
 Value identity_of(Reduction reduction, DType type) {
   if (reduction == Reduction::sum) return constant(type, 0);
   const bool is_max = reduction == Reduction::max;
+  if (is_float(type) && detail::type_row(type).format.specials == detail::Specials::none)
+    return constant(type, is_max ? -infinity : infinity);
   // Not an infinity, which would win over a line of NaN.
   if (is_float(type)) return constant(type, std::numeric_limits<float>::quiet_NaN());
   if (type == boolean) return constant(type, !is_max);

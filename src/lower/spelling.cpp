@@ -39,9 +39,10 @@ SpellingTable make_table() {
       table[row.opcode] = native;
   }
   table[Opcode::inline_ptx] = user_ptx;
-  for (const auto family : {spell_index, spell_math, spell_memory, spell_warp, spell_barrier,
-                            spell_mbarrier, spell_tma, spell_mma, spell_wgmma, spell_packed_math,
-                            spell_tensor_memory, spell_tcgen05, spell_launch_control}) {
+  for (const auto family :
+       {spell_index, spell_math, spell_conversions, spell_memory, spell_warp, spell_barrier,
+        spell_mbarrier, spell_tma, spell_mma, spell_wgmma, spell_packed_math, spell_tensor_memory,
+        spell_tcgen05, spell_launch_control}) {
     family(table);
   }
   return table;
@@ -115,7 +116,7 @@ std::optional<InlineAssembly> inline_assembly(const ir::Module& module, const ir
 
 DType carrier(DType type) {
   if (type == boolean) return u32;
-  return bit_width(type) == 8 ? u16 : type;
+  return bit_width(type) <= 8 ? u16 : type;
 }
 
 char constraint(DType type) {

@@ -67,6 +67,7 @@ const SpellingTable& spellings();
 
 void spell_index(SpellingTable& table);
 void spell_math(SpellingTable& table);
+void spell_conversions(SpellingTable& table);
 void spell_memory(SpellingTable& table);
 void spell_warp(SpellingTable& table);
 void spell_barrier(SpellingTable& table);
@@ -90,7 +91,7 @@ struct InlineAssembly {
 
 std::optional<InlineAssembly> inline_assembly(const ir::Module& module, const ir::Op& op);
 
-/// The type that carries a value into inline assembly, which has no 1- or 8-bit operands.
+/// The type that carries a value into inline assembly, which has no operands under 16 bits.
 DType carrier(DType type);
 char constraint(DType type);
 /// "s32", "u8", "bf16"...

@@ -1,4 +1,5 @@
 #include "runtime/backend.hpp"
+#include "runtime/elements.hpp"
 
 #include <lanewise/error.hpp>
 #include <lanewise/ir/evaluate.hpp>
@@ -116,15 +117,13 @@ std::string disagreement(const Bytes& actual, const Bytes& expected, DType type,
                          std::optional<double> tolerance) {
   if (actual == expected) return {};
   if (!is_float(type)) return "its integers differ";
-  const auto width = static_cast<std::size_t>(byte_width(type));
+  const std::size_t elements = expected.size() * 8 / static_cast<std::size_t>(bit_width(type));
   const auto number = [&](const Bytes& bytes, std::size_t at) -> double {
-    detail::ir::Bits bits = 0;
-    std::memcpy(&bits, &bytes[at], width);
-    return detail::ir::as_float(type, bits);
+    return detail::ir::as_float(type, detail::element_of(bytes, type, at));
   };
   double squares = 0;
   double count = 0;
-  for (std::size_t at = 0; at < expected.size(); at += width) {
+  for (std::size_t at = 0; at < elements; ++at) {
     const double value = number(expected, at);
     squares += std::isfinite(value) ? value * value : 0;
     count += std::isfinite(value) ? 1 : 0;
@@ -133,14 +132,14 @@ std::string disagreement(const Bytes& actual, const Bytes& expected, DType type,
   const double allowed = tolerance.value_or(is_narrow_float(type) ? 4 * unit_roundoff(type) : 1e-4);
   // Below its normal range, a type moves in steps of its smallest number.
   const double least = tolerance ? 0 : detail::ir::as_float(type, 1);
-  for (std::size_t at = 0; at < expected.size(); at += width) {
+  for (std::size_t at = 0; at < elements; ++at) {
     const double got = number(actual, at);
     const double wanted = number(expected, at);
     const bool agrees =
         std::isfinite(wanted)
             ? std::abs(got - wanted) <= allowed * (std::abs(wanted) + typical) + least
             : got == wanted || (std::isnan(got) && std::isnan(wanted));
-    if (!agrees) return fmt::format("it has {:g} for {:g} at offset {}", got, wanted, at / width);
+    if (!agrees) return fmt::format("it has {:g} for {:g} at offset {}", got, wanted, at);
   }
   return {};
 }

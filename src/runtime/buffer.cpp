@@ -1,11 +1,11 @@
 #include "runtime/backend.hpp"
+#include "runtime/elements.hpp"
 
 #include <lanewise/error.hpp>
 #include <lanewise/ir/evaluate.hpp>
 #include <lanewise/runtime/buffer.hpp>
 
 #include <cmath>
-#include <cstring>
 
 namespace lanewise::inline LANEWISE_ABI {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 using detail::ir::Bits;
 
 std::size_t bytes_for(DType dtype, const Dims& shape) {
-  return static_cast<std::size_t>(TensorView(nullptr, dtype, shape).size() * byte_width(dtype));
+  return TensorView(nullptr, dtype, shape).addresses().end;
 }
 
 Bits bits_of(DType dtype, double value) {
@@ -75,25 +75,18 @@ void DeviceTensor::write(const std::vector<double>& values) const {
   if (std::ssize(values) != size()) {
     detail::fail(ErrorKind::argument, "got ", values.size(), " values for a tensor of ", shape());
   }
-  const auto width = static_cast<std::size_t>(byte_width(dtype()));
   std::vector<std::byte> bytes(buffer().size());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const Bits bits = bits_of(dtype(), values[i]);
-    std::memcpy(&bytes[i * width], &bits, width);
-  }
+  for (std::size_t i = 0; i < values.size(); ++i)
+    detail::set_element(bytes, dtype(), i, bits_of(dtype(), values[i]));
   buffer().write(bytes);
 }
 
 std::vector<double> DeviceTensor::read() const {
-  const auto width = static_cast<std::size_t>(byte_width(dtype()));
   std::vector<std::byte> bytes(buffer().size());
   buffer().read(bytes);
   std::vector<double> values(static_cast<std::size_t>(size()));
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    Bits bits = 0;
-    std::memcpy(&bits, &bytes[i * width], width);
-    values[i] = value_of(dtype(), bits);
-  }
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = value_of(dtype(), detail::element_of(bytes, dtype(), i));
   return values;
 }
 

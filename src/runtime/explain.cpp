@@ -27,7 +27,7 @@ std::string instruction_of(const ir::Module& module, const ir::Op& op) {
     case tma_load:        return op.attribute<bool>(0) ? "multicast TMA load" : "TMA load";
     case wgmma_shared:    return fmt::format("wgmma m64n{}", 2 * (op.operands.size() - 5));
     case wgmma_registers: return fmt::format("wgmma m64n{} with A in registers", 2 * (op.operands.size() - 7));
-    case tcgen05_shared: case tcgen05_tmem: return "tcgen05.mma";
+    case tcgen05_shared: case tcgen05_tmem: case tcgen05_scaled: return "tcgen05.mma";
     case barrier_sync:    return "barrier";
     case atomic: case tma_store: case tma_reduce: case bulk_load: case bulk_store: case shuffle:
     case load_matrix: case store_matrix: case mma_sync: case tmem_load: case tmem_store:

@@ -36,7 +36,7 @@ std::string filled(std::string_view form, const std::map<std::string_view, std::
   return result;
 }
 
-/// A 16-bit float is passed as its bits.
+/// A narrow float is passed as its bits.
 std::string c_type(DType type) {
   if (type == f32) return "float";
   return fmt::format("{}int{}_t", is_signed_integer(type) ? "" : "u", 8 * byte_width(type));
@@ -46,6 +46,11 @@ class Launcher {
  public:
   explicit Launcher(const ir::Module& module) : module_(module) {
     for (int i = 0; i < std::ssize(module.arguments); ++i) {
+      if (is_nibble(argument(i).type)) {
+        fail(ErrorKind::argument, "kernel '", module.name, "' cannot be exported: argument '",
+             argument(i).name, "' is ", argument(i).type,
+             "; declare it as u8, and split the bytes");
+      }
       if (argument(i).is_tensor) {
         check_tensor(i);
       } else {

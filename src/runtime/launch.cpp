@@ -77,15 +77,16 @@ class Binder {
       }
     }
     if (tensor.size() == 0) return;
-    const int element = byte_width(rule.type);
+    const int element = element_alignment(rule.type);
     if ((std::bit_cast<std::intptr_t>(tensor.data()) & (element - 1)) != 0) {
       refuse(i, "must start at a multiple of its element's ", element, " bytes");
     }
     if (const int axis = rule.contiguous_axis; axis >= 0) {
       if (tensor.extent(axis) > 1 && tensor.stride(axis) != 1)
         refuse(i, "must have stride 1 along axis ", axis);
-      if (rule.vector > 1 && (!tensor.has_aligned_lines(axis, rule.vector * element) ||
-                              (!rule.ragged && (tensor.extent(axis) & (rule.vector - 1)) != 0))) {
+      if (rule.vector > 1 &&
+          (!tensor.has_aligned_lines(axis, static_cast<int>(bytes_of(rule.type, rule.vector))) ||
+           (!rule.ragged && (tensor.extent(axis) & (rule.vector - 1)) != 0))) {
         refuse(i, "must have its address",
                rule.ragged ? "" : text(", its extent along axis ", axis),
                " and its other strides in multiples of ", rule.vector, " elements");
@@ -157,9 +158,9 @@ class Binder {
 
   [[nodiscard]] sim::BoundTensorMap bind_map(const ir::TensorMap& map) const {
     const TensorView& tensor = view(map.argument);
-    const int element = byte_width(tensor.dtype());
+    const DType type = tensor.dtype();
     sim::BoundTensorMap bound{.map = &map,
-                              .type = tensor.dtype(),
+                              .type = is_nibble(type) ? u8 : type,
                               .address = std::bit_cast<std::uint64_t>(tensor.data()),
                               .is_empty = tensor.size() == 0};
     if (bound.is_empty) return bound;
@@ -167,19 +168,23 @@ class Binder {
       refuse(map.argument,
              "is copied by TMA, so its address and strides must be multiples of 16 bytes");
     }
-    if (map.stores && tensor.extent(map.axes[0]) * element % 16 != 0) {
+    if (is_nibble(type) && tensor.extent(map.axes[0]) % 2 != 0)
+      refuse(map.argument, "is copied by TMA, so its rows must be whole bytes");
+    if (map.stores && tensor.extent(map.axes[0]) % elements_in(type, 16) != 0) {
       refuse(map.argument, "is written by TMA, which would overrun each row to the next 16 bytes; ",
              "pass a view that includes that padding");
     }
     for (std::size_t i = 0; i < map.axes.size(); ++i) {
       const std::int64_t extent = tensor.extent(map.axes[i]);
-      const std::int64_t stride = extent == 1 ? 16 : tensor.stride(map.axes[i]) * element;
+      const std::int64_t stride =
+          extent == 1 ? 16 : tensor.stride(map.axes[i]) * bit_width(type) / 8;
       if (stride < 0 || stride >= std::int64_t{1} << 40 || extent > std::int64_t{1} << 31) {
         refuse(map.argument,
                "is copied by TMA, so its strides must be from 0 to below 2^40 bytes, ",
                "and its extents at most 2^31");
       }
-      bound.extents.at(i) = static_cast<std::uint64_t>(extent);
+      bound.extents.at(i) =
+          static_cast<std::uint64_t>(i == 0 && is_nibble(type) ? extent / 2 : extent);
       bound.strides.at(i) = static_cast<std::uint64_t>(stride);
     }
     return bound;

@@ -41,8 +41,7 @@ void encode(const Driver& driver, const sim::BoundTensorMap& tensor, CUtensorMap
 /// Everything that an encoding depends on.
 struct Description {
   std::uint64_t address = 0;
-  DType type{};
-  bool reduces = false;
+  CUtensorMapDataType code{};
   int swizzle_bytes = 0;
   std::array<std::int64_t, 5> box{};
   std::array<std::uint64_t, 5> extents{};
@@ -60,8 +59,9 @@ struct Remembered {
 
 TensorMapType tensor_map_type(const ir::TensorMap& map, DType type) {
   // clang-format off
-  // Only the width matters to a copy.
-  switch (map.reduces ? type : bits_type(type)) {
+  // Only the width matters to a copy, unless it rounds.
+  switch (map.reduces || (type == tf32 && !map.stores) ? type : bits_type(type)) {
+    case tf32: return {CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, "TFLOAT32"};
     case u8:   return {CU_TENSOR_MAP_DATA_TYPE_UINT8, "UINT8"};
     case u16:  return {CU_TENSOR_MAP_DATA_TYPE_UINT16, "UINT16"};
     case u32:  return {CU_TENSOR_MAP_DATA_TYPE_UINT32, "UINT32"};
@@ -80,9 +80,12 @@ void encode_tensor_map(const Driver& driver, const sim::BoundTensorMap& tensor,
                        CUtensorMap& encoded) {
   constexpr int index_bits = 9;
   auto& recent = per_thread<std::array<Remembered, 1 << index_bits>, Remembered>();
-  Description description{
-      tensor.address, tensor.type,   tensor.map->reduces, tensor.map->swizzle_bytes, {},
-      tensor.extents, tensor.strides};
+  Description description{tensor.address,
+                          tensor_map_type(*tensor.map, tensor.type).code,
+                          tensor.map->swizzle_bytes,
+                          {},
+                          tensor.extents,
+                          tensor.strides};
   std::ranges::copy(tensor.map->box, description.box.begin());
   const std::uint64_t mixed =
       (tensor.address + static_cast<std::uint64_t>(description.box[1]) + tensor.extents[1]) *

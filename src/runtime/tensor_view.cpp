@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <utility>
 
 namespace lanewise::inline LANEWISE_ABI {
@@ -77,7 +78,12 @@ TensorView TensorView::slice(int axis, std::int64_t start, std::int64_t count) c
   Dims shape = shape_;
   shape[checked(axis)] = count;
   const std::int64_t skipped = size_ == 0 || count == 0 ? 0 : start * stride(axis);
-  return {static_cast<std::byte*>(data_) + skipped * byte_width(dtype_), dtype_, shape, strides_};
+  if (detail::is_nibble(dtype_) && skipped % 2 != 0) {
+    detail::fail(ErrorKind::argument, "position ", start, " along axis ", axis, " of ", *this,
+                 " is in the middle of a byte, where no view can start");
+  }
+  const std::int64_t bytes = detail::is_nibble(dtype_) ? skipped / 2 : skipped * byte_width(dtype_);
+  return {static_cast<std::byte*>(data_) + bytes, dtype_, shape, strides_};
 }
 
 TensorView TensorView::every(int axis, std::int64_t step, std::int64_t start) const {
@@ -105,13 +111,17 @@ TensorView TensorView::unsqueeze(int axis) const {
 TensorView::AddressRange TensorView::addresses() const {
   const auto first = std::bit_cast<std::uintptr_t>(data_);
   if (size_ == 0) return {.begin = first, .end = first};
-  AddressRange range{.begin = first,
-                     .end = first + static_cast<std::uintptr_t>(byte_width(dtype_))};
+  std::int64_t before = 0;
+  std::int64_t after = 1;
   for (int axis = 0; axis < rank(); ++axis) {
-    const std::int64_t reach = (shape_[axis] - 1) * strides_[axis] * byte_width(dtype_);
-    (reach < 0 ? range.begin : range.end) += static_cast<std::uintptr_t>(reach);
+    const std::int64_t reach = (shape_[axis] - 1) * strides_[axis];
+    (reach < 0 ? before : after) += std::abs(reach);
   }
-  return range;
+  const auto bytes = [&](std::int64_t elements) {
+    return static_cast<std::uintptr_t>(detail::is_nibble(dtype_) ? (elements + 1) / 2
+                                                                 : elements * byte_width(dtype_));
+  };
+  return {.begin = first - bytes(before), .end = first + bytes(after)};
 }
 
 bool TensorView::has_aligned_lines(int axis, int bytes) const {
@@ -124,7 +134,8 @@ bool TensorView::has_aligned_lines(int axis, int bytes) const {
   for (int other = 0; other < rank(); ++other) {
     if (other != along && shape_[other] != 1) steps |= strides_[other];
   }
-  return ((steps * byte_width(dtype_) | std::bit_cast<std::intptr_t>(data_)) & (bytes - 1)) == 0;
+  return (steps & (std::max(elements_in(dtype_, bytes), 1) - 1)) == 0 &&
+         (std::bit_cast<std::intptr_t>(data_) & (bytes - 1)) == 0;
 }
 
 std::string to_string(const TensorView& view) {

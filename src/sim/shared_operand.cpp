@@ -13,7 +13,8 @@ SharedOperand::SharedOperand(Bits descriptor, const Part& part)
       stride_((descriptor >> 32 & 0x3fffU) << 4),
       row_bytes_(std::array<Bits, 4>{16, 128, 64, 32}[descriptor >> 62]) {}
 
-/// Eight elements at a time: along K, or along the rows if those are contiguous.
+/// 16 bytes at a time: along K, or along the rows if those are contiguous, as only those of 16-bit
+/// elements can be. Whatever the type, `k` counts 16 bits.
 template <class Visit>
 void SharedOperand::for_each_run(const Visit& visit) const {
   const Bits window = Bits{part_.rank} << rank_shift;
@@ -40,14 +41,14 @@ void SharedOperand::check(const Step& step, const EventPtr& event) const {
   });
 }
 
-std::vector<MatrixRow> SharedOperand::read(const Step& step) const {
-  std::vector<MatrixRow> matrix(part_.rows);
+Matrix SharedOperand::read(const Step& step) const {
+  Matrix matrix(part_.type, part_.rows);
   for_each_run([&](Bits row, Bits k, Bits address) {
-    std::array<std::uint16_t, 8> run{};
-    std::memcpy(run.data(), step.memory(step.first_lane(), ir::Space::cluster, address, 16), 16);
-    for (Bits i = 0; i < 8; ++i)
-      (part_.transposed ? matrix[row + i][k] : matrix[row][k + i]) =
-          ir::as_float(part_.type, run[i]);
+    std::array<std::uint32_t, 4> words{};
+    std::memcpy(words.data(), step.memory(step.first_lane(), ir::Space::cluster, address, 16), 16);
+    for (Bits i = 0; i < 4 && !part_.transposed; ++i) matrix.set_word(row, k / 2 + i, words[i]);
+    for (Bits i = 0; i < 8 && part_.transposed; ++i)
+      matrix[row + i][k] = ir::as_float(part_.type, words[i / 2] >> (i % 2 * 16) & 0xffffU);
   });
   return matrix;
 }

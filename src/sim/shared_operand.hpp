@@ -3,8 +3,6 @@
 #include "sim/fragment.hpp"
 #include "sim/step.hpp"
 
-#include <vector>
-
 namespace lanewise::inline LANEWISE_ABI::detail::sim {
 
 /// An operand of wgmma or tcgen05 in shared memory, decoded from its descriptor's bits.
@@ -22,7 +20,7 @@ class SharedOperand {
   SharedOperand(Bits descriptor, const Part& part);
 
   void check(const Step& step, const EventPtr& event) const;
-  [[nodiscard]] std::vector<MatrixRow> read(const Step& step) const;
+  [[nodiscard]] Matrix read(const Step& step) const;
 
  private:
   template <class Visit>

@@ -6,9 +6,12 @@
 namespace lanewise::inline LANEWISE_ABI::support {
 namespace {
 
-/// The bytes that a view's axes with strides below `pitch` bytes span.
+/// Distances here count half bytes, as the narrowest elements do.
+int width_of(const TensorView& view) { return static_cast<int>(bytes_of(view.dtype(), 2)); }
+
+/// What a view's axes with strides below `pitch` span.
 std::int64_t span_below(const TensorView& view, std::int64_t pitch, int skipped_axis = -1) {
-  const int element = byte_width(view.dtype());
+  const int element = width_of(view);
   std::int64_t span = element;
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.extent(axis) == 1 || axis == skipped_axis) continue;
@@ -22,7 +25,7 @@ std::int64_t span_below(const TensorView& view, std::int64_t pitch, int skipped_
 bool may_repeat_elements(const TensorView& view) {
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.extent(axis) == 1) continue;
-    const std::int64_t step = std::abs(view.stride(axis)) * byte_width(view.dtype());
+    const std::int64_t step = std::abs(view.stride(axis)) * width_of(view);
     if (step < span_below(view, step + 1, axis)) return true;
   }
   return false;
@@ -31,7 +34,7 @@ bool may_repeat_elements(const TensorView& view) {
 bool repeats_every(const TensorView& view, std::int64_t pitch) {
   for (int axis = 0; axis < view.rank(); ++axis) {
     if (view.extent(axis) == 1) continue;
-    const std::int64_t step = std::abs(view.stride(axis)) * byte_width(view.dtype());
+    const std::int64_t step = std::abs(view.stride(axis)) * width_of(view);
     if (step >= pitch && step % pitch != 0) return false;
   }
   return true;
@@ -45,10 +48,10 @@ bool may_overlap(const TensorView& a, const TensorView& b) {
   if (b.size() == 0 || first.end <= second.begin || second.end <= first.begin) return false;
   for (int axis = 0; axis < a.rank(); ++axis) {
     if (a.extent(axis) == 1) continue;
-    const std::int64_t pitch = std::abs(a.stride(axis)) * byte_width(a.dtype());
+    const std::int64_t pitch = std::abs(a.stride(axis)) * width_of(a);
     if (pitch == 0 || !repeats_every(a, pitch) || !repeats_every(b, pitch)) continue;
     const std::int64_t gap =
-        (static_cast<std::int64_t>(second.begin - first.begin) % pitch + pitch) % pitch;
+        (2 * static_cast<std::int64_t>(second.begin - first.begin) % pitch + pitch) % pitch;
     if (span_below(a, pitch) <= gap && gap + span_below(b, pitch) <= pitch) return false;
   }
   return true;
@@ -108,7 +111,7 @@ void Checks::apart(Named output, Named input) const {
 void Checks::same_or_apart(Named output, Named input) const {
   bool same = output.view.data() == input.view.data() &&
               output.view.shape() == input.view.shape() &&
-              byte_width(output.view.dtype()) == byte_width(input.view.dtype());
+              width_of(output.view) == width_of(input.view);
   for (int axis = 0; same && axis < output.view.rank(); ++axis)
     same = output.view.extent(axis) == 1 || output.view.stride(axis) == input.view.stride(axis);
   if (!same) apart(output, input);

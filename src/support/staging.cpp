@@ -68,7 +68,7 @@ void launch_copy(const TensorView& from, const TensorView& to, std::optional<std
 /// A row-major tensor with rows padded to 16 bytes, or long ones to a cache line.
 TensorView padded(DType dtype, Dims shape) {
   std::int64_t& width = shape[shape.size() - 1];
-  const int multiple = (width >= 512 ? 128 : 16) / byte_width(dtype);
+  const int multiple = elements_in(dtype, width >= 512 ? 128 : 16);
   width = ceil_div(width, multiple) * multiple;
   return {nullptr, dtype, shape};
 }
@@ -88,11 +88,12 @@ bool tma_can_load(const TensorView& view, int axis) {
   for (int other = 0; other < view.rank(); ++other) {
     if (view.shape()[other] > 1 && view.strides()[other] < 0) return false;
   }
-  return view.has_aligned_lines(axis, 16);
+  return view.has_aligned_lines(axis, 16) &&
+         view.extent(axis) % std::max(elements_in(view.dtype(), 1), 1) == 0;
 }
 
 bool tma_can_store(const TensorView& view) {
-  return tma_can_load(view) && bytes_of(view.dtype(), view.extent(-1)) % 16 == 0;
+  return tma_can_load(view) && view.extent(-1) % elements_in(view.dtype(), 16) == 0;
 }
 
 Temporaries::Source::Source(const AllocateWorkspace& allocate)
@@ -167,7 +168,8 @@ void fill(const TensorView& view, std::uint32_t bits, const Stream& stream) {
   const auto bytes = static_cast<std::int64_t>(end - begin);
   if (view.size() > 0 && bytes == bytes_of(view.dtype(), view.size())) {
     const DType type = bits == 0 && (begin | end) % 8 == 0 ? u64 : view.dtype();
-    const TensorView line(std::bit_cast<void*>(begin), type, {bytes / byte_width(type)});
+    const TensorView line(std::bit_cast<void*>(begin), type,
+                          {type == u64 ? bytes / 8 : view.size()});
     return launch_copy(line, line, bits, stream);
   }
   launch_copy(view, view, bits, stream);

@@ -55,9 +55,9 @@ TEST(Registry, OutputsTakeTheirExtentsFromTheInputs) {
   const auto shape = [](const char* op, const char* output,
                         const std::map<std::string_view, Dims>& inputs) {
     const api::Op& found = api::library_op(op);
-    return found.shape_of(*found.find(output), [&](std::size_t i) {
-      return std::span<const std::int64_t>(inputs.at(found.parameters[i].name));
-    });
+    api::OpArguments call(found);
+    for (const auto& [name, extents] : inputs) call[name] = TensorView(nullptr, bf16, extents);
+    return api::Op::shape_of(found.form_of(*found.find(output), call), call);
   };
   EXPECT_EQ(shape("gemm", "out", {{"a", {3, 4}}, {"b", {4, 5}}}), (Dims{3, 5}));
   EXPECT_EQ(shape("gemm", "out", {{"a", {1, 3, 4}}, {"b", {0, 4, 5}}}), (Dims{0, 3, 5}));

@@ -17,14 +17,21 @@ namespace lanewise::test {
 
 namespace ir = detail::ir;
 
+/// What the names of tensor-core instructions start with, for operands of a type.
+inline char letter_of(DType type) {
+  return is_integer(type) ? 'I' : is_fp8(type) ? 'Q' : type == e2m1 ? 'O' : 'H';
+}
+
 /// Empty for an op that is not of interest.
 inline std::string instruction_for(const ir::Op& op) {
   using enum ir::Opcode;
   // clang-format off
   switch (op.opcode) {
-    case mma_sync:                           return "HMMA.16816.F32";
-    case wgmma_shared: case wgmma_registers: return "HGMMA.64x";
-    case tcgen05_shared:                     return op.attribute(0) == 2 ? "UTCHMMA.2CTA gdesc" : "UTCHMMA gdesc";
+    case mma_sync:                           return is_half(op.attribute<DType>(0)) ? "HMMA.16816.F32" : is_integer(op.attribute<DType>(0)) ? "IMMA.16832" : "MMA.16";
+    case wgmma_shared: case wgmma_registers: return fmt::format("{}GMMA.64x", letter_of(op.attribute<DType>(0)));
+    case tcgen05_shared:                     return fmt::format("UTC{}MMA{} gdesc", letter_of(op.attribute<DType>(1)), op.attribute(0) == 2 ? ".2CTA" : "");
+    case tcgen05_scaled:                     return fmt::format("UTC{}MMA", letter_of(op.attribute<DType>(1)));
+    case tcgen05_copy:                       return "UTCCP";
     case tcgen05_tmem:                       return op.attribute(0) == 2 ? "UTCHMMA.2CTA tmem" : "UTCHMMA tmem";
     case tcgen05_commit:                     return op.attribute(0) == 2 ? "UTCBAR.2CTA.MULTICAST" : "UTCBAR ";
     case tmem_load:                          return "LDTM";

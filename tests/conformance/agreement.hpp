@@ -22,7 +22,7 @@ class Agreement : public KernelTest {
   struct Tensor {
     DType dtype;
     Dims shape;
-    Words bits{};  ///< Zeros if empty.
+    Words bits{};  ///< Zeros if empty. Elements of 4 bits come in pairs.
   };
   struct Results {
     std::vector<Words> simulated;
@@ -88,7 +88,7 @@ class Agreement : public KernelTest {
   }
 
   static bool is_nan(DType dtype, std::uint64_t bits) {
-    return is_float(dtype) && std::isnan(detail::ir::as_float(dtype, bits));
+    return is_float(dtype) && bit_width(dtype) > 4 && std::isnan(detail::ir::as_float(dtype, bits));
   }
 
   static std::vector<Words> contents(
@@ -97,7 +97,7 @@ class Agreement : public KernelTest {
     std::vector<DeviceTensor> memory;
     for (const Tensor& tensor : tensors) {
       const Buffer& buffer = memory.emplace_back(on, tensor.dtype, tensor.shape).buffer();
-      const auto width = static_cast<std::size_t>(byte_width(tensor.dtype));
+      const auto width = static_cast<std::size_t>(bytes_of(tensor.dtype, 1));
       std::vector<std::byte> bytes(buffer.size());
       for (std::size_t i = 0; i < tensor.bits.size(); ++i)
         std::memcpy(&bytes.at(i * width), &tensor.bits[i], width);
@@ -106,7 +106,7 @@ class Agreement : public KernelTest {
     launch({memory.begin(), memory.end()});
     std::vector<Words> all;
     for (const DeviceTensor& tensor : memory) {
-      const auto width = static_cast<std::size_t>(byte_width(tensor.dtype()));
+      const auto width = static_cast<std::size_t>(bytes_of(tensor.dtype(), 1));
       std::vector<std::byte> bytes(tensor.buffer().size());
       tensor.buffer().read(bytes);
       Words& words = all.emplace_back(bytes.size() / width);
@@ -119,11 +119,12 @@ class Agreement : public KernelTest {
   mutable int comparisons_ = 0;
 };
 
+/// Those that have whole bytes.
 inline const std::vector<DType>& numeric_types() {
   static const std::vector types = [] {
     std::vector<DType> all;
     for (const detail::TypeRow& row : detail::type_table) {
-      if (row.type != boolean) all.push_back(row.type);
+      if (row.bits >= 8) all.push_back(row.type);
     }
     return all;
   }();

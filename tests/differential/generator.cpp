@@ -19,7 +19,7 @@ std::optional<Shape> broadcast(Shape a, Shape b) {
 
 DType Generator::any_type() {
   if (one_in(2)) return pick({f32, f32, f16, bf16, i32});
-  return static_cast<DType>(1 + below(std::ssize(detail::type_table) - 1));
+  return static_cast<DType>(1 + below(static_cast<int>(f32)));
 }
 
 double Generator::any_number(DType type) {

@@ -1,5 +1,5 @@
 // The tables of element types and tensor-core instructions. CUDA's own host conversions are the
-// oracle for float formats, including three that no type has yet.
+// oracle for float formats.
 
 #include "support/errors.hpp"
 
@@ -16,7 +16,6 @@ namespace lanewise::test {
 namespace {
 
 using detail::FloatFormat;
-using detail::Specials;
 
 /// Every pattern decodes as the oracle's does. Every number, every tie between two, and the floats
 /// on either side of each encode as the oracle's do.
@@ -50,16 +49,33 @@ void expect_format(const FloatFormat& format) {
 TEST(TypeTable, FloatFormatsRoundAsCudaDoes) {
   expect_format<__half, std::uint16_t>(detail::type_row(f16).format);
   expect_format<__nv_bfloat16, std::uint16_t>(detail::type_row(bf16).format);
-  expect_format<__nv_fp8_e4m3, std::uint8_t>({4, 3, Specials::nan_only, true});
-  expect_format<__nv_fp8_e5m2, std::uint8_t>({5, 2, Specials::ieee, true});
-  expect_format<__nv_fp4_e2m1, std::uint8_t>({2, 1, Specials::none, true});
+  expect_format<__nv_fp8_e4m3, std::uint8_t>(detail::type_row(e4m3).format);
+  expect_format<__nv_fp8_e5m2, std::uint8_t>(detail::type_row(e5m2).format);
+  expect_format<__nv_fp4_e2m1, std::uint8_t>(detail::type_row(e2m1).format);
+}
+
+// Every float rounds to 8 bits or fewer as one of these does: each top half, with and without a
+// rest.
+TEST(TypeTable, EveryClassOfFloatNarrowsAsCudaDoes) {
+  using detail::ir::float_bits;
+  for (std::uint32_t i = 0; i < 1U << 17; ++i) {
+    const auto x = std::bit_cast<float>(i >> 1 << 16 | (i & 1));
+    if (std::isnan(x)) continue;
+    ASSERT_EQ(float_bits(e4m3, x), __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E4M3)) << x;
+    ASSERT_EQ(float_bits(e5m2, x), __nv_cvt_float_to_fp8(x, __NV_SATFINITE, __NV_E5M2)) << x;
+    ASSERT_EQ(float_bits(e2m1, x), __nv_cvt_float_to_fp4(x, __NV_E2M1, cudaRoundNearest)) << x;
+    ASSERT_EQ(float_bits(e8m0, x), __nv_cvt_float_to_e8m0(x, __NV_SATFINITE, cudaRoundPosInf)) << x;
+  }
+  for (std::uint8_t bits = 0; bits < 255; ++bits)
+    ASSERT_EQ(detail::ir::as_float(e8m0, bits),
+              static_cast<float>(std::bit_cast<__nv_fp8_e8m0>(bits)));
 }
 
 TEST(TypeTable, NamesAndDlpackCodesLeadBackToTheirRows) {
   for (const detail::TypeRow& row : detail::type_table) {
     EXPECT_EQ(parse_dtype(to_string(row.type)), row.type);
     EXPECT_EQ(int{is_float(row.type)} + int{is_integer(row.type)} + int{row.type == boolean}, 1);
-    if (row.type == boolean) continue;
+    if (row.type == boolean || row.type == tf32) continue;
     EXPECT_EQ(from_dlpack({static_cast<std::uint8_t>(row.dlpack_code),
                            static_cast<std::uint8_t>(row.bits), 1}),
               row.type);

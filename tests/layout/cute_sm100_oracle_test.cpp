@@ -7,6 +7,7 @@
 
 #include <cute/atom/copy_traits_sm100.hpp>
 #include <cute/atom/mma_traits_sm100.hpp>
+#include <cutlass/detail/sm100_blockscaled_layout.hpp>
 
 #include <set>
 
@@ -55,18 +56,20 @@ const detail::ir::MmaAtom& atom_of(DType type) {
   return detail::ir::mma_atom(detail::ir::TensorCores::tcgen05, type);
 }
 
-Descriptors our_descriptors(const Shape& shape, int contiguous_axis) {
+Descriptors our_descriptors(const Shape& shape, int contiguous_axis, DType type = f16) {
   const Device device = Device::simulator(Target::sm_100a);
-  const DeviceTensor words(device, u32, {shape[1] / 16, 2});
+  const int step = atom_of(type).k;
+  const DeviceTensor words(device, u32, {shape[1] / step, 2});
   run_on(device, {.target = Target::sm_100a, .threads = 1}, 1, {words}, [&](const Tensors& t) {
     const detail::MatrixDescriptors pieces(
-        SharedTensor("matrix", SharedLayout::swizzled(f16, shape, contiguous_axis)), atom_of(f16));
-    for (std::int64_t k = 0; k < shape[1] / 16; ++k) {
-      store(t[0](k, 0), pieces.piece(0, shape[0], 16 * k).low);
-      store(t[0](k, 1), pieces.piece(0, shape[0], 16 * k).high);
+        SharedTensor("matrix", SharedLayout::swizzled(type, shape, contiguous_axis)),
+        atom_of(type));
+    for (std::int64_t k = 0; k < shape[1] / step; ++k) {
+      store(t[0](k, 0), pieces.piece(0, shape[0], step * k).low);
+      store(t[0](k, 1), pieces.piece(0, shape[0], step * k).high);
     }
   });
-  Descriptors all(static_cast<std::size_t>(shape[1] / 16));
+  Descriptors all(static_cast<std::size_t>(shape[1] / step));
   words.buffer().read(std::as_writable_bytes(std::span(all)));
   return all;
 }
@@ -144,10 +147,64 @@ TEST(CuteOracle, EachFieldOfTheInstructionDescriptor) {
   using cute::UMMA::make_instr_desc;
   using Half = cute::half_t;
   using Brain = cute::bfloat16_t;
-  EXPECT_EQ(detail::instruction_descriptor(atom_of(f16), 256, 192, true, false),
+  EXPECT_EQ(detail::instruction_descriptor(atom_of(f16), atom_of(f16), 256, 192, true, false),
             std::uint32_t(make_instr_desc<Half, Half, float, 256, 192, Major::MN, Major::K>()));
-  EXPECT_EQ(detail::instruction_descriptor(atom_of(bf16), 128, 96, false, true),
+  EXPECT_EQ(detail::instruction_descriptor(atom_of(bf16), atom_of(bf16), 128, 96, false, true),
             std::uint32_t(make_instr_desc<Brain, Brain, float, 128, 96, Major::K, Major::MN>()));
+}
+
+template <class A, class B, class Sums>
+void expect_descriptor(DType a, DType b) {
+  EXPECT_EQ(detail::instruction_descriptor(atom_of(a), atom_of(b), 256, 96, false, false),
+            std::uint32_t(cute::UMMA::make_instr_desc<A, B, Sums, 256, 96, Major::K, Major::K>()))
+      << to_string(a) << " by " << to_string(b);
+}
+
+template <class A, class B, class Scale>
+void expect_scaled_descriptor(DType a, DType b, DType scale) {
+  for (std::uint32_t first = 0; first < 4; ++first) {
+    // CUTLASS takes the first scale's place from the top bits of its address.
+    const std::uint64_t theirs =
+        cute::UMMA::make_runtime_instr_desc_block_scaled<A, B, float, Scale, 128, 256, Major::K,
+                                                         Major::K>(first << 30, first << 30);
+    EXPECT_EQ(detail::scaled_descriptor(*ir::find_scaled_mma(a, scale),
+                                        *ir::find_scaled_mma(b, scale), 256, first),
+              theirs >> 32)
+        << to_string(a) << " with " << to_string(scale);
+  }
+}
+
+TEST(CuteOracle, InstructionDescriptorsOfNarrowTypes) {
+  using E4 = cutlass::float_e4m3_t;
+  using E5 = cutlass::float_e5m2_t;
+  using E2 = cutlass::float_e2m1_t;
+  expect_descriptor<E4, E5, float>(e4m3, e5m2);
+  expect_descriptor<E5, E4, float>(e5m2, e4m3);
+  expect_descriptor<std::int8_t, std::uint8_t, std::int32_t>(i8, u8);
+  expect_descriptor<std::uint8_t, std::int8_t, std::int32_t>(u8, i8);
+  expect_descriptor<cutlass::tfloat32_t, cutlass::tfloat32_t, float>(tf32, tf32);
+  expect_scaled_descriptor<E4, E5, cutlass::float_ue8m0_t>(e4m3, e5m2, e8m0);
+  expect_scaled_descriptor<E2, E2, cutlass::float_ue8m0_t>(e2m1, e2m1, e8m0);
+  expect_scaled_descriptor<E2, E2, cutlass::float_ue4m3_t>(e2m1, e2m1, e4m3);
+}
+
+TEST(CuteOracle, OperandsOfEveryWidthHaveTheDescriptorsOfTheirBytes) {
+  for (const DType type : {e4m3, i8, tf32})
+    EXPECT_EQ(our_descriptors({128, elements_in(type, 128)}, 1, type),
+              (cutlass_descriptors<Major::K, 128, 64>()))
+        << to_string(type);
+}
+
+TEST(CuteOracle, ScalesInSharedMemory) {
+  constexpr int block = 16;
+  const auto theirs =
+      cute::tile_to_shape(cutlass::detail::Sm1xxBlockScaledBasicChunk<block>::SfAtom(),
+                          cute::Shape<cute::_256, cute::_256>(), cute::Step<cute::_1, cute::_2>());
+  const Layout ours = tcgen05::scale_layout(e4m3, {256, 256 / block}).layout;
+  for (int row = 0; row < 256; ++row) {
+    for (int k = 0; k < 256; ++k)
+      ASSERT_EQ(ours.mode(0)(row) + ours.mode(1)(k / block), theirs(row, k)) << row << ' ' << k;
+  }
 }
 
 /// Each of a thread's words, from the bit at which CUTLASS finds it among the instruction's rows.

@@ -52,10 +52,11 @@ bool follows_ldmatrix(const Kernel& kernel, const ir::Op& op) {
          at[-1]->opcode == fence_proxy_async;
 }
 
-/// Whether anything but the block's own threads can signal its mbarriers.
+/// Whether another block or another proxy can signal its mbarriers. tcgen05.commit uses the generic
+/// one.
 bool is_signalled_from_outside(const Kernel& kernel) {
   return kernel.cluster() > 1 || std::ranges::any_of(hardware_ops(kernel), [](const ir::Op* op) {
-           return op->opcode == tma_load || op->opcode == tcgen05_commit;
+           return op->opcode == tma_load;
          });
 }
 

@@ -72,6 +72,9 @@ double normalise(Numbers& scores) {
   return peak + std::log(total);
 }
 
+double key_scale(std::int64_t key_head) { return 0.75 + 0.25 * static_cast<double>(key_head); }
+constexpr double value_scale = 0.375;
+
 /// A batch's inputs, and its outputs in float64.
 struct Reference {
   Reference(const AttentionBatch& given, const AttentionOptions& chosen)
@@ -99,7 +102,9 @@ struct Reference {
     const auto key_line = [&](std::size_t key) {
       return key_rows[key] * batch.key_heads + at.head / (batch.heads / batch.key_heads);
     };
-    const double scale = options.scale.value_or(1 / std::sqrt(batch.depth));
+    const bool is_scaled = is_fp8(batch.cache_dtype);
+    const double scale = options.scale.value_or(1 / std::sqrt(batch.depth)) *
+                         (is_scaled ? key_scale(at.head / (batch.heads / batch.key_heads)) : 1);
     const auto own = q.begin() + line * batch.depth;
     Numbers scores(key_rows.size(), -HUGE_VAL);
     Numbers slopes(key_rows.size(), scale);
@@ -120,7 +125,8 @@ struct Reference {
     for (std::size_t key = 0; key < key_rows.size(); ++key) {
       const double* values = batch.values_in_keys ? k.data() + key_line(key) * batch.depth
                                                   : v.data() + key_line(key) * batch.value_depth;
-      for (std::int64_t i = 0; i < batch.value_depth; ++i) row[i] += scores[key] * values[i];
+      for (std::int64_t i = 0; i < batch.value_depth; ++i)
+        row[i] += scores[key] * values[i] * (is_scaled ? value_scale : 1);
     }
     if (!batch.backward) return;
     const double* d_row = d_out.data() + line * batch.value_depth;
@@ -147,8 +153,8 @@ struct Reference {
       placed(batch.queries, batch.packs_queries ? KeyStorage::packed : KeyStorage::dense, 1);
   Placement k_place = placed(batch.keys, batch.storage, batch.page_size);
   Numbers q = filled(q_place, batch.heads* batch.depth, batch.dtype, 1, 2);
-  Numbers k = filled(k_place, batch.key_heads* batch.depth, batch.dtype, 2, 1);
-  Numbers v = filled(k_place, batch.key_heads* batch.value_depth, batch.dtype, 3, 1);
+  Numbers k = filled(k_place, batch.key_heads* batch.depth, batch.cache_dtype, 2, 1);
+  Numbers v = filled(k_place, batch.key_heads* batch.value_depth, batch.cache_dtype, 3, 1);
   Numbers lse = Numbers(q.size() / static_cast<std::size_t>(batch.depth), NAN);
   Numbers out = Numbers(lse.size() * static_cast<std::size_t>(batch.value_depth), NAN);
   std::vector<bool> is_used = std::vector<bool>(k.size() / static_cast<std::size_t>(batch.depth));
@@ -198,10 +204,16 @@ testing::AssertionResult AttentionBatch::matches(const Device& device,
     options.page_table = TensorView(key_table.data(), i32, {count, key_table.size() / count});
   const DeviceTensor sink_table(device, f32, {std::ssize(sinks)}, sinks);
   if (!sinks.empty()) options.sinks = sink_table;
+  const DeviceTensor key_scales(device, f32, {key_heads}, sequence(key_heads, key_scale));
+  const DeviceTensor value_scales(device, f32, {}, {value_scale});
+  if (is_fp8(cache_dtype)) {
+    options.k_scale = key_scales;
+    options.v_scale = value_scales;
+  }
   const GuardedTensor key_tensor =
-      tensor(k_place, packs_keys, {key_heads, depth}, dtype, reference.k);
+      tensor(k_place, packs_keys, {key_heads, depth}, cache_dtype, reference.k);
   const GuardedTensor value_tensor =
-      tensor(k_place, packs_keys, {key_heads, value_depth}, dtype, reference.v);
+      tensor(k_place, packs_keys, {key_heads, value_depth}, cache_dtype, reference.v);
   const GuardedTensor query_tensor =
       tensor(q_place, packs_queries, {heads, depth}, dtype, reference.q);
   attention(view(query_tensor, packs_queries), view(key_tensor, packs_keys),

@@ -42,6 +42,8 @@ struct AttentionBatch {
   Numbers sinks{};
   /// If set, the gradients are checked too.
   std::optional<AttentionBackwardOptions> backward{};
+  /// With FP8, each head of k has a scale, and v has one.
+  DType cache_dtype = dtype;
 
   /// Whether the output and the log-sum-exp match float64. It adds the tables and sinks to the
   /// options.

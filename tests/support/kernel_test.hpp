@@ -28,9 +28,10 @@ inline Kernel trace_for(const std::vector<TensorView>& views, const KernelOption
   return trace("test", options, [&](Arguments& args) {
     Tensors tensors;
     for (const TensorView& view : views) {
-      int vector = 16 / byte_width(view.dtype());
-      while (vector > 1 && (view.extent(-1) % vector != 0 ||
-                            !view.has_aligned_lines(-1, vector * byte_width(view.dtype())))) {
+      int vector = elements_in(view.dtype(), 16);
+      while (vector > 1 &&
+             (view.extent(-1) % vector != 0 ||
+              !view.has_aligned_lines(-1, static_cast<int>(bytes_of(view.dtype(), vector))))) {
         vector /= 2;
       }
       tensors.push_back(args.tensor(detail::text('t', tensors.size()), view.dtype(), view.rank(),

@@ -13,6 +13,16 @@ namespace {
 constexpr double guard_value = 7;
 constexpr std::int64_t guard_elements = 256;
 
+std::int64_t elements_between(DType dtype, std::uintptr_t first, std::uintptr_t last) {
+  return static_cast<std::int64_t>(last - first) * elements_in(dtype, 8) / 8;
+}
+
+/// As the type holds it.
+double guard_of(DType dtype) {
+  return is_float(dtype) ? detail::ir::as_float(dtype, detail::ir::float_bits(dtype, guard_value))
+                         : guard_value;
+}
+
 TensorView unplaced(DType dtype, const Dims& shape, const Dims& strides) {
   return strides.size() == 0 ? TensorView(nullptr, dtype, shape)
                              : TensorView(nullptr, dtype, shape, strides);
@@ -72,9 +82,8 @@ GuardedTensor::GuardedTensor(const Device& device, DType dtype, const Dims& shap
                              const Dims& strides, const Numbers& values, std::int64_t shift)
     : TensorView(unplaced(dtype, shape, strides)),
       storage_(device, dtype,
-               {static_cast<std::int64_t>(addresses().end - addresses().begin) / byte_width(dtype) +
-                2 * guard_elements}) {
-  const std::int64_t below = -static_cast<std::int64_t>(addresses().begin) / byte_width(dtype);
+               {elements_between(dtype, addresses().begin, addresses().end) + 2 * guard_elements}) {
+  const std::int64_t below = elements_between(dtype, addresses().begin, 0);
   TensorView::operator=(
       {storage_.slice(0, guard_elements + below + shift, 1).data(), dtype, shape, this->strides()});
   Numbers content(static_cast<std::size_t>(storage_.size()), guard_value);
@@ -86,8 +95,8 @@ GuardedTensor::GuardedTensor(const Device& device, DType dtype, const Dims& shap
 
 std::vector<std::size_t> GuardedTensor::positions() const {
   const std::int64_t first =
-      (std::bit_cast<std::int64_t>(data()) - std::bit_cast<std::int64_t>(storage_.data())) /
-      byte_width(dtype());
+      elements_between(dtype(), std::bit_cast<std::uintptr_t>(storage_.data()),
+                       std::bit_cast<std::uintptr_t>(data()));
   std::vector<std::size_t> result;
   for (std::int64_t i = 0; i < size(); ++i) {
     std::int64_t position = first;
@@ -107,8 +116,8 @@ Numbers GuardedTensor::read() const {
   const std::vector<std::size_t> own = positions();
   values.reserve(own.size());
   for (const std::size_t position : own) values.push_back(content[position]);
-  for (const std::size_t position : own) content[position] = guard_value;
-  EXPECT_EQ(std::ranges::count(content, guard_value), std::ssize(content))
+  for (const std::size_t position : own) content[position] = guard_of(dtype());
+  EXPECT_EQ(std::ranges::count(content, guard_of(dtype())), std::ssize(content))
       << "written outside " << to_string(*this);
   return values;
 }

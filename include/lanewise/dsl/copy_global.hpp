@@ -33,32 +33,30 @@ class GlobalAccess {
     if (run.step != 1 || known(along.stride) != 1) return 1;
     const auto works = [&](int width) {
       for (int first = 0; first < layout_.value_count(); first += width) {
-        if (!is_multiple(pointer(first).address(), std::int64_t{width} * byte_width(view_.type))) {
+        if (!is_multiple(pointer(first).address(), bytes_of(view_.type, width)) ||
+            (is_nibble(view_.type) && !is_multiple(view_.offset() + elements(0, first), 2))) {
           return false;
         }
       }
       return run.extent % width == 0 && is_multiple(along.origin, width) &&
              (may_straddle || is_multiple(along.extent, width));
     };
-    int width = 16 / byte_width(view_.type);
+    int width = elements_in(view_.type, 16);
     while (width > 1 && !works(width)) width /= 2;
     return width;
   }
 
   [[nodiscard]] Pointer pointer(int value) const {
+    if (is_nibble(view_.type))
+      return global_pointer(view_.base, view_.offset() + elements(0, value), view_.type);
     return {ir::Space::global, view_.type, address_ + distance(0, value)};
   }
 
-  /// In bytes, as a u64.
+  /// In bytes, as a u64, between values that each start one.
   [[nodiscard]] Value distance(int from, int to) const {
-    Value offset = constant(i64, 0);
-    for (int axis = 0; axis < layout_.rank(); ++axis) {
-      const Value& stride = view_.axes[view_.visible[static_cast<std::size_t>(axis)]].stride;
-      const std::int64_t steps =
-          layout_.value_coordinate(to, axis) - layout_.value_coordinate(from, axis);
-      offset += stride * (steps * byte_width(view_.type));
-    }
-    return offset.bitcast(u64);
+    return (is_nibble(view_.type) ? elements(from, to) >> 1
+                                  : elements(from, to, byte_width(view_.type)))
+        .bitcast(u64);
   }
 
   [[nodiscard]] Value is_inside(int value) const {
@@ -92,16 +90,30 @@ class GlobalAccess {
     when(is_even, [&] { access(widest, is_live); }, [&] { access(1, is_live); });
   }
 
-  /// How many elements of the vector that starts at this value are inside, as a u32.
-  [[nodiscard]] Value count_inside(int value, int vector) const {
+  /// How many bytes of the vector that starts at this value are inside, as a u32.
+  [[nodiscard]] Value bytes_inside(int value, int vector) const {
     const int axis = layout_.value_digits()[0].axis;
     const GlobalAxis along = view_.axes[view_.visible[static_cast<std::size_t>(axis)]].moved(
         layout_.value_coordinate(value, axis));
     const Value left = min(along.extent.to(along.origin.dtype()) - along.origin, vector);
-    return where(is_inside(value), left.to(u32), 0);
+    if (is_nibble(view_.type) && !is_multiple(along.extent, 2))
+      trace_error("cp.async cannot end a row of ", view_.type, " within a byte; pad its rows");
+    return offset_in_bytes(where(is_inside(value), left.to(u32), 0), view_.type);
   }
 
  private:
+  /// From one value to another, times `unit`.
+  [[nodiscard]] Value elements(int from, int to, int unit = 1) const {
+    Value offset = constant(i64, 0);
+    for (int axis = 0; axis < layout_.rank(); ++axis) {
+      const Value& stride = view_.axes[view_.visible[static_cast<std::size_t>(axis)]].stride;
+      const std::int64_t steps =
+          layout_.value_coordinate(to, axis) - layout_.value_coordinate(from, axis);
+      offset += stride * (steps * unit);
+    }
+    return offset;
+  }
+
   static GlobalView at_thread(const GlobalView& view, const TileLayout& layout) {
     view.require_window(layout.shape());
     Coordinate by;

@@ -44,7 +44,7 @@ class SharedAccess {
       return layout_.value_count() % width == 0 && keeps_runs(width) &&
              std::ranges::all_of(threads_.leaves(), aligned);
     };
-    int width = separable_ ? 16 / byte_width(tensor_.dtype()) : 1;
+    int width = separable_ ? elements_in(tensor_.dtype(), 16) : 1;
     while (width > 1 && !works(width)) width /= 2;
     return width;
   }
@@ -60,14 +60,14 @@ class SharedAccess {
   }
 
   /// Whether each register is a warp's share of an 8x8 matrix with 16-byte rows in memory, and if
-  /// so whether that matrix is transposed.
+  /// so whether that matrix is transposed, as only one of 16-bit elements can be.
   ///
-  ///   plain: lane 4r + c holds row r, columns 2c and 2c + 1
+  ///   plain: lane 4r + c holds word c of row r
   ///   transposed: lane 4r + c holds column r, rows 2c and 2c + 1
   [[nodiscard]] std::optional<bool> matrices() const {
-    if (!separable_ || bit_width(tensor_.dtype()) != 16 || view_of(tensor_).block ||
-        layout_.thread_count() % warp_threads != 0 || layout_.value_count() % 2 != 0 ||
-        !keeps_runs(8)) {
+    if (!separable_ || run() == 0 || view_of(tensor_).block ||
+        layout_.thread_count() % warp_threads != 0 || layout_.value_count() % run() != 0 ||
+        !keeps_runs(4 * run())) {
       return std::nullopt;
     }
     for (const bool transposed : {false, true}) {
@@ -76,17 +76,20 @@ class SharedAccess {
     return std::nullopt;
   }
 
+  /// The elements in one register.
+  [[nodiscard]] int run() const { return elements_in(tensor_.dtype(), 4); }
+
   /// The row that this lane names, of the `count` matrices from register `first`.
   [[nodiscard]] Pointer matrix_row(int first, int count, bool transposed) const {
     const Value row = thread::lane() & 7;
     const Value warp_first = tile_thread(layout_) & -warp_threads;
     Value offset = transposed ? evaluate(threads_, warp_first + (row >> 1)) + (row & 1) * values_(1)
                               : evaluate(threads_, warp_first + row * 4);
-    const std::int64_t origin = values_(2 * first);
+    const std::int64_t origin = values_(run() * first);
     Value matrix_offset = constant(i32, 0);
     for (int i = 1; i < count; ++i) {
       matrix_offset = where((thread::lane() >> 3) == i,
-                            constant(i32, values_(2 * (first + i)) - origin), matrix_offset);
+                            constant(i32, values_(run() * (first + i)) - origin), matrix_offset);
     }
     return from(offset + matrix_offset, origin);
   }
@@ -99,22 +102,26 @@ class SharedAccess {
   /// Whether aligned runs of `width` elements stay whole and aligned in memory.
   [[nodiscard]] bool keeps_runs(int width) const {
     const SharedView& view = view_of(tensor_);
-    const int bytes = width * byte_width(tensor_.dtype());
-    return is_multiple(view.base, bytes) && is_multiple(view.inner, bytes) &&
+    const std::int64_t bytes = bytes_of(tensor_.dtype(), width);
+    return !view.odd && is_multiple(view.base, bytes) && is_multiple(view.inner, bytes) &&
            (view.shared.swizzle.bits() == 0 || bytes <= 1 << view.shared.swizzle.base());
   }
 
   [[nodiscard]] bool has_matrix_rows(bool transposed) const {
+    const int width = 4 * run();
+    if (transposed && (run() != 2 || values_(1) % width != 0)) return false;
     for (int thread = 0; thread < layout_.thread_count(); ++thread) {
       const int lane = thread % warp_threads;
-      const int column = transposed ? lane / 4 : 2 * (lane % 4);
+      const int column = transposed ? lane / 4 : run() * (lane % 4);
       const std::int64_t row = threads_(thread - lane + (transposed ? lane % 4 : lane - lane % 4));
-      if (row % 8 != 0 || threads_(thread) != row + column) return false;
+      if (row % width != 0 || threads_(thread) != row + column) return false;
     }
-    for (int i = 0; i < layout_.value_count(); i += 2) {
-      if (values_(i) % 8 != 0 || values_(i + 1) != values_(i) + values_(1)) return false;
+    for (int i = 0; i < layout_.value_count(); ++i) {
+      const std::int64_t first = values_(i - i % run());
+      if (first % width != 0 || values_(i) != first + i % run() * (transposed ? values_(1) : 1))
+        return false;
     }
-    return transposed ? values_(1) % 8 == 0 : values_(1) == 1;
+    return true;
   }
 
   SharedTensor tensor_;
@@ -134,15 +141,15 @@ inline Tile load(const SharedTensor& from, const TileLayout& layout, CallSite si
   const detail::SharedAccess access(from, layout);
   const int vector = access.vector();
   const std::optional<bool> matrices = access.matrices();
-  const bool by_matrices = vector <= 2 && matrices;
+  const bool by_matrices = vector <= access.run() && matrices;
   const bool transposed = matrices.value_or(false);
   const auto load_from = [&](int first) {
     if (!by_matrices) {
       return detail::load_vector(access.pointer(first), vector, constant(boolean, true),
                                  constant(from.dtype(), 0));
     }
-    const int count = detail::matrix_batch((layout.value_count() - first) / 2);
-    const Value address = access.matrix_row(first / 2, count, transposed).address();
+    const int count = detail::matrix_batch((layout.value_count() - first) / access.run());
+    const Value address = access.matrix_row(first / access.run(), count, transposed).address();
     const std::vector<DType> words(static_cast<std::size_t>(count), u32);
     return detail::unpacked(
         detail::emit(detail::Opcode::load_matrix, {address}, {transposed}, words), from.dtype());
@@ -161,17 +168,20 @@ inline void store(const SharedTensor& to, const Tile& tile, CallSite site = {}) 
   const Value writes = detail::holds_original(tile.layout());
   const int vector = access.vector();
   const std::optional<bool> matrices = access.matrices();
-  const bool by_matrices = vector <= 2 && has_stmatrix && detail::known(writes) && matrices;
+  const bool by_matrices =
+      vector <= access.run() && has_stmatrix && detail::known(writes) && matrices;
   const bool transposed = matrices.value_or(false);
 
   const int total = tile.layout().value_count();
+  const int each = access.run();
   for (int first = 0, count = 0; first < total; first += count) {
-    count = by_matrices ? 2 * detail::matrix_batch((total - first) / 2) : vector;
+    count = by_matrices ? each * detail::matrix_batch((total - first) / each) : vector;
     const std::span<const Value> run(tile.values().begin() + first,
                                      static_cast<std::size_t>(count));
     if (by_matrices) {
-      std::vector<Value> operands{access.matrix_row(first / 2, count / 2, transposed).address()};
-      for (const Value& word : detail::packed(run)) operands.push_back(word);
+      std::vector<Value> operands{
+          access.matrix_row(first / each, count / each, transposed).address()};
+      for (const Value& word : detail::packed_words(run)) operands.push_back(word);
       detail::emit(detail::Opcode::store_matrix, operands, {transposed});
     } else {
       detail::store_vector(access.pointer(first), run, writes);
@@ -247,7 +257,7 @@ inline void copy(const SharedTensor& to, const GlobalTensor& from, const TileLay
   const detail::SharedAccess destination(to, layout);
   const int vector = std::min(source.vector(true), destination.vector());
   const bool straddles = source.vector() < vector;
-  const int bytes = vector * byte_width(to.dtype());
+  const std::int64_t bytes = bytes_of(to.dtype(), vector);
   if (bytes < 4) {
     detail::trace_error(
         "cp_async::copy needs accesses of at least 4 bytes, but only ", bytes,
@@ -260,8 +270,7 @@ inline void copy(const SharedTensor& to, const GlobalTensor& from, const TileLay
       if (first > 0) address += source.distance(first - vector, first);
       detail::emit(detail::Opcode::copy_async,
                    {destination.pointer(first).address(), address,
-                    straddles ? source.count_inside(first, vector) * byte_width(to.dtype())
-                              : source.is_inside(first)},
+                    straddles ? source.bytes_inside(first, vector) : source.is_inside(first)},
                    {bytes});
     }
   });

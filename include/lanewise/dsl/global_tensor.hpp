@@ -83,13 +83,15 @@ struct GlobalAxis {
   Value origin;
   Value extent;
   Value stride;
+  bool is_clipped = false;
 
   [[nodiscard]] Value position(const Operand& index) const {
     const Value step = as_index(index, origin.dtype());
     return origin.to(step.dtype()) + step;
   }
   [[nodiscard]] GlobalAxis moved(const Operand& index) const {
-    return {.origin = position(index), .extent = extent, .stride = stride};
+    return {
+        .origin = position(index), .extent = extent, .stride = stride, .is_clipped = is_clipped};
   }
   /// One unsigned comparison rules out both sides.
   [[nodiscard]] Value is_inside() const {
@@ -122,11 +124,14 @@ struct GlobalView {
     return view;
   }
 
-  [[nodiscard]] Value address() const {
-    Value offset = constant(i64, 0);
-    for (const GlobalAxis& axis : axes) offset += axis.origin.to(i64) * axis.stride;
-    return base + (offset * byte_width(type)).bitcast(u64);
+  /// In elements.
+  [[nodiscard]] Value offset() const {
+    Value elements = constant(i64, 0);
+    for (const GlobalAxis& axis : axes) elements += axis.origin.to(i64) * axis.stride;
+    return elements;
   }
+  [[nodiscard]] Pointer pointer() const { return global_pointer(base, offset(), type); }
+  [[nodiscard]] Value address() const { return pointer().address(); }
 
   void require_window(const Shape& shape) const {
     if (shape.size() != visible.size() || (!window.empty() && window != shape)) {
@@ -155,7 +160,7 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
 
   [[nodiscard]] Pointer at(const Coordinate& coordinate) const {
     if (!coordinate.empty()) detail::at(coordinate[0].site());
-    return {detail::ir::Space::global, dtype(), view_->moved(coordinate).address()};
+    return view_->moved(coordinate).pointer();
   }
 
   /// The view without `axis`, which is fixed at `index`.
@@ -204,9 +209,9 @@ class GlobalTensor : public detail::Indexable<GlobalTensor> {
     const Value end =
         along.origin.to(i64) + min(detail::as_index(length, i64), std::int64_t{1} << 62);
     detail::GlobalView view = *view_;
-    view.axes[view.visible[static_cast<std::size_t>(axis)]].extent =
-        min(max(end, 0), extent).to(along.extent.dtype());
-    view.is_clipped = view.is_ragged = true;
+    detail::GlobalAxis& own = view.axes[view.visible[static_cast<std::size_t>(axis)]];
+    own.extent = min(max(end, 0), extent).to(along.extent.dtype());
+    own.is_clipped = view.is_clipped = view.is_ragged = true;
     return GlobalTensor(std::move(view));
   }
 
@@ -246,7 +251,7 @@ inline GlobalTensor assume_vectors(const GlobalTensor& line, const Operand& firs
   }
   const DType index_type = line.extent(0).dtype();
   const Value extent =
-      assume_multiple(where(exists, count.value(index_type), 0), 16 / byte_width(line.dtype()));
+      assume_multiple(where(exists, count.value(index_type), 0), elements_in(line.dtype(), 16));
   return GlobalTensor({.argument = -1,
                        .type = line.dtype(),
                        .base = assume_multiple(line(first).address(), 16),

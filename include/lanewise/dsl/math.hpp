@@ -1,7 +1,7 @@
 #pragma once
 
 // Arithmetic on scalars. Operands must have one type. Nothing is fused or reordered, so every
-// route gives the same bits; f16 and bf16 are computed in f32 and rounded back.
+// route gives the same bits; narrower floats are computed in f32 and rounded back.
 
 #include <lanewise/dsl/value.hpp>
 
@@ -44,11 +44,15 @@ inline Value arithmetic(Opcode opcode, std::initializer_list<Operand> operands) 
     trace_error("integer division by zero");
   }
   const bool compares = row.types.ends_with("boolean");
-  if (!is_narrow_float(type)) return pure(opcode, compares ? boolean : type, values);
+  if (!is_narrow_float(type) && !is_nibble(type))
+    return pure(opcode, compares ? boolean : type, values);
+  const DType wide = is_float(type) ? f32 : i32;
   std::vector<Value> widened;
   widened.reserve(values.size());
-  for (const Value& value : values) widened.push_back(value.to(f32));
-  return compares ? pure(opcode, boolean, widened) : pure(opcode, f32, widened).to(type);
+  for (const Value& value : values) widened.push_back(value.to(wide));
+  if (opcode == Opcode::shl || opcode == Opcode::shr)
+    widened[1] = pure(Opcode::bit_and, i32, {widened[1], constant(i32, bit_width(type) - 1)});
+  return compares ? pure(opcode, boolean, widened) : pure(opcode, wide, widened).to(type);
 }
 
 template <class T>
@@ -148,6 +152,14 @@ inline Value where(const Operand& condition, const Operand& a, const Operand& b)
 
 inline Value abs(const Operand& x) {
   return is_float(x.dtype()) ? detail::arithmetic(detail::Opcode::abs, {x}) : where(x < 0, -x, x);
+}
+
+/// a * b + c, rounded once, for each of the two f16s or bf16s that these u32s hold.
+inline Value fma_halves(DType type, const Operand& a, const Operand& b, const Operand& c) {
+  detail::at(a.site());
+  if (!is_half(type)) detail::trace_error("fma_halves takes f16 or bf16, not ", type);
+  return detail::pure(detail::Opcode::fma_halves, u32, {a.value(u32), b.value(u32), c.value(u32)},
+                      type);
 }
 
 /// The number of set bits of a u32, as an i32.

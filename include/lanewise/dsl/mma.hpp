@@ -49,16 +49,36 @@ inline void require_layout(const char* what, const TileLayout& given, const Tile
 inline const ir::MmaAtom& require_product(ir::TensorCores cores, const Shape& c, const Shape& a,
                                           const Shape& b, DType a_type, DType b_type) {
   const ir::MmaAtom* atom = ir::find_mma(cores, a_type);
-  if (a_type != b_type || atom == nullptr) {
-    trace_error("mma takes A and B ", ir::mma_operand_types(cores), ", not ", a_type, " and ",
-                b_type);
+  if (!ir::can_mix(a_type, b_type) || atom == nullptr) {
+    trace_error("mma takes A and B ", ir::mma_operand_types, ", not ", a_type, " and ", b_type,
+                a_type == f32 ? "; convert with .to(tf32)" : "");
   }
+  if (ir::lacks_mma(at().module.target, cores, a_type))
+    trace_error("on ", at().module.target, " only warp::mma takes ", a_type);
   if (a.size() != 2 || b.size() != 2 || c != Shape{a[0], b[0]} || a[1] != b[1] ||
       a[1] % atom->k != 0) {
     trace_error("mma takes C [M,N], A [M,K] and B [N,K] with K a multiple of ", atom->k, ", not ",
                 shape_text(c), ", ", shape_text(a), " and ", shape_text(b));
   }
   return *atom;
+}
+
+inline void require_sums(const ir::MmaAtom& atom, DType type) {
+  if (type != atom.accumulator)
+    trace_error("mma accumulates ", atom.operand, " in ", atom.accumulator, ", not ", type);
+}
+
+/// FP8 fragments as f16 ones of the same shape, with `registers` to an instruction's operand. K is
+/// then in another order, but in the same one for A and B.
+inline Tile widened_fragments(const Tile& tile, const TileLayout& layout, std::size_t registers) {
+  const std::size_t rows = registers / 2;
+  std::vector<Value> values;
+  for (std::size_t first = 0; first < tile.values().size(); first += 4 * rows) {
+    for (std::size_t i = 0; i < 4 * rows; ++i)
+      values.push_back(
+          tile.values()[first + i / 2 % rows * 4 + i / (2 * rows) * 2 + i % 2].to(f16));
+  }
+  return {layout, values};
 }
 
 }  // namespace detail
@@ -87,19 +107,22 @@ inline TileLayout mma_b_layout(const Shape& shape, DType type) {
 /// For 16-bit elements.
 inline TileLayout mma_b_layout(const Shape& shape) { return mma_b_layout(shape, bf16); }
 
-/// C + A times B transposed, accumulated in f32.
+/// C + A times B transposed, accumulated in f32, or for integers in i32, which wraps.
 inline Tile mma(const Tile& c, const Tile& a, const Tile& b, CallSite site = {}) {
   detail::at(site);
   const auto& atom = detail::require_product(detail::ir::TensorCores::mma_sync, c.shape(),
                                              a.shape(), b.shape(), a.dtype(), b.dtype());
-  if (c.dtype() != atom.accumulator)
-    detail::trace_error("mma accumulates in ", atom.accumulator, ", not ", c.dtype());
+  detail::require_sums(atom, c.dtype());
   detail::require_layout("mma's C", c.layout(), mma_layout(c.shape()));
   detail::require_layout("mma's A", a.layout(), mma_a_layout(a.shape(), a.dtype()));
   detail::require_layout("mma's B", b.layout(), mma_b_layout(b.shape(), b.dtype()));
+  if (is_fp8(a.dtype()) && detail::at().module.target == Target::sm_80) {
+    return mma(c, detail::widened_fragments(a, mma_a_layout(a.shape(), f16), 4),
+               detail::widened_fragments(b, mma_b_layout(b.shape(), f16), 2));
+  }
 
-  const std::vector<Value> a_words = detail::packed(a.values());
-  const std::vector<Value> b_words = detail::packed(b.values());
+  const std::vector<Value> a_words = detail::packed_words(a.values());
+  const std::vector<Value> b_words = detail::packed_words(b.values());
   const auto k_steps = static_cast<std::size_t>(a.shape()[1] / atom.k);
   const auto across = static_cast<std::size_t>(b.shape()[0] / 8);
   std::vector<Value> sums = c.values();
@@ -112,7 +135,7 @@ inline Tile mma(const Tile& c, const Tile& a, const Tile& b, CallSite site = {})
           detail::emit(detail::Opcode::mma_sync,
                        {from_a[0], from_a[1], from_a[2], from_a[3], from_b[0], from_b[1], sum[0],
                         sum[1], sum[2], sum[3]},
-                       {a.dtype()}, {f32, f32, f32, f32});
+                       {a.dtype(), b.dtype()}, std::vector(4, c.dtype()));
       for (std::size_t i = 0; i < 4; ++i) sum[i] = next[i];
     }
   }

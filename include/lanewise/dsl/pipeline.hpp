@@ -34,6 +34,9 @@ struct PipelineOptions {
   /// If positive, this many threads fill each stage together by `cp_async::copy`, and all of them
   /// call `produce`. That works on sm_80 too.
   int copying_threads = 0;
+  /// Beside TMA, this many threads add to each stage: each calls `acquire`, and after its copies
+  /// `cp_async::arrive`. Call `fence_async_shared` before multiplying what they copied.
+  int helping_threads = 0;
 };
 
 /// A ring of shared-memory stages that one thread fills by TMA, or several by cp.async, and whole
@@ -52,7 +55,8 @@ class Pipeline {
         reader_(options.read_by),
         paired_(reader_ == Reader::tcgen05 && tensor_core_blocks(options, site) == 2),
         is_copied_(options.copying_threads > 0),
-        full_(name + " full", is_copied_ ? options.copying_threads : 1, stages_, site),
+        full_(name + " full", (is_copied_ ? options.copying_threads : 1) + options.helping_threads,
+              stages_, site),
         empty_(name + " empty", reader_ == Reader::tcgen05 ? 1 : options.consumer_warps * peers_,
                stages_, site),
         produced_(0),
@@ -68,7 +72,7 @@ class Pipeline {
     detail::at(site);
     if (producing_)
       detail::trace_error("buffer '", name, "' must be added before the first produce");
-    stage_bytes_ += layout.layout.size() * byte_width(layout.dtype);
+    stage_bytes_ += bytes_of(layout.dtype, layout.layout.size());
     return {name, layout.repeated(stages_)};
   }
 

@@ -7,6 +7,7 @@
 #include <lanewise/dsl/value.hpp>
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -17,8 +18,9 @@ namespace lanewise::inline LANEWISE_ABI {
 /// The address of one element, as a tensor's `operator()` gives it.
 class Pointer {
  public:
-  Pointer(detail::ir::Space space, DType type, const Value& address, int allocation = -1)
-      : space_(space), type_(type), address_(address), allocation_(allocation) {}
+  Pointer(detail::ir::Space space, DType type, const Value& address, int allocation = -1,
+          const std::optional<Value>& is_high = {})
+      : space_(space), type_(type), address_(address), allocation_(allocation), is_high_(is_high) {}
 
   [[nodiscard]] DType dtype() const { return type_; }
   /// A u64 for global memory, a u32 for shared; for use in inline PTX.
@@ -36,6 +38,11 @@ class Pointer {
     return results;
   }
 
+  /// Whether a 4-bit element is the second of its byte.
+  friend Value is_high_nibble(const Pointer& pointer) {
+    return pointer.is_high_ ? *pointer.is_high_ : constant(boolean, false);
+  }
+
   friend Pointer reinterpreted(const Pointer& pointer, DType type) {
     return {pointer.space_, type, pointer.address_, pointer.allocation_};
   }
@@ -45,43 +52,63 @@ class Pointer {
   DType type_;
   Value address_;
   int allocation_;
+  std::optional<Value> is_high_;
 };
 
 namespace detail {
+
+/// Of an offset in elements. For 4-bit ones it rounds down.
+inline Value offset_in_bytes(const Value& elements, DType type) {
+  return is_nibble(type) ? elements >> 1 : elements * byte_width(type);
+}
+
+/// `elements`, an i64, after the start of a global tensor.
+inline Pointer global_pointer(const Value& base, const Value& elements, DType type) {
+  return {ir::Space::global, type, base + offset_in_bytes(elements, type).bitcast(u64), -1,
+          is_nibble(type) ? std::optional((elements & 1) != 0) : std::nullopt};
+}
 
 /// Elements narrower than 32 bits, packed into as few words as hold them.
 inline std::vector<Value> packed(std::span<const Value> elements) {
   const int width = bit_width(elements[0].dtype());
   if (width >= 32 || elements.size() == 1) return {elements.begin(), elements.end()};
-  const auto byte = [](const Value& element) { return element.bitcast(u8).to(u16); };
   std::vector<Value> pairs;
-  for (std::size_t i = 0; i < elements.size(); i += 2) {
-    pairs.push_back(width == 16 ? pure(Opcode::pack, u32, {elements[i], elements[i + 1]})
-                                : byte(elements[i]) | (byte(elements[i + 1]) << 8));
-  }
+  for (std::size_t i = 0; i < elements.size(); i += 2)
+    pairs.push_back(pure(Opcode::pack, unsigned_type(2 * width), {elements[i], elements[i + 1]}));
   return packed(pairs);
+}
+
+/// The same as u32s, for elements that fill some.
+inline std::vector<Value> packed_words(std::span<const Value> elements) {
+  std::vector<Value> words;
+  for (const Value& word : packed(elements)) words.push_back(word.bitcast(u32));
+  return words;
 }
 
 inline std::vector<Value> unpacked(const std::vector<Value>& words, DType type) {
   if (words[0].dtype() == type) return words;
-  const auto byte = [&](const Value& low) {
-    return is_float(type) ? low.to(u8).bitcast(type) : low.to(type);
-  };
-  std::vector<Value> halves;
+  const int half = bit_width(words[0].dtype()) / 2;
+  std::vector<Value> parts;
   for (const Value& word : words) {
+    if (half < bit_width(type)) {
+      parts.push_back(word.bitcast(type));
+      continue;
+    }
     for (const int high : {0, 1}) {
-      halves.push_back(
-          word.dtype() == u16
-              ? byte(word >> (8 * high))
-              : pure(Opcode::unpack, bit_width(type) == 16 ? type : u16, {word}, high));
+      parts.push_back(
+          pure(Opcode::unpack, half == bit_width(type) ? type : unsigned_type(half), {word}, high));
     }
   }
-  return unpacked(halves, type);
+  return unpacked(parts, type);
 }
 
 /// One access of `count` consecutive elements, aligned to its whole size.
 inline std::vector<Value> load_vector(const Pointer& from, int count, const Value& mask,
                                       const Value& fill) {
+  if (count == 1 && is_nibble(from.dtype())) {
+    const std::vector<Value> both = load_vector(from, 2, mask, fill);
+    return {where(is_high_nibble(from), both[1], both[0])};
+  }
   const std::vector<Value> fills = packed(std::vector(static_cast<std::size_t>(count), fill));
   std::vector<Value> operands{mask};
   for (const Value& word : fills) operands.push_back(word);
@@ -90,6 +117,11 @@ inline std::vector<Value> load_vector(const Pointer& from, int count, const Valu
 }
 
 inline void store_vector(const Pointer& to, std::span<const Value> elements, const Value& mask) {
+  if (elements.size() == 1 && is_nibble(to.dtype())) {
+    emit_access(Opcode::store_nibble, to, {mask, is_high_nibble(to), elements[0].bitcast(u4)}, {},
+                {});
+    return;
+  }
   std::vector<Value> operands{mask};
   for (const Value& word : packed(elements)) operands.push_back(word);
   emit_access(Opcode::store, to, operands, {}, {});
@@ -179,7 +211,7 @@ inline void require_atomic(ir::AtomicOperation operation, DType type) {
   const bool only_moves = operation == load || operation == store || operation == exchange;
   const bool is_defined = is_half(type) ? is_arithmetic(operation)
                           : type == f32 ? is_arithmetic(operation) || only_moves
-                                        : bit_width(type) >= 32;
+                                        : is_integer(type) && bit_width(type) >= 32;
   if (!is_defined) {
     trace_error("atomic ", ir::attribute_text("operation", ir::Attribute(operation).value),
                 " is not defined for ", type);

@@ -30,20 +30,20 @@ struct SharedLayout {
   /// 128 bytes wide along `contiguous_axis`, each swizzled.
   static SharedLayout swizzled(DType dtype, const Shape& shape, int contiguous_axis = 1) {
     if (shape.size() != 2 || contiguous_axis < 0 || contiguous_axis > 1 ||
-        shape[static_cast<std::size_t>(contiguous_axis)] * byte_width(dtype) % 16 != 0) {
+        shape[static_cast<std::size_t>(contiguous_axis)] % elements_in(dtype, 16) != 0) {
       detail::fail(ErrorKind::layout, "a swizzled layout needs two axes, the contiguous one a ",
                    "multiple of 16 bytes; got ", dtype, detail::shape_text(shape),
                    " contiguous along axis ", contiguous_axis);
     }
     const std::int64_t length = shape[static_cast<std::size_t>(contiguous_axis)];
     const std::int64_t rows = shape[static_cast<std::size_t>(1 - contiguous_axis)];
-    const std::int64_t panel = std::gcd(length, 128 / byte_width(dtype));
+    const std::int64_t panel = std::gcd(length, elements_in(dtype, 128));
     const Layout along = coalesce(Layout({panel, length / panel}, {1, rows * panel}));
     const Layout across(rows, panel);
     return {.dtype = dtype,
             .layout = contiguous_axis == 1 ? Layout::of_modes({across, along})
                                            : Layout::of_modes({along, across}),
-            .swizzle = Swizzle::for_row_bytes(static_cast<int>(panel) * byte_width(dtype))};
+            .swizzle = Swizzle::for_row_bytes(static_cast<int>(bytes_of(dtype, panel)))};
   }
 
   [[nodiscard]] Shape shape() const {
@@ -52,6 +52,7 @@ struct SharedLayout {
     return extents;
   }
   [[nodiscard]] std::int64_t bytes() const {
+    if (detail::is_nibble(dtype)) return ceil_div(layout.cosize(), 2);
     return detail::checked_product(layout.cosize(), byte_width(dtype));
   }
   /// What TMA and the swizzle need of the first byte's address.
@@ -62,7 +63,8 @@ struct SharedLayout {
   /// `count` aligned copies along a new first axis.
   [[nodiscard]] SharedLayout repeated(std::int64_t count) const {
     std::vector<Layout> modes = layout.modes();
-    const std::int64_t pitch = ceil_div(bytes(), alignment()) * alignment() / byte_width(dtype);
+    const std::int64_t pitch =
+        ceil_div(bytes(), alignment()) * elements_in(dtype, static_cast<int>(alignment()));
     modes.insert(modes.begin(), Layout(count, pitch));
     return {.dtype = dtype, .layout = Layout::of_modes(modes), .swizzle = swizzle};
   }
@@ -133,9 +135,13 @@ struct SharedView {
   Value inner;
   int allocation;
   std::optional<Value> block{};
+  /// 0 or 1, if it may start at the second 4-bit element of a byte.
+  std::optional<Value> odd{};
 
-  [[nodiscard]] SharedView moved(const Layout& layout, const Value& elements) const {
-    const Value bytes = (elements * byte_width(shared.dtype)).bitcast(u32);
+  [[nodiscard]] SharedView moved(const Layout& layout, const Value& by) const {
+    const Value elements = odd ? by + *odd : by;
+    const bool may_be_odd = is_nibble(shared.dtype) && !is_multiple(elements, 2);
+    const Value bytes = offset_in_bytes(elements, shared.dtype).bitcast(u32);
     const std::int64_t period = shared.swizzle.period();
     const Value within = known(bytes)                 ? bytes & (period - 1)
                          : is_multiple(bytes, period) ? constant(u32, 0)
@@ -145,23 +151,28 @@ struct SharedView {
             .base = base + whole_periods,
             .inner = inner + within,
             .allocation = allocation,
-            .block = block};
+            .block = block,
+            .odd = may_be_odd ? std::optional(elements & 1) : std::nullopt};
   }
 
   /// The element `elements` after the view's first, before swizzling.
   [[nodiscard]] Pointer pointer(std::int64_t elements = 0) const {
+    if (is_nibble(shared.dtype) && elements % 2 != 0)
+      return moved(shared.layout, constant(i32, 1)).pointer(elements - 1);
     const Swizzle& swizzle = shared.swizzle;
-    const std::int64_t bytes = elements * byte_width(shared.dtype);
+    const std::int64_t bytes = elements * bit_width(shared.dtype) / 8;
+    const std::optional<Value> is_high = odd ? std::optional(*odd != 0) : std::nullopt;
     const std::int64_t within = bytes % swizzle.period();
     const Value offset = inner + within;
     const Value address =
         base + (offset ^ ((offset >> swizzle.shift()) & swizzle.mask())) + (bytes - within);
-    if (!block) return {ir::Space::shared, shared.dtype, address, allocation};
-    return {ir::Space::cluster, shared.dtype, on_block(address, *block), allocation};
+    if (!block) return {ir::Space::shared, shared.dtype, address, allocation, is_high};
+    return {ir::Space::cluster, shared.dtype, on_block(address, *block), allocation, is_high};
   }
 
   void require_local(const char* what) const {
     if (block) trace_error(what, " cannot use another block's shared memory");
+    if (odd) trace_error(what, " cannot use a view that may start in the middle of a byte");
   }
 };
 
@@ -244,7 +255,7 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
   /// exit before the access is done: `cluster::sync` before and after ensures both.
   [[nodiscard]] SharedTensor on_block(const Operand& rank) const {
     return SharedTensor(detail::SharedView{view_->shared, view_->base, view_->inner,
-                                           view_->allocation, rank.value(i32)});
+                                           view_->allocation, rank.value(i32), view_->odd});
   }
 
   /// Another tensor in the same allocation, `offset` bytes into it. Accesses through the two need
@@ -286,7 +297,7 @@ class SharedTensor : public detail::Indexable<SharedTensor> {
     if (layout.dtype == boolean) detail::trace_error("memory cannot hold booleans; use u8");
     const auto runs_backwards = [](const Layout::Leaf& leaf) { return leaf.stride < 0; };
     if (std::ranges::any_of(layout.layout.leaves(), runs_backwards) ||
-        (layout.swizzle.bits() > 0 && (1 << layout.swizzle.base()) < byte_width(layout.dtype))) {
+        (layout.swizzle.bits() > 0 && (1 << layout.swizzle.base()) < bytes_of(layout.dtype, 1))) {
       detail::trace_error("shared layout ", layout,
                           " has a negative stride, or a swizzle that splits its elements");
     }

@@ -247,12 +247,12 @@ class TileVar {
   friend const std::vector<Var>& registers_of(const TileVar& tile) { return tile.registers_; }
 
  private:
-  /// Narrow floats and 16-bit integers stay packed in registers, as the tensor cores take them.
+  /// Narrow types stay packed in registers, as the tensor cores take them.
   static std::vector<Value> words(const Tile& tile) {
     const int bits = bit_width(tile.dtype());
-    const bool packs =
-        (bits == 16 || is_narrow_float(tile.dtype())) && std::ssize(tile.values()) * bits % 32 == 0;
-    return packs ? detail::packed(tile.values()) : tile.values();
+    const bool is_narrow = is_narrow_float(tile.dtype()) || (is_integer(tile.dtype()) && bits < 32);
+    const bool packs = is_narrow && std::ssize(tile.values()) * bits % 32 == 0;
+    return packs ? detail::packed_words(tile.values()) : tile.values();
   }
 
   TileLayout layout_;

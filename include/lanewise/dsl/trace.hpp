@@ -73,8 +73,9 @@ class Arguments {
   Value scalar(const std::string& name, DType type, CallSite site = {}) {
     detail::at(site);
     const int argument = declare({.name = name, .type = type}, site);
-    const DType passed = type == boolean ? u32 : type;
-    return detail::add_parameter({Kind::scalar, passed, argument}).to(type);
+    const DType passed = bit_width(type) < 8 ? u32 : type;
+    const Value value = detail::add_parameter({Kind::scalar, passed, argument});
+    return detail::is_nibble(type) ? value.to(u4).bitcast(type) : value.to(type);
   }
 
   GlobalTensor tensor(const std::string& name, DType type, int rank,
@@ -89,7 +90,8 @@ class Arguments {
       return value;
     };
 
-    const Value base = parameter(Kind::address, u64, 0, options.vector * byte_width(type));
+    const Value base =
+        parameter(Kind::address, u64, 0, static_cast<int>(bytes_of(type, options.vector)));
     detail::GlobalView view{
         .argument = argument, .type = type, .base = base, .axes = {}, .visible = {}};
     for (int axis = 0; axis < rank; ++axis) {
@@ -140,7 +142,7 @@ class Arguments {
     const int axis = options.contiguous_axis.value_or(0);
     require(axis >= -rank && axis < rank, detail::text("there is no axis ", axis));
     require(options.vector >= 1 && std::has_single_bit(static_cast<unsigned>(options.vector)) &&
-                options.vector <= 16 / byte_width(type),
+                options.vector <= elements_in(type, 16),
             "vector must be a power of two, and at most 16 bytes");
     require(options.vector == 1 || options.contiguous_axis, "a vector needs a contiguous axis");
     require(options.index_type == i32 || options.index_type == i64,

@@ -256,6 +256,24 @@ inline bool is_multiple(const Value& value, std::int64_t power_of_two) {
   return zeros >= 62 || (std::int64_t{1} << zeros) >= power_of_two;
 }
 
+// The IR takes 4-bit integers only between a u4 and an i32 below 16.
+inline Value from_nibble(const Value& nibble) {
+  const Value bits = pure(Opcode::convert, i32, {nibble.bitcast(u4)});
+  const Value sign = constant(i32, nibble.dtype() == i4 ? 8 : 0);
+  return pure(Opcode::sub, i32, {pure(Opcode::bit_xor, i32, {bits, sign}), sign});
+}
+
+inline Value to_nibble(const Value& value, DType type) {
+  Value number = value.to(i32);
+  if (is_float(value.dtype())) {
+    const int least = type == i4 ? -8 : 0;
+    number = pure(Opcode::max, i32, {number, constant(i32, least)});
+    number = pure(Opcode::min, i32, {number, constant(i32, least + 15)});
+  }
+  const Value bits = pure(Opcode::bit_and, i32, {number, constant(i32, 15)});
+  return pure(Opcode::convert, u4, {bits}).bitcast(type);
+}
+
 }  // namespace detail
 
 inline Value::Value(const Var& variable, CallSite site) : Value(Operand(variable, site).value()) {}
@@ -273,15 +291,16 @@ inline Value& Value::operator=(const Operand& other) & {
 
 inline Value Value::to(DType type, CallSite site) const {
   detail::at(site);
+  if (type == dtype()) return *this;
+  if (is_integer(dtype()) && detail::is_nibble(dtype())) return detail::from_nibble(*this).to(type);
+  if (is_integer(type) && detail::is_nibble(type)) return detail::to_nibble(*this, type);
   // The IR converts narrow floats only to and from f32.
-  if (type != dtype() &&
-      ((is_narrow_float(dtype()) && type != f32) || (is_narrow_float(type) && dtype() != f32))) {
+  if ((is_narrow_float(dtype()) && type != f32) || (is_narrow_float(type) && dtype() != f32))
     return to(f32).to(type);
-  }
-  if (type == boolean && dtype() != boolean) {
+  if (type == boolean) {
     return detail::pure(detail::Opcode::ne, boolean, {*this, constant(dtype(), 0)});
   }
-  if (dtype() == boolean && type != boolean) {
+  if (dtype() == boolean) {
     return detail::pure(detail::Opcode::select, type,
                         {*this, constant(type, 1), constant(type, 0)});
   }

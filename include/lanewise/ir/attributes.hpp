@@ -58,7 +58,7 @@ struct Attribute {
 
 inline std::string attribute_text(std::string_view name, std::int64_t value) {
   const auto index = static_cast<std::size_t>(value);
-  if (name == "type") return to_string(static_cast<DType>(value));
+  if (name.ends_with("type")) return to_string(static_cast<DType>(value));
   if (name == "space") return std::array{"global", "shared::cta", "shared::cluster"}.at(index);
   if (name == "scope") return std::array{"cta", "cluster", "gpu", "sys"}.at(index);
   if (name == "order") return std::array{"relaxed", "acquire", "release", "acq_rel"}.at(index);

@@ -44,11 +44,25 @@ constexpr float power_of_two(int exponent) {
   return std::bit_cast<float>((exponent + f32_bias) << f32_mantissa_bits);
 }
 
+inline constexpr std::uint32_t least_power_of_two = 1U << (f32_mantissa_bits - 1);
+
+constexpr float decode_power_of_two(std::uint32_t exponent) {
+  if (exponent == 255) return std::bit_cast<float>(0x7fffffffU);
+  return std::bit_cast<float>(exponent == 0 ? least_power_of_two : exponent << f32_mantissa_bits);
+}
+constexpr std::uint32_t encode_power_of_two(std::uint32_t magnitude) {
+  if (magnitude > f32_infinity) return 255;
+  if (magnitude <= least_power_of_two) return 0;
+  const std::uint32_t exponent = ((magnitude - 1) >> f32_mantissa_bits) + 1;
+  return exponent < 254 ? exponent : 254;
+}
+
 }  // namespace float_layout
 
 [[gnu::always_inline]] constexpr float decode(const FloatFormat& format, Bits bits) {
   using namespace float_layout;
-  const auto word = static_cast<std::uint32_t>(bits);
+  const auto word = static_cast<std::uint32_t>(bits) >> format.ignored_bits;
+  if (format.is_power_of_two()) return decode_power_of_two(word);
   const int missing = f32_mantissa_bits - format.mantissa_bits;
   if (bias(format) == f32_bias) return std::bit_cast<float>(word << missing);
   const std::uint32_t sign = (word & sign_bit(format)) != 0 ? 1U << 31 : 0;
@@ -67,7 +81,8 @@ constexpr float power_of_two(int exponent) {
   using namespace float_layout;
   const auto word = std::bit_cast<std::uint32_t>(value);
   const std::uint32_t magnitude = word & 0x7fffffffU;
-  if (magnitude > f32_infinity) return sign_bit(format) - 1;
+  if (format.is_power_of_two()) return encode_power_of_two(magnitude);
+  if (magnitude > f32_infinity) return (sign_bit(format) - 1) << format.ignored_bits;
   const int dropped = f32_mantissa_bits - format.mantissa_bits;
   if (dropped == 0) return word;
   const std::uint32_t sign = word >> 31 != 0 ? sign_bit(format) : 0;
@@ -81,7 +96,7 @@ constexpr float power_of_two(int exponent) {
   const std::uint32_t rounded =
       (magnitude - rebias(format) + nearly_half + ((magnitude >> dropped) & 1U)) >> dropped;
   const std::uint32_t most = largest_number(format) + (format.saturates ? 0 : 1);
-  return sign | (rounded < most ? rounded : most);
+  return (sign | (rounded < most ? rounded : most)) << format.ignored_bits;
 }
 
 // The simulator asks these of f32 at every step.
@@ -90,6 +105,15 @@ constexpr float as_float(DType type, Bits bits) {
 }
 constexpr Bits float_bits(DType type, float value) {
   return type == f32 ? encode(type_row(f32).format, value) : encode(type_row(type).format, value);
+}
+
+/// The largest finite value of a float or integer type, as far as an f32 can hold it.
+constexpr float largest_value(DType type) {
+  if (!is_float(type))
+    return static_cast<float>(~Bits{0} >>
+                              (64 - bit_width(type) + (is_signed_integer(type) ? 1 : 0)));
+  const FloatFormat& format = type_row(type).format;
+  return decode(format, float_layout::largest_number(format) << format.ignored_bits);
 }
 
 /// Whether an integer of either sign is a value of the integer type `type`.

@@ -236,14 +236,30 @@ class Builder {
         return pure(Opcode::bitcast, key.type, {source.operands[0]});
       case Opcode::convert:
         if (module.type(a) == key.type) return a;
-        if (source.opcode != Opcode::unpack || source.type != bf16 || key.type != f32) break;
-        return widen_packed_bf16(source.operands[0], source.attribute != 0);
+        return simplify_conversion(source, key.type);
       case Opcode::pack:
-        return simplify_pack(source, facts_[b].definition);
+        return simplify_pack(source, facts_[b].definition, key.type);
       default:
         break;
     }
     return is_float(key.type) ? std::nullopt : simplify_integer(key);
+  }
+
+  // These take expressions by value: emitting an op moves the facts.
+  std::optional<ValueId> simplify_conversion(Expression source, DType to) {
+    const ValueId inner = source.operands[0];
+    if (source.opcode == Opcode::unpack && to == f32) {
+      if (source.type == bf16) return widen_packed_bf16(inner, source.attribute != 0);
+      if (!converts_in_pairs(source.type)) return std::nullopt;
+      const ValueId halves = pure(Opcode::widen_pair, u32, {inner}, source.type);
+      return pure(Opcode::convert, f32, {pure(Opcode::unpack, f16, {halves}, source.attribute)});
+    }
+    // Other halves could hold a NaN that the round trip changes.
+    const Expression half = facts_[inner].definition;
+    const bool returns_to_f16 = source.opcode == Opcode::convert && to == f16 &&
+                                half.opcode == Opcode::unpack && half.type == f16 &&
+                                facts_[half.operands[0]].definition.opcode == Opcode::widen_pair;
+    return returns_to_f16 ? std::optional(inner) : std::nullopt;
   }
 
   ValueId widen_packed_bf16(ValueId word, bool high) {
@@ -252,15 +268,14 @@ class Builder {
     return pure(Opcode::bitcast, f32, {bits});
   }
 
-  // By value: emitting an op moves the facts.
-  std::optional<ValueId> simplify_pack(Expression low, Expression high) {
+  std::optional<ValueId> simplify_pack(Expression low, Expression high, DType pair) {
     if (low.opcode != high.opcode) return std::nullopt;
     if (low.opcode == Opcode::unpack && low.operands == high.operands && low.attribute == 0 &&
         high.attribute == 1) {
       return low.operands[0];
     }
-    if (low.opcode == Opcode::convert && is_half(low.type)) {
-      return pure(Opcode::convert_pack, u32, {low.operands[0], high.operands[0]}, low.type);
+    if (low.opcode == Opcode::convert && (is_half(low.type) || converts_in_pairs(low.type))) {
+      return pure(Opcode::convert_pack, pair, {low.operands[0], high.operands[0]}, low.type);
     }
     return std::nullopt;
   }
@@ -315,6 +330,11 @@ class Builder {
       case Opcode::shl: {
         const Bits count = module.values[key.operands[1]].bits % Bits(bit_width(key.type));
         return std::min(64, of(0) + static_cast<int>(count));
+      }
+      case Opcode::shr: {
+        const Bits count = module.values[key.operands[1]].bits % Bits(bit_width(key.type));
+        return module.is_constant(key.operands[1]) ? std::max(0, of(0) - static_cast<int>(count))
+                                                   : 0;
       }
       case Opcode::convert:
       case Opcode::bitcast:

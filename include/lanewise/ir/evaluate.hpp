@@ -38,6 +38,21 @@ inline Bits converted(DType from, DType to, Bits bits) {
   return float_bits(to, from == u64 ? static_cast<float>(bits) : static_cast<float>(value));
 }
 
+/// Rounded once.
+inline Bits half_fma(DType type, Bits a, Bits b, Bits c) {
+  const double product = double{as_float(type, a)} * as_float(type, b);
+  const double addend = as_float(type, c);
+  const double sum = product + addend;
+  const auto rounded = static_cast<float>(sum);
+  const double kept = sum - product;
+  const double lost = (sum - rounded) + ((product - (sum - kept)) + (addend - kept));
+  // Rounding to odd keeps the second rounding from meeting a tie that the first made.
+  const bool is_even = (std::bit_cast<std::uint32_t>(rounded) & 1U) == 0;
+  const bool moves = std::isfinite(rounded) && lost != 0 && is_even;
+  return float_bits(type,
+                    moves ? std::nextafter(rounded, lost > 0 ? INFINITY : -INFINITY) : rounded);
+}
+
 /// The GPU's min and max: a NaN operand is ignored, and -0 is below +0.
 inline float float_extreme(bool greatest, float a, float b) {
   if (std::isnan(a)) return b;
@@ -125,12 +140,22 @@ inline std::optional<Bits> evaluate(Opcode opcode, DType from, DType to, std::in
     case Opcode::bitcast:
       return a;
     case Opcode::pack:
-      return a | (b << 16);
+      return a | (b << bit_width(from));
     case Opcode::unpack:
-      return (a >> (16 * attribute)) & 0xffffU;
+      return truncated(to, a >> (bit_width(to) * attribute));
     case Opcode::convert_pack: {
-      const auto half = static_cast<DType>(attribute);
-      return converted(f32, half, a) | (converted(f32, half, b) << 16);
+      const auto type = static_cast<DType>(attribute);
+      return converted(f32, type, a) | (converted(f32, type, b) << bit_width(type));
+    }
+    case Opcode::widen_pair: {
+      const auto type = static_cast<DType>(attribute);
+      return converted(type, f16, truncated(type, a)) |
+             (converted(type, f16, a >> bit_width(type)) << 16);
+    }
+    case Opcode::fma_halves: {
+      const auto type = static_cast<DType>(attribute);
+      return half_fma(type, a & 0xffffU, b & 0xffffU, c & 0xffffU) |
+             (half_fma(type, a >> 16, b >> 16, c >> 16) << 16);
     }
     default:
       return from == f32 ? evaluate_float(opcode, operands) : evaluate_integer(opcode, from, a, b);

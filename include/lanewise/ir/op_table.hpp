@@ -15,14 +15,14 @@ namespace lanewise::inline LANEWISE_ABI::detail::ir {
 // clang-format off
 enum class Opcode : std::uint8_t {
   variable, read, write, branch, loop, exit_unless,
-  parameter, special, shared_base, grid_workspace, clock, span_mark, mark, undefined,
+  parameter, special, shared_base, grid_workspace, clock, span_mark, mark, undefined, pin,
   add, sub, mul, div, rem, min, max, bit_and, bit_or, bit_xor, shl, shr, popcount,
   neg, abs, fma, sqrt, floor, ceil, round, eq, ne, lt, le, select,
-  convert, bitcast, pack, unpack, convert_pack,
+  convert, bitcast, pack, unpack, convert_pack, widen_pair, fma_halves,
   exp, exp2, log, log2, sin, cos, tanh, erf, pow,
   fast_exp2, fast_log2, fast_rcp, fast_rsqrt, fast_tanh, fast_sin, fast_cos,
   add_x2, mul_x2, fma_x2,
-  load, store, atomic, reduce, map_address, fence, copy_async, copy_commit, copy_wait,
+  load, store, store_nibble, atomic, reduce, map_address, fence, copy_async, copy_commit, copy_wait,
   shuffle, ballot, elect, warp_sync,
   barrier_sync, barrier_arrive, cluster_arrive, cluster_wait, set_registers,
   wait_for_previous, allow_next,
@@ -32,7 +32,7 @@ enum class Opcode : std::uint8_t {
   load_matrix, store_matrix, mma_sync,
   wgmma_fence, wgmma_shared, wgmma_registers, wgmma_commit, wgmma_wait,
   tmem_allocate, tmem_relinquish, tmem_free, tmem_load, tmem_store, tmem_wait, tmem_fence,
-  tcgen05_shared, tcgen05_tmem, tcgen05_commit,
+  tcgen05_shared, tcgen05_tmem, tcgen05_scaled, tcgen05_copy, tcgen05_commit,
   try_cancel, query_cancel,
   print, assertion, inline_ptx,
   count,
@@ -118,6 +118,8 @@ constexpr auto make_op_table() {
     // For passes, which take them out again: a place in the code, and a value that cannot be known.
     {O::mark,           "mark",           F::index, "any* ->", writes, "number"},
     {O::undefined,      "undefined",      F::index, "-> u32", reads},
+    // The variables have their values by here: a compiler does not put that work off.
+    {O::pin,            "pin",            F::index, "&any* ->", writes},
 
     {O::add,            "add",            F::math, "N N -> N"},
     {O::sub,            "sub",            F::math, "N N -> N"},
@@ -146,9 +148,13 @@ constexpr auto make_op_table() {
     {O::select,         "select",         F::math, "boolean T T -> T"},
     {O::convert,        "convert",        F::math, "any -> any"},
     {O::bitcast,        "bitcast",        F::math, "any -> any"},
-    {O::pack,           "pack",           F::math, "T T -> u32"},
-    {O::unpack,         "unpack",         F::math, "u32 -> any", pure, "high"},
-    {O::convert_pack,   "convert_pack",   F::math, "f32 f32 -> u32", pure, "type"},
+    // A pair is the unsigned integer that is twice as wide, with the first in its low bits.
+    {O::pack,           "pack",           F::math, "T T -> any"},
+    {O::unpack,         "unpack",         F::math, "I -> any", pure, "high"},
+    {O::convert_pack,   "convert_pack",   F::math, "f32 f32 -> I", pure, "type"},
+    // to a pair of f16
+    {O::widen_pair,     "widen_pair",     F::math, "I -> u32", pure, "type"},
+    {O::fma_halves,     "fma.halves",     F::math, "u32 u32 u32 -> u32", pure, "type"},
 
     {O::exp,            "exp",            F::precise_math, "f32 -> f32"},
     {O::exp2,           "exp2",           F::precise_math, "f32 -> f32"},
@@ -176,6 +182,8 @@ constexpr auto make_op_table() {
     // address, mask, and what a masked load gives or a store writes
     {O::load,           "load",           F::memory, "address boolean T* -> T*", reads, "space"},
     {O::store,          "store",          F::memory, "address boolean T* ->", writes, "space"},
+    // a byte's address, mask, whether to its high half, the value; the other half is left alone
+    {O::store_nibble,   "store.nibble",   F::memory, "address boolean boolean u4 ->", writes, "space"},
     {O::atomic,         "atomic",         F::memory, "address T* -> T*", writes, "space operation order scope"},
     // address, mask, consecutive elements; an atomic that returns nothing
     {O::reduce,         "red",            F::memory, "u64 boolean T* ->", writes, "space operation order scope"},
@@ -224,13 +232,13 @@ constexpr auto make_op_table() {
 
     {O::load_matrix,    "ldmatrix",       F::mma, "u32 -> u32*", reads, "transposed", warp},
     {O::store_matrix,   "stmatrix",       F::mma, "u32 u32* ->", writes, "transposed", warp, from_sm_90},
-    {O::mma_sync,       "mma.sync",       F::mma, "u32 u32 u32 u32 u32 u32 f32 f32 f32 f32 -> f32 f32 f32 f32", reads, "type", warp},
+    {O::mma_sync,       "mma.sync",       F::mma, "u32 u32 u32 u32 u32 u32 N N N N -> N N N N", reads, "type b_type", warp},
 
     // The fence and the wait list the registers that they guard, so no compiler moves a use across.
     {O::wgmma_fence,    "wgmma.fence",    F::wgmma, "&any* ->", writes, "", warpgroup, only_sm_90a},
     // A, B, accumulate, accumulators. A descriptor is its low word, then its high word.
-    {O::wgmma_shared,   "wgmma.shared",   F::wgmma, "u32 u32 u32 u32 boolean &f32* ->", writes, "type transpose_b transpose_a", warpgroup, only_sm_90a},
-    {O::wgmma_registers, "wgmma.registers", F::wgmma, "&u32 &u32 &u32 &u32 u32 u32 boolean &f32* ->", writes, "type transpose_b", warpgroup, only_sm_90a},
+    {O::wgmma_shared,   "wgmma.shared",   F::wgmma, "u32 u32 u32 u32 boolean &N* ->", writes, "type b_type transpose_b transpose_a", warpgroup, only_sm_90a},
+    {O::wgmma_registers, "wgmma.registers", F::wgmma, "&u32 &u32 &u32 &u32 u32 u32 boolean &N* ->", writes, "type b_type transpose_b", warpgroup, only_sm_90a},
     {O::wgmma_commit,   "wgmma.commit",   F::wgmma, "->", writes, "", warpgroup, only_sm_90a},
     {O::wgmma_wait,     "wgmma.wait",     F::wgmma, "&any* ->", writes, "pending", warpgroup, only_sm_90a},
 
@@ -246,6 +254,10 @@ constexpr auto make_op_table() {
     // D's address, B's descriptor, the instruction descriptor, accumulate, A's descriptor or address
     {O::tcgen05_shared, "tcgen05.mma.shared", F::tcgen05, "u32 u32 u32 u32 boolean u32 u32 ->", writes, "blocks type", thread, only_sm_10x},
     {O::tcgen05_tmem,   "tcgen05.mma.tmem", F::tcgen05, "u32 u32 u32 u32 boolean u32 ->", writes, "blocks type", thread, only_sm_10x},
+    // as the first, and then the addresses of A's and B's scales
+    {O::tcgen05_scaled, "tcgen05.mma.scaled", F::tcgen05, "u32 u32 u32 u32 boolean u32 u32 u32 u32 ->", writes, "blocks type scale_type", thread, only_sm_10x},
+    // 32 rows of 16 bytes, from a descriptor to each quarter of tensor memory
+    {O::tcgen05_copy,   "tcgen05.cp",     F::tcgen05, "u32 u32 u32 ->", writes, "blocks", thread, only_sm_10x},
     // A pair's arrives in both blocks.
     {O::tcgen05_commit, "tcgen05.commit", F::tcgen05, "u32 ->", writes, "blocks", thread, only_sm_10x},
 

@@ -6,3 +6,4 @@
 #include <lanewise/kit/gemm/budget.hpp>
 #include <lanewise/kit/gemm/main_loop.hpp>
 #include <lanewise/kit/gemm/output.hpp>
+#include <lanewise/kit/gemm/packed_unit.hpp>

@@ -17,12 +17,34 @@ constexpr TensorCores best_tensor_cores(Target target) {
   return has_tensor_memory(target) ? TensorCores::tcgen05 : TensorCores::mma_sync;
 }
 
+/// Of those that take this type.
+constexpr TensorCores best_tensor_cores(Target target, DType operands) {
+  const TensorCores best = best_tensor_cores(target);
+  return detail::ir::lacks_mma(target, best, operands) ? TensorCores::mma_sync : best;
+}
+
+/// What they add products of this type in.
+constexpr DType accumulator_type(DType operands) { return is_integer(operands) ? i32 : f32; }
+
+/// Whether one product can have an A and a B of these types, with no scales.
+constexpr bool can_multiply(DType a, DType b) {
+  return detail::ir::find_mma(TensorCores::mma_sync, a) != nullptr && detail::ir::can_mix(a, b);
+}
+/// The same for `tcgen05::scaled_mma`, with scales of this type.
+constexpr bool can_multiply(DType a, DType b, DType scales) {
+  return detail::ir::find_scaled_mma(a, scales) != nullptr && detail::ir::can_mix(a, b);
+}
+/// Whether wgmma has this N.
+constexpr bool has_wgmma_width(DType operands, std::int64_t columns) {
+  return detail::ir::has_wgmma_width(operands, columns);
+}
+
 /// The elements along K that one of their instructions takes.
 inline std::int64_t mma_k(TensorCores cores, DType operands) {
   const detail::ir::MmaAtom* atom = detail::ir::find_mma(cores, operands);
   if (atom == nullptr) {
     detail::fail(ErrorKind::argument, "the tensor cores take A and B ",
-                 detail::ir::mma_operand_types(cores), ", not ", operands);
+                 detail::ir::mma_operand_types, ", not ", operands);
   }
   return atom->k;
 }

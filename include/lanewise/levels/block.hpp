@@ -179,9 +179,10 @@ LANEWISE_API std::vector<Block> scan(const std::vector<Block>& blocks, int axis,
 /// Blocks of one type, whose shapes differ only along `axis`.
 LANEWISE_API Block concatenate(const std::vector<Block>& blocks, int axis, CallSite site = {});
 
-/// a [M,K] times b [K,N], both f16 or both bf16, as f32, on the tensor cores. M and K are
-/// multiples of 16, and N of 8. In `c + dot(a, b)` they do the addition too. Loads that are too
-/// long for shared memory are taken a part of K at a time.
+/// a [M,K] times b [K,N] on the tensor cores: of f16, bf16, tf32 or FP8 as f32, and of i8 or u8 as
+/// i32. M is a multiple of 16, N of 8, and K of 32 bytes. In `c + dot(a, b)` they do the addition
+/// too, unless they would lose bits. Loads that are too long for shared memory are taken a part of
+/// K at a time.
 LANEWISE_API Block dot(const Block& a, const Block& b, CallSite site = {});
 
 /// A view made by `tile` or `window`, with `fill` where it leaves the tensor.

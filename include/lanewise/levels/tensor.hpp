@@ -30,7 +30,7 @@ class LANEWISE_API Tensor : public detail::Arithmetic<Tensor, TensorOperand> {
  public:
   explicit Tensor(std::shared_ptr<const detail::TensorNode> node) : node_(std::move(node)) {}
 
-  /// To a 16-bit float, this only rounds.
+  /// To a narrow float, this only rounds.
   [[nodiscard]] Tensor to(DType type, CallSite site = {}) const;
   /// Any scalar code, for each element. It runs whenever a kernel is traced, so capture by value.
   [[nodiscard]] Tensor map(std::function<Value(const Value&)> function, CallSite site = {}) const;

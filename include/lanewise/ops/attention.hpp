@@ -134,6 +134,11 @@ struct AttentionOptions {
   float dropout = 0;
   /// One i64 or u64 on the device, so that a replayed graph can have another. Dropout needs it.
   std::optional<TensorView> dropout_seed{};
+
+  /// k and v may both be e4m3 or both e5m2. They then stand for multiples of these: f32, one number
+  /// or [Hkv]. Their head dimensions are multiples of 16, up to 256.
+  std::optional<TensorView> k_scale{};
+  std::optional<TensorView> v_scale{};
 };
 
 /// out = softmax(scale q k') v, in f16 or bf16, for q [B,H,Sq,D], k [B,Hkv,Sk,D], v [B,Hkv,Sk,Dv]

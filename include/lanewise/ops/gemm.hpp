@@ -69,11 +69,30 @@ struct GemmOptions {
   bool portable = false;
   /// A row's bits do not depend on its place, the other rows, M or the batch.
   bool batch_invariant = false;
+
+  /// For FP8, FP4 or 8-bit integers: what the elements of a and of b stand for multiples of. The
+  /// shapes choose the meaning: one number; [M,1] and [1,N]; or a scale for each 128 along K, and
+  /// for each one or 128 rows or columns. Those are floats. MX formats have an e8m0 for each 32
+  /// along K, and NVFP4 an e4m3 for each 16. Counts round up.
+  std::optional<TensorView> scale_a{};
+  std::optional<TensorView> scale_b{};
+  /// One more factor, which broadcasts to the output: NVFP4's two tensor scales, multiplied.
+  std::optional<TensorView> global_scale{};
+  /// Has the output quantised, and receives its scales: [M,N/128] in f32, [M,N/32] in e8m0 or
+  /// [M,N/16] in e4m3.
+  std::optional<TensorView> out_scales{};
+  /// Lets Hopper keep FP8 sums in its tensor cores, which drop their low bits.
+  bool fast_accumulation = false;
+  /// Lets f32 operands be rounded to tf32. Without this they are refused.
+  bool allow_tf32 = false;
 };
 
-/// out [M,N] = alpha a b + beta c + bias, for a [M,K] and b [K,N] in f16 or bf16, with f32
-/// accumulation. `out` has their type, or f32. For weights stored [N,K], pass `w.transposed()`.
-/// Each may have a leading batch axis; a matrix without one serves every batch.
+/// out [M,N] = alpha a b + beta c + bias, for a [M,K] and b [K,N]. For weights stored [N,K], pass
+/// `w.transposed()`. Each may have a leading batch axis; a matrix without one serves every batch.
+///
+/// For f16, bf16 or f32 operands, `out` has their type or f32. For FP8, FP4 or 8-bit integers it is
+/// any float, or i32 for the exact product of integers. All but f16 and bf16 are copied to the
+/// workspace unless they are contiguous along K.
 LANEWISE_API void gemm(const TensorView& a, const TensorView& b, const TensorView& out,
                        const Stream& stream, const GemmOptions& options = {});
 
@@ -100,6 +119,15 @@ struct GatedOptions {
   bool portable = false;
   /// A row's bits do not depend on its place, the other rows, M or the batch.
   bool batch_invariant = false;
+
+  /// As for `gemm`. The weights' scales lie as the weights do: [N,1], say, or [N/128,K/128].
+  std::optional<TensorView> scale_x{};
+  std::optional<TensorView> scale_gate{};
+  std::optional<TensorView> scale_up{};
+  std::optional<TensorView> global_scale{};
+  std::optional<TensorView> out_scales{};
+  bool fast_accumulation = false;
+  bool allow_tf32 = false;
 };
 
 /// out [M,N] = activation(x w_gate') * (x w_up'), for x [M,K] and weights [N,K], in one kernel.

@@ -14,6 +14,8 @@ void check_sample(Trial& trial, const api::Sample& sample) {
     while (std::ssize(few) < size) few.push_back(static_cast<double>(few.size() * 3 % 7));
     return DeviceTensor(trial.device(), dtype, {size}, few);
   });
+  for (const auto& [name, numbers] : sample.inputs)
+    call.memory.at(op.find(name).value()).write(numbers);
   const std::vector<Numbers> expected = op.examples.reference(
       call.arguments, [&](const TensorView& view) { return call.read(view); });
   const auto check = [&](const std::string& name, const api::OpArguments& arguments) {

@@ -29,7 +29,7 @@ void run_case(Trial& trial, const OpCase& one) {
     Tensors tensors;
     for (const TensorView& view : views) {
       tensors.push_back(args.tensor(fmt::format("t{}", tensors.size()), view.dtype(), view.rank(),
-                                    {.vector = 16 / byte_width(view.dtype()), .ragged = true}));
+                                    {.vector = elements_in(view.dtype(), 16), .ragged = true}));
     }
     one.body(tensors);
   });

@@ -34,7 +34,7 @@ void for_each_piece(const GlobalTensor& to, const Tile& tile, int step, const Pi
 }
 
 TileLayout in_whole_vectors(const SharedTensor& buffer) {
-  return TileLayout::coalesced(buffer.shape(), warp_threads, 16 / byte_width(buffer.dtype()));
+  return TileLayout::coalesced(buffer.shape(), warp_threads, elements_in(buffer.dtype(), 16));
 }
 
 Tile passed_through(const SharedTensor& buffer, const Tile& piece, const TileLayout& layout) {

@@ -6,11 +6,20 @@ namespace lanewise::inline LANEWISE_ABI {
 namespace levels {
 namespace {
 
-SharedTensor in_shared_memory(const BlockState& factor, Storage::Use use) {
+/// Whether the tensor cores can take it from where it is.
+bool is_readable(const BlockState& factor, Storage::Use use, const Product& product) {
+  if (!factor.shared) return false;
+  const int k_axis = use == Storage::Use::first_factor ? 1 : 0;
+  return !product.needs_k_contiguous() || product.cores() == TensorCores::mma_sync ||
+         factor.shared->layout().layout.mode(k_axis)(1) == 1;
+}
+
+SharedTensor in_shared_memory(const BlockState& factor, Storage::Use use, const Product& product) {
   Pass& pass = Pass::current();
-  if (factor.shared) return *factor.shared;
+  if (factor.shared && is_readable(factor, use, product)) return *factor.shared;
   note(detail::text("its ", use == Storage::Use::first_factor ? "first" : "second",
-                    " factor goes from registers to shared memory"));
+                    factor.shared ? " factor is transposed by threads; store it contiguous along K"
+                                  : " factor goes from registers to shared memory"));
   return pass.storage().share(pass.own_tile(factor), use);
 }
 
@@ -43,7 +52,7 @@ Product::Factor first_factor(const BlockState& a, const Product& product) {
   const TileLayout layout = product.a_layout(a.shape[1], a.type);
   if (a.shared || (a.tile && product.cores() == TensorCores::wgmma &&
                    a.tile->layout().thread_digits() != layout.thread_digits()))
-    return in_shared_memory(a, Storage::Use::first_factor);
+    return in_shared_memory(a, Storage::Use::first_factor, product);
   return Pass::current().tile_of(a, layout);
 }
 
@@ -64,9 +73,11 @@ void start_wgmma(int step, const BlockState& a, const Product::Factor& a_rows, c
   plan.product->start(*sums, a_rows, b_rows, c != nullptr);
   InFlight::Claims claims{Claim::step(step)};
   for (const std::size_t ring : plan.rings_read) claims.push_back({Claim::On::ring, ring});
-  if (!a.shared && std::holds_alternative<SharedTensor>(a_rows))
+  if (!is_readable(a, Storage::Use::first_factor, *plan.product) &&
+      std::holds_alternative<SharedTensor>(a_rows))
     claims.push_back(Storage::claim_on(Storage::Use::first_factor));
-  if (!b.shared) claims.push_back(Storage::claim_on(Storage::Use::second_factor));
+  if (!is_readable(b, Storage::Use::second_factor, *plan.product))
+    claims.push_back(Storage::claim_on(Storage::Use::second_factor));
   in_flight.add(std::move(*sums), claims,
                 [result = pass.newest(), layout](const std::vector<Value>& values) {
                   result->tile.emplace(layout, values);
@@ -86,7 +97,7 @@ bool overfills_shared_memory(const State& a, const State& b) {
 Block dot_in_parts(const State& a, const State& b, std::int64_t part) {
   const std::int64_t parts = a->shape[1] / part;
   note(detail::text("K is taken in ", parts, " parts of ", part, ", each loaded in its turn"));
-  BlockVar sums(zeros({a->shape[0], b->shape[1]}));
+  BlockVar sums(zeros({a->shape[0], b->shape[1]}, kit::accumulator_type(a->type)));
   if (!is_window(a) || !is_window(b)) {
     for (std::int64_t k = 0; k < parts; ++k) {
       const Block left = slice_of(a, 1, k * part, part);
@@ -108,16 +119,18 @@ Block dot_in_parts(const State& a, const State& b, std::int64_t part) {
 void multiply(BlockState& result, const BlockState& a, const BlockState& b, const BlockState* c) {
   Pass& pass = Pass::current();
   const Product& product = *pass.plan().of[result.step].product;
-  const SharedTensor b_rows = in_shared_memory(b, Storage::Use::second_factor).transposed();
+  const SharedTensor b_rows =
+      in_shared_memory(b, Storage::Use::second_factor, product).transposed();
   if (product.cores() == TensorCores::tcgen05) {
-    multiply_in_tensor_memory(result, in_shared_memory(a, Storage::Use::first_factor), b_rows, c);
+    multiply_in_tensor_memory(result, in_shared_memory(a, Storage::Use::first_factor, product),
+                              b_rows, c);
     return;
   }
   const Product::Factor a_rows = first_factor(a, product);
   if (product.cores() == TensorCores::wgmma)
     return start_wgmma(result.step, a, a_rows, b, b_rows, c);
-  const Tile sums =
-      c != nullptr ? addend(*c, product.layout()) : Tile::full(product.layout(), f32, 0);
+  const Tile sums = c != nullptr ? addend(*c, product.layout())
+                                 : Tile::full(product.layout(), product.sum_type(), 0);
   result.tile.emplace(product.by_mma_sync(sums, a_rows, b_rows));
 }
 
@@ -138,9 +151,9 @@ Block dot(const Block& a, const Block& b, CallSite site) {
   require(left[1] == right[0], "it takes [M,K] and [K,N]; for [N,K], use .transposed()");
   const kit::TensorCores cores = kit::best_tensor_cores(detail::at().module.target);
   const detail::ir::MmaAtom* atom = detail::ir::find_mma(cores, a.dtype());
-  if (a.dtype() != b.dtype() || atom == nullptr) {
-    detail::trace_error("dot takes ", detail::ir::mma_operand_types(cores), ", not ", a.dtype(),
-                        " and ", b.dtype(), "; convert with .to()");
+  if (!detail::ir::can_mix(a.dtype(), b.dtype()) || atom == nullptr) {
+    detail::trace_error("dot takes ", detail::ir::mma_operand_types, ", not ", a.dtype(), " and ",
+                        b.dtype(), "; convert with .to()");
   }
   require(left[0] % detail::fragment_rows == 0 && left[1] % atom->k == 0 && right[1] % 8 == 0,
           detail::text("M and K must be multiples of ", detail::fragment_rows,
@@ -148,8 +161,10 @@ Block dot(const Block& a, const Block& b, CallSite site) {
                        ", and N of 8"));
   const levels::State first = state_of(a, site);
   const levels::State second = state_of(b, site);
-  const levels::Step step{
-      Kind::dot, {left[0], right[1]}, f32, {pass.step_of(*first), pass.step_of(*second)}};
+  const levels::Step step{Kind::dot,
+                          {left[0], right[1]},
+                          atom->accumulator,
+                          {pass.step_of(*first), pass.step_of(*second)}};
   if (const std::int64_t part = std::gcd(left[1], 64);
       part < left[1] && levels::overfills_shared_memory(first, second))
     return levels::dot_in_parts(first, second, part);

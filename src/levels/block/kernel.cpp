@@ -25,7 +25,7 @@ TensorFacts facts_of(const TensorView& view, Target target, int place) {
       .suits_tma = false,
       .straddles_lines = false,
       .is_long = std::ranges::any_of(view.shape(), [](auto n) { return n > INT32_MAX; }),
-      .is_compact = (end - begin) / static_cast<unsigned>(byte_width(view.dtype())) <= INT32_MAX,
+      .is_compact = std::cmp_less_equal(end - begin, bytes_of(view.dtype(), INT32_MAX)),
       .storage = 0,
       .place = place};
   for (int axis = 0; axis < view.rank(); ++axis) {
@@ -34,13 +34,15 @@ TensorFacts facts_of(const TensorView& view, Target target, int place) {
   }
   const int axis = facts.contiguous_axis;
   if (axis < 0) return facts;
-  const int element = byte_width(view.dtype());
-  int aligned = 16 / element;
-  while (aligned > 1 && !view.has_aligned_lines(axis, aligned * element)) aligned /= 2;
+  const auto bytes = [&](int elements) {
+    return static_cast<int>(bytes_of(view.dtype(), elements));
+  };
+  int aligned = elements_in(view.dtype(), 16);
+  while (aligned > 1 && !view.has_aligned_lines(axis, bytes(aligned))) aligned /= 2;
   const auto whole = static_cast<int>(std::gcd(view.extent(axis), aligned));
   // The threads at a ragged edge take single elements, so they must be few among the rest.
   constexpr int ample_vectors = 8;
-  facts.is_ragged = whole < aligned && whole * element < 8 &&
+  facts.is_ragged = whole < aligned && bytes(whole) < 8 && !detail::is_nibble(view.dtype()) &&
                     view.extent(axis) >= std::int64_t{ample_vectors} * aligned;
   facts.vector = facts.is_ragged ? aligned : whole;
   facts.suits_tma = target != Target::sm_80 && view.rank() <= 5 && view.size() > 0 &&

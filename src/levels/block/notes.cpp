@@ -21,7 +21,7 @@ std::string why_not_fetched(const Plan& plan, const Step& step, const TensorFact
       return "its elements are not in runs; let the coordinate of the contiguous axis alone vary "
              "along one axis";
     }
-    if (access.vector * byte_width(step.type) < 4) {
+    if (bytes_of(step.type, access.vector) < 4) {
       return "the tile has under 4 bytes along the tensor's contiguous axis; lay the tensor out "
              "along the tile's long axis";
     }
@@ -113,7 +113,7 @@ void note_plan(const Plan& plan, const std::vector<TensorFacts>& tensors, bool t
     const bool has_no_vectors = step.access->mode == Access::Mode::update && !is_float(step.type);
     if (!is_by_tma && !has_no_vectors && !step.access->narrowed_by.empty() &&
         detail::element_count(step.shape) > plan.threads) {
-      note(text("it moves ", step.access->vector * byte_width(step.type),
+      note(text("it moves ", bytes_of(step.type, step.access->vector),
                 " bytes at a time: ", step.access->narrowed_by),
            true);
     }

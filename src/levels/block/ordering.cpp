@@ -172,7 +172,8 @@ class Orderer {
         return {.atomic = addresses_.of(op)};
       return {.written = addresses_.of(op)};
     }
-    const bool may_write = op.opcode == Opcode::store || op.opcode == Opcode::inline_ptx;
+    const bool may_write = op.opcode == Opcode::store || op.opcode == Opcode::store_nibble ||
+                           op.opcode == Opcode::inline_ptx;
     return {.written = may_write ? addresses_.of(op) : 0};
   }
 

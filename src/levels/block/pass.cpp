@@ -257,7 +257,7 @@ Tile Pass::converted(const Tile& tile, const TileLayout& layout) {
   if (tile.dtype() == boolean) return converted(tile.to(u8), layout).to(boolean);
   constexpr std::int64_t large_bytes = 32 << 10;
   const int bits = bit_width(tile.dtype());
-  if (!plan_->converts_in_parts || bits == 8 ||
+  if (!plan_->converts_in_parts || bits <= 8 ||
       bytes_of(tile.dtype(), detail::element_count(tile.shape())) <= large_bytes)
     return load(passed_through_shared(tile, &layout), layout);
   const DType whole = bits == 64 ? u64 : bits == 32 ? u32 : u16;

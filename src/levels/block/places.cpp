@@ -30,7 +30,7 @@ std::size_t contiguous_axis_of(const detail::GlobalView& view, const TensorFacts
 bool has_boxes(const Shape& shape, std::size_t axis, DType type) {
   if (bytes_of(type, detail::element_count(shape)) < 128) return false;
   return (shape.size() == 2 && shape[1 - axis] % 8 == 0) ||
-         shape[axis] * byte_width(type) % 128 == 0 || std::ranges::max(shape) <= 256;
+         shape[axis] % elements_in(type, 128) == 0 || std::ranges::max(shape) <= 256;
 }
 
 bool is_off_multiple(const Value& origin, int vector) {
@@ -42,11 +42,11 @@ bool is_off_multiple(const Value& origin, int vector) {
 }
 
 /// For an element inside a compact tensor, however its terms wrap on the way.
-Value address_by_i32(const detail::GlobalView& element) {
+Pointer pointer_by_i32(const detail::GlobalView& element) {
   Value offset = constant(i32, 0);
   for (const detail::GlobalAxis& axis : element.axes)
     offset += axis.origin.to(i32) * axis.stride.to(i32);
-  return element.base + (offset.to(i64) * byte_width(element.type)).bitcast(u64);
+  return detail::global_pointer(element.base, offset.to(i64), element.type);
 }
 
 /// Whether each aligned run of this many along the axis counts up from a multiple of that.
@@ -86,9 +86,9 @@ Places::Places(const GlobalTensor& view, const Shape& shape, Access::Mode mode, 
   access_.is_whole_tile = std::ranges::equal(whole.visible, shape, [&](auto each, auto extent) {
     return detail::is_multiple(whole.axes[each].origin, extent);
   });
-  const int bytes = access_.vector * byte_width(facts.type);
+  const std::int64_t bytes = bytes_of(facts.type, access_.vector);
   if (mask_ && mask_->shape[axis] > 1) return;
-  const int chunk = 16 / byte_width(facts.type);
+  const int chunk = elements_in(facts.type, 16);
   access_.suits_tma = facts.suits_tma && !mask_ && !whole.is_clipped &&
                       !Pass::current().pads(shape) && has_boxes(shape, axis, facts.type) &&
                       detail::is_multiple(along.origin, chunk) && shape[axis] % chunk == 0;
@@ -111,7 +111,7 @@ Places::Places(const GlobalTensor& tensor, const Operands& operands, Access::Mod
 void Places::choose_vector(int axis, const Value& origin) {
   const TensorFacts& facts = facts_for(access_);
   const int widest = static_cast<int>(
-      std::gcd(shape_[static_cast<std::size_t>(axis)], 16 / byte_width(facts.type)));
+      std::gcd(shape_[static_cast<std::size_t>(axis)], elements_in(facts.type, 16)));
   access_.contiguous_axis = axis;
   access_.vector = std::min(facts.vector, widest);
   if (access_.vector < widest) {
@@ -156,10 +156,10 @@ void Places::find_runs_of_coordinates() {
       access_.narrowed_by =
           detail::text("coordinate ", contiguous,
                        " is not known to count up from a multiple of the vector; if it ",
-                       "does, write it as assume_multiple(first, ", 16 / byte_width(whole.type),
+                       "does, write it as assume_multiple(first, ", elements_in(whole.type, 16),
                        ") + arange(n)");
     }
-    access_.suits_cp_async = access_.vector * byte_width(whole.type) >= 4;
+    access_.suits_cp_async = bytes_of(whole.type, access_.vector) >= 4;
     return;
   }
 }
@@ -198,7 +198,9 @@ std::vector<Places::Run> Places::runs(const TileLayout& layout, int width) const
     Value address = window.pointer(0).address();
     for (int i = 0; i < layout.value_count(); i += width) {
       if (i > 0) address += window.distance(i - width, i);
-      all.push_back({{detail::ir::Space::global, tensor_.dtype(), address},
+      const bool shares_byte = width == 1 && detail::is_nibble(tensor_.dtype());
+      all.push_back({shares_byte ? window.pointer(i)
+                                 : Pointer(detail::ir::Space::global, tensor_.dtype(), address),
                      window.is_inside(i) & mask[static_cast<std::size_t>(i)].value(boolean)});
     }
     return all;
@@ -214,9 +216,7 @@ std::vector<Places::Run> Places::runs(const TileLayout& layout, int width) const
     Value is_live = real.values()[i];
     const detail::GlobalView element = view_of(tensor_).moved(at);
     for (const detail::GlobalAxis& axis : element.axes) is_live &= axis.is_inside();
-    all.push_back({{detail::ir::Space::global, element.type,
-                    is_compact ? address_by_i32(element) : element.address()},
-                   is_live});
+    all.push_back({is_compact ? pointer_by_i32(element) : element.pointer(), is_live});
   }
   return all;
 }
@@ -250,17 +250,16 @@ void Places::copy_to(const SharedTensor& stage) const {
       in_vectors(stage.shape(), role::threads(), access_.contiguous_axis, width);
   const detail::SharedAccess destination(stage, layout);
   const std::vector<Run> all = runs(layout, width);
-  const int bytes = byte_width(tensor_.dtype());
   std::optional<detail::GlobalAccess> ragged;
   if (!operands_ && width > 1 && view_of(tensor_).is_ragged) ragged.emplace(real_view(), layout);
   if (ragged && ragged->vector() >= width) ragged.reset();
   when(detail::holds_original(layout), [&] {
     for (int first = 0; const Run& run : all) {
-      detail::emit(detail::Opcode::copy_async,
-                   {destination.pointer(first).address(), run.first.address(),
-                    ragged ? where(run.is_live, ragged->count_inside(first, width) * bytes, 0)
-                           : run.is_live},
-                   {width * bytes});
+      detail::emit(
+          detail::Opcode::copy_async,
+          {destination.pointer(first).address(), run.first.address(),
+           ragged ? where(run.is_live, ragged->bytes_inside(first, width), 0) : run.is_live},
+          {bytes_of(tensor_.dtype(), width)});
       first += width;
     }
   });

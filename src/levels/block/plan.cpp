@@ -12,9 +12,11 @@ namespace {
 
 constexpr int most_tmem_columns = 512;
 
+DType factor_type(const Steps& steps, const Step& dot) { return steps[dot.inputs[0]].type; }
+
 /// No barrier orders what TMA does against the block's other accesses, so there must be none.
 bool tma_can_add(const Step& step, const TensorFacts& tensor) {
-  return step.is_addition && is_float(step.type) && step.access->suits_tma &&
+  return step.is_addition && (is_half(step.type) || step.type == f32) && step.access->suits_tma &&
          step.access->is_whole_tile && tensor.has_one_user && !tensor.is_ragged;
 }
 
@@ -28,7 +30,7 @@ struct SumRegisters {
     for (int i = 0; i < plan.steps.count(); ++i) {
       if (plan.steps[i].kind != Kind::dot) continue;
       const Product& product = *plan.of[i].product;
-      all += product.values_per_thread();
+      all += product.values_per_thread() * (product.is_short() ? 2 : 1);
       if (product.cores() == TensorCores::wgmma)
         widest_wgmma = std::max(widest_wgmma, product.band_shape()[1] / 2);
     }
@@ -45,12 +47,15 @@ class Planner {
   Planner(Plan& plan, Target target)
       : plan_(plan), steps_(plan.steps), users_(users_of(steps_)), target_(target) {}
 
-  /// `c + dot(a, b)` becomes one step, so that the sums need registers only once.
+  /// `c + dot(a, b)` becomes one step, so that the sums need registers only once. A short
+  /// accumulator would lose the low bits of `c`.
   void move_dots_to_additions() {
     for (int i = 0; i < steps_.count(); ++i) {
       if (steps_[i].kind != Kind::dot || steps_[i].inputs.size() != 2) continue;
       const std::vector<int>& all = users_[i];
-      if (all.size() != 1) continue;
+      const DType factors = factor_type(steps_, steps_[i]);
+      if (all.size() != 1 || ir::has_short_accumulator(kit::best_tensor_cores(target_), factors))
+        continue;
       Step& sum = steps_[all[0]];
       if (!sum.is_addition || sum.kind != Kind::elementwise || sum.inputs.size() != 2 ||
           sum.inputs[0] == sum.inputs[1] || sum.shape != steps_[i].shape ||
@@ -73,7 +78,8 @@ class Planner {
     for (int i = 0; i < steps_.count(); ++i) {
       if (steps_[i].kind != Kind::dot) continue;
       const int warps = plan_.threads / warp_threads;
-      Product product(steps_[i].shape, warps, kit::best_tensor_cores(target_));
+      const DType factors = factor_type(steps_, steps_[i]);
+      Product product(steps_[i].shape, warps, kit::best_tensor_cores(target_, factors), factors);
       if (product.cores() == TensorCores::tcgen05) {
         const std::optional<int> variable = accumulates_into(i);
         const int columns = product.tmem_columns();
@@ -81,7 +87,7 @@ class Planner {
         const int needed = variable ? resident + (is_placed ? 0 : columns) + passing
                                     : resident + std::max(passing, columns);
         if (needed > most_tmem_columns) {
-          product = Product(steps_[i].shape, warps, TensorCores::mma_sync);
+          product = Product(steps_[i].shape, warps, TensorCores::mma_sync, factors);
         } else if (variable) {
           if (!is_placed) place(*variable, product, std::exchange(resident, resident + columns));
           plan_.of[i].tmem_column = plan_.of[*variable].tmem_column;
@@ -120,7 +126,7 @@ class Planner {
                                    ? step.inputs.size() == 1
                                    : step.kind == Kind::load && step.inputs.empty();
       if (!is_unmasked || plan_.of[i].ring || step.access->contiguous_axis != 1 ||
-          step.access->vector * byte_width(step.type) != 16)
+          step.access->vector != elements_in(step.type, 16))
         continue;
       const bool adds = step.access->mode == Access::Mode::update;
       if (adds && !tma_can_add(step, tensors[static_cast<std::size_t>(step.access->argument)]))
@@ -128,7 +134,7 @@ class Planner {
       for (const StepPlan& other : plan_.of) {
         if (other.product && (adds || !other.product->has_copies()) &&
             other.product->layout() == plan_.layouts[i] &&
-            other.product->band_shape()[1] * byte_width(step.type) % (adds ? 128 : 32) == 0)
+            other.product->band_shape()[1] % elements_in(step.type, adds ? 128 : 32) == 0)
           plan_.of[i].product = other.product;
       }
     }
@@ -142,6 +148,7 @@ class Planner {
       const Uses uses = uses_of(steps_, users, i);
       const auto reads_it_again = [&](int dot) {
         return steps_[dot].in_loop && steps_[dot].region != step.region &&
+               !plan_.of[dot].product->needs_k_contiguous() &&
                (uses.is_second_factor || plan_.of[dot].product->cores() != TensorCores::mma_sync);
       };
       plan_.of[i].is_invariant_factor = uses.only_as_factor && !uses.products.empty() &&
@@ -238,7 +245,7 @@ BandBuffer Plan::band_buffer(int step) const {
   // TMA holds on to its buffer for longer, so it gets more at once.
   const bool adds = steps[step].is_addition;
   const int line_bytes = adds && band[0] == 16 ? 256 : 128;
-  const Shape shape{band[0], std::gcd(band[1], line_bytes / byte_width(type))};
+  const Shape shape{band[0], std::gcd(band[1], elements_in(type, line_bytes))};
   return {detail::text(adds ? "added " : "", "bands of ", type, detail::shape_text(shape)),
           SharedLayout::swizzled(type, shape).repeated(threads / warp_threads)};
 }
@@ -266,7 +273,7 @@ bool Plan::grow(std::int64_t spare_bytes) {
     for (Ring& ring : rings) {
       if (ring.is_pipelined == pipelined && ring.stages == stages - 1 &&
           stages <= ring.most_stages &&
-          affords(ring.layout.repeated(2).layout.mode(0)(1) * byte_width(ring.layout.dtype) + 16))
+          affords(bytes_of(ring.layout.dtype, ring.layout.repeated(2).layout.mode(0)(1)) + 16))
         ring.stages = stages;
     }
   };
@@ -289,7 +296,7 @@ bool Plan::grow(std::int64_t spare_bytes) {
     if (step.access && !of[i].ring &&
         (step.access->vector > 1 || step.kind == Kind::load || step.kind == Kind::store) &&
         !suits(*layouts[i], *step.access))
-      of[i].coalesces = affords(detail::element_count(step.shape) * byte_width(step.type) +
+      of[i].coalesces = affords(bytes_of(step.type, detail::element_count(step.shape)) +
                                 4 * std::ranges::max(step.shape) + padding);
   }
   for (int stages = 3; stages <= 16; ++stages) deepen(true, stages);
@@ -309,9 +316,11 @@ int choose_threads(const Steps& steps, Target target) {
     for (const Step& step : steps) {
       if (step.kind == Kind::unused) continue;
       const std::int64_t elements = detail::element_count(step.shape);
-      most = std::max(most, step.kind == Kind::dot
-                                ? Product(step.shape, warps, cores).values_per_thread()
-                                : elements / std::gcd(elements, warps * warp_threads));
+      most = std::max(
+          most,
+          step.kind == Kind::dot
+              ? Product(step.shape, warps, cores, factor_type(steps, step)).values_per_thread()
+              : elements / std::gcd(elements, warps * warp_threads));
     }
     return most;
   };

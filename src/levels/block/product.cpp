@@ -17,7 +17,8 @@ void append(std::vector<Value>& values, const Tile& tile) {
 
 }  // namespace
 
-Product::Product(const Shape& shape, int warps, TensorCores best) : shape_(shape), cores_(best) {
+Product::Product(const Shape& shape, int warps, TensorCores best, DType factors)
+    : shape_(shape), cores_(best), factors_(factors) {
   divide(warps);
   // Warpgroups that repeat a narrow product are still quicker than mma.sync.
   while (cores_ == TensorCores::wgmma && warps_n_ > 1 && band_shape()[1] % 64 != 0) {
@@ -31,7 +32,7 @@ Product::Product(const Shape& shape, int warps, TensorCores best) : shape_(shape
   const std::int64_t registers = 65536 / (warps * warp_threads + warpgroup_threads);
   const bool fits =
       cores_ == TensorCores::wgmma
-          ? columns <= 256 && columns / 2 + 32 <= registers
+          ? detail::ir::has_wgmma_width(factors, columns) && columns / 2 + 32 <= registers
           : shape[0] % tmem_rows == 0 && shape[1] % 16 == 0 && shape[1] <= 256 && copies_ == 1;
   if (warps_m_ % 4 == 0 && fits) return;
   cores_ = TensorCores::mma_sync;
@@ -101,8 +102,8 @@ Tile Product::by_mma_sync(const Tile& c, const Factor& a, const SharedTensor& b)
     const Tile rows = std::holds_alternative<Tile>(a)
                           ? std::get<Tile>(a).slice(1, step * k, step)
                           : load(std::get<SharedTensor>(a).tile({shape_[0], step}, {0, k}),
-                                 a_layout(step, b.dtype()));
-    sums = warp::mma(sums, Tile(warp::mma_a_layout({own[0], step}, b.dtype()), rows.values()),
+                                 a_layout(step, factors_));
+    sums = warp::mma(sums, Tile(warp::mma_a_layout({own[0], step}, factors_), rows.values()),
                      load(b.tile(of_b, {column_group(), k}), warp::mma_b_layout(of_b, b.dtype())));
   }
   return {layout(), sums.values()};
@@ -112,7 +113,7 @@ std::vector<Accumulator> Product::accumulators(const std::optional<Tile>& c) con
   const Shape own{warpgroup::mma_rows, band_shape()[1]};
   std::vector<Accumulator> sums;
   for (int i = 0; i < bands(); ++i) {
-    sums.emplace_back(own);
+    sums.emplace_back(own, sum_type());
     if (c) sums.back() = Tile(warpgroup::mma_layout(own), part_of(*c, i, bands()));
   }
   return sums;

@@ -17,12 +17,18 @@ using support::TensorCores;
 class Product {
  public:
   /// `best` if the shape allows it, and otherwise mma.sync.
-  Product(const Shape& shape, int warps, TensorCores best);
+  Product(const Shape& shape, int warps, TensorCores best, DType factors);
 
   /// For a kernel whose largest product has this shape.
   static int warps_for(const Shape& shape, TensorCores best);
 
   [[nodiscard]] TensorCores cores() const { return cores_; }
+  [[nodiscard]] DType sum_type() const { return kit::accumulator_type(factors_); }
+  /// Of its factors in shared memory.
+  [[nodiscard]] bool needs_k_contiguous() const { return !is_half(factors_); }
+  [[nodiscard]] bool is_short() const {
+    return detail::ir::has_short_accumulator(cores_, factors_);
+  }
   [[nodiscard]] TileLayout layout() const;
   /// Of an A in registers, which tcgen05 does not take.
   [[nodiscard]] TileLayout a_layout(std::int64_t k, DType type) const;
@@ -67,6 +73,7 @@ class Product {
 
   Shape shape_;
   TensorCores cores_;
+  DType factors_;
   std::int64_t warps_m_ = 1;
   std::int64_t warps_n_ = 1;
   std::int64_t copies_ = 1;

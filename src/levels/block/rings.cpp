@@ -10,7 +10,7 @@ namespace {
 
 bool is_swizzled(const Step& step) {
   const auto axis = static_cast<std::size_t>(step.access->contiguous_axis);
-  return step.shape.size() == 2 && step.shape[axis] * byte_width(step.type) % 16 == 0 &&
+  return step.shape.size() == 2 && step.shape[axis] % elements_in(step.type, 16) == 0 &&
          step.shape[1 - axis] % 8 == 0;
 }
 
@@ -49,10 +49,13 @@ void give_ring(Plan& plan, int load, const Uses& uses, int parameter, Filler fil
   int release = uses.last;
   while (release < plan.steps.count() && plan.steps[release].region != step.region) ++release;
   const bool is_prompt = release < plan.steps.count();
-  const bool only_by_wgmma = uses.only_as_factor && !uses.products.empty() &&
-                             std::ranges::all_of(uses.products, [&](int dot) {
-                               return plan.of[dot].product->cores() == TensorCores::wgmma;
-                             });
+  const bool only_by_wgmma =
+      uses.only_as_factor && !uses.products.empty() &&
+      std::ranges::all_of(uses.products, [&](int dot) {
+        const Product& product = *plan.of[dot].product;
+        // Threads may have to transpose it.
+        return product.cores() == TensorCores::wgmma && !product.needs_k_contiguous();
+      });
   Ring ring{.parameter = parameter,
             .filler = filler,
             .layout = stage_layout(step),

@@ -24,14 +24,14 @@ SharedLayout layout_for(const Tile& tile, const TileLayout* reader) {
     const std::int64_t run = run_of(*reader).extent;
     const std::int64_t length = shape[static_cast<std::size_t>(first)];
     const Layout lines({run, shape[static_cast<std::size_t>(1 - first)] / run},
-                       {length, run * length + 16 / byte_width(tile.dtype())});
+                       {length, run * length + elements_in(tile.dtype(), 16)});
     const Layout along(length, 1);
     return {tile.dtype(),
             first == 1 ? Layout::of_modes({lines, along}) : Layout::of_modes({along, lines})};
   }
   for (const int axis : {first, 1}) {
     if (shape.size() == 2 &&
-        shape[static_cast<std::size_t>(axis)] * byte_width(tile.dtype()) % 16 == 0)
+        shape[static_cast<std::size_t>(axis)] % elements_in(tile.dtype(), 16) == 0)
       return SharedLayout::swizzled(tile.dtype(), shape, axis);
   }
   return SharedLayout::row_major(tile.dtype(), shape);
@@ -141,8 +141,12 @@ SharedTensor Storage::buffer(const std::string& name, const SharedLayout& layout
 
 SharedTensor Storage::share(const Tile& tile, Use use, const TileLayout* reader) {
   constexpr std::array names{"change of layout", "first factor", "second factor"};
-  const SharedTensor shared =
-      buffer(names.at(static_cast<std::size_t>(use)), layout_for(tile, reader));
+  const bool is_along_k = use != Use::conversion && !is_half(tile.dtype());
+  const SharedTensor shared = buffer(
+      names.at(static_cast<std::size_t>(use)),
+      is_along_k
+          ? SharedLayout::swizzled(tile.dtype(), tile.shape(), use == Use::first_factor ? 1 : 0)
+          : layout_for(tile, reader));
   in_flight_.free(claim_on(use));
   publish(shared, tile, use != Use::conversion);
   return shared;
@@ -162,7 +166,9 @@ SharedTensor Storage::band_buffer(int step) {
 
 TmemTensor Storage::sums(int step) const {
   const StepPlan& plan = plan_.of[step];
-  return memory_->tensor().columns(*plan.tmem_column, plan.product->tmem_columns());
+  return memory_->tensor()
+      .as(plan.product->sum_type())
+      .columns(*plan.tmem_column, plan.product->tmem_columns());
 }
 
 void Storage::run_products(const std::function<void()>& start) {

@@ -37,7 +37,7 @@ Block elementwise(const ScalarFunction& function, const std::vector<BlockOperand
       const std::size_t product = operands.state(0)->factors.empty() ? 1 : 0;
       const auto& factors = operands.state(product)->factors;
       multiply(result, *factors[0], *factors[1], operands.state(1 - product));
-    } else if (given.size() == 1 && byte_width(step.type) < byte_width(operands.state(0)->type) &&
+    } else if (given.size() == 1 && bytes_of(step.type, 2) < bytes_of(operands.state(0)->type, 2) &&
                operands.state(0)->tile) {
       // If elements must change thread, they are smaller afterwards.
       const Tile narrow = operands.apply(function, operands.state(0)->tile->layout());

@@ -4,6 +4,8 @@
 #include "levels/tensor/graph.hpp"
 #include "support/checks.hpp"
 
+#include <lanewise/ir/mma_table.hpp>
+
 #include <algorithm>
 #include <map>
 
@@ -161,7 +163,7 @@ void MatmulCall::run(const std::string& name, const std::vector<LaunchArgument>&
     support::Checks(name).shape({own, result}, shape, "the shape of its result");
   }
   for (const Matrix& other : b) {
-    if (view(other).dtype() != view(a).dtype())
+    if (!detail::ir::can_mix(view(a).dtype(), view(other).dtype()))
       support::Checks(name).refuse("a matmul takes one type, but input {} is {} and input {} is {}",
                                    a.input, to_string(view(a).dtype()), other.input,
                                    to_string(view(other).dtype()));

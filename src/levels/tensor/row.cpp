@@ -8,7 +8,7 @@ namespace {
 TensorOptions options_for(const RowConfig& config, const RowOperand& operand) {
   if (!operand.is_contiguous) return {.contiguous_axis = std::nullopt};
   const bool declares = operand.has_vectors && !config.ragged_like;
-  return {.vector = declares ? std::min(config.vector, 16 / byte_width(operand.type)) : 1};
+  return {.vector = declares ? std::min(config.vector, elements_in(operand.type, 16)) : 1};
 }
 
 }  // namespace
@@ -92,7 +92,12 @@ std::pair<GlobalTensor, Value> Row::moved(std::size_t operand, const GlobalTenso
   const RowArguments::TableAxis& axis = arguments_.tables.at(operand);
   const Value position = detail::as_index(index, i64);
   detail::GlobalView at = view_of(view);
-  at.base += (position * axis.stride * byte_width(at.type)).bitcast(u64);
+  if (detail::is_nibble(at.type)) {
+    // The row could start in the middle of a byte.
+    at.axes.push_back({position, constant(i64, INT64_MAX), axis.stride});
+  } else {
+    at.base += (position * axis.stride * byte_width(at.type)).bitcast(u64);
+  }
   return {GlobalTensor(std::move(at)), position.bitcast(u64) < axis.extent.bitcast(u64)};
 }
 

@@ -155,7 +155,7 @@ class RowCall {
     const auto offset = [&](std::optional<std::size_t> of, int axis) -> std::int64_t {
       if (!of) return 0;
       const TensorView& tensor = *view(*of);
-      return axis < 0 ? std::bit_cast<std::int64_t>(tensor.data()) / byte_width(tensor.dtype())
+      return axis < 0 ? 2 * std::bit_cast<std::int64_t>(tensor.data()) / bytes_of(tensor.dtype(), 2)
                       : tensor.stride(axis);
     };
     for (int axis = -1; axis < config_.row_axes; ++axis) {
@@ -163,7 +163,7 @@ class RowCall {
     }
     if (tables_.contains(i) && (like || tables_.at(i).stride % config_.vector != 0)) return false;
     return config_.operands[i].is_contiguous &&
-           (!like || config_.vector * byte_width(view(i)->dtype()) >= 16);
+           (!like || bytes_of(view(i)->dtype(), config_.vector) >= 16);
   }
 
   void choose_vectors() {
@@ -173,7 +173,7 @@ class RowCall {
       const RowOperand& operand = config_.operands[i];
       if (!operand.is_contiguous || !operand.varies_by_row || operand.is_table) continue;
       leader = i;
-      config_.vector = std::max(config_.vector, byte_width(operand.type) <= 2 ? 8 : 4);
+      config_.vector = std::max(config_.vector, bit_width(operand.type) <= 16 ? 8 : 4);
     }
     if (!leader) return;
     if (width() % config_.vector != 0 || !is_aligned(*leader, {})) config_.ragged_like = leader;
@@ -204,7 +204,7 @@ class RowCall {
     for (std::size_t i = 0; i < graph_.input_count(); ++i) {
       const RowOperand& operand = config_.operands[i];
       if (!operand.is_wide || !operand.varies_by_row || passes.reads[i] == 0) continue;
-      bytes += std::max(narrowest_bytes, byte_width(operand.type));
+      bytes += std::max(narrowest_bytes, detail::element_alignment(operand.type));
       has_vectors = has_vectors && operand.has_vectors;
       ++inputs;
     }
@@ -242,7 +242,9 @@ class RowCall {
     std::int64_t words = 0;
     for (const DType type : summed_) words += ceil_div(byte_width(type), 4);
     for (const RowOperand& operand : std::span(config_.operands).first(graph_.input_count()))
-      words += operand.is_wide && operand.varies_by_row ? ceil_div(byte_width(operand.type), 4) : 0;
+      words += operand.is_wide && operand.varies_by_row
+                   ? ceil_div(detail::element_alignment(operand.type), 4)
+                   : 0;
     const bool has_room = words <= 4 && width() > 1024 && config_.vector > 1 && tables_.empty();
     const std::int64_t cluster =
         std::min<std::int64_t>(ceil_div(width(), summed_by_a_block), launches_.room.cluster_blocks);

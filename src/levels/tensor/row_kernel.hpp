@@ -42,7 +42,7 @@ struct RowConfig {
   [[nodiscard]] bool can_stage(std::size_t input) const {
     const RowOperand& operand = operands[input];
     return operand.is_wide && !operand.is_table && operand.has_vectors &&
-           vector * byte_width(operand.type) >= 4;
+           bytes_of(operand.type, vector) >= 4;
   }
   bool operator==(const RowConfig&) const = default;
 };

@@ -166,7 +166,7 @@ class TileCall {
       if (i >= graph().input_count() || operand.is_table || view.stride(-2) != 1 ||
           !view.has_aligned_lines(view.rank() - 2, 16))
         return 1;
-      bytes += byte_width(operand.type);
+      bytes += detail::element_alignment(operand.type);
     }
     return std::clamp(bytes_for_an_element / std::max(bytes, 1), 1, 4);
   }

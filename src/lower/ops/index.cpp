@@ -9,6 +9,7 @@ void spell_index(SpellingTable& table) {
   table[Opcode::shared_base] = native;
   table[Opcode::span_mark] = native;
   table[Opcode::mark] = [](const Registers&) -> Spelled { return ""; };
+  table[Opcode::pin] = [](const Registers&) -> Spelled { return std::string(); };
   table[Opcode::undefined] = [](const Registers& r) -> Spelled {
     return fmt::format("mov.u32 {}, 0;", r.out(0));
   };

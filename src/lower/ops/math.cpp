@@ -25,31 +25,6 @@ Spelled wrapping(const Registers& r, std::string_view name) {
       r.in(0), r.in(1), name, r.out(0));
 }
 
-/// ptxas 13.0 can take the result of a direct conversion for sign-extended when it is not.
-Spelled float_to_narrow(const Registers& r) {
-  const DType to = r.out_type(0);
-  const int most = (1 << (bit_width(to) - (is_signed_integer(to) ? 1 : 0))) - 1;
-  return fmt::format(
-      ".reg .b32 a; cvt.rzi.s32.f32 a, {}; max.s32 a, a, {}; min.s32 a, a, {}; cvt.u16.u32 {}, a;",
-      r.in(0), is_signed_integer(to) ? -most - 1 : 0, most, r.out(0));
-}
-
-Spelled convert(const Registers& r) {
-  const DType from = r.in_type(0);
-  const DType to = r.out_type(0);
-  if (!is_float(from) && !is_float(to)) {
-    if (bit_width(to) != 16 || bit_width(from) <= 16) return std::nullopt;
-    return instruction(r, fmt::format("cvt.u16.u{}", bit_width(from)));
-  }
-  if (is_narrow_float(from) || is_narrow_float(to)) {
-    const std::string_view ptx = to == f32 ? type_row(from).ptx_to_f32 : type_row(to).ptx_from_f32;
-    return fmt::format(fmt::runtime(ptx), r.out(0), r.in(0));
-  }
-  if (is_integer(to) && bit_width(to) < 32) return float_to_narrow(r);
-  return instruction(
-      r, fmt::format("cvt.{}.{}.{}", is_float(to) ? "rn" : "rzi", ptx_type(to), ptx_type(from)));
-}
-
 }  // namespace
 
 void spell_math(SpellingTable& table) {
@@ -86,18 +61,8 @@ void spell_math(SpellingTable& table) {
   table[Opcode::fast_cos]   = [](const Registers& r) { return instruction(r, "cos.approx.ftz.f32"); };
   // clang-format on
 
-  table[Opcode::convert] = convert;
-  table[Opcode::pack] = [](const Registers& r) -> Spelled {
-    return fmt::format("mov.b32 {}, {};", r.out(0), r.ins(0));
-  };
-  table[Opcode::unpack] = [](const Registers& r) -> Spelled {
-    const std::string halves =
-        r.op().attribute<bool>(0) ? "other, " + r.out(0) : r.out(0) + ", other";
-    return fmt::format(".reg .b16 other; mov.b32 {{{}}}, {};", halves, r.in(0));
-  };
-  // PTX names the high half first.
-  table[Opcode::convert_pack] = [](const Registers& r) -> Spelled {
-    return fmt::format("cvt.rn.{}x2.f32 {}, {}, {};", r.attribute(0), r.out(0), r.in(1), r.in(0));
+  table[Opcode::fma_halves] = [](const Registers& r) {
+    return instruction(r, fmt::format("fma.rn.{}x2", r.attribute(0)));
   };
 }
 

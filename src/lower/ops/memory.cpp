@@ -20,6 +20,18 @@ Spelled load(const Registers& r) {
   return out + fmt::format("{}ld.{} {}, [{}];", r.guard(1), access(r), r.outs(), r.in(0));
 }
 
+/// Memory has no narrower atomic than a word's, which leaves the other bytes as they are.
+Spelled store_nibble(const Registers& r) {
+  const int bits = bit_width(r.in_type(0));
+  return fmt::format(
+      ".reg .b{0} word; .reg .b32 shift, mask, own; and.b{0} word, {1}, -4; cvt.u32.u{0} shift, "
+      "{1}; "
+      "and.b32 shift, shift, 3; selp.b32 mask, 4, 0, {2}; mad.lo.u32 shift, shift, 8, mask; "
+      "shl.b32 mask, 15, shift; not.b32 mask, mask; cvt.u32.u16 own, {3}; shl.b32 own, own, shift; "
+      "{4}red.{5}.and.b32 [word], mask; {4}red.{5}.or.b32 [word], own;",
+      bits, r.in(0), r.in(2), r.in(3), r.guard(1), r.attribute(0));
+}
+
 Spelled atomic(const Registers& r) {
   using enum ir::AtomicOperation;
   const auto operation = r.op().attribute<ir::AtomicOperation>(1);
@@ -64,6 +76,7 @@ void spell_memory(SpellingTable& table) {
   table[Opcode::store] = [](const Registers& r) -> Spelled {
     return fmt::format("{}st.{} [{}], {};", r.guard(1), access(r), r.in(0), r.ins(2));
   };
+  table[Opcode::store_nibble] = store_nibble;
   table[Opcode::atomic] = atomic;
   table[Opcode::reduce] = reduce;
   table[Opcode::map_address] = [](const Registers& r) -> Spelled {

@@ -24,9 +24,11 @@ void spell_mma(SpellingTable& table) {
                        r.ins(1));
   };
   table[Opcode::mma_sync] = [](const Registers& r) -> Spelled {
-    return fmt::format("mma.sync.aligned.m16n8{} {}, {}, {}, {};",
-                       ir::mma_atom(ir::TensorCores::mma_sync, r.op().attribute<DType>(0)).ptx,
-                       r.outs(), r.ins(0, 4), r.ins(4, 2), r.ins(6));
+    const ir::MmaAtom& atom = ir::mma_atom(ir::TensorCores::mma_sync, r.op().attribute<DType>(0));
+    return fmt::format("mma.sync.aligned.m16n8k{0}.row.col.{1}.{2}.{3}.{1} {4}, {5}, {6}, {7};",
+                       atom.k, ptx_type(atom.accumulator), ptx_type(atom.operand),
+                       ptx_type(r.op().attribute<DType>(1)), r.outs(), r.ins(0, 4), r.ins(4, 2),
+                       r.ins(6));
   };
 }
 

@@ -12,9 +12,11 @@ std::string wgmma_text(const Registers& r, const std::string& a, std::size_t b,
                        const std::string& transposes) {
   const ir::MmaAtom& atom = ir::mma_atom(ir::TensorCores::wgmma, r.op().attribute<DType>(0));
   return fmt::format(
-      ".reg .b64 b; mov.b64 b, {}; wgmma.mma_async.sync.aligned.m64n{}{} {}, {}, b, {}, 1, 1{};",
-      r.ins(b, 2), 2 * (r.operand_count() - b - 3), atom.ptx, r.ins(b + 3), a, r.in(b + 2),
-      atom.transposes ? ", " + transposes : "");
+      ".reg .b64 b; mov.b64 b, {}; wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {}, {}, b, "
+      "{}{}{};",
+      r.ins(b, 2), 2 * (r.operand_count() - b - 3), atom.k, ptx_type(atom.accumulator),
+      ptx_type(atom.operand), ptx_type(r.op().attribute<DType>(1)), r.ins(b + 3), a, r.in(b + 2),
+      is_float(atom.operand) ? ", 1, 1" : "", atom.transposes ? ", " + transposes : "");
 }
 
 }  // namespace
@@ -25,10 +27,10 @@ void spell_wgmma(SpellingTable& table) {
   };
   table[Opcode::wgmma_shared] = [](const Registers& r) -> Spelled {
     return fmt::format(".reg .b64 a; mov.b64 a, {}; ", r.ins(0, 2)) +
-           wgmma_text(r, "a", 2, r.attribute(2) + ", " + r.attribute(1));
+           wgmma_text(r, "a", 2, r.attribute(3) + ", " + r.attribute(2));
   };
   table[Opcode::wgmma_registers] = [](const Registers& r) -> Spelled {
-    return wgmma_text(r, r.ins(0, 4), 4, r.attribute(1));
+    return wgmma_text(r, r.ins(0, 4), 4, r.attribute(2));
   };
   table[Opcode::wgmma_commit] = [](const Registers&) -> Spelled {
     return "wgmma.commit_group.sync.aligned;";

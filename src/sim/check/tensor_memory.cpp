@@ -55,7 +55,8 @@ class CellComparison {
   [[nodiscard]] bool is_pipelined(const TensorUse& earlier, bool wrote) const {
     return is_product(*earlier.event) && is_product(*use_->event) &&
            step_.warp().executed(*earlier.event) &&
-           (!wrote || (mode_ != AccessMode::read && earlier.sums == use_->sums));
+           (!wrote || earlier.event->op->opcode == Opcode::tcgen05_copy ||
+            (mode_ != AccessMode::read && earlier.sums == use_->sums));
   }
 
   void require_order(const TensorUse& earlier, bool wrote) {

@@ -36,6 +36,7 @@ void simulate_index(HandlerTable& table) {
     fill(step, static_cast<std::uint32_t>(step.cluster().steps));
   };
   table[Opcode::span_mark] = table[Opcode::mark] = [](Step&) {};
+  table[Opcode::pin] = [](Step&) {};
   table[Opcode::undefined] = [](Step& step) { fill(step, 0); };
   table[Opcode::shared_base] = [](Step& step) {
     fill(step, (step.block().rank << rank_shift) + first_shared_address);

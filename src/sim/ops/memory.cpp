@@ -3,6 +3,7 @@
 #include "sim/step.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <span>
 
@@ -41,6 +42,20 @@ void store(Step& step) {
                    [&](unsigned lane, std::size_t i, std::span<std::byte> element) {
                      std::memcpy(element.data(), &step.in(2 + i)[lane], element.size());
                    });
+}
+
+/// Two threads may each store one half of a byte.
+void store_nibble(Step& step) {
+  const EventPtr event = check::begin(step);
+  step.for_each_lane([&](unsigned lane) {
+    if (step.in(1)[lane] == 0) return;
+    std::byte* data = check::access(step, event, lane, AccessMode::atomic_write,
+                                    step.op().attribute<ir::Space>(0), step.in(0)[lane], 1);
+    const int shift = step.in(2)[lane] != 0 ? 4 : 0;
+    const std::atomic_ref byte(*reinterpret_cast<std::uint8_t*>(data));
+    byte &= static_cast<std::uint8_t>(~(15U << shift));
+    byte |= static_cast<std::uint8_t>(step.in(3)[lane] << shift);
+  });
 }
 
 void reduce(Step& step) {
@@ -111,6 +126,7 @@ void copy_async(Step& step) {
 void simulate_memory(HandlerTable& table) {
   table[Opcode::load] = load;
   table[Opcode::store] = store;
+  table[Opcode::store_nibble] = store_nibble;
   table[Opcode::atomic] = atomic;
   table[Opcode::reduce] = reduce;
   table[Opcode::map_address] = map_address;

@@ -50,11 +50,12 @@ void store_matrix(Step& step) {
 
 void mma_sync(Step& step) {
   require_full_warp(step);
-  const auto a = read_fragment<16>(step, 0, operand_type(step));
-  const auto b = read_fragment<8>(step, 4, operand_type(step));
+  const Matrix a = read_fragment(step, 0, step.op().attribute<DType>(0), 16);
+  const Matrix b = read_fragment(step, 4, step.op().attribute<DType>(1), 8);
+  const DotProduct dot(a, b);
   for (std::size_t i = 0; i < 4; ++i) {
     step.for_each_lane([&, &out = step.out(i), &before = step.in(6 + i)](unsigned lane) {
-      out[lane] = accumulated(before[lane], a.data(), b.data(), i, lane);
+      out[lane] = accumulated(before[lane], dot, i, lane);
     });
   }
 }

@@ -1,45 +1,40 @@
 #include "sim/check/checks.hpp"
+#include "sim/instruction_descriptor.hpp"
 #include "sim/shared_operand.hpp"
 #include "sim/step.hpp"
 
 #include <fmt/format.h>
 
-#include <bit>
+#include <cstring>
 
 namespace lanewise::inline LANEWISE_ABI::detail::sim {
 namespace {
 
-/// What an instruction descriptor's bits say.
-struct Form {
-  Form(const Step& step, Bits bits)
-      : type((bits >> 7 & 7U) == 1 ? bf16 : f16),
-        transposes_a((bits >> 15 & 1U) != 0),
-        transposes_b((bits >> 16 & 1U) != 0),
-        blocks(step.op().attribute<unsigned>(0)),
-        columns((bits >> 17 & 63U) * 8) {
-    const auto require = [&](bool holds, const char* rule) {
-      if (!holds)
-        step.fault(step.first_lane(),
-                   fmt::format("wrong instruction descriptor {:#010x}: {}", bits, rule));
-    };
-    require((bits & 0xe0800040U) == 0, "reserved bits are set");
-    require((bits & 0x603fU) == 0x10, "only dense, plain products with f32 sums are simulated");
-    require((bits >> 7 & 7U) <= 1 && (bits >> 7 & 7U) == (bits >> 10 & 7U),
-            "A and B must be both f16 or both bf16");
-    require(is_half(step.op().attribute<DType>(1)), "only kind::f16 is simulated");
-    require((bits >> 24) * 16 == TensorMemory::rows * blocks, "M must be 128 for each block");
-    require(columns > 0 && columns <= 256 && columns % (Bits{8} * blocks) == 0,
-            "N must be up to 256, and a multiple of 8 for each block");
-    require(!transposes_a || step.op().opcode == Opcode::tcgen05_shared,
-            "an A in tensor memory cannot be transposed");
+Bits first_column(const Step& step, std::size_t operand) {
+  const Bits address = step.uniform(operand);
+  if (address >> 16 != 0) {
+    step.fault(step.first_lane(), "a product's matrices in tensor memory start at row 0, not ",
+               address >> 16);
   }
+  // The ISA gives no rule, but Triton's authors report that the hardware needs this.
+  if (address % 4 != 0)
+    step.fault(step.first_lane(),
+               "a product's matrices in tensor memory must start at a multiple of 4 columns");
+  return address;
+}
 
-  DType type;
-  bool transposes_a;
-  bool transposes_b;
-  unsigned blocks;
-  Bits columns;
-};
+Bits shared_descriptor(const Step& step, std::size_t first_word) {
+  const Bits bits = step.uniform(first_word) | step.uniform(first_word + 1) << 32;
+  // All but the address, the two offsets and Hopper's swizzles.
+  if ((bits & 0x3fffc000c000c000U) != Bits{1} << 46) {
+    step.fault(
+        step.first_lane(),
+        fmt::format("wrong shared-memory descriptor {:#018x}: tcgen05 needs bit 46, and bits "
+                    "14-15, 30-31 and 47-61 must be clear",
+                    bits));
+  }
+  return bits;
+}
 
 /// One tcgen05.mma, with its operands' bits as they were when it was issued.
 class Product {
@@ -47,14 +42,19 @@ class Product {
   explicit Product(const Step& step)
       : step_(step),
         form_(step, step.uniform(3)),
-        sums_(first_column(0)),
+        sums_(first_column(step, 0)),
         accumulates_(step.uniform(4) != 0) {
-    if (step.op().opcode == Opcode::tcgen05_tmem) a_column_ = first_column(5);
+    if (step.op().opcode == Opcode::tcgen05_tmem) a_column_ = first_column(step, 5);
+    if (form_.scale) scale_columns_ = {first_column(step, 7), first_column(step, 8)};
     for (unsigned i = 0; i < form_.blocks; ++i) {
       const unsigned rank = form_.blocks == 1 ? step.block().rank : i;
       blocks_.push_back(&step.cluster().blocks.at(rank));
-      b_.push_back(shared_operand(1, form_.transposes_b, rank, form_.columns / form_.blocks));
-      if (!a_column_) a_.push_back(shared_operand(5, form_.transposes_a, rank, TensorMemory::rows));
+      b_.push_back({shared_descriptor(step, 1),
+                    {form_.b_type, form_.transposes_b, rank, 0, form_.columns / form_.blocks}});
+      if (!a_column_) {
+        a_.push_back({shared_descriptor(step, 5),
+                      {form_.a_type, form_.transposes_a, rank, 0, TensorMemory::rows}});
+      }
     }
   }
 
@@ -69,86 +69,71 @@ class Product {
       if (a_column_)
         check::tensor_access(step_, use, AccessMode::read,
                              {block, 0, TensorMemory::rows, *a_column_, 8});
+      for (std::size_t i = 0; form_.scale && i < scale_columns_.size(); ++i) {
+        const Bits rows = i == 0 ? TensorMemory::rows : form_.columns;
+        check::tensor_access(
+            step_, use, AccessMode::read,
+            {block, 0, TensorMemory::rows, scale_columns_.at(i), (rows + 31) / 32});
+      }
       check::tensor_access(step_, use, accumulates_ ? AccessMode::atomic_write : AccessMode::write,
                            {block, 0, TensorMemory::rows, sums_, form_.columns});
     }
   }
 
   void run() const {
-    // B with K outermost, so that the inner loop runs along the sums.
-    std::vector<std::array<float, 256>> b(16);
-    std::size_t column = 0;
+    Bits first = 0;
     for (const SharedOperand& part : b_) {
-      for (const MatrixRow& row : part.read(step_)) {
-        for (std::size_t k = 0; k < 16; ++k) b[k][column] = row[k];
-        ++column;
+      Matrix b = part.read(step_);
+      if (form_.scale) scale(b, scale_columns_[1], form_.first_b_scale);
+      for (std::size_t i = 0; i < blocks_.size(); ++i) {
+        TensorMemory& memory = blocks_[i]->tensor_memory;
+        Matrix a = a_column_ ? read_a(memory, *a_column_) : a_[i].read(step_);
+        if (form_.scale) scale(a, scale_columns_[0], form_.first_a_scale);
+        add_to(memory, first, a, b);
       }
-    }
-    for (std::size_t i = 0; i < blocks_.size(); ++i) {
-      TensorMemory& memory = blocks_[i]->tensor_memory;
-      const std::vector<MatrixRow> a = a_column_ ? read_a(memory, *a_column_) : a_[i].read(step_);
-      for (Bits row = 0; row < TensorMemory::rows; ++row)
-        add_row(a[row], b, &memory.at(row, sums_));
+      first += b.rows();
     }
   }
 
  private:
-  [[nodiscard]] Bits first_column(std::size_t operand) const {
-    const Bits address = step_.uniform(operand);
-    if (address >> 16 != 0) {
-      step_.fault(step_.first_lane(), "a product's matrices in tensor memory start at row 0, not ",
-                  address >> 16);
-    }
-    // The ISA gives no rule, but Triton's authors report that the hardware needs this.
-    if (address % 4 != 0)
-      step_.fault(step_.first_lane(),
-                  "a product's matrices in tensor memory must start at a multiple of 4 columns");
-    return address;
-  }
-
-  [[nodiscard]] SharedOperand shared_operand(std::size_t first_word, bool transposed, unsigned rank,
-                                             Bits rows) const {
-    const Bits bits = step_.uniform(first_word) | step_.uniform(first_word + 1) << 32;
-    // All but the address, the two offsets and Hopper's swizzles.
-    if ((bits & 0x3fffc000c000c000U) != Bits{1} << 46) {
-      step_.fault(
-          step_.first_lane(),
-          fmt::format("wrong shared-memory descriptor {:#018x}: tcgen05 needs bit 46, and bits "
-                      "14-15, 30-31 and 47-61 must be clear",
-                      bits));
-    }
-    return {bits, {form_.type, transposed, rank, 0, rows}};
-  }
-
-  [[nodiscard]] std::vector<MatrixRow> read_a(TensorMemory& memory, Bits column) const {
-    std::vector<MatrixRow> a(TensorMemory::rows);
-    for (Bits row = 0; row < a.size(); ++row) {
-      for (Bits k = 0; k < 16; ++k)
-        a[row][k] =
-            ir::as_float(form_.type, memory.at(row, column + k / 2) >> (k % 2 * 16) & 0xffffU);
+  [[nodiscard]] Matrix read_a(TensorMemory& memory, Bits column) const {
+    Matrix a(form_.a_type, TensorMemory::rows);
+    for (Bits row = 0; row < a.rows(); ++row) {
+      for (Bits word = 0; word < 8; ++word) a.set_word(row, word, memory.at(row, column + word));
     }
     return a;
   }
 
-  void add_row(const MatrixRow& a, const std::vector<std::array<float, 256>>& b,
-               std::uint32_t* sums) const {
-    for (std::size_t first = 0; first < form_.columns; first += 8) {
-      std::array<float, 8> added{};
-      for (std::size_t k = 0; k < 16; ++k) {
-        for (std::size_t i = 0; i < 8; ++i) added[i] += a[k] * b[k][first + i];
-      }
-      for (std::size_t i = 0; i < 8; ++i) {
-        const float before = accumulates_ ? std::bit_cast<float>(sums[first + i]) : 0;
-        sums[first + i] = std::bit_cast<std::uint32_t>(before + added[i]);
+  /// Each 32 rows have a column, and each row a word of it.
+  void scale(Matrix& matrix, Bits column, Bits first_byte) const {
+    const std::size_t each = matrix.depth() / form_.scales_per_row;
+    for (Bits row = 0; row < matrix.rows(); ++row) {
+      const Bits word = blocks_[0]->tensor_memory.at(row % 32, column + row / 32);
+      for (std::size_t k = 0; k < matrix.depth(); ++k) {
+        // An e4m3 scale has no sign.
+        const Bits bits =
+            word >> (8 * (first_byte + k / each)) & (form_.scale == e8m0 ? 255U : 127U);
+        matrix[row][k] *= ir::as_float(form_.scale.value_or(e8m0), bits);
       }
     }
   }
 
+  void add_to(TensorMemory& memory, Bits first, const Matrix& a, const Matrix& b) const {
+    const DotProduct dot(a, b);
+    for (Bits row = 0; row < a.rows(); ++row) {
+      std::uint32_t* sums = &memory.at(row, sums_ + first);
+      for (Bits column = 0; column < b.rows(); ++column)
+        sums[column] =
+            static_cast<std::uint32_t>(dot(accumulates_ ? sums[column] : 0, row, column));
+    }
+  }
+
   Step step_;
-  Form form_;
+  InstructionDescriptor form_;
   Bits sums_;
   bool accumulates_;
   std::optional<Bits> a_column_;
+  std::array<Bits, 2> scale_columns_{};
   std::vector<Block*> blocks_;
   std::vector<SharedOperand> a_;
   std::vector<SharedOperand> b_;
@@ -174,6 +159,31 @@ void multiply(Step& step) {
   step.warp().tensor_products.add([product = std::move(product)] { product.run(); });
 }
 
+void copy_scales(Step& step) {
+  const unsigned lane = issuing_lane(step);
+  constexpr Bits rows = 32;
+  constexpr Bits words = 4;
+  const Bits column = first_column(step, 0);
+  const Bits descriptor = shared_descriptor(step, 1);
+  if (descriptor >> 62 != 0) step.fault(lane, "only an unswizzled tcgen05.cp is simulated");
+  const auto address_of = [descriptor](Bits row) {
+    return 16 * ((descriptor & 0x3fffU) + row / 8 * (descriptor >> 32 & 0x3fffU) + row % 8);
+  };
+  const TensorUsePtr use = check::begin_product(step, 0);
+  for (Bits row = 0; row < rows; ++row)
+    check::access(step, use ? use->event : nullptr, lane, AccessMode::read, ir::Space::shared,
+                  address_of(row), 16);
+  if (use) check::visit(step, use->event, lane, step.block());
+  check::tensor_access(step, use, AccessMode::write,
+                       {&step.block(), 0, TensorMemory::rows, column, words});
+  step.warp().tensor_products.add([=] {
+    for (Bits row = 0; row < TensorMemory::rows; ++row) {
+      std::memcpy(&step.block().tensor_memory.at(row, column),
+                  step.memory(lane, ir::Space::shared, address_of(row % rows), 16), 16);
+    }
+  });
+}
+
 void commit(Step& step) {
   const unsigned lane = issuing_lane(step);
   ProductQueue& queue = step.warp().tensor_products;
@@ -196,6 +206,8 @@ void commit(Step& step) {
 void simulate_tcgen05(HandlerTable& table) {
   table[Opcode::tcgen05_shared] = multiply;
   table[Opcode::tcgen05_tmem] = multiply;
+  table[Opcode::tcgen05_scaled] = multiply;
+  table[Opcode::tcgen05_copy] = copy_scales;
   table[Opcode::tcgen05_commit] = commit;
 }
 

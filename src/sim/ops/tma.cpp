@@ -59,11 +59,20 @@ class BoxCopy {
       std::byte* data = step_.global(lane_, global, inside, 16);
       if (reduces()) return reduce(data, chunk, inside);
       std::memcpy(loading ? chunk : data, loading ? data : chunk, inside);
+      if (loading && tensor_->type == tf32) round_to_tf32(chunk);
     });
   }
 
  private:
   [[nodiscard]] bool reduces() const { return step_.op().opcode == Opcode::tma_reduce; }
+
+  static void round_to_tf32(std::byte* chunk) {
+    std::array<std::uint32_t, 4> words{};
+    std::memcpy(words.data(), chunk, 16);
+    for (std::uint32_t& word : words)
+      word = static_cast<std::uint32_t>(ir::float_bits(tf32, ir::as_float(f32, word)));
+    std::memcpy(chunk, words.data(), 16);
+  }
 
   void reduce(std::byte* into, const std::byte* from, std::size_t bytes) const {
     const auto size = static_cast<std::size_t>(element_bytes());

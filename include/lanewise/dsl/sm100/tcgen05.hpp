@@ -19,13 +19,12 @@
 namespace lanewise::inline LANEWISE_ABI {
 namespace detail {
 
-constexpr std::uint32_t instruction_descriptor(const ir::MmaAtom& atom, std::int64_t m,
-                                               std::int64_t n, bool a_transposed,
+constexpr std::uint32_t instruction_descriptor(const ir::MmaAtom& a, const ir::MmaAtom& b,
+                                               std::int64_t m, std::int64_t n, bool a_transposed,
                                                bool b_transposed) {
-  const std::int64_t format = atom.operand_format;
-  return static_cast<std::uint32_t>(atom.accumulator_format << 4 | format << 7 | format << 10 |
-                                    (a_transposed ? 1 << 15 : 0) | (b_transposed ? 1 << 16 : 0) |
-                                    n / 8 << 17 | m / 16 << 24);
+  return static_cast<std::uint32_t>(a.accumulator_format << 4 | a.operand_format << 7 |
+                                    b.operand_format << 10 | (a_transposed ? 1 << 15 : 0) |
+                                    (b_transposed ? 1 << 16 : 0) | n / 8 << 17 | m / 16 << 24);
 }
 
 /// Returns how many blocks take part.
@@ -40,8 +39,7 @@ inline int checked_tcgen05_product(const TmemTensor& c, const Shape& a, DType a_
   }
   const ir::MmaAtom& atom =
       require_product(ir::TensorCores::tcgen05, c.shape(), a, whole_b, a_type, b.dtype());
-  if (c.dtype() != atom.accumulator)
-    trace_error("mma accumulates in ", atom.accumulator, ", not ", c.dtype());
+  require_sums(atom, c.dtype());
   if (c.shape()[0] != tmem_rows || c.shape()[1] > 256 || b.shape()[0] % 16 != 0) {
     trace_error("tcgen05::mma takes sums of 128 rows and up to 256 columns, a multiple of ",
                 16 * blocks, "; not ", shape_text(c.shape()));
@@ -55,12 +53,13 @@ inline const ir::MmaAtom& tcgen05_atom(const SharedTensor& b) {
 
 /// `a_operands(k)` gives each instruction its A.
 inline void issue_tcgen05(Opcode opcode, int blocks, const TmemTensor& c, const SharedTensor& b,
-                          bool a_transposed, const Value& accumulate,
+                          DType a_type, bool a_transposed, const Value& accumulate,
                           const std::function<std::vector<Value>(std::int64_t)>& a_operands) {
   const ir::MmaAtom& atom = tcgen05_atom(b);
   const MatrixDescriptors b_pieces(b, atom);
   const Value instruction =
-      constant(u32, instruction_descriptor(atom, std::int64_t{tmem_rows} * blocks, c.shape()[1],
+      constant(u32, instruction_descriptor(ir::mma_atom(ir::TensorCores::tcgen05, a_type), atom,
+                                           std::int64_t{tmem_rows} * blocks, c.shape()[1],
                                            a_transposed, b_pieces.transposed()));
   for (std::int64_t k = 0; k < b.shape()[1]; k += atom.k) {
     const MatrixDescriptors::Words piece = b_pieces.piece(0, b.shape()[0], k);
@@ -80,8 +79,8 @@ struct MmaOptions {
   Operand accumulate = true;
 };
 
-/// In one thread: starts C [128,N] += A [128,K] times B [N,K] transposed. Either axis of A and B
-/// may be contiguous.
+/// In one thread: starts C [128,N] += A [128,K] times B [N,K] transposed. Of 16-bit operands either
+/// axis may be contiguous; of others, K. For integers C is `.as(i32)`.
 ///
 /// In a pair, a thread of block 0 starts it for both. Each block has its own C and A, and half of
 /// B: block 0 the first N / 2 rows.
@@ -91,8 +90,8 @@ inline void mma(const TmemTensor& c, const SharedTensor& a, const SharedTensor& 
   detail::at(site);
   const int blocks = detail::checked_tcgen05_product(c, a.shape(), a.dtype(), b);
   const detail::MatrixDescriptors a_pieces(a, detail::tcgen05_atom(b));
-  detail::issue_tcgen05(detail::Opcode::tcgen05_shared, blocks, c, b, a_pieces.transposed(),
-                        accumulate, [&](std::int64_t k) {
+  detail::issue_tcgen05(detail::Opcode::tcgen05_shared, blocks, c, b, a.dtype(),
+                        a_pieces.transposed(), accumulate, [&](std::int64_t k) {
                           const auto piece = a_pieces.piece(0, tmem_rows, k);
                           return std::vector{piece.low, piece.high};
                         });
@@ -104,7 +103,7 @@ inline void mma(const TmemTensor& c, const TmemTensor& a, const SharedTensor& b,
   const Value accumulate = options.accumulate.value(boolean);
   detail::at(site);
   const int blocks = detail::checked_tcgen05_product(c, a.shape(), a.dtype(), b);
-  detail::issue_tcgen05(detail::Opcode::tcgen05_tmem, blocks, c, b, false, accumulate,
+  detail::issue_tcgen05(detail::Opcode::tcgen05_tmem, blocks, c, b, a.dtype(), false, accumulate,
                         [&](std::int64_t k) {
                           return std::vector{a.columns(k, detail::tcgen05_atom(b).k).address()};
                         });

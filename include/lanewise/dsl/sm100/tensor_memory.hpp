@@ -31,7 +31,7 @@ struct TmemView {
 
 }  // namespace detail
 
-/// A matrix in tensor memory. Elements of 16 bits lie two to a column.
+/// A matrix in tensor memory. Narrower elements share a column.
 class TmemTensor {
  public:
   [[nodiscard]] DType dtype() const { return view_->type; }
@@ -49,8 +49,9 @@ class TmemTensor {
     const Value column = position(1, origin[1], shape[1]);
     const int packing = 4 / byte_width(dtype());
     if (shape[1] % packing != 0 || !detail::is_multiple(column, packing)) {
-      detail::trace_error("16-bit elements of tensor memory come in pairs, so a window's first ",
-                          "column and its width must be provably even");
+      detail::trace_error(dtype(), " elements of tensor memory come ", packing,
+                          " to a word, so a window's first ",
+                          "column and its width must be provably multiples of that");
     }
     return TmemTensor(
         {dtype(), shape,
@@ -80,11 +81,11 @@ class TmemTensor {
     return tile({warp_threads, shape()[1]}, {warp::index() & 3, 0});
   }
 
-  /// The same bits, as elements of another type of 16 or 32 bits.
+  /// The same bits, as elements of another type of 8, 16 or 32 bits.
   [[nodiscard]] TmemTensor as(DType type, CallSite site = {}) const {
     detail::at(site);
-    if (bit_width(type) != 16 && bit_width(type) != 32)
-      detail::trace_error("tensor memory holds elements of 16 or 32 bits, not ", type);
+    if (bit_width(type) < 8 || bit_width(type) > 32)
+      detail::trace_error("tensor memory holds elements of 8, 16 or 32 bits, not ", type);
     return TmemTensor(
         {type, {shape()[0], shape()[1] * byte_width(dtype()) / byte_width(type)}, address()});
   }

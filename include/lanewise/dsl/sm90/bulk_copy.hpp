@@ -23,13 +23,14 @@ inline std::vector<Value> bulk_operands(const SharedTensor& shared, const Global
     trace_error("a bulk copy needs one contiguous axis on each side, with no swizzle");
   }
   const Value elements = as_index(count, i32);
-  const int element = byte_width(shared.dtype());
   if (const auto fixed = known(elements);
-      fixed && (*fixed < 0 || *fixed > shared.shape()[0] || *fixed * element % 16 != 0)) {
+      fixed &&
+      (*fixed < 0 || *fixed > shared.shape()[0] || *fixed % elements_in(shared.dtype(), 16) != 0)) {
     trace_error("a bulk copy takes a multiple of 16 bytes within its ", shared.shape()[0],
                 " shared elements, not ", *fixed, " elements");
   }
-  return {shared(0).address(), global(0).address(), elements.to(u32) * element};
+  return {shared(0).address(), global(0).address(),
+          offset_in_bytes(elements.to(u32), shared.dtype())};
 }
 
 }  // namespace detail

@@ -39,7 +39,8 @@ class MatrixDescriptors {
       refuse();
     }
     if (transposed() && !atom.transposes)
-      trace_error("the tensor cores read ", atom.operand, " only where K is contiguous");
+      trace_error("the tensor cores read ", atom.operand,
+                  " only where K is contiguous; transpose it on its way to shared memory");
   }
 
   /// Whether the rows, rather than K, are contiguous.

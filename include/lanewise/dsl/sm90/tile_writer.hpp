@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
 namespace lanewise::inline LANEWISE_ABI::tma {
 
@@ -20,7 +21,8 @@ struct WriterOptions {
 
 /// Takes tiles in `warpgroup::mma_layout`, or a warp's own in any layout, to global memory through
 /// a ring of shared buffers, so that filling one overlaps the store of the one before. Each warp
-/// has its own ring, and waits for no other. Make it inside the role that writes.
+/// has its own ring, and waits for no other. Make it inside the role that writes. Where a `clipped`
+/// edge cuts a buffer, the threads store their own elements.
 class Writer {
  public:
   Writer(const std::string& name, DType type, const WriterOptions& options = {}, CallSite site = {})
@@ -74,6 +76,19 @@ class Writer {
   }
 
   void store_piece(const GlobalTensor& to, const Tile& piece) {
+    detail::GlobalView whole = view_of(to);
+    if (!std::exchange(whole.is_clipped, false)) return store_whole_piece(to, piece);
+    Value is_whole = constant(boolean, true);
+    for (std::size_t i = 0; i < whole.visible.size(); ++i) {
+      const detail::GlobalAxis& axis = whole.axes[whole.visible[i]];
+      if (axis.is_clipped) is_whole &= axis.moved(piece.shape()[i] - 1).is_inside();
+    }
+    when(
+        is_whole, [&] { store_whole_piece(GlobalTensor(whole), piece); },
+        [&] { lanewise::store(to, piece); });
+  }
+
+  void store_whole_piece(const GlobalTensor& to, const Tile& piece) {
     const Value index = next_;
     next_ = where(index == options_.buffers - 1, 0, index + 1);
     const SharedTensor buffer = buffers_[index];

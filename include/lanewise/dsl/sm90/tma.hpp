@@ -55,6 +55,7 @@ class TmaPlan {
       map.axes.push_back(static_cast<int>(axis));
       map.box.push_back(1);
     }
+    map.box[0] /= per_unit();
     ir::Module& module = at().module;
     const auto index =
         static_cast<int>(std::ranges::find(module.tensor_maps, map) - module.tensor_maps.begin());
@@ -93,6 +94,8 @@ class TmaPlan {
   [[nodiscard]] const ir::Argument& argument() const {
     return at().module.arguments[static_cast<std::size_t>(global_.argument)];
   }
+  /// TMA takes 4-bit elements as the bytes that hold them.
+  [[nodiscard]] int per_unit() const { return is_nibble(shared_.dtype()) ? 2 : 1; }
   [[nodiscard]] int swizzle_bytes() const { return 16 << shared_.layout().swizzle.bits(); }
   [[nodiscard]] Layout::Leaf first_leaf(std::size_t axis) const {
     return coalesce(shared_.layout().layout.mode(static_cast<int>(axis))).leaves()[0];
@@ -126,25 +129,25 @@ class TmaPlan {
   }
 
   void choose_box() {
-    const std::int64_t element = byte_width(shared_.dtype());
+    const DType type = shared_.dtype();
     const bool swizzled = swizzle_bytes() > 16;
     std::int64_t dense = 1;
     for (const std::size_t axis : order_) {
       const Layout::Leaf leaf = first_leaf(axis);
       if (leaf.stride != dense) continue;
-      const std::int64_t most = swizzled && dense == 1 ? swizzle_bytes() / element : 256;
+      const std::int64_t most = swizzled && dense == 1 ? elements_in(type, swizzle_bytes()) : 256;
       std::int64_t extent = std::min(leaf.extent, most);
       // If this axis takes several boxes, each must start aligned.
-      while (extent > 1 &&
-             (leaf.extent % extent != 0 ||
-              (extent < leaf.extent && extent * dense * element % alignment() != 0))) {
+      while (extent > 1 && (leaf.extent % extent != 0 ||
+                            (extent < leaf.extent &&
+                             extent * dense * bit_width(type) % (8 * alignment()) != 0))) {
         --extent;
       }
       box_[axis] = extent;
       dense *= extent;
     }
-    const std::int64_t row = box_[order_[0]] * element;
-    if (swizzled ? row != swizzle_bytes() : row % 16 != 0) {
+    const std::int64_t row = box_[order_[0]];
+    if (swizzled ? row != elements_in(type, swizzle_bytes()) : row % elements_in(type, 16) != 0) {
       refuse("its rows must be ", swizzled ? "as wide as the swizzle" : "multiples of 16 bytes");
     }
   }
@@ -170,6 +173,11 @@ class TmaPlan {
     };
     for (const std::size_t axis : order_) add(source.visible[axis]);
     for (const std::size_t axis : fixed_axes()) add(axis);
+    if (per_unit() > 1) {
+      if (!is_multiple(source.axes[source.visible[order_[0]]].origin, 2))
+        refuse("its first column must be provably even; use assume_multiple");
+      box.coordinates[0] >>= 1;
+    }
     return box;
   }
 
@@ -208,7 +216,7 @@ inline void tma_reduce(ir::AtomicOperation operation, const GlobalTensor& to,
   at(site);
   const DType type = to.dtype();
   const bool adds = operation == ir::AtomicOperation::add;
-  if (!is_half(type) && (bit_width(type) < 32 || type == (adds ? i64 : f32))) {
+  if (!is_half(type) && (bit_width(type) < 32 || type == tf32 || type == (adds ? i64 : f32))) {
     trace_error("TMA has no ", ir::attribute_text("operation", ir::Attribute(operation).value),
                 " for ", type, "; use the atomic on a tile");
   }

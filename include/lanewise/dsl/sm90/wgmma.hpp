@@ -26,6 +26,14 @@ inline void wgmma_wait(int pending, std::span<const Var> finished) {
   at().emit(std::move(wait));
 }
 
+/// LLVM would sink the arithmetic that gives them their values past the next product, which then
+/// needs registers of its own.
+inline void pin(const TileVar& tile) {
+  ir::Op op{.opcode = Opcode::pin};
+  append_ids(op.operands, registers_of(tile));
+  at().emit(std::move(op));
+}
+
 }  // namespace detail
 
 namespace warpgroup {
@@ -51,12 +59,15 @@ inline void wait(int pending, CallSite site = {}) {
 
 }  // namespace warpgroup
 
-/// One warpgroup's f32 tile that products add into. It starts as zeros. Between a product and
-/// `wait` it can be neither read nor written.
+/// One warpgroup's f32 or i32 tile that products add into. It starts as zeros. Between a product
+/// and `wait` it can be neither read nor written.
 class Accumulator : public TileVar {
  public:
   /// Rows are a multiple of 64, columns a multiple of 8 up to 256.
-  explicit Accumulator(const Shape& shape, CallSite site = {}) : TileVar(zeros(shape, site)) {}
+  explicit Accumulator(const Shape& shape, CallSite site = {}) : Accumulator(shape, f32, site) {}
+  /// Integers need i32, and past 32 columns a multiple of 16.
+  Accumulator(const Shape& shape, DType type, CallSite site = {})
+      : TileVar(zeros(shape, type, site)) {}
 
   using TileVar::operator=;
   Accumulator(Accumulator&&) = default;
@@ -71,12 +82,12 @@ class Accumulator : public TileVar {
   }
 
  private:
-  static Tile zeros(const Shape& shape, CallSite site) {
+  static Tile zeros(const Shape& shape, DType type, CallSite site) {
     detail::at(site);
     const TileLayout layout = warpgroup::mma_layout(shape);
     if (shape[1] > 256)
       detail::trace_error("an accumulator has at most 256 columns, not ", shape[1]);
-    return Tile::full(layout, f32, 0);
+    return Tile::full(layout, type, 0);
   }
 };
 
@@ -89,6 +100,9 @@ inline void issue_wgmma(const ir::MmaAtom& atom, Accumulator& c, const SharedTen
   require_whole_warpgroups("warpgroup::mma");
   const std::span<const Var> sums = registers_of(c);
   const Shape shape = b.shape();
+  require_sums(atom, c.dtype());
+  if (!ir::has_wgmma_width(atom.operand, shape[0]))
+    trace_error("past 32 columns, a product of integers has a multiple of 16, not ", shape[0]);
   const auto per_block = static_cast<std::size_t>(shape[0] / 2);
   const MatrixDescriptors b_pieces(b, atom);
 
@@ -101,7 +115,7 @@ inline void issue_wgmma(const ir::MmaAtom& atom, Accumulator& c, const SharedTen
       for (const ir::ValueId id : ids({piece.low, piece.high, accumulate | (k > 0)}))
         op.operands.push_back(id);
       append_ids(op.operands, sums.subspan(block * per_block, per_block));
-      op.attributes.insert(op.attributes.begin(), {b.dtype(), b_pieces.transposed()});
+      op.attributes.insert(op.attributes.begin(), {atom.operand, b.dtype(), b_pieces.transposed()});
       products.push_back(std::move(op));
     }
   }
@@ -122,7 +136,8 @@ struct MmaOptions {
   Operand accumulate = true;
 };
 
-/// Starts C [M,N] += A [M,K] times B [N,K] transposed. Either axis of A and B may be contiguous.
+/// Starts C [M,N] += A [M,K] times B [N,K] transposed. Of 16-bit operands either axis may be
+/// contiguous; of others, K. FP8 sums keep only 14 bits; see `kit::promoting_loop`.
 inline void mma(Accumulator& c, const SharedTensor& a, const SharedTensor& b,
                 const MmaOptions& options = {}, CallSite site = {}) {
   const Value accumulate = options.accumulate.value(boolean);

@@ -102,7 +102,7 @@ class KeyStream {
 
   /// Each lane finds one key's place, and hands it to the lanes that copy that row.
   void fetch_rows(const Sequence& sequence, const Value& head, const Value& first) {
-    const int vector = 16 / byte_width(tensor_.dtype());
+    const int vector = elements_in(tensor_.dtype(), 16);
     const std::int64_t across = std::gcd(options_.tile[1] / vector, 8);
     const TileLayout line = TileLayout::coalesced({options_.tile[1]}, across, vector);
     const auto [first_seen, past_seen] = options_.window.seen(sequence);

@@ -24,10 +24,10 @@ inline constexpr int tile_registers = 192;
 
 constexpr std::int64_t stage_k(DType operands) { return stage_k_bytes * 8 / bit_width(operands); }
 
-/// How many stages of A and B, with this many rows between them, fit beside `other_bytes`.
-constexpr int stages_beside(Target target, std::int64_t other_bytes, std::int64_t rows) {
+/// How many stages of this size fit beside `other_bytes`.
+constexpr int stages_beside(Target target, std::int64_t other_bytes, std::int64_t stage_bytes) {
   const std::int64_t room = shared_bytes_for_tiles(target) - other_bytes;
-  return static_cast<int>(std::min(room / (rows * stage_k_bytes), most_stages));
+  return static_cast<int>(std::min(room / stage_bytes, most_stages));
 }
 
 struct GemmTile {
@@ -43,6 +43,10 @@ struct GemmTile {
   bool loads_inputs = false;
   /// wgmma takes B first and gives the tile's transpose, so `m` and `n` trade their limits.
   bool swapped = false;
+  /// If a stage is not just `stage_k_bytes` for each row of A and B.
+  std::int64_t stage_bytes = 0;
+  /// What the main loop holds beside the accumulators: `promoting_loop`'s part, say.
+  int loop_registers = 0;
 };
 
 class GemmBudget {
@@ -52,23 +56,23 @@ class GemmBudget {
         rows(tile.ping_pong || tile.swapped ? tile.m : tile.m / warpgroups),
         columns(tile.n / tile.products / (tile.swapped && !tile.ping_pong ? warpgroups : 1)) {
     std::int64_t& width = tile.swapped ? piece_rows : piece_columns;
-    const std::int64_t widest = widest_piece_bytes / byte_width(tile.out_dtype);
+    const std::int64_t widest = elements_in(tile.out_dtype, widest_piece_bytes);
     width = tile.swapped ? std::min(rows, widest) : std::gcd(columns, widest);
     // Narrower pieces, if they make room for a stage that matters.
     const int with_wide = stages_beside_buffers();
-    if (with_wide < ample_stages && bytes_of(tile.out_dtype, width) == widest_piece_bytes) {
+    if (with_wide < ample_stages && bit_width(tile.out_dtype) >= 16 &&
+        bytes_of(tile.out_dtype, width) == widest_piece_bytes) {
       width /= 2;
       if (stages_beside_buffers() == with_wide) width *= 2;
     }
     stages = stages_beside_buffers();
-    const std::int64_t left =
-        shared_bytes_for_tiles(Target::sm_90a) - stages * (tile.m + tile.n) * stage_k_bytes;
+    const std::int64_t left = shared_bytes_for_tiles(Target::sm_90a) - stages * stage_bytes();
     buffers = static_cast<int>(std::clamp(left / buffer_bytes(), least_buffers, most_buffers));
 
     const auto accumulators =
         static_cast<int>(rows * columns * tile.products / threads_per_warpgroup);
     const std::int64_t result = bytes_of(tile.out_dtype, accumulators / tile.products) / 4;
-    spare_registers = tile_registers - accumulators;
+    spare_registers = std::max(tile_registers - accumulators - tile.loop_registers, 0);
     holds = !tile.ping_pong && result <= spare_registers;
     if (holds || (tile.loads_inputs && spare_registers > 0))
       overlapped_steps = std::min(pieces(), most_overlapped_steps);
@@ -108,7 +112,7 @@ class GemmBudget {
   static constexpr int warpgroups = 2;
   static constexpr std::int64_t mma_rows = 64;
   static constexpr int threads_per_warpgroup = 128;
-  static constexpr std::int64_t widest_piece_bytes = 128;
+  static constexpr int widest_piece_bytes = 128;
   static constexpr int ample_stages = 6;
   static constexpr std::int64_t least_buffers = 2;
   static constexpr std::int64_t most_buffers = 8;
@@ -129,12 +133,15 @@ class GemmBudget {
     return tile;
   }
 
+  [[nodiscard]] std::int64_t stage_bytes() const {
+    return tile.stage_bytes > 0 ? tile.stage_bytes : (tile.m + tile.n) * stage_k_bytes;
+  }
   /// One for each warpgroup.
   [[nodiscard]] std::int64_t buffer_bytes() const {
     return bytes_of(tile.out_dtype, warpgroups * piece_rows * piece_columns);
   }
   [[nodiscard]] int stages_beside_buffers() const {
-    return stages_beside(Target::sm_90a, least_buffers * buffer_bytes(), tile.m + tile.n);
+    return stages_beside(Target::sm_90a, least_buffers * buffer_bytes(), stage_bytes());
   }
 };
 

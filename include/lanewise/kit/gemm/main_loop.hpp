@@ -2,8 +2,11 @@
 
 #include <lanewise/dsl/pipeline.hpp>
 #include <lanewise/dsl/sm90/wgmma.hpp>
+#include <lanewise/dsl/tile_math.hpp>
 
 #include <functional>
+#include <optional>
+#include <vector>
 
 namespace lanewise::inline LANEWISE_ABI::kit {
 
@@ -42,6 +45,62 @@ inline Tile main_loop(Pipeline& pipeline, Accumulator& accumulator, const Operan
   const Tile result = accumulator.wait(0, site);
   pipeline.release(site);
   return result;
+}
+
+/// A product whose sums leave the tensor cores after every stage.
+struct Promotion {
+  /// Of a warpgroup's sums, and of what it multiplies at once. They differ along at most one axis.
+  Shape whole;
+  Shape part;
+  /// What the tensor cores add in.
+  DType accumulator = f32;
+  /// Starts the wgmma that overwrites `sums` with one stage's product for part number `index`.
+  std::function<void(Accumulator& sums, const Value& stage, int index)> product;
+  /// If set, it gives what those sums are to be multiplied by. It may read the stage.
+  std::function<Tile(const Value& stage, int index)> scales{};
+};
+
+/// As `main_loop`, but it adds the stages' products in f32 registers of its own, as FP8 needs for
+/// accuracy and block scales need in any case. The tensor cores wait meanwhile, unless another
+/// warpgroup has work for them.
+inline Tile promoting_loop(Pipeline& pipeline, const Promotion& promotion, const Operand& steps,
+                           const MainLoopOptions& options = {}, CallSite site = {}) {
+  detail::at(site);
+  const int axis = promotion.whole[0] == promotion.part[0] ? 1 : 0;
+  const auto parts = static_cast<int>(detail::element_count(promotion.whole) /
+                                      detail::element_count(promotion.part));
+  Accumulator sums(promotion.part, promotion.accumulator);
+  std::vector<TileVar> totals;
+  const auto step = [&](const std::function<void()>& meanwhile) {
+    const Value stage = pipeline.wait(site);
+    for (int i = 0; i < parts; ++i) {
+      promotion.product(sums, stage, i);
+      if (i == 0 && meanwhile) meanwhile();
+      std::optional<Tile> scales;
+      if (promotion.scales) scales.emplace(promotion.scales(stage, i));
+      const Tile added = sums.wait(0, site).to(f32);
+      if (i == parts - 1) {
+        if (scales) warp::sync();
+        pipeline.release(site);
+      }
+      if (std::ssize(totals) < parts) {
+        totals.emplace_back(scales ? added * *scales : added);
+      } else {
+        TileVar& total = totals[static_cast<std::size_t>(i)];
+        total = scales ? fma(added, *scales, total) : added + total;
+      }
+      detail::pin(totals[static_cast<std::size_t>(i)]);
+    }
+  };
+  for (int first = 0; first < options.overlapped_steps; ++first) {
+    step([&] {
+      if (options.during_step) options.during_step(first);
+    });
+  }
+  for ([[maybe_unused]] const Value rest : range(options.overlapped_steps, steps)) step({});
+  if (options.during_last_step) options.during_last_step();
+  return concatenate(std::vector<Tile>(totals.begin(), totals.end()), axis)
+      .broadcast(warpgroup::mma_layout(promotion.whole));
 }
 
 }  // namespace lanewise::inline LANEWISE_ABI::kit

@@ -19,13 +19,16 @@ struct Place {
   Value batch;
   Value row;
   Value column;
+  /// If set, the rows from this one on are another tile's, or nobody's.
+  std::optional<Value> end_row{};
 
-  [[nodiscard]] Place moved(std::int64_t rows, std::int64_t columns) const {
-    return {batch, row + rows, column + columns};
+  [[nodiscard]] Place moved(const Operand& rows, const Operand& columns) const {
+    return {batch, row + rows.value().to(i32), column + columns.value().to(i32), end_row};
   }
   /// For a matrix, or a batch of them.
   [[nodiscard]] GlobalTensor in(const GlobalTensor& tensor, const Shape& shape) const {
-    return (tensor.rank() == 2 ? tensor : tensor[batch]).window(shape, {row, column});
+    const GlobalTensor matrix = tensor.rank() == 2 ? tensor : tensor[batch];
+    return (end_row ? matrix.clipped(0, *end_row) : matrix).window(shape, {row, column});
   }
 };
 
@@ -36,6 +39,8 @@ using PieceEpilogue =
 struct GemmOutputOptions {
   /// Otherwise each thread stores its own elements, which takes any strides but is slower.
   bool by_tma = true;
+  /// The places have an `end_row`. Not for swapped tiles.
+  bool has_end_rows = false;
 };
 
 /// Make it inside the consumers' role, before the loop over tiles.
@@ -60,6 +65,7 @@ class GemmOutput {
           "out", out.dtype(),
           tma::WriterOptions{.columns = budget.piece_columns, .buffers = budget.buffers});
     }
+    if (options.has_end_rows) end_row_.emplace(0);
     for (int i = 0; budget.holds && i < budget.pieces(); ++i)
       held_.emplace_back(Tile::full(piece_layout(i), out.dtype(), 0));
   }
@@ -71,13 +77,17 @@ class GemmOutput {
   }
   /// Of this warpgroup's part of a tile, and of a piece of that.
   [[nodiscard]] Place place_of(const TileIndex& tile) const {
-    const Value row = tile.m * budget_.tile.m;
-    const Value column = tile.n * (budget_.tile.n / budget_.tile.products);
-    return budget_.tile.swapped ? Place{tile.batch, row, column + part_ * budget_.columns}
-                                : Place{tile.batch, row + part_ * budget_.rows, column};
+    return part_of(
+        {tile.batch, tile.m * budget_.tile.m, tile.n * (budget_.tile.n / budget_.tile.products)});
   }
   [[nodiscard]] Place place_of(const Place& part, int piece) const {
     return part.moved(first_row(piece), first_column(piece));
+  }
+
+  /// Of this warpgroup's part of a tile that starts anywhere.
+  [[nodiscard]] Place part_of(const Place& tile) const {
+    return budget_.tile.swapped ? tile.moved(0, part_ * budget_.columns)
+                                : tile.moved(part_ * budget_.rows, 0);
   }
 
   /// Stores one step's share of the tile that is held. Before each `write`, call it for every one
@@ -90,13 +100,18 @@ class GemmOutput {
   /// Applies the epilogue, rounds to the output's type, and stores the result or holds it.
   void write(const Tile& accumulator, const TileIndex& tile, const PieceEpilogue& epilogue = {},
              CallSite site = {}) {
+    write_part(accumulator, place_of(tile), epilogue, site);
+  }
+  void write_part(const Tile& accumulator, const Place& part, const PieceEpilogue& epilogue = {},
+                  CallSite site = {}) {
     detail::at(site);
+    if (part.end_row.has_value() != end_row_.has_value())
+      detail::trace_error("an output's places have an end_row just if its options say so");
     if (std::exchange(next_step_, 0) != budget_.overlapped_steps && budget_.holds) refuse_order();
     detail::require_layout("a GEMM's accumulator", accumulator.layout(),
                            warpgroup::mma_layout(budget_.accumulator_shape()));
     if (!epilogue && budget_.tile.products > 1)
       detail::trace_error("several products need an epilogue to join them");
-    const Place part = place_of(tile);
     for (int i = 0; i < budget_.pieces(); ++i) {
       const Place place = place_of(part, i);
       const std::vector<Tile> products = products_of(i, accumulator);
@@ -111,6 +126,7 @@ class GemmOutput {
     batch_ = part.batch;
     row_ = part.row;
     column_ = part.column;
+    if (end_row_) *end_row_ = *part.end_row;
   }
 
   /// For an epilogue: stores a piece of another tensor that is like the output, in the same way.
@@ -160,7 +176,8 @@ class GemmOutput {
 
   void store_held(int first, int last) {
     when(batch_ >= 0, [&] {
-      const Place part{batch_, row_, assume_multiple(column_, 16)};
+      const Place part{batch_, row_, assume_multiple(column_, 16),
+                       end_row_ ? std::optional(end_row_->get()) : std::nullopt};
       for (int i = first; i < last; ++i)
         store_piece(out_, held_[static_cast<std::size_t>(i)], place_of(part, i));
     });
@@ -178,6 +195,7 @@ class GemmOutput {
   Var batch_{-1};
   Var row_{0};
   Var column_{0};
+  std::optional<Var> end_row_;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kit
