@@ -44,15 +44,20 @@ inline void block_gemm(const GlobalTensor& a, const GlobalTensor& b, const Globa
   }
 }
 
-/// The same for FP8. On Hopper each step's product is added outside the tensor cores, which takes a
-/// second set of registers.
+/// The same for FP8. On Hopper each product is added to the sums outside the tensor cores, so it
+/// needs registers of its own, and there is room for half of the tile's.
 inline void block_fp8_gemm(const GlobalTensor& a, const GlobalTensor& b, const GlobalTensor& out) {
-  const TileScheduler scheduler(ceil_div(out.extent(0), 128), ceil_div(out.extent(1), 128));
+  const TileScheduler scheduler(ceil_div(out.extent(0), 256), ceil_div(out.extent(1), 128));
   for (const TileIndex at : scheduler.tiles()) {
-    BlockVar sums(zeros({128, 128}));
-    for (const Value k : pipelined(range(ceil_div(a.extent(1), 128)), 6))
-      sums += dot(load(a.tile({128, 128}, {at.m, k})), load(b.tile({128, 128}, {k, at.n})));
-    store(out.tile({128, 128}, {at.m, at.n}), sums);
+    BlockVar upper(zeros({128, 128}));
+    BlockVar lower(zeros({128, 128}));
+    for (const Value k : pipelined(range(ceil_div(a.extent(1), 128)))) {
+      const Block weights = load(b.tile({128, 128}, {k, at.n}));
+      upper += dot(load(a.tile({128, 128}, {2 * at.m, k})), weights);
+      lower += dot(load(a.tile({128, 128}, {2 * at.m + 1, k})), weights);
+    }
+    store(out.tile({128, 128}, {2 * at.m, at.n}), upper);
+    store(out.tile({128, 128}, {2 * at.m + 1, at.n}), lower);
   }
 }
 

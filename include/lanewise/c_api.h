@@ -226,9 +226,10 @@ typedef struct {
   const DLTensor* d_c;
   const DLTensor* d_bias;
   int accumulate;
+  int allow_tf32;
 } lanewise_gemm_backward_options;
 #define LANEWISE_GEMM_BACKWARD_DEFAULTS \
-  {sizeof(lanewise_gemm_backward_options), 1, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0}
+  {sizeof(lanewise_gemm_backward_options), 1, 0, NULL, NULL, NULL, NULL, NULL, NULL, 0, 0}
 
 lanewise_status lanewise_gemm_backward(const DLTensor* a, const DLTensor* b, const DLTensor* d_out,
                                        const lanewise_gemm_backward_options* options,

@@ -58,8 +58,7 @@ void AttentionCall::want_other_lengths(WantedKernels& wanted) const {
 
 /// How many work at once. Only the smaller kernels fit twice in a multiprocessor.
 std::int64_t AttentionCall::balanced_blocks() const {
-  const bool is_small = config_.decodes() && !config_.is_wide() &&
-                        (!config_.cache_dtype || config_.cores != TensorCores::wgmma);
+  const bool is_small = config_.decodes() && config_.decodes_in_pairs();
   return std::int64_t{device_->multiprocessors()} * (is_small ? 2 : 1);
 }
 

@@ -24,6 +24,9 @@ inline constexpr int widest_accumulator = 256;
 /// Of 16-bit elements in swizzled shared memory.
 inline constexpr int panel_columns = 64;
 
+/// Of an FP8 cache: the most that a tile can have with the registers of half a multiprocessor.
+inline constexpr int paired_keys = 96;
+
 /// Of K, and of V. More gain nothing.
 inline constexpr int stream_stages = 2;
 /// Shared memory for barriers, and the padding that aligns each buffer.
@@ -102,6 +105,12 @@ struct AttentionConfig {
   /// Then only the decoding kernels serve, with their queries in shared memory.
   [[nodiscard]] bool is_wide() const { return widest_dim() > widest_accumulator; }
   [[nodiscard]] bool only_decodes() const { return is_wide() || cache_dtype; }
+  /// Whether two blocks of a decoding kernel fit in a multiprocessor.
+  [[nodiscard]] bool decodes_in_pairs() const {
+    return !is_wide() && (!cache_dtype || cores != TensorCores::wgmma ||
+                          (widest_dim() == 64 && !changes_scores() && !batch_invariant &&
+                           tile_keys <= paired_keys));
+  }
   /// Warps that have the same rows divide the output's columns, and each finds all the scores.
   [[nodiscard]] int column_parts() const { return value_dim > widest_accumulator ? 2 : 1; }
   /// Wide queries would fill too much of the smallest shared memory.

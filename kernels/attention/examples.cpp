@@ -231,6 +231,21 @@ std::vector<Variant> variants(Target target) {
   return all;
 }
 
+std::vector<OpArguments> fp8_cache_calls(const Op& op) {
+  std::vector<OpArguments> calls;
+  for (const std::int64_t depth : {64, 128, 256}) {
+    OpArguments call(op);
+    call["q"] = call["out"] = unplaced(bf16, {4, 32, 1, depth});
+    call["k"] = call["v"] = unplaced(e4m3, {4, 8, 4096, depth});
+    call["k_scale"] = call["v_scale"] = unplaced(f32, {8});
+    calls.insert(
+        calls.end(),
+        {call,
+         call.with("kv_lengths", unplaced(i32, {4})).with("page_table", unplaced(i32, {4, 1}))});
+  }
+  return calls;
+}
+
 }  // namespace
 
 Examples examples() {
@@ -253,7 +268,8 @@ Examples examples() {
           .to_precompile = to_precompile,
           .samples = samples,
           .reference = expected,
-          .variants = variants};
+          .variants = variants,
+          .further_calls = fp8_cache_calls};
 }
 
 }  // namespace kernels::attention

@@ -80,6 +80,7 @@ const Op& backward_definition() {
   own.samples = backward_samples;
   own.reference = expected_gradients;
   own.variants = nullptr;
+  own.further_calls = nullptr;
   static const FunctionOp<flat_backward> op({
       .name = "attention_backward",
       .summary =

@@ -10,12 +10,15 @@ namespace lanewise::inline LANEWISE_ABI::kernels::attention {
 Kernel sm90_decode_kernel(const AttentionConfig& config) {
   const int tile_keys = config.tile_keys;
   const int widening_warps = config.cache_dtype ? WidenedStream::widening_warps : 0;
+  const DType operands = config.cache_dtype ? f16 : config.dtype;
+  const bool is_paired = config.cache_dtype && config.decodes_in_pairs();
   // As many bytes in flight as of a 16-bit cache.
   const int stages = stream_stages * (config.cache_dtype ? 2 : 1);
 
   return trace(
       "attention_decode",
       {.threads = config.cache_dtype ? 3 * warpgroup_threads : warpgroup_threads + 2 * warp_threads,
+       .min_blocks_per_sm = is_paired ? 2 : 1,
        .allow_advisories = true},
       [&](Arguments& args) {
         const AttentionArguments arguments(config, args);
@@ -54,18 +57,23 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
               load_rows(in_vectors(work.line_in(arguments.q)),
                         warpgroup::mma_a_layout({decoding_queries, config.head_dim}, config.dtype));
           const CacheScales scales = arguments.cache_scales(work.key_head);
+          std::optional<HalfRows> halves;
+          if (queries.dtype() != operands) halves.emplace(queries);
 
           OnlineSoftmax softmax = arguments.softmax_of(layout);
           Accumulator accumulator({decoding_queries, config.value_dim});
           for (const Value tile : range(work.first_tile, work.past_tile)) {
             Accumulator scores(layout.shape());
-            warpgroup::mma(scores, queries, keys.wait(), {.accumulate = false});
+            warpgroup::mma(scores, halves ? halves->values : queries, keys.wait(),
+                           {.accumulate = false});
             const Tile raw = scores.wait();
             keys.release();
+            const Tile products =
+                halves ? raw * scales.on_products(halves->factors) : scales.on_products(raw);
             const OnlineSoftmax::Step next =
-                softmax.add(arguments.scores(scales.on_products(raw), rows, tile * tile_keys));
+                softmax.add(arguments.scores(products, rows, tile * tile_keys));
             when(next.rescales, [&] { accumulator *= next.rescale; });
-            warpgroup::mma(accumulator, next.weights.to(config.dtype), values.wait().transposed());
+            warpgroup::mma(accumulator, next.weights.to(operands), values.wait().transposed());
             accumulator.wait();
             values.release();
           }
@@ -87,9 +95,15 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
           when(role::warp_index() == 1, load_values);
         };
         block::specialize(
-            {{.warps = 4, .registers = 248, .body = attend_all, .name = "attender"},
-             {.warps = widening_warps, .registers = 152, .body = widen_all, .name = "widener"},
-             {.warps = 4, .registers = 104, .body = load_both, .name = "loader"}});
+            {{.warps = 4,
+              .registers = is_paired ? 152 : 256,
+              .body = attend_all,
+              .name = "attender"},
+             {.warps = widening_warps,
+              .registers = is_paired ? 48 : 152,
+              .body = widen_all,
+              .name = "widener"},
+             {.warps = 4, .registers = is_paired ? 40 : 96, .body = load_both, .name = "loader"}});
       });
 }
 

@@ -173,6 +173,9 @@ int decoding_keys(const AttentionConfig& config, TensorCores preferred) {
   if (config.is_wide())
     return preferred != TensorCores::wgmma ? 16 : config.values_in_keys ? 64 : 32;
   if (config.batch_invariant) return invariant_prefill(config, preferred).tile_keys;
+  if (config.cache_dtype && preferred == TensorCores::wgmma && config.widest_dim() == 64 &&
+      !config.changes_scores())
+    return paired_keys;
   if (config.cache_dtype && preferred == TensorCores::wgmma)
     return config.widest_dim() <= 128 && !config.changes_scores() ? 128
            : config.widest_dim() < 256                            ? 64
@@ -189,8 +192,9 @@ AttentionTuning decoding(const AttentionConfig& config, const AttentionShape& sh
   if (may_be_skewed(config, shape) || invariant_splits(config, shape) > 1)
     return {decoding_queries, tile_keys, AttentionTuning::balanced};
   // The portable kernel has only one tile in flight, so it takes two blocks to keep one of them
-  // busy.
-  if (shape.cores != TensorCores::wgmma) multiprocessors *= 2;
+  // busy. So it does with the few bytes that narrow heads have in FP8.
+  if (shape.cores != TensorCores::wgmma || (config.cache_dtype && config.decodes_in_pairs()))
+    multiprocessors *= 2;
   if (config.batch_invariant) return {.tile_queries = decoding_queries, .tile_keys = tile_keys};
   for (const int keys : short_key_tiles) {
     if (shape.keys <= keys && keys < tile_keys && !config.is_wide())

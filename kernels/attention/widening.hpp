@@ -1,7 +1,7 @@
 #pragma once
 
-// An FP8 cache becomes the queries' type on its way through shared memory, so that neither the
-// queries nor the weights are rounded to FP8.
+// An FP8 cache gets 16 bits on its way through shared memory, so that neither the queries nor the
+// weights are rounded to FP8.
 
 #include "attention/row_tile.hpp"
 
@@ -20,7 +20,30 @@ inline void widen(const SharedTensor& to, const SharedTensor& from) {
           load(from[row], TileLayout::coalesced({shape[1]}, across, vector)).to(to.dtype()));
 }
 
-/// A stream of keys or of values as wgmma reads it. If they are FP8, a role of its own widens them.
+/// Rows of bf16 as multiples of f16. All but what is 2^31 times less than its row's largest is
+/// exact.
+struct HalfRows {
+  explicit HalfRows(const Tile& rows) : HalfRows(rows.to(f32), exponents_of(rows)) {}
+
+  Tile values;
+  Tile factors;
+
+ private:
+  HalfRows(const Tile& rows, const Tile& exponents)
+      : values((rows * power_of_two(254 - exponents)).to(f16)), factors(power_of_two(exponents)) {}
+
+  /// Biased. They take each row's largest to 2^14 or just above.
+  static Tile exponents_of(const Tile& rows) {
+    const Tile own = rows.map([](const Value& x) { return x.bitcast(u16).to(i32) & 0x7fff; });
+    return max((reduce(own, 1, combine::max) >> 7) - 14, 1);
+  }
+  static Tile power_of_two(const Tile& exponents) {
+    return exponents.map([](const Value& exponent) { return (exponent << 23).bitcast(f32); });
+  }
+};
+
+/// A stream of keys or of values as wgmma reads it. If they are FP8, a role of its own widens them
+/// to f16, which takes a quarter of the instructions that bf16 would.
 class WidenedStream {
  public:
   static constexpr int widening_warps = 4;
@@ -34,7 +57,7 @@ class WidenedStream {
                                             .read_by = Reader::wgmma,
                                             .helping_threads = widening_warps * warp_threads - 1});
     stages_.emplace(
-        pipeline_->buffer(name, SharedLayout::swizzled(config.dtype, {config.tile_keys, width})));
+        pipeline_->buffer(name, SharedLayout::swizzled(f16, {config.tile_keys, width})));
   }
 
   void widen_next() {

@@ -10,8 +10,8 @@ namespace {
 
 /// Of a [?,M,K] and b [?,K,N], as the forward call would check them.
 void check_product(const support::Checks& checks, support::Named a, support::Named b,
-                   const TensorView& d_out) {
-  checks.half_type(a.view.dtype());
+                   const TensorView& d_out, bool allow_tf32 = false) {
+  if (!allow_tf32 || a.view.dtype() != f32) checks.half_type(a.view.dtype());
   checks.same_type(b, a);
   std::int64_t batches = 1;
   for (const support::Named& each : {a, b}) {
@@ -74,7 +74,7 @@ class ProductGradients {
       to = to.unsqueeze(0);
     }
     lanewise::gemm(to.rank() > a.rank() ? a.unsqueeze(0) : a, b, to, stream_,
-                   {.alpha = alpha, .beta = onto ? 1.0F : 0.0F, .c = onto});
+                   {.alpha = alpha, .beta = onto ? 1.0F : 0.0F, .c = onto, .allow_tf32 = true});
   }
 
   void write_product(const TensorView& a, const TensorView& b, const std::optional<TensorView>& to,
@@ -129,7 +129,7 @@ class ProductGradients {
 void gemm_backward(const TensorView& a, const TensorView& b, const TensorView& d_out,
                    const Stream& stream, const GemmBackwardOptions& options) {
   constexpr support::Checks checks("gemm_backward");
-  kernels::gemm::check_product(checks, {"a", a}, {"b", b}, d_out);
+  kernels::gemm::check_product(checks, {"a", a}, {"b", b}, d_out, options.allow_tf32);
   checks.product_gradient({"d_a", options.d_a}, {"a", a});
   checks.product_gradient({"d_b", options.d_b}, {"b", b});
   checks.gradient({"d_c", options.d_c}, {"c", options.c});

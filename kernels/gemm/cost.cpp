@@ -204,12 +204,21 @@ class Estimate {
            fit_.memory_for_each_block * megabytes / (busy_share_ * multiprocessors_);
   }
 
+  /// What the products take longer for it. These are not fitted, but measured on a few shapes.
+  [[nodiscard]] double promoting() const {
+    if (!shape_.method.promotes) return 1;
+    if (shape_.method.scaled_rows.at(tuning_.swapped ? 0 : 1) == 1) return 1.5;
+    const double narrow =
+        shape_.method.has_block_scales() && accumulator_registers(tuning_) <= 64 ? 1.1 : 1;
+    return narrow * (tuning_.swapped || tuning_.tile_m > 128 ? 1.02 : 1);
+  }
+
   [[nodiscard]] double multiplying() const {
     const double power = (area_inside_ + fit_.power_of_zeros * (area_ - area_inside_) +
                           fit_.power_of_loads * (a_.from_cache + b_.from_cache) / unit_rows) /
                          area_;
     const double width = soft_maximum<2>({ratio(mma_n(tuning_), 1), fit_.narrowest_full_rate});
-    return fit_.tensor_core_step * mma_m(tuning_) * width / unit_area *
+    return fit_.tensor_core_step * promoting() * mma_m(tuning_) * width / unit_area *
            (1 + fit_.slowdown_when_all_busy * busy_share_ * power);
   }
 
@@ -370,15 +379,16 @@ double quantizing_later(const CostConstants& fit, const GemmTuning& tuning,
          fit.per_megabyte * ratio(rows, 1'000'000) * ratio(bytes_of(f32, 2 * shape.n), 1);
 }
 
-/// With packed weights, a step is bound by the tensor cores or by unpacking.
+/// With packed weights, a step is bound by the tensor cores or by unpacking. These figures are not
+/// fitted, but measured on a few shapes.
 double unpacking_microseconds(const GemmTuning& tuning, const GemmShape& shape,
                               int multiprocessors) {
-  // For 128 weights' rows.
-  constexpr double unpacking = 0.25;
-  constexpr double multiplying_each_row = 0.0028;
-  // One warpgroup alone cannot hide its own waits.
-  constexpr double least_step = 0.3;
+  // For 128 rows of weights.
+  constexpr double unpacking = 0.33;
+  constexpr double multiplying_each_row = 0.0047;
+  constexpr double joining = 1;
   constexpr double joining_each_row = 0.02;
+  constexpr double combining = 3;
   const bool splits = tuning.schedule == split_k;
   const std::int64_t parts = std::int64_t{splits ? tuning.cluster : 1} * tuning.splits;
   const double steps =
@@ -387,13 +397,14 @@ double unpacking_microseconds(const GemmTuning& tuning, const GemmShape& shape,
       ceil_div(block_count(tuning, shape), usable_blocks(multiprocessors, tuning.cluster)), 1);
   const double together =
       splits && SplitBudget(tuning, shape.method, 1).takes_half ? std::min(rounds, 2.0) : 1;
-  const double step =
-      std::max(ratio(tuning.tile_n, 128) *
-                   soft_maximum<1>({unpacking, multiplying_each_row * tuning.tile_m}),
-               least_step / together);
-  const double ending =
-      (splits ? 1 : 0.5) + (parts > 1 ? 0.5 + joining_each_row * tuning.tile_m : 0);
-  return rounds * (steps * step + ending / together) + (tuning.splits > 1 ? 3 : 0);
+  // A warpgroup alone cannot hide its own waits, and blocks that share A load less of it.
+  const double share = tuning.tile_n == 64
+                           ? 1.1 / together
+                           : ratio(tuning.tile_n, 128) * (tuning.cluster_axis == 1 ? 0.98 : 1);
+  const double step = share * soft_maximum<1>({unpacking, multiplying_each_row * tuning.tile_m});
+  const double ending = (splits ? 1 : 0.5) / together +
+                        (parts > 1 ? joining + joining_each_row * tuning.tile_m : 0) / together;
+  return rounds * (steps * step + ending) + (tuning.splits > 1 ? combining : 0);
 }
 
 }  // namespace

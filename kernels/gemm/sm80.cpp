@@ -11,12 +11,17 @@ namespace {
 
 /// How a tile is divided: among warps, of up to 64 by 64 each, and into stages.
 struct Sm80Plan {
-  /// Ragged copies need registers, so there the largest parts are halved where that is possible.
+  /// Whether the largest parts are halved, to leave registers for copies or for scaled sums.
+  static bool is_crowded(const GemmConfig& config) {
+    const GemmTuning& tuning = config.tuning;
+    if (config.method.has_block_scales()) return tuning.tile_m == 64 && tuning.tile_n == 128;
+    return (config.ragged || config.method.copies_operands()) && tuning.tile_m == 128 &&
+           tuning.tile_n == 128;
+  }
+
   explicit Sm80Plan(const GemmConfig& config)
       : warps_m(config.tuning.tile_m < 64 ? 1 : 2),
-        warps_n(config.ragged && config.tuning.tile_m == 128 && config.tuning.tile_n == 128
-                    ? 4
-                    : std::max(4 / warps_m, config.tuning.tile_n / 64)),
+        warps_n(is_crowded(config) ? 4 : std::max(4 / warps_m, config.tuning.tile_n / 64)),
         mma_k(kit::mma_k(kit::TensorCores::mma_sync, config.dtype)),
         tile_k(config.tile_k()) {
     constexpr int least_stages = 3;

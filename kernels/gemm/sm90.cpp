@@ -194,12 +194,14 @@ Kernel sm90_kernel(const GemmConfig& config) {
       gemm.staged.emplace(config, budget, gemm.operands,
                           gemm.epilogue.tensor(gemm.epilogue.stageable()));
     }
+    // For the addresses of the rows that each thread gathers.
+    const int lent = gemm.groups.gathers() ? 8 : 0;
     block::specialize({{.warps = 4,
-                        .registers = kit::producer_registers,
+                        .registers = kit::producer_registers + 2 * lent,
                         .body = [&] { gemm.produce(); },
                         .name = "loader"},
                        {.warps = 8,
-                        .registers = kit::consumer_registers,
+                        .registers = kit::consumer_registers - lent,
                         .body = [&] { gemm.consume(); },
                         .name = "multiplier"}},
                       {.sync_cluster_at_end = false});

@@ -84,13 +84,15 @@ class Sm90Product {
   /// multiplied.
   void unpack_and_multiply(Accumulator& sums, const Value& stage, bool accumulate) const {
     using kit::WeightPacking;
-    constexpr int piece_weights = 4096;
+    // A narrow product is soon done, so the first piece had better be ready soon too.
+    const int piece_weights = shape_[1] <= 32 && shape_[0] == warpgroup::mma_rows ? 2048 : 4096;
     const auto slabs = static_cast<int>(shape_[0] / warpgroup::mma_rows);
     std::vector<kit::PackedUnit> units;
     units.reserve(static_cast<std::size_t>(slabs));
     for (int slab = 0; slab < slabs; ++slab)
       units.push_back(unit_of(config_, operands_.b[stage],
                               (part_ * slabs + slab) * 4 + (role::warp_index() & 3)));
+    for (kit::PackedUnit& unit : units) unit.read_all();
     const Shape piece{shape_[0], piece_weights / shape_[0]};
     const auto steps = static_cast<int>(piece[1] / WeightPacking::step_columns);
     const auto pieces = static_cast<int>(operands_.tile_k / piece[1]);
@@ -102,7 +104,7 @@ class Sm90Product {
           for (const Value& value : weights.values()) values.push_back(value);
         }
       }
-      if (i == pieces - 1) {
+      if (i == 0) {
         fence_async_shared();
         warp::sync();
       }

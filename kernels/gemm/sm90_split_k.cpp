@@ -98,7 +98,10 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
         out_batch % splits * tuning.cluster + cluster::rank(), splits * tuning.cluster);
 
     const auto produce = [&] {
-      when(role::elect(), [&] { operands.prefetch(work, steps.first); });
+      // Unpacking is slower than loading, so that would only take bandwidth from the previous
+      // kernel.
+      if (!config.method.packing)
+        when(role::elect(), [&] { operands.prefetch(work, steps.first); });
       grid::wait_for_previous();
       grid::allow_next();
       Loader::in_its_threads(config, [&] {

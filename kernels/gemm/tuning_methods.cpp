@@ -72,13 +72,19 @@ std::string_view conflict_with_method(const GemmTuning& tuning, const GemmShape&
 
 bool suits_method(const GemmTuning& tuning, const GemmShape& shape) {
   if (!conflict_with_method(tuning, shape).empty()) return false;
-  if (shape.cores != TensorCores::wgmma || !shape.method.promotes) return true;
-  constexpr int spare_for_scales = 8;
+  if (shape.cores != TensorCores::wgmma)
+    return !shape.method.copies_operands() ||
+           tuning.tile_n <= (shape.method.has_block_scales() ? 128 / shape.b_count : 128);
+  // Beside packed weights A has stages of twice the size, and taller tiles leave room for too few.
+  if (!shape.method.promotes)
+    return !shape.method.packing || (tuning.tile_m <= 192 && tuning.schedule != ping_pong);
+  // Nine warps have 168 registers each.
+  const int room = tuning.schedule == split_k && mma_m(tuning) > 64 ? 128 : tile_registers;
   // Alone, a warpgroup would leave the tensor cores idle while it promotes.
   return (tuning.schedule != ping_pong || accumulator_registers(tuning) <= 32) &&
          accumulator_registers(tuning) + loop_registers(tuning, shape.method) +
                  scale_registers(tuning, shape) <=
-             tile_registers + spare_for_scales;
+             room + (scale_registers(tuning, shape) <= 2 ? 2 : 0);
 }
 
 std::span<const GemmTuning> tunings_for_method(const Method& method) {
@@ -92,26 +98,16 @@ std::span<const GemmTuning> tunings_for_method(const Method& method) {
       {128, 64, cooperative, 1, 0},
       {128, 64, cooperative, 2, 1},
   });
-  static constexpr auto unpacking = std::to_array<GemmTuning>({
-      {8, 64, split_k, 1, 0, true},
-      {8, 64, split_k, 2, 0, true},
-      {8, 64, split_k, 4, 0, true},
-      {8, 128, split_k, 1, 0, true},
-      {8, 128, split_k, 2, 0, true},
-      {8, 128, split_k, 4, 0, true},
-      {16, 128, split_k, 1, 0, true},
-      {16, 128, split_k, 2, 0, true},
-      {16, 128, split_k, 4, 0, true},
-      {32, 128, split_k, 1, 0, true},
-      {32, 128, split_k, 2, 0, true},
-      {32, 128, split_k, 4, 0, true},
-      {64, 128, split_k, 1, 0, true},
-      {64, 128, split_k, 2, 0, true},
-      {64, 128, split_k, 4, 0, true},
-      {128, 128, cooperative, 1, 0, true},
-      {128, 256, cooperative, 1, 0, true},
-      {128, 256, cooperative, 2, 1, true},
-  });
+  static const std::vector<GemmTuning> unpacking = [] {
+    std::vector<GemmTuning> all{{128, 128, cooperative, 1, 0, true},
+                                {128, 256, cooperative, 1, 0, true},
+                                {128, 256, cooperative, 2, 1, true}};
+    for (int cluster = 1; cluster <= 4; ++cluster) {
+      all.push_back({8, 64, split_k, cluster, 0, true});
+      for (const int rows : {8, 16, 32, 64}) all.push_back({rows, 128, split_k, cluster, 0, true});
+    }
+    return all;
+  }();
   static constexpr auto grouped = std::to_array<GemmTuning>({
       {64, 256, ping_pong, 1, 0},
       {128, 128, ping_pong, 1, 0},

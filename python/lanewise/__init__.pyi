@@ -280,6 +280,7 @@ def gemm_backward(
     d_b: _Tensor | None = None,
     d_c: _Tensor | None = None,
     d_bias: _Tensor | None = None,
+    allow_tf32: bool = False,
     accumulate: bool = False,
     workspace: _Tensor | None = None,
 ) -> tuple[()]: ...

@@ -95,7 +95,9 @@ void add_call_options(CLI::App& command, CallRequest& request) {
 }
 
 void add_precompile_options(CLI::App& command, PrecompileRequest& request) {
-  command.add_option("ops", request.ops, "The calls; by default all but those for training")
+  command
+      .add_option("ops", request.ops,
+                  "The calls; by default softmax, gemm, gemm_swiglu and attention")
       ->check(is_op());
   command.add_option("--dtype", request.dtypes, "Element types, between commas")
       ->delimiter(',')

@@ -11,14 +11,14 @@ class Quantize : public DeviceTest {};
 INSTANTIATE_TEST_SUITE_P(On, Quantize, DeviceTest::every_family(), DeviceTest::name);
 
 TEST_P(Quantize, EveryScalingGoesThereAndBack) {
-  struct Case {
+  struct Trip {
     Scaling scaling;
     Scaled scaled;
     DType type;
     Dims shape;
     Dims strides{};
   };
-  for (const Case& each : std::vector<Case>{{Scaling::tensor, {0, 0}, e4m3, {2, 130, 40}},
+  for (const Trip& each : std::vector<Trip>{{Scaling::tensor, {0, 0}, e4m3, {2, 130, 40}},
                                             {Scaling::row, {1, 0}, i8, {37, 301}},
                                             {Scaling::row, {1, 0}, e5m2, {2, 9000}},
                                             {Scaling::row, {1, 0}, e4m3, {40, 264}, {1, 40}},

@@ -38,6 +38,19 @@ bool has_deep_shared_ring(const Kernel& kernel) {
          }) != ops.end();
 }
 
+/// Whether it is such a ring's last wait for a free buffer, or the commit that only that wait
+/// needs.
+bool ends_shared_ring(const Kernel& kernel, const ir::Op& op) {
+  const std::vector<const ir::Op*> ops = hardware_ops(kernel);
+  const auto sync =
+      std::adjacent_find(ops.rbegin(), ops.rend(), [](const ir::Op* next, const ir::Op* wait) {
+        return wait->opcode == tma_wait && next->opcode == barrier_sync;
+      });
+  if (sync == ops.rend()) return false;
+  const auto commit = std::ranges::find(sync, ops.rend(), tma_commit, &ir::Op::opcode);
+  return sync[1] == &op || (commit != ops.rend() && *commit == &op);
+}
+
 bool precedes_stmatrix(const Kernel& kernel, const ir::Op& op) {
   const std::vector<const ir::Op*> ops = hardware_ops(kernel);
   const auto next = std::ranges::find(ops, &op) + 1;
@@ -200,6 +213,8 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
   if ((op.opcode == tma_wait || op.opcode == tma_commit) && has_deep_shared_ring(kernel) &&
       !is_last_of_its_kind(kernel, op))
     return "a deep ring of output buffers comes round only after a later wait or commit";
+  if (ends_shared_ring(kernel, op))
+    return "the last piece of all frees a buffer that nothing takes";
   if (op.opcode == warp_sync && (precedes_stmatrix(kernel, op) || follows_ldmatrix(kernel, op)))
     return "ldmatrix and stmatrix themselves wait for the whole warp";
   if (op.opcode == fence_mbarrier_init && !is_signalled_from_outside(kernel))

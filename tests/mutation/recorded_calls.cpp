@@ -47,10 +47,43 @@ class Recording {
   std::vector<Buffer> scratch_;
 };
 
+TensorView unplaced(DType type, const Dims& shape) { return {nullptr, type, shape}; }
+
+/// Each has enough steps to go round its pipeline, and enough tiles for a block to take several.
+std::vector<api::OpArguments> narrow_calls_on(Target target) {
+  static constexpr std::int64_t n = 384;
+  static constexpr std::int64_t k = 1664;
+  const auto example = [](const char* op, DType type, std::int64_t m, std::int64_t depth) {
+    return api::library_op(op).example(type, {{"groups", 2}, {"m", m}, {"n", n}, {"k", depth}});
+  };
+  const auto scaled = [&](std::int64_t m, DType type, std::int64_t columns,
+                          std::int64_t rows_of_b) {
+    return example("gemm", e4m3, m, k)
+        .with("scale_a", unplaced(type, {m, k / columns}))
+        .with("scale_b", unplaced(type, {k / columns, n / rows_of_b}));
+  };
+  if (target == Target::sm_100a) return {scaled(tokens, e8m0, 32, 1)};
+  api::OpArguments decoding(api::library_op("attention"));
+  decoding["q"] = decoding["out"] = unplaced(bf16, {1, 2, 1, 64});
+  decoding["k"] = decoding["v"] = unplaced(e4m3, {1, 2, 800, 64});
+  if (target != Target::sm_90a) return {decoding};
+  const auto tuned = [](const api::OpArguments& call, const char* tuning) {
+    return call.with("tuning", std::string(tuning));
+  };
+  return {decoding,
+          tuned(scaled(tokens, f32, 128, 128), "cooperative tile=128x256 cluster=2 axis=0"),
+          tuned(scaled(16, f32, 128, 128), "split_k tile=16x64 cluster=1 axis=0 swapped"),
+          tuned(example("gemm_4bit", bf16, 16, k), "split_k tile=16x128 cluster=1 axis=0 swapped"),
+          tuned(example("grouped_gemm", bf16, tokens, 448).with("gather", unplaced(i32, {tokens})),
+                "cooperative tile=128x128 cluster=2 axis=0"),
+          example("grouped_gemm_backward", bf16, tokens, 256)};
+}
+
 std::vector<api::OpArguments> calls_on(Target target) {
   using enum Masking;
   std::vector calls{attention_backward_call({tokens, 64, causal, false}),
                     attention_backward_call({tokens, 128, packed, true})};
+  std::ranges::move(narrow_calls_on(target), std::back_inserter(calls));
   if (target != Target::sm_90a) return calls;
   // Hopper's takes one pass from 640 keys, and in order from 1100.
   for (const BackwardShape& shape : std::to_array<BackwardShape>({{tokens, 192, lengths, true},

@@ -60,10 +60,15 @@ def test_a_flag_may_be_an_int(normal):
     assert torch.equal(lanewise.attention(q, q, q, 1), lanewise.attention(q, q, q, True))
 
 
-@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float64", "complex64"])
+@pytest.mark.parametrize("name", ["float8_e4m3fnuz", "float64", "complex64"])
 def test_an_unsupported_type_is_named(normal, name):
     with pytest.raises(lanewise.ArgumentError, match=f"'x': its type, {name},"):
         lanewise.softmax(normal(8, dtype=getattr(torch, name)))
+
+
+def test_fp8_is_refused_where_wider_floats_are_needed(normal):
+    with pytest.raises(lanewise.ArgumentError, match="'x' is e4m3 but must be"):
+        lanewise.softmax(normal(8, dtype=torch.float8_e4m3fn))
 
 
 def test_booleans_are_refused_where_numbers_are_needed(normal):

@@ -22,6 +22,14 @@ def test_llama_on_the_simulator():
     assert run(sys.executable, EXAMPLES / "llama.py", "--simulate").count("from float32") == 2
 
 
+def test_experts_on_the_simulator():
+    assert "relative error 0.00" in run(sys.executable, EXAMPLES / "experts.py", "--simulate")
+
+
+def test_experts_under_a_cuda_graph(gpu):
+    assert "relative error 0.00" in run(sys.executable, EXAMPLES / "experts.py")
+
+
 def test_training_follows_pytorch_on_the_simulator():
     assert "differ by at most 0." in run(
         sys.executable, EXAMPLES / "train.py", "--simulate", "--steps", "5"

@@ -122,6 +122,12 @@ def test_groups_have_gradients(normal, device, wrap):
     assert not results[0][2][1].any()
 
 
+def test_tf32_has_gradients(normal):
+    a, b = (normal(*shape).float().requires_grad_() for shape in ((5, 12), (12, 7)))
+    ours = torch.autograd.grad(lanewise.gemm(a, b, allow_tf32=True).sum(), (a, b))
+    torch.testing.assert_close(ours, torch.autograd.grad((a.double() @ b.double()).sum(), (a, b)))
+
+
 def test_a_scale_is_never_left_out_of_a_gradient(normal, device):
     x, w = normal(4, 8).requires_grad_(), normal(8, 8)
     out = lanewise.gemm(x, w, global_scale=torch.tensor(2.0, device=device))

@@ -115,11 +115,19 @@ class Pipeline {
   Value wait(CallSite site = {}) {
     detail::at(site);
     const Value position = advance(awaited_);
-    full_[stage(position)].wait(phase(position), Scope::block);
-    // The tensor cores do not see what cp.async wrote without it.
-    if (is_copied_ && reader_ != Reader::warps) fence_async_shared();
-    if (reader_ == Reader::tcgen05) tmem::fence_after_sync();
+    await(position);
     return stage(position);
+  }
+
+  /// The two halves of that, so that a warp can wait while it has nothing else to do. Each stage
+  /// must be awaited before it is taken.
+  void await_next(CallSite site = {}) const {
+    detail::at(site);
+    await(awaited_);
+  }
+  Value take_next(CallSite site = {}) {
+    detail::at(site);
+    return stage(advance(awaited_));
   }
 
   /// Gives back the oldest stage that this warp holds. Its reads, wgmma's too, must be complete.
@@ -170,6 +178,13 @@ class Pipeline {
       warp::sync();
     };
     if (reader_ == Reader::warps) detail::known(releases) ? finish() : when(releases, finish);
+  }
+
+  void await(const Value& position) const {
+    full_[stage(position)].wait(phase(position), Scope::block);
+    // The tensor cores do not see what cp.async wrote without it.
+    if (is_copied_ && reader_ != Reader::warps) fence_async_shared();
+    if (reader_ == Reader::tcgen05) tmem::fence_after_sync();
   }
 
   void give_back(const Value& index, const Value& releases) const {

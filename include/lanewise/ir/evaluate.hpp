@@ -152,6 +152,8 @@ inline std::optional<Bits> evaluate(Opcode opcode, DType from, DType to, std::in
       return converted(type, f16, truncated(type, a)) |
              (converted(type, f16, a >> bit_width(type)) << 16);
     }
+    case Opcode::and_or:
+      return (a & b) | c;
     case Opcode::fma_halves: {
       const auto type = static_cast<DType>(attribute);
       return half_fma(type, a & 0xffffU, b & 0xffffU, c & 0xffffU) |

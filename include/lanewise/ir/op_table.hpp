@@ -18,7 +18,7 @@ enum class Opcode : std::uint8_t {
   parameter, special, shared_base, grid_workspace, clock, span_mark, mark, undefined, pin,
   add, sub, mul, div, rem, min, max, bit_and, bit_or, bit_xor, shl, shr, popcount,
   neg, abs, fma, sqrt, floor, ceil, round, eq, ne, lt, le, select,
-  convert, bitcast, pack, unpack, convert_pack, widen_pair, fma_halves,
+  convert, bitcast, pack, unpack, convert_pack, widen_pair, fma_halves, and_or,
   exp, exp2, log, log2, sin, cos, tanh, erf, pow,
   fast_exp2, fast_log2, fast_rcp, fast_rsqrt, fast_tanh, fast_sin, fast_cos,
   add_x2, mul_x2, fma_x2,
@@ -155,6 +155,8 @@ constexpr auto make_op_table() {
     // to a pair of f16
     {O::widen_pair,     "widen_pair",     F::math, "I -> u32", pure, "type"},
     {O::fma_halves,     "fma.halves",     F::math, "u32 u32 u32 -> u32", pure, "type"},
+    // (a & b) | c. Given two constants, the assembler would take two instructions.
+    {O::and_or,         "and_or",         F::math, "u32 u32 u32 -> u32", pure},
 
     {O::exp,            "exp",            F::precise_math, "f32 -> f32"},
     {O::exp2,           "exp2",           F::precise_math, "f32 -> f32"},

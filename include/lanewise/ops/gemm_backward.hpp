@@ -17,6 +17,7 @@ struct GemmBackwardOptions {
   std::optional<TensorView> d_bias{};
   /// Adds to what they hold, in f32, and rounds once.
   bool accumulate = false;
+  bool allow_tf32 = false;
 };
 
 /// The gradients of `gemm`. A `d_out` in f32 is rounded to a's type for the products.

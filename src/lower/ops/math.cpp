@@ -61,6 +61,9 @@ void spell_math(SpellingTable& table) {
   table[Opcode::fast_cos]   = [](const Registers& r) { return instruction(r, "cos.approx.ftz.f32"); };
   // clang-format on
 
+  table[Opcode::and_or] = [](const Registers& r) -> Spelled {
+    return fmt::format("lop3.b32 {}, {}, {}, {}, 0xea;", r.out(0), r.in(0), r.in(1), r.in(2));
+  };
   table[Opcode::fma_halves] = [](const Registers& r) {
     return instruction(r, fmt::format("fma.rn.{}x2", r.attribute(0)));
   };

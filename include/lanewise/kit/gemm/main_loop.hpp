@@ -71,13 +71,16 @@ inline Tile promoting_loop(Pipeline& pipeline, const Promotion& promotion, const
                                       detail::element_count(promotion.part));
   Accumulator sums(promotion.part, promotion.accumulator);
   std::vector<TileVar> totals;
-  const auto step = [&](const std::function<void()>& meanwhile) {
-    const Value stage = pipeline.wait(site);
+  pipeline.await_next(site);
+  const auto step = [&](const Operand& has_next, const std::function<void()>& meanwhile) {
+    const Value stage = pipeline.take_next(site);
     for (int i = 0; i < parts; ++i) {
       promotion.product(sums, stage, i);
       if (i == 0 && meanwhile) meanwhile();
       std::optional<Tile> scales;
       if (promotion.scales) scales.emplace(promotion.scales(stage, i));
+      // Once the sums have come, each instruction before the next product delays the tensor cores.
+      if (i == parts - 1) when(has_next, [&] { pipeline.await_next(site); });
       const Tile added = sums.wait(0, site).to(f32);
       if (i == parts - 1) {
         if (scales) warp::sync();
@@ -93,11 +96,13 @@ inline Tile promoting_loop(Pipeline& pipeline, const Promotion& promotion, const
     }
   };
   for (int first = 0; first < options.overlapped_steps; ++first) {
-    step([&] {
-      if (options.during_step) options.during_step(first);
-    });
+    step(first + 1 < options.overlapped_steps ? Operand(true)
+                                              : Operand(steps.value(i32) > first + 1),
+         [&] {
+           if (options.during_step) options.during_step(first);
+         });
   }
-  for ([[maybe_unused]] const Value rest : range(options.overlapped_steps, steps)) step({});
+  for (const Value rest : range(options.overlapped_steps, steps)) step(rest + 1 < steps, {});
   if (options.during_last_step) options.during_last_step();
   return concatenate(std::vector<Tile>(totals.begin(), totals.end()), axis)
       .broadcast(warpgroup::mma_layout(promotion.whole));

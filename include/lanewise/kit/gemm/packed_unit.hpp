@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 namespace lanewise::inline LANEWISE_ABI::kit {
@@ -20,21 +21,27 @@ class PackedUnit {
     detail::at(site);
   }
 
+  /// Takes all of it into registers now. Otherwise `weights` reads what it needs.
+  void read_all() {
+    for (int group = 0; group < WeightPacking::unit_columns / packing_.group; ++group)
+      parameters_of(group);
+    for (const int half : {0, 1}) read_half(half);
+  }
+
   /// The weights of columns from 16 `step`, in `warp::mma_a_layout`. Each is its exact value,
   /// times the scale rounded to its type, rounded. Take the steps in order.
   [[nodiscard]] Tile weights(int step) {
-    if (half_ != step / 4) read_half(step / 4);
+    read_half(step / 4);
     const int group = step * WeightPacking::step_columns / packing_.group;
     if (group_ != group) read_group(group);
-    const Value& word = codes_[static_cast<std::size_t>(step % 4)];
+    const Value& word = codes_.at(step / 4).at(static_cast<std::size_t>(step % 4));
     const DType type = packing_.is_mxfp4 ? bf16 : type_;
     std::vector<Value> registers;
     for (unsigned i = 0; i < 4; ++i) {
-      const Value exact =
-          packing_.is_mxfp4
-              ? fma_halves(type, as_tiny_bf16s(word, i), twice(type, 0x1p126F), twice(type, -0.0F))
-              : fma_halves(type, (word >> 4 * i & 0x000f000fU) | whole_numbers(), twice(type, 1),
-                           offsets_.at(i % 2));
+      const Value exact = packing_.is_mxfp4 ? fma_halves(type, as_tiny_bf16s(word, i),
+                                                         twice(type, 0x1p126F), twice(type, -0.0F))
+                                            : fma_halves(type, as_whole_numbers(word >> 4 * i),
+                                                         twice(type, 1), offsets_.at(i % 2));
       registers.push_back(fma_halves(type, exact, scales_.at(i % 2), twice(type, -0.0F)));
     }
     const Shape shape{WeightPacking::unit_rows, WeightPacking::step_columns};
@@ -50,6 +57,12 @@ class PackedUnit {
     return twice(type_, type_ == f16 ? 1024 : 128);
   }
 
+  /// That, plus the lowest 4 bits of each half.
+  [[nodiscard]] Value as_whole_numbers(const Value& word) const {
+    return detail::pure(detail::Opcode::and_or, u32,
+                        {word, constant(u32, 0x000f000fU), constant(u32, whole_numbers())});
+  }
+
   /// Each is 2^-126 of its value.
   static Value as_tiny_bf16s(const Value& word, unsigned i) {
     if (i < 3) return word << 3 * i & 0x81c081c0U;
@@ -61,21 +74,24 @@ class PackedUnit {
   }
 
   void read_half(int half) {
-    half_ = half;
-    codes_ = read((warp_threads * half + thread::lane()) * 4, 4);
+    if (!codes_.contains(half))
+      codes_.emplace(half, read((warp_threads * half + thread::lane()) * 4, 4));
+  }
+
+  const std::vector<Value>& parameters_of(int group) {
+    const int line = packing_.is_mxfp4 ? 0 : group;
+    if (!parameters_.contains(line))
+      parameters_.emplace(line, read(WeightPacking::weight_words + line * WeightPacking::unit_rows +
+                                         (thread::lane() >> 2) * 2,
+                                     2));
+    return parameters_.at(line);
   }
 
   void read_group(int group) {
-    const int line = packing_.is_mxfp4 ? 0 : group;
-    if (group_ < 0 || !packing_.is_mxfp4) {
-      parameters_ = read(
-          WeightPacking::weight_words + line * WeightPacking::unit_rows + (thread::lane() >> 2) * 2,
-          2);
-    }
     group_ = group;
     scales_.clear();
     offsets_.clear();
-    for (const Value& word : parameters_) {
+    for (const Value& word : parameters_of(group)) {
       if (packing_.is_mxfp4) {
         scales_.push_back((word >> 8 * group & 255) * 0x00800080U);
         continue;
@@ -89,10 +105,10 @@ class PackedUnit {
   WeightPacking packing_;
   SharedTensor words_;
   DType type_;
-  int half_ = -1;
   int group_ = -1;
-  std::vector<Value> codes_;
-  std::vector<Value> parameters_;
+  /// The words that have been read, by half of the unit and by line.
+  std::map<int, std::vector<Value>> codes_;
+  std::map<int, std::vector<Value>> parameters_;
   /// Pairs of halves, for rows r and r + 8.
   std::vector<Value> scales_;
   std::vector<Value> offsets_;
