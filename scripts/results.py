@@ -1,11 +1,14 @@
-"""The benchmarks' JSON."""
+"""The benchmarks' JSON, and the data file that keeps each case's latest figures."""
 
+import csv
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 RATIO = "ratio_to_"
+ERROR = "error_of_"
+COLUMNS = ["family", "case", "unit", "lanewise", "peer", "ratio", "error", "peer_error"]
 PEERS = {
     "copy": "a plain copy",
     "cublas": "cuBLASLt",
@@ -22,6 +25,10 @@ PEERS = {
     "floor": "the hardware's floor",
     "twin": "its twin",
     "invariant": "the batch-invariant call",
+    "pytorch": "PyTorch",
+    "bf16": "the library in bf16",
+    "gathering": "the same with gathered rows",
+    "cast": "PyTorch's plain cast",
 }
 # The headline comparisons: family, title and peer.
 HEADLINES = [
@@ -60,6 +67,8 @@ class Case:
     unit: str
     rate: float
     peers: dict[str, float]
+    errors: dict[str, float] = field(default_factory=dict)
+    """In relative norm, by contender."""
 
     def ratio(self, peer: str) -> float:
         return self.rate / self.peers[peer]
@@ -75,7 +84,35 @@ def read_cases(paths: list[Path]) -> list[Case]:
                 family, name = run["name"].split("/iterations:")[0].split("/", 1)
                 peers = [key.removeprefix(RATIO) for key in run if key.startswith(RATIO)]
                 rates = {peer: run[peer] for peer in sorted(peers, key=list(PEERS).index)}
-                cases[family, name] = Case(family, name, run["label"], run["lanewise"], rates)
+                errors = {key.removeprefix(ERROR): run[key] for key in run if key.startswith(ERROR)}
+                cases[family, name] = Case(
+                    family, name, run["label"], run["lanewise"], rates, errors
+                )
         except (OSError, ValueError, KeyError, TypeError) as error:
             sys.exit(f"{path} cannot be read as the output of lanewise_bench: {error!r}")
     return list(cases.values())
+
+
+def read_data(path: Path) -> list[Case]:
+    cases: dict[tuple[str, str], Case] = {}
+    with path.open(newline="", encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            key = row["family"], row["case"]
+            case = cases.setdefault(key, Case(*key, row["unit"], float(row["lanewise"]), {}))
+            case.peers[row["peer"]] = case.rate / float(row["ratio"])
+            errors = {"lanewise": row["error"], row["peer"]: row["peer_error"]}
+            case.errors |= {whose: float(error) for whose, error in errors.items() if error}
+    return list(cases.values())
+
+
+def write_data(path: Path, cases: list[Case]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(COLUMNS)
+        for case in cases:
+            for peer in case.peers:
+                figures = [f"{case.rate:.4g}", peer, f"{case.ratio(peer):.3f}"]
+                errors = [
+                    f"{case.errors[e]:.2e}" if e in case.errors else "" for e in ("lanewise", peer)
+                ]
+                writer.writerow([case.family, case.name, case.unit, *figures, *errors])

@@ -265,6 +265,23 @@ def fp8_cache(batch: int, keys: int, depth: int, page: int = 0, **options: Any) 
     )
 
 
+def fp8_prefill(queries: int, keys: int) -> Contest:
+    def inputs() -> list[Tensor]:
+        k, v = normal(1, 8, keys, 128).to(FP8), normal(1, 8, keys, 128).to(FP8)
+        return [normal(1, 32, queries, 128), k, v, k.bfloat16(), v.bfloat16()]
+
+    def wide(q: Tensor, *cache: Tensor) -> Tensor:
+        return lanewise.attention(q, cache[2], cache[3], causal=True)
+
+    return Contest(
+        inputs,
+        {"lanewise": lambda q, k, v, *_: lanewise.attention(q, k, v, causal=True), "bf16": wide},
+        4e-12 * 32 * 128 * queries * (keys - queries / 2),
+        "TFLOP/s",
+        wide,
+    )
+
+
 def quantizing(scaling: Any, m: int, k: int) -> Contest:
     def ours(x: Tensor) -> Tensor:
         return lanewise.quantize(x, scaling)[1]
@@ -282,17 +299,17 @@ def cases() -> Iterator[tuple[str, Callable[..., Contest]]]:
 
     for scaling in ("tensor", "row", "block"):
         for shape in FP8_SHAPES:
-            yield named(f"fp8/{scaling}", partial(fp8_gemm, scaling), *shape)
+            yield named(f"fp8_{scaling}", partial(fp8_gemm, scaling), *shape)
         for shape in RAGGED_SHAPES:
-            yield named(f"fp8_ragged/{scaling}", partial(fp8_gemm, scaling), *shape)
+            yield named(f"ragged_{scaling}", partial(fp8_gemm, scaling), *shape)
     for shape in FP8_SHAPES[:3]:
         yield named("fp8_block_level", block_level, *shape)
     yield named("int8", partial(plain_gemm, torch.int8), 4096, 4096, 4096)
     yield named("tf32", partial(plain_gemm, torch.float32), 4096, 4096, 4096)
     for m in (1, 8, 16, 64, 200, 4096):
-        yield named("int4", four_bit, m, 14336, 4096)
+        yield named("four_bit/int4", four_bit, m, 14336, 4096)
     for m in (1, 16, 4096):
-        yield named("mxfp4", partial(four_bit, is_mxfp4=True), m, 14336, 4096)
+        yield named("four_bit/mxfp4", partial(four_bit, is_mxfp4=True), m, 14336, 4096)
     for kind, make in (
         ("grouped", grouped),
         ("grouped_fp8", grouped_fp8),
@@ -309,6 +326,8 @@ def cases() -> Iterator[tuple[str, Callable[..., Contest]]]:
     ):
         yield named("fp8_cache", fp8_cache, *shape)
     yield named("fp8_cache/paged", fp8_cache, 64, 8192, 128, 64)
+    for queries, keys in ((512, 16384), (4096, 4096)):
+        yield named("fp8_prefill", fp8_prefill, queries, keys)
     for scaling in ("row", "block"):
         yield named(f"quantize/{scaling}", partial(quantizing, scaling), 16384, 4096)
 

@@ -34,6 +34,8 @@ struct InstructionDescriptor {
     require((bits >> 24 & 31U) * 16 == TensorMemory::rows * blocks, "M must be 128 for each block");
     require(columns > 0 && columns <= 256 && columns % (Bits{8} * blocks) == 0,
             "N must be up to 256, and a multiple of 8 for each block");
+    require(!is_integer(kind) || columns == 8 || columns % (Bits{16} * blocks) == 0,
+            "for integers, N must be a multiple of 16 for each block");
     require(!transposes_a || step.op().opcode == Opcode::tcgen05_shared,
             "an A in tensor memory cannot be transposed");
     require(is_half(kind) || (!transposes_a && !transposes_b),
@@ -50,6 +52,12 @@ struct InstructionDescriptor {
     first_b_scale = bits >> 4 & 3U;
     require((first_a_scale | first_b_scale) % scales_per_row == 0,
             "a row's scales must be aligned within their word");
+  }
+
+  /// The same for just the products of one kind.
+  [[nodiscard]] Bits kind() const {
+    return Bits{is_integer(a_type)} | scales_per_row << 1 |
+           static_cast<Bits>(bit_width(a_type)) << 4;
   }
 
   DType a_type = f16;

@@ -20,7 +20,7 @@ extern const Stream stream;
 namespace host {
 extern const TensorView a, b, c, q, k, v, w, x, y, out, bias, residual, new_residual, weight,
     weights, sums, w_gate, w_up, matrix, cache_k, cache_v, lengths, pages, document_ids, lse, d_out,
-    d_x, d_weight, d_q, d_k, d_v;
+    d_x, d_weight, d_q, d_k, d_v, scales;
 extern const std::int64_t n, rows, columns, blocks_x, blocks_y;
 extern const GemmOptions options;
 extern const GemmEpilogue layer;

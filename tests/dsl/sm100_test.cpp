@@ -46,7 +46,7 @@ TEST(Blackwell, ShapesThatTheHardwareLacks) {
     return refused(message, blackwell, [&] { use(TensorMemory().tensor()); });
   };
   EXPECT_TRUE(with_memory("do not fit", [](auto& all) { (void)all.columns(500, 16); }));
-  EXPECT_TRUE(with_memory("come in pairs", [](auto& all) { (void)all.as(f16).columns(1, 16); }));
+  EXPECT_TRUE(with_memory("come 2 to a word", [](auto& all) { (void)all.as(f16).columns(1, 16); }));
   EXPECT_TRUE(with_memory("take own_rows()", [](auto& all) {
     tmem::load(all.columns(0, 8), warpgroup::mma_layout({128, 8}));
   }));

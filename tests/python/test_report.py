@@ -55,6 +55,9 @@ def test_tables_and_charts_follow_the_results_and_short_kernels_stay_short(tmp_p
     assert len(sweeps.findall("{*}circle")) == 4
     performance = (tmp_path / "docs/performance.md").read_text()
     assert "| Attention, mixed batches | the hardware's floor | 1 | 0.800 |" in performance
+    assert "| Attention, many short sequences | the best of cuDNN and PyTorch | 10 |" in performance
+    data = (tmp_path / "docs/performance.csv").read_text()
+    assert "softmax,<a&b>,GB/s,300,copy,0.750,," in data and "\nrows_forward," in data
     chart = (tmp_path / "docs/lines-and-speed.svg").read_text()
     lines = map(int, re.findall(r">(?:tensor|block), (\d+)<", chart))
     assert all(0 < count <= limit for count, limit in zip(lines, limits.values(), strict=True))

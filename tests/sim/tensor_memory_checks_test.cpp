@@ -252,7 +252,7 @@ TEST(TensorMemoryChecks, WrongDescriptors) {
   for (const Flip& flip : {Flip{2, 1 << 14, "needs bit 46"},
                            {6, 1 << 29, "wrong shared-memory descriptor"},
                            {2, 1 << 8, "out of bounds"},
-                           {3, 1 << 7, "both f16 or both bf16"},
+                           {3, 1 << 7, "does not take these types"},
                            {3, 1 << 4, "f32 sums"},
                            {3, 3 << 27, "M must be 128"},
                            {3, 1 << 22, "N must be up to 256"},

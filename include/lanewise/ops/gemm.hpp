@@ -73,7 +73,7 @@ struct GemmOptions {
   /// For FP8, FP4 or 8-bit integers: what the elements of a and of b stand for multiples of. The
   /// shapes choose the meaning: one number; [M,1] and [1,N]; or a scale for each 128 along K, and
   /// for each one or 128 rows or columns. Those are floats. MX formats have an e8m0 for each 32
-  /// along K, and NVFP4 an e4m3 for each 16. Counts round up.
+  /// along K, and NVFP4 an e4m3 for each 16, which is not negative. Counts round up.
   std::optional<TensorView> scale_a{};
   std::optional<TensorView> scale_b{};
   /// One more factor, which broadcasts to the output: NVFP4's two tensor scales, multiplied.

@@ -59,7 +59,9 @@ class Product {
   }
 
   void check() const {
-    const TensorUsePtr use = check::begin_product(step_, sums_ << 16 | form_.columns);
+    // Products run in order only if they have the same sums, shape and kind.
+    const TensorUsePtr use =
+        check::begin_product(step_, form_.kind() << 32 | sums_ << 16 | form_.columns);
     for (const auto* operands : {&a_, &b_}) {
       for (const SharedOperand& operand : *operands)
         operand.check(step_, use ? use->event : nullptr);
@@ -110,9 +112,9 @@ class Product {
     for (Bits row = 0; row < matrix.rows(); ++row) {
       const Bits word = blocks_[0]->tensor_memory.at(row % 32, column + row / 32);
       for (std::size_t k = 0; k < matrix.depth(); ++k) {
-        // An e4m3 scale has no sign.
-        const Bits bits =
-            word >> (8 * (first_byte + k / each)) & (form_.scale == e8m0 ? 255U : 127U);
+        const Bits bits = word >> (8 * (first_byte + k / each)) & 255U;
+        if (form_.scale == e4m3 && bits > 127)
+          step_.fault(step_.first_lane(), "an e4m3 scale must not be negative");
         matrix[row][k] *= ir::as_float(form_.scale.value_or(e8m0), bits);
       }
     }

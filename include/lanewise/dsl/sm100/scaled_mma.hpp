@@ -45,7 +45,8 @@ constexpr std::int64_t scale_columns(std::int64_t rows, std::int64_t count) {
 }
 
 struct Scales {
-  /// In `scale_layout`: e8m0 for each 32 elements, or with e2m1 operands, e4m3 for each 16.
+  /// In `scale_layout`: e8m0 for each 32 elements, or with e2m1 operands, unsigned e4m3 for
+  /// each 16.
   SharedTensor a;
   SharedTensor b;
   /// With the `scale_columns` of both. Every product may use the same ones.
