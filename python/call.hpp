@@ -147,7 +147,13 @@ class Call {
                                  ? nb::module_::import_("lanewise._arrays")
                                        .attr("dtype_named")(like.object(), python_name(*form.dtype))
                                  : nb::borrow(output_type_);
-    if (Torch::holds_pairs(dtype)) shape[shape.size() - 1] = (shape[shape.size() - 1] + 1) / 2;
+    if (std::int64_t& width = shape[shape.size() - 1]; Torch::holds_pairs(dtype)) {
+      if (width % 2 != 0)
+        throw Error(ErrorKind::argument,
+                    "PyTorch holds e2m1 in pairs, so the result's rows cannot have " +
+                        std::to_string(width) + " elements");
+      width /= 2;
+    }
     made_.at(i) = empty(like, shape, dtype, heads_inside);
     call_.set_tensor(i,
                      tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written).get());

@@ -149,9 +149,7 @@ KeyStreamOptions AttentionArguments::stream_options(int width, int warps, int st
           .consumer_warps = warps,
           .page_rows = config_->page_rows,
           .clears_unused = clears,
-          .read_by = config_->cache_dtype                     ? Reader::warps
-                     : config_->cores == TensorCores::tcgen05 ? Reader::tcgen05
-                                                              : Reader::wgmma,
+          .read_by = config_->cores == TensorCores::tcgen05 ? Reader::tcgen05 : Reader::wgmma,
           .window = window};
 }
 

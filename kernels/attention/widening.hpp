@@ -66,6 +66,8 @@ class WidenedStream {
     widen(stages_.value()[stage.index], from);
     fence_async_shared();
     stage.full.arrive();
+    // The stream expects wgmma to read it, and so orders nothing itself.
+    warp::sync();
     stream_->release();
   }
 

@@ -262,8 +262,9 @@ void GemmCall::describe_inputs() {
             .varies_by_column = view->stride(2) != 0,
             .pairs = shape_.n % 2 == 0 &&
                      view->has_aligned_lines(2, static_cast<int>(bytes_of(view->dtype(), 2)))};
-    const bool has_plain_stages =
-        !shape_.method.needs_registers() && shape_.method.grouping == Grouping::none;
+    // A piece of an 8-bit output is wider than a strip.
+    const bool has_plain_stages = !shape_.method.needs_registers() && !shape_.has_narrow_output &&
+                                  shape_.method.grouping == Grouping::none;
     kind.stageable = shape_.cores == TensorCores::wgmma && shape_.stageable_bytes == 0 &&
                      has_plain_stages && kind.varies_by_row && kind.pairs &&
                      (is_half(kind.dtype) || kind.dtype == f32) && tma_can_load(*view);
@@ -303,14 +304,15 @@ void GemmCall::prepare(const std::optional<GemmTuning>& forced, bool portable) {
   describe_inputs();
   if (out_scales_)
     for_each_tensor([&](const TensorView& other) {
-      checks_.apart({"out_scales", *out_scales_}, {"another argument", other});
+      checks_.apart({"out_scales", *out_scales_}, {"out or an input", other});
     });
 
   // The tensor cores transpose only 16-bit elements.
   std::optional<int> axis;
   if (!is_half(config_.dtype) || method.packing) axis = 1;
   if (method.grouping == Grouping::depth) axis = 0;
-  shape_.a = access_to(tensor(0), method.grouping == Grouping::gathered_rows ? 1 : axis);
+  // A group can start at any row, and a copy only at a multiple of 16 bytes.
+  shape_.a = access_to(tensor(0), method.groups_rows() ? 1 : axis);
   shape_.b = access_to(tensor(1), axis);
   config_.a_axis = shape_.a.axis;
   config_.b_axis = shape_.b.axis;

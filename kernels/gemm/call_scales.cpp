@@ -163,6 +163,13 @@ void GemmCall::add_scales(std::span<const Scaled> operands, const Precision& pre
           broadcast(i == 0 ? *scales : scales->transposed(), {shape_.batches, shape_.m, shape_.n}));
     }
   }
+  if (has_micro_scales(operands[0].scales) != has_micro_scales(operands[1].scales)) {
+    const std::size_t other = has_micro_scales(operands[0].scales) ? 1 : 0;
+    if (bit_width(tensor(other).dtype()) <= 8 && !method.packing)
+      checks_.refuse("'{}' is in e8m0 or e4m3, so '{}' must be too, or '{}' be bf16",
+                     operands[1 - other].scales.name, operands[other].scales.name,
+                     operands[other].name);
+  }
   if (is_micro) config_.method.micro_scale = method.micro_scale = micro[0].dtype();
   settle_types(operands, precision);
   if (is_micro) {
@@ -247,6 +254,7 @@ void GemmCall::add_out_scales(const TensorView& scales, const TensorView& out) {
                    to_string(type));
   if (scales.dtype() != f32 && !ScaleBlock::is_micro(scales.dtype()))
     checks_.refuse("'out_scales' is {} but must be f32, e8m0 or e4m3", to_string(scales.dtype()));
+  check_scales_reach(checks_, {"out_scales", scales}, type);
   const int block = ScaleBlock::columns_of(scales.dtype());
   Dims shape = out.shape();
   shape[out.rank() - 1] = ceil_div(shape_.n, block);

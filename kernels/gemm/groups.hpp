@@ -20,10 +20,11 @@ class Groups {
     grid::wait_for_previous();
   }
 
-  /// With `all_entries`, even those that have no rows, as in a grid with a block for each.
+  /// With `all_entries`, even those that have no rows, as in a grid with a block for each. It is
+  /// never 0, which a scheduler would divide by.
   [[nodiscard]] Value tiles_m(bool all_entries) const {
     if (!config_->method.groups_rows()) return ceil_div(out_.extent(1), config_->tuning.tile_m);
-    return all_entries ? table_->extent(0) : load((*table_)(0, 3));
+    return all_entries ? table_->extent(0) : max(load((*table_)(0, 3)), 1);
   }
   [[nodiscard]] Value tiles_n() const { return ceil_div(out_.extent(2), config_->columns()); }
   [[nodiscard]] Value batches() const {

@@ -20,7 +20,7 @@ void adjust_product(const api::OpArguments& call, api::OutputForm& form) {
     form.sources[0] = {op.find("gather").value(), 0};
   const DType type = std::get<TensorView>(call[0]).dtype();
   if (is_given("out_scales")) {
-    form.dtype = e4m3;
+    form.dtype = call.tensor("out_scales").dtype() == e4m3 ? e2m1 : e4m3;
   } else if (bit_width(type) <= 8) {
     const bool is_exact =
         is_integer(type) && op.find("b") && std::get<double>(call.at("alpha")) == 1 &&

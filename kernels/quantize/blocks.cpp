@@ -36,6 +36,8 @@ Value further_scale(const BlockArguments& rest) {
                       : load(std::get<GlobalTensor>(rest[0]).tile({1}, {0})).to(f32).item();
 }
 
+Block magnitudes(const Block& x) { return x.to(f32).map(kit::magnitude_of); }
+
 Block scales_for(const Block& peaks, const Value& further, DType type, DType scale_type) {
   return peaks.map(
       [&](const Value& peak) { return kit::scale_for(peak / further, type, scale_type); });
@@ -60,7 +62,7 @@ const BlockKernel& quantizing_blocks() {
         const Value further = further_scale(rest);
         const Shape counts{own.shape[0] / rows, own.shape[1] / columns};
         const Block parts = load(own.of(x)).to(f32).reshaped({own.shape[0], counts[1], columns});
-        const Block peaks = rows == 1 ? abs(parts).max(2) : abs(parts).max(2).max(0);
+        const Block peaks = rows == 1 ? magnitudes(parts).max(2) : magnitudes(parts).max(2).max(0);
         const Block found = scales_for(peaks, further, out.dtype(), scales.dtype());
         store(own.of(out), quantized(parts, found, further, out.dtype()).reshaped(own.shape));
         store(own.scales_of(scales, rows, columns), found.reshaped(counts));
@@ -86,7 +88,7 @@ const BlockKernel& finding_peaks() {
   static const BlockKernel kernel(
       "quantize_peaks", [](const GlobalTensor& x, const GlobalTensor& peaks) {
         const Own own(x, tile_for(128));
-        atomic::max(own.scales_of(peaks, 0, 0), max(abs(load(own.of(x)).to(f32)).max(1).max(0), 0));
+        atomic::max(own.scales_of(peaks, 0, 0), max(magnitudes(load(own.of(x))).max(1).max(0), 0));
       });
   return kernel;
 }
@@ -119,9 +121,9 @@ const BlockKernel& quantizing_rows() {
     const Value further = further_scale(rest);
     // The first part stays in registers, and the cache serves the others again.
     const Block first = load(part(x, width, 0)).to(f32);
-    BlockVar peaks(abs(first).max(1));
+    BlockVar peaks(magnitudes(first).max(1));
     for (const Value i : range(1, parts))
-      peaks = max(peaks, abs(load(part(x, width, i)).to(f32)).max(1));
+      peaks = max(peaks, magnitudes(load(part(x, width, i))).max(1));
     const Block scale = scales_for(peaks, further, out.dtype(), f32);
     store(part(out, width, 0), quantized(first, scale, further, out.dtype()));
     for (const Value i : range(1, parts))

@@ -78,6 +78,7 @@ void quantize(const TensorView& x, const TensorView& out, const TensorView& scal
   if (scales.dtype() != scale_type)
     checks.refuse("'scales' is {} but this scaling's are {}", to_string(scales.dtype()),
                   to_string(scale_type));
+  check_scales_reach(checks, {"scales", scales}, out.dtype());
   const std::vector<LaunchArgument> matrices = as_batches(checks, x, out, scales);
   checks.outputs({{"out", out}, {"scales", scales}},
                  {{"x", x}, {"global_scale", options.global_scale}});

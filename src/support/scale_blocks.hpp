@@ -31,4 +31,7 @@ struct ScaleBlock {
 ScaleBlock scale_block_of(const Checks& checks, Named scales, std::int64_t rows,
                           std::int64_t columns, bool is_transposed = false);
 
+/// Whether such scales can be made for elements of `type`.
+void check_scales_reach(const Checks& checks, Named scales, DType type);
+
 }  // namespace lanewise::inline LANEWISE_ABI::support

@@ -125,7 +125,9 @@ Scratch::Scratch(const Checks& checks, const Stream& stream,
     : checks_(&checks), stream_(&stream) {
   if (bytes == 0) return;
   if (!workspace) {
-    next_ = static_cast<std::byte*>(pooled_.emplace(stream, bytes).data());
+    next_ = static_cast<std::byte*>(temporaries_source != nullptr
+                                        ? (*temporaries_source)(bytes).data
+                                        : pooled_.emplace(stream, bytes).data());
     return;
   }
   if (workspace->bytes < bytes) {

@@ -21,7 +21,7 @@ TEST_P(SelfTestOn, EveryCheckPasses) {
   const Outcome outcome = shell("\"$LANEWISE\" selftest --device simulator --target " + GetParam());
   EXPECT_EQ(outcome.status, 0) << outcome.output;
   EXPECT_TRUE(contains(outcome.output, {"device:   the " + GetParam() + " simulator", "release 13",
-                                        "ok    portable gemm_swiglu, 5 cases", "checks passed"}));
+                                        "ok    portable gemm_swiglu, 11 cases", "checks passed"}));
   EXPECT_EQ(outcome.output.find("ok    tcgen05.mma and TMA in pairs") != std::string::npos,
             has_tensor_memory(parse_target(GetParam())));
 }

@@ -157,6 +157,23 @@ TEST_P(GroupedGemm, OffsetsOutOfOrderOrOfRangeAreClamped) {
   EXPECT_EQ(out.read(), (Numbers{8, 8, 8, 8, 8, 24, 24, 24}));
 }
 
+TEST_P(GroupedGemm, EveryGroupMayBeEmpty) {
+  const DeviceTensor a(device(), bf16, {128, 128});
+  const DeviceTensor b(device(), bf16, {2, 128, 128});
+  const DeviceTensor out(device(), bf16, {128, 128}, Numbers(a.size(), 3));
+  grouped_gemm(a, b, DeviceTensor(device(), i32, {3}, {0, 0, 0}), out, stream());
+  EXPECT_EQ(out.read(), Numbers(a.size(), 3));
+}
+
+TEST_P(GroupedGemm, AGroupOfAColumnMajorMatrixStartsAtAnyRow) {
+  const Numbers rows = sequence(8 * 16, [](std::int64_t i) { return static_cast<double>(i % 16); });
+  const DeviceTensor a(device(), f16, {8, 16}, rows);
+  const DeviceTensor b(device(), f16, {2, 8, 1}, Numbers(16, 0.125));
+  const GuardedTensor out(device(), f16, {16, 1});
+  grouped_gemm(a.transposed(), b, DeviceTensor(device(), i32, {3}, {0, 9, 16}), out, stream());
+  EXPECT_EQ(out.read(), Numbers(rows.begin(), rows.begin() + 16));
+}
+
 TEST_P(GroupedGemm, MoreGroupsThanABlockHasThreads) {
   std::vector<std::int64_t> many(300);
   many[7] = 2;

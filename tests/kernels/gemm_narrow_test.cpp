@@ -204,6 +204,20 @@ TEST_P(NarrowGemm, TheOutputIsQuantised) {
   }
 }
 
+TEST_P(NarrowGemm, TheOutputIsQuantisedAfterAMatrixIsAdded) {
+  const DeviceTensor a(device(), bf16, {128, 256}, Numbers(32768, 0));
+  const ScaledMatrix c(device(), bf16, {128, 256}, {}, 1);
+  const GuardedTensor out(device(), e4m3, {128, 256});
+  const GuardedTensor scales(device(), f32, {128, 2});
+  const GemmTuning wide{128, 256, GemmSchedule::cooperative, 1};
+  gemm(a.slice(1, 0, 128), a, out, stream(),
+       {.beta = 1,
+        .c = c.view,
+        .tuning = family() == Target::sm_90a ? std::optional(wide) : std::nullopt,
+        .out_scales = scales});
+  EXPECT_TRUE(is_quantized(out, scales, c.real, {1, 128}, 1e-4));
+}
+
 TEST_P(NarrowGemm, AnEmptySumIsZero) {
   for (const NarrowKind& kind :
        {narrow_kinds[1], narrow_kinds[3], narrow_kinds[6], narrow_kinds[11]}) {
@@ -235,6 +249,10 @@ TEST(NarrowGemmChecks, ARefusalGivesTheRemedy) {
                       {"'scale_a' is given, but 'a' is bf16", "alpha"}));
   EXPECT_TRUE(refuses(e4m3, e4m3, bf16, {.scale_a = line},
                       {"'scale_a' has shape [4]", "[4, 1] for each row", "[4, 2]"}));
+  EXPECT_TRUE(refuses(e4m3, e4m3, bf16, {.scale_a = DeviceTensor(device, e8m0, {4, 8})},
+                      {"so 'scale_b' must be too"}));
+  EXPECT_TRUE(refuses(bf16, bf16, e4m3, {.out_scales = DeviceTensor(device, e4m3, {4, 1})},
+                      {"too small to scale e4m3"}));
   EXPECT_TRUE(refuses(i8, i8, i32, {.scale_a = one}, {"exact product"}));
   EXPECT_TRUE(refuses(bf16, bf16, e4m3, {}, {"'out_scales'"}));
   EXPECT_TRUE(refuses(bf16, bf16, e4m3, {.out_scales = line}, {"[M,N/128] = [4, 1]"}));

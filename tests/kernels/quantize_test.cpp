@@ -67,6 +67,26 @@ TEST_P(Quantize, ABlockOfZerosStaysZeroBesideATinyOne) {
   }
 }
 
+TEST_P(Quantize, WhatIsNotFiniteComesBackAsNan) {
+  for (const auto& [scaling, type, scale_type, count] : {std::tuple{Scaling::tensor, e4m3, f32, 1},
+                                                         {Scaling::row, i8, f32, 1},
+                                                         {Scaling::block, e5m2, f32, 1},
+                                                         {Scaling::mx, e2m1, e8m0, 4},
+                                                         {Scaling::nv, e2m1, e4m3, 8}}) {
+    for (const double odd : {std::nan(""), -HUGE_VAL}) {
+      Numbers values(128, 1);
+      values[5] = odd;
+      const GuardedTensor out(device(), type, {1, 128});
+      const GuardedTensor scales(device(), scale_type, {1, count});
+      const GuardedTensor back(device(), f32, {1, 128});
+      quantize(DeviceTensor(device(), f32, {1, 128}, values), out, scales, stream(), {scaling});
+      dequantize(out, scales, back, stream());
+      EXPECT_TRUE(std::isnan(back.read()[5])) << to_string(type) << ' ' << odd;
+      EXPECT_EQ(std::isnan(back.read()[127]), count == 1) << to_string(type) << ' ' << odd;
+    }
+  }
+}
+
 TEST_P(Quantize, ConversionSaturates) {
   const Numbers large{465, 1000, HUGE_VAL, -HUGE_VAL};
   const GuardedTensor out(device(), e4m3, {4});

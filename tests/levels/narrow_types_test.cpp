@@ -52,6 +52,15 @@ TEST_P(NarrowLevels, FusedFunctionsReadAndWriteEveryNarrowType) {
   }
 }
 
+TEST_P(NarrowLevels, ATypeWithNoSignSorts) {
+  const BlockKernel kernel("sort", [](const GlobalTensor& x, const GlobalTensor& out) {
+    store(out.tile({4}, {0}), load(x.tile({4}, {0})).sort(0).values);
+  });
+  const GuardedTensor out(device(), e8m0, {4});
+  kernel.launch(stream(), 1, {DeviceTensor(device(), e8m0, {4}, {4, 0.5, 2, 1}), out});
+  EXPECT_EQ(out.read(), (Numbers{0.5, 1, 2, 4}));
+}
+
 TEST_P(NarrowLevels, MatmulTakesFp8WithScalesInItsEpilogue) {
   const Fused scaled("scaled", [](const Tensor& a, const Tensor& w, const Tensor& rows) {
     return matmul(a, w.transposed()) * rows;

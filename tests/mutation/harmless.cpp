@@ -161,6 +161,15 @@ std::optional<std::string_view> why_harmless_in_sm90_backward(const Kernel& kern
   return std::nullopt;
 }
 
+/// Of the GEMM that unpacks its weights in pieces.
+std::optional<std::string_view> why_harmless_in_unpacking(const ir::Op& op) {
+  if (op.opcode == wgmma_wait || op.opcode == wgmma_commit)
+    return "a piece's wait only frees registers early; the step's last covers its product too";
+  if (op.opcode == fence_proxy_async || op.opcode == warp_sync)
+    return "the first step releases no stage, and the second orders the reads of both";
+  return std::nullopt;
+}
+
 /// Each step of the upper levels, and each collective, orders its own accesses without knowing of
 /// its neighbours. The report of a missing one is tested where it is the only one of its kind.
 std::optional<std::string_view> why_harmless_at_upper_levels(const Kernel& kernel,
@@ -221,7 +230,12 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
     return "only the block's own threads use its mbarriers, after a block barrier";
   if (op.opcode == tmem_fence && op.attribute<bool>(0) && precedes_product(kernel, op))
     return "a product has another fence before it, or only TMA had signalled the barrier";
+  if (op.opcode == mbarrier_wait && kernel.name().starts_with("gemm") &&
+      kernel.threads() % 128 != 0 && barrier_of(kernel, op) == "operands empty" &&
+      previous_of(kernel, op, {tma_load}) != nullptr)
+    return "every copy that is read was awaited before; this is for a thread to outlive the rest";
   const auto& arguments = detail::module_of(kernel).arguments;
+  if (kernel.name() == "gemm_4bit") return why_harmless_in_unpacking(op);
   if (kernel.name() == "attention_backward_items" || arguments[0].name == "parameter 0" ||
       arguments[0].name == "input 0")
     return why_harmless_at_upper_levels(kernel, op);

@@ -52,7 +52,7 @@ TensorView unplaced(DType type, const Dims& shape) { return {nullptr, type, shap
 /// Each has enough steps to go round its pipeline, and enough tiles for a block to take several.
 std::vector<api::OpArguments> narrow_calls_on(Target target) {
   static constexpr std::int64_t n = 384;
-  static constexpr std::int64_t k = 1664;
+  static constexpr std::int64_t k = 3328;
   const auto example = [](const char* op, DType type, std::int64_t m, std::int64_t depth) {
     return api::library_op(op).example(type, {{"groups", 2}, {"m", m}, {"n", n}, {"k", depth}});
   };

@@ -144,6 +144,24 @@ TEST(TensorMemoryChecks, BetweenWarpsEachFenceIsNeeded) {
   }
 }
 
+TEST(TensorMemoryChecks, AWarpMayFenceInPartsButNoneMayBeLeftOut) {
+  expect_tmem_fault({"missing tensor-memory fence"}, {.threads = 256}, [&](auto& x, bool fixed) {
+    const TensorMemory memory({.columns = 32});
+    block::sync();
+    const TmemTensor own = memory.tensor().own_rows();
+    when(warpgroup::index() == 0, [&] {
+      tmem::store(own, tmem_ones());
+      tmem::wait_stores();
+    });
+    when(thread::index() % 2 == 0, [] { tmem::fence_before_sync(); });
+    if (fixed) when(thread::index() % 2 == 1, [] { tmem::fence_before_sync(); });
+    block::sync();
+    tmem::fence_after_sync();
+    when(warpgroup::index() == 1, [&] { read(own, x); });
+    memory.release();
+  });
+}
+
 TEST(TensorMemoryChecks, AProductThatFollowsOtherWarpsNeedsItsFence) {
   expect_tmem_fault({"missing tensor-memory fence", "fence_after_sync"}, {},
                     [](auto& x, bool fixed) {

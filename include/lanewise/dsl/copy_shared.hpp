@@ -70,6 +70,8 @@ class SharedAccess {
         !keeps_runs(4 * run())) {
       return std::nullopt;
     }
+    // One word is as quick to move alone.
+    if (run() == 1 && layout_.value_count() == 1) return std::nullopt;
     for (const bool transposed : {false, true}) {
       if (has_matrix_rows(transposed)) return transposed;
     }

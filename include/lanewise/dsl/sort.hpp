@@ -45,7 +45,7 @@ class SortKeys {
     const Value bits = x.bitcast(bits_type(type_)).to(word_);
     Value tag = position.to(word_) << 1;
     Value rank = bits ^ (is_signed_integer(type_) ? top_ : 0);
-    if (is_float(type_)) {
+    if (is_signed_float()) {
       tag |= (bits == top_).to(word_);
       rank = where(!(x == x), ones_, where(bits > top_, bits ^ ones_, bits | top_));
     }
@@ -58,12 +58,14 @@ class SortKeys {
     const Value tag = key.back() & ((1U << tag_bits_) - 1);
     const Value rank = (is_one_word_ ? key[0] >> tag_bits_ : key[0]) ^ flip_;
     Value bits = rank ^ (is_signed_integer(type_) ? top_ : 0);
-    if (is_float(type_))
+    if (is_signed_float())
       bits = where((tag & 1) != 0, top_, where(rank >= top_, rank ^ top_, rank ^ ones_));
     return {bits.to(bits_type(type_)).bitcast(type_), (tag >> 1).to(i32)};
   }
 
  private:
+  [[nodiscard]] bool is_signed_float() const { return is_float(type_) && type_ != e8m0; }
+
   DType type_;
   int width_;
   int tag_bits_;

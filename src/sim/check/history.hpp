@@ -101,6 +101,8 @@ struct TensorUse {
   EventPtr event;
   /// For a load or a store: its warp's time at the first fence that followed its wait.
   Time fenced = Event::in_flight;
+  /// Each thread fences its own share, and a warp that has diverged does so in parts.
+  Mask unfenced_lanes = 0;
   /// For a product's sums: their address and shape. A thread's products that agree in these are in
   /// order.
   std::uint64_t sums = 0;

@@ -79,7 +79,8 @@ class CellComparison {
   void require_fences(const TensorUse& earlier, const Clock& known, unsigned lane) const {
     // A commit is a fence too.
     Event fenced = *earlier.event;
-    if (!is_product(fenced)) fenced.time = earlier.fenced;
+    if (!is_product(fenced))
+      fenced.time = earlier.unfenced_lanes == 0 ? earlier.fenced : Event::in_flight;
     const auto missing = [&](const char* remedy) {
       step_.fault(lane, "missing tensor-memory fence: this use of ", place(), " may overtake\n  ",
                   describe(*earlier.event, 1), ";\n  call ", remedy);
@@ -165,6 +166,7 @@ void tensor_use_completes(const TensorUsePtr& use, Warp& warp) {
   // Those that later uses have replaced are held by nothing else.
   std::erase_if(warp.history.unfenced,
                 [](const TensorUsePtr& old) { return old.use_count() == 1; });
+  use->unfenced_lanes = warp.present;
   warp.history.unfenced.push_back(use);
 }
 
@@ -172,9 +174,10 @@ void tensor_fence(const Step& step) {
   if (!step.is_checked()) return;
   WarpHistory& history = step.warp().history;
   if (!step.op().attribute<bool>(0)) {
-    // Each thread fences its own share of a load or a store.
-    if (step.lanes() != step.warp().present) return;
-    for (const TensorUsePtr& use : std::exchange(history.unfenced, {})) use->fenced = history.now;
+    std::erase_if(history.unfenced, [&](const TensorUsePtr& use) {
+      use->fenced = std::min(use->fenced, history.now);
+      return (use->unfenced_lanes &= ~step.lanes()) == 0;
+    });
     return;
   }
   for (const WarpHistory::Knowledge& group : history.knowledge) {
