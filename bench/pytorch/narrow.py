@@ -215,15 +215,17 @@ def grouped_backward(groups: int, rows: int, n: int, k: int) -> Contest:
         torch._grouped_mm(d_out, b.mT, ends)
         return torch._grouped_mm(d_out.T, a, ends).mT
 
-    def first_gradient(a: Tensor, _: Tensor, d_out: Tensor) -> Tensor:
-        return (a[: int(ends[0])].double().T @ d_out[: int(ends[0])].double())[None]
+    def first_gradients(a: Tensor, _: Tensor, d_out: Tensor) -> Tensor:
+        """Up to the first group that has rows."""
+        spans = pairwise(offsets[: int((ends == 0).sum()) + 2].tolist())
+        return torch.stack([a[i:j].double().T @ d_out[i:j].double() for i, j in spans])
 
     return Contest(
         lambda: [normal(rows, k), normal(groups, n, k).mT, normal(rows, n)],
         {"lanewise": ours, "pytorch": theirs},
         4e-12 * rows * n * k,
         "TFLOP/s",
-        first_gradient,
+        first_gradients,
         ("pytorch",),
     )
 

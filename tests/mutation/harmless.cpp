@@ -236,8 +236,11 @@ std::optional<std::string_view> why_harmless(const Kernel& kernel, const Mutatio
     return "every copy that is read was awaited before; this is for a thread to outlive the rest";
   const auto& arguments = detail::module_of(kernel).arguments;
   if (kernel.name() == "gemm_4bit") return why_harmless_in_unpacking(op);
-  if (kernel.name() == "attention_backward_items" || arguments[0].name == "parameter 0" ||
-      arguments[0].name == "input 0")
+  if (op.opcode == barrier_sync && arguments.size() > 3 && arguments[3].name == "groups" &&
+      kernel.cluster() > 1 && previous_of(kernel, op, {barrier_sync, mbarrier_wait}) == nullptr)
+    return "only a load comes before the roles start, so the cluster's barrier is enough";
+  if (kernel.name() == "attention_backward_items" || kernel.name() == "gemm_groups" ||
+      arguments[0].name == "parameter 0" || arguments[0].name == "input 0")
     return why_harmless_at_upper_levels(kernel, op);
   if (kernel.name() == "attention_backward") return why_harmless_in_sm90_backward(kernel, op);
   return std::nullopt;

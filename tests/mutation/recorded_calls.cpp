@@ -12,6 +12,8 @@ namespace lanewise::test {
 namespace {
 
 constexpr std::int64_t tokens = 400;
+/// More than the block that cuts them into tiles has threads.
+constexpr std::int64_t many_groups = 300;
 
 struct Launch {
   Kernel kernel;
@@ -26,6 +28,9 @@ class Recording {
           // Offsets, a length, or anything else.
           api::Numbers numbers(static_cast<std::size_t>(size), 0);
           if (type == i32 && size == 3) numbers = {0, 70, tokens - 20};
+          if (type == i32 && size == 5) numbers = {0, 512, 582, 892, 1404};
+          for (std::size_t i = 0; type == i32 && size == many_groups + 1 && i < numbers.size(); ++i)
+            numbers[i] = std::floor(static_cast<double>(i) / 64);
           if (type == i32 && size == 1) numbers = {tokens - 50};
           return DeviceTensor(device, type, {size}, numbers);
         }) {
@@ -70,13 +75,17 @@ std::vector<api::OpArguments> narrow_calls_on(Target target) {
   const auto tuned = [](const api::OpArguments& call, const char* tuning) {
     return call.with("tuning", std::string(tuning));
   };
+  const api::Sizes small_groups{{"groups", many_groups}, {"m", 8}, {"n", 8}, {"k", 8}};
   return {decoding,
+          api::library_op("grouped_gemm").example(bf16, small_groups).with("portable", true),
           tuned(scaled(tokens, f32, 128, 128), "cooperative tile=128x256 cluster=2 axis=0"),
           tuned(scaled(16, f32, 128, 128), "split_k tile=16x64 cluster=1 axis=0 swapped"),
           tuned(example("gemm_4bit", bf16, 16, k), "split_k tile=16x128 cluster=1 axis=0 swapped"),
           tuned(example("grouped_gemm", bf16, tokens, 448).with("gather", unplaced(i32, {tokens})),
                 "cooperative tile=128x128 cluster=2 axis=0"),
-          example("grouped_gemm_backward", bf16, tokens, 256)};
+          // Whichever way it is walked, the last tile is whole.
+          api::library_op("grouped_gemm_backward")
+              .example(bf16, {{"groups", 4}, {"m", 1404}, {"n", n}, {"k", 512}})};
 }
 
 std::vector<api::OpArguments> calls_on(Target target) {

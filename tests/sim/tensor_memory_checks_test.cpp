@@ -271,7 +271,7 @@ TEST(TensorMemoryChecks, WrongDescriptors) {
                            {6, 1 << 29, "wrong shared-memory descriptor"},
                            {2, 1 << 8, "out of bounds"},
                            {3, 1 << 7, "does not take these types"},
-                           {3, 1 << 4, "f32 sums"},
+                           {3, 1 << 4, "f32 and i32 sums"},
                            {3, 3 << 27, "M must be 128"},
                            {3, 1 << 22, "N must be up to 256"},
                            {3, 1 << 23, "reserved bits"}}) {
