@@ -61,6 +61,13 @@ class Borrowed {
   [[nodiscard]] const DLTensor* get() const { return &tensor_; }
   [[nodiscard]] nb::handle object() const { return object_; }
   [[nodiscard]] const ExchangeApi* api() const { return api_; }
+  /// It needs an `api`.
+  [[nodiscard]] void* current_stream() const {
+    void* stream = nullptr;
+    if (api_->current_stream(kDLCUDA, tensor_.device.device_id, &stream) != 0)
+      nb::raise_python_error();
+    return stream;
+  }
 
  private:
   void import(std::string_view name, nb::handle object, Use use) {

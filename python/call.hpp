@@ -26,6 +26,25 @@ inline std::string python_name(DType type) {
   return (is_signed_integer(type) ? "int" : "uint") + name.substr(1);
 }
 
+/// A type that the library lacks is for the call itself to refuse.
+inline DType type_named(const std::string& name) {
+  const auto* found = std::ranges::find(
+      detail::type_table, name, [](const detail::TypeRow& row) { return python_name(row.type); });
+  return found != detail::type_table.end() ? found->type : f32;
+}
+
+/// The ContextVar that `simulate` sets.
+inline nb::handle simulation() {
+  static PyObject* const variable = PyContextVar_New("simulated", Py_None);
+  return variable;
+}
+
+inline nb::object simulated_target() {
+  PyObject* target = nullptr;
+  if (PyContextVar_Get(simulation().ptr(), nullptr, &target) != 0) nb::raise_python_error();
+  return nb::steal(target);
+}
+
 /// An op's only required output is `out`, whatever C++ calls it.
 inline std::string_view keyword_of(const api::Op& op, std::size_t parameter) {
   const api::Parameter& own = op.parameters[parameter];
@@ -36,21 +55,20 @@ inline std::string_view keyword_of(const api::Op& op, std::size_t parameter) {
 
 class Call {
  public:
-  /// The ContextVar that `simulate` sets.
-  static inline nb::handle simulated;
-
   /// `given` has an object for each of the op's parameters. It makes the required outputs that are
-  /// None.
-  Call(const api::Op& op, std::span<PyObject* const> given)
+  /// None. `as_custom_op`, it also makes the others that are True, lays each out as that op's fake
+  /// does, and returns them all.
+  Call(const api::Op& op, std::span<PyObject* const> given, bool as_custom_op = false)
       : op_(&op),
         given_(given),
+        as_custom_op_(as_custom_op),
         call_(op, target_.is_none() ? nullptr : nb::cast<const char*>(target_)) {
     for (std::size_t i = 0; i < given.size(); ++i) read(i);
     for (std::size_t i = 0; i < given.size(); ++i) {
       if (tensors_.at(i)) call_.set_tensor(i, tensors_.at(i)->get());
     }
     for (std::size_t i = 0; i < given.size(); ++i) {
-      if (is_result(i)) add_result(i);
+      if (is_result(i) || (is_flagged(i) && given[i] == Py_True)) add_result(i);
     }
   }
 
@@ -82,12 +100,10 @@ class Call {
   }
 
  private:
-  static nb::object simulated_target() {
-    PyObject* target = nullptr;
-    if (PyContextVar_Get(simulated.ptr(), nullptr, &target) != 0) nb::raise_python_error();
-    return nb::steal(target);
+  [[nodiscard]] bool is_flagged(std::size_t i) const {
+    return as_custom_op_ && op_->parameters[i].kind == api::ParameterKind::output &&
+           PyBool_Check(given_[i]) != 0;
   }
-
   [[nodiscard]] bool is_result(std::size_t i) const { return op_->parameters[i].is_result(); }
   /// With none, the first input.
   [[nodiscard]] const Borrowed& first_result() const { return *tensors_.at(first_result_); }
@@ -107,7 +123,7 @@ class Call {
     if (is_result(i) && results_++ == 0) first_result_ = i;
     const bool may_be_none =
         std::holds_alternative<std::monostate>(row.fallback) && (!row.is_required || is_result(i));
-    if (given_[i] == Py_None && may_be_none) return;
+    if ((given_[i] == Py_None && may_be_none) || is_flagged(i)) return;
     switch (row.kind) {
       case api::ParameterKind::input:
         tensors_.at(i).emplace(row.name, given_[i], Borrowed::Use::read);
@@ -138,6 +154,15 @@ class Call {
     if (tensors_.at(i)) return;
     const api::Parameter& row = op_->parameters[i];
     const Borrowed& like = *tensors_.at(op_->model_of(i));
+    made_.at(i) = as_custom_op_ && row.axes == api::same_axes
+                      ? Torch::owner_of(like.object())->empty_like(like.object())
+                      : new_output(i, like);
+    call_.set_tensor(i,
+                     tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written).get());
+  }
+
+  [[nodiscard]] nb::object new_output(std::size_t i, const Borrowed& like) const {
+    const api::Parameter& row = op_->parameters[i];
     const api::OutputForm form = op_->form_of(i, call_.arguments);
     Dims shape = api::Op::shape_of(form, call_.arguments);
     const DLTensor& model = *like.get();
@@ -147,16 +172,15 @@ class Call {
                                  ? nb::module_::import_("lanewise._arrays")
                                        .attr("dtype_named")(like.object(), python_name(*form.dtype))
                                  : nb::borrow(output_type_);
-    if (std::int64_t& width = shape[shape.size() - 1]; Torch::holds_pairs(dtype)) {
+    if (Torch::holds_pairs(dtype)) {
+      std::int64_t& width = shape[shape.size() - 1];
       if (width % 2 != 0)
         throw Error(ErrorKind::argument,
                     "PyTorch holds e2m1 in pairs, so the result's rows cannot have " +
                         std::to_string(width) + " elements");
       width /= 2;
     }
-    made_.at(i) = empty(like, shape, dtype, heads_inside);
-    call_.set_tensor(i,
-                     tensors_.at(i).emplace(row.name, made_.at(i), Borrowed::Use::written).get());
+    return empty(like, shape, dtype, heads_inside);
   }
 
   /// The one that the tensors' library is using, if that is known or none is needed.
@@ -170,12 +194,7 @@ class Call {
                                                     Torch::owner_of(out.object()) != nullptr));
     };
     if (!std::ranges::all_of(tensors_, is_alike)) return std::nullopt;
-    if (out.api() != nullptr) {
-      void* stream = nullptr;
-      if (out.api()->current_stream(kDLCUDA, out.get()->device.device_id, &stream) != 0)
-        nb::raise_python_error();
-      return stream;
-    }
+    if (out.api() != nullptr) return out.current_stream();
     const nb::object stream =
         nb::module_::import_("lanewise._arrays").attr("stream_of")(out.object());
     if (stream.is_none()) return std::nullopt;
@@ -200,16 +219,18 @@ class Call {
       if (op_->parameters[i].kind != api::ParameterKind::output) continue;
       if (const Torch* torch = Torch::owner_of(given_[i])) torch->mark_written(given_[i]);
     }
-    if (results_ == 1) return nb::borrow(first_result().object());
+    if (results_ == 1 && !as_custom_op_) return nb::borrow(first_result().object());
     nb::list all;
     for (std::size_t i = 0; i < given_.size(); ++i) {
-      if (is_result(i)) all.append(tensors_.at(i)->object());
+      if (as_custom_op_ ? op_->parameters[i].kind == api::ParameterKind::output : is_result(i))
+        all.append(tensors_.at(i) ? tensors_.at(i)->object() : nb::none());
     }
     return nb::tuple(all);
   }
 
   const api::Op* op_;
   std::span<PyObject* const> given_;
+  bool as_custom_op_;
   nb::object target_ = simulated_target();
   api::ForeignCall call_;
   nb::handle output_type_ = Py_None;

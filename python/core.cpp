@@ -2,6 +2,7 @@
 
 #include "api/registry.hpp"
 #include "call.hpp"
+#include "tracing.hpp"
 
 #include <lanewise/c_api.h>
 #include <lanewise/ops/warm_up.hpp>
@@ -13,17 +14,23 @@
 namespace lanewise::python {
 namespace {
 
-/// Takes whether it is `dispatched`, the workspace, and then each parameter. Unless it is, it
-/// returns None and does nothing if PyTorch's dispatcher must see the call.
-nb::object call_op(const api::Op& op, const nb::args& arguments) {
+std::span<PyObject* const> items_of(const nb::args& arguments) {
+  return {PySequence_Fast_ITEMS(arguments.ptr()), arguments.size()};
+}
+
+/// See _registry.Op.call and _registry.Op.make.
+nb::object call_op(const api::Op& op, const nb::args& arguments, bool as_custom_op) {
   if (arguments.size() != 2 + op.parameters.size()) nb::raise_type_error("wrong argument count");
-  const std::span<PyObject* const> all(PySequence_Fast_ITEMS(arguments.ptr()), arguments.size());
+  const std::span<PyObject* const> all = items_of(arguments);
+  const std::span<PyObject* const> given = all.subspan(2);
   const bool dispatched = all[0] == Py_True;
-  if (!dispatched && Torch::needs_dispatcher(all.subspan(2))) return nb::none();
+  if (!dispatched &&
+      (Torch::needs_dispatcher(given) || (!as_custom_op && Torch::needs_autocast(given))))
+    return nb::none();
   try {
-    return Call(op, all.subspan(2)).run(all[1]);
+    return Call(op, given, as_custom_op).run(all[1]);
   } catch (const std::exception&) {
-    if (dispatched || !Torch::has_no_memory(all.subspan(2))) throw;
+    if (dispatched || !Torch::has_no_memory(given)) throw;
     return nb::none();
   }
 }
@@ -62,13 +69,6 @@ nb::dict described(const api::Op& op, std::size_t i) {
   return fields;
 }
 
-/// A type that the library lacks is for the call itself to refuse.
-DType type_named(const std::string& name) {
-  const auto* found = std::ranges::find(
-      detail::type_table, name, [](const detail::TypeRow& row) { return python_name(row.type); });
-  return found != detail::type_table.end() ? found->type : f32;
-}
-
 /// See _registry.Op.form_of.
 nb::tuple form_of(const api::Op& op, const std::string& output, const nb::dict& given) {
   api::OpArguments call(op);
@@ -104,8 +104,10 @@ nb::dict described(const api::Op* op) {
   fields["parameters"] = parameters;
   fields["positional"] = op->positional;
   fields["writes_part_with"] = op->writes_part_with;
-  fields["call"] =
-      nb::cpp_function([op](const nb::args& arguments) { return call_op(*op, arguments); });
+  for (const bool makes : {false, true}) {
+    fields[makes ? "make" : "call"] = nb::cpp_function(
+        [op, makes](const nb::args& arguments) { return call_op(*op, arguments, makes); });
+  }
   fields["form_of"] = nb::cpp_function([op](const std::string& output, const nb::dict& given) {
     return form_of(*op, output, given);
   });
@@ -132,8 +134,12 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   // The ops' functions live as long as PyTorch's registrations, which is past the module's end.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
-  Call::simulated = PyContextVar_New("simulated", Py_None);
-  module.attr("simulated") = Call::simulated;
+  module.attr("simulated") = simulation();
+  bind_tracing(module);
+  module.def("is_unwatched", [](const nb::args& arguments) {
+    const std::span<PyObject* const> given = items_of(arguments);
+    return !Torch::needs_dispatcher(given, false) && !Torch::has_no_memory(given);
+  });
   module.def("ops", [] {
     nb::list ops;
     for (const lanewise::api::Op* op : lanewise::api::library_ops()) ops.append(described(op));

@@ -5,6 +5,8 @@
 #include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 
+#include <algorithm>
+
 namespace lanewise::python {
 
 namespace nb = nanobind;
@@ -23,25 +25,33 @@ class Torch {
     return owns ? loaded : nullptr;
   }
 
-  /// Whether autograd, a tracer, a mode or a subclass has to see a call on these arguments.
-  static bool needs_dispatcher(const auto& tensors) {
+  /// Whether a tracer, a mode, the profiler or a subclass has to see a call on these arguments.
+  /// With `or_autograd`, that counts too.
+  static bool needs_dispatcher(const auto& tensors, bool or_autograd = true) {
     bool any = false;
     for (const nb::handle tensor : tensors) {
       if (owner_of(tensor) == nullptr) continue;
-      if (!loaded->is_plain(tensor)) return true;
+      if (!loaded->is_plain(tensor) || (or_autograd && loaded->needs_gradient(tensor))) return true;
       any = true;
     }
     return any && loaded->is_watching();
   }
 
-  /// As torch.func's tensors and meta tensors have none. Only a call that fails need ask.
+  static bool needs_autocast(const auto& tensors) {
+    return loaded != nullptr && holds(loaded->is_autocasting_) &&
+           std::ranges::any_of(tensors, [](nb::handle tensor) {
+             return owner_of(tensor) != nullptr && tensor.attr(loaded->dtype_).is(loaded->f32_);
+           });
+  }
+
+  /// As torch.func's tensors and meta tensors have none.
   static bool has_no_memory(const auto& tensors) {
     bool any = false;
     bool all_meta = true;
     for (const nb::handle tensor : tensors) {
       if (owner_of(tensor) == nullptr) continue;
       any = true;
-      all_meta = all_meta && nb::cast<bool>(tensor.attr("is_meta"));
+      all_meta = all_meta && nb::cast<bool>(tensor.attr(loaded->is_meta_));
     }
     return any && (all_meta || holds(loaded->in_transform_));
   }
@@ -58,6 +68,8 @@ class Torch {
                                     : type.code == kDLFloat ? f16_
                                                             : bf16_);
   }
+
+  [[nodiscard]] nb::object empty_like(nb::handle like) const { return empty_like_(like); }
 
   /// Whether each element of this type is two.
   static bool holds_pairs(nb::handle dtype) {
@@ -85,13 +97,15 @@ class Torch {
 
   [[nodiscard]] bool is_plain(nb::handle tensor) const {
     return (tensor.type().is(tensor_) || tensor.type().is(parameter_)) &&
-           !(is_true(PyObject_GetAttr(tensor.ptr(), requires_grad_.ptr())) &&
-             holds(is_grad_enabled_)) &&
            !is_true(PyObject_CallOneArg(is_neg_.ptr(), tensor.ptr()));
   }
 
+  [[nodiscard]] bool needs_gradient(nb::handle tensor) const {
+    return is_true(PyObject_GetAttr(tensor.ptr(), requires_grad_.ptr())) && holds(is_grad_enabled_);
+  }
+
   [[nodiscard]] bool is_watching() const {
-    return holds(dispatch_modes_) || holds(is_tracing_) ||
+    return holds(dispatch_modes_) || holds(is_tracing_) || holds(is_profiling_) ||
            // Tracing before dispatch also sets a function mode, which is quicker to ask about.
            (holds(function_modes_) && holds(pre_dispatch_modes_)) ||
            nb::cast<int>(forward_ad_.attr(current_level_)) >= 0;
@@ -104,6 +118,7 @@ class Torch {
   mutable int gpu_count_ = 0;
   nb::object torch_;
   nb::object f16_ = torch_.attr("float16");
+  nb::object f32_ = torch_.attr("float32");
   nb::object bf16_ = torch_.attr("bfloat16");
   nb::object float4_ = nb::getattr(torch_, "float4_e2m1fn_x2", nb::none());
   nb::object core_ = torch_.attr("_C");
@@ -118,12 +133,16 @@ class Torch {
       torch_.attr("_ops").attr("_len_torch_dispatch_stack_pre_dispatch");
   nb::object in_transform_ = core_.attr("_are_functorch_transforms_active");
   nb::object is_tracing_ = core_.attr("_is_tracing");
+  nb::object is_profiling_ = core_.attr("_autograd").attr("_profiler_enabled");
+  nb::object is_autocasting_ = core_.attr("_is_any_autocast_enabled");
+  nb::object empty_like_ = torch_.attr("empty_like");
   nb::object increment_version_ = core_.attr("_increment_version");
   // A build for the CPU lacks these two, and never needs them.
   nb::object current_device_ = nb::getattr(core_, "_cuda_getDevice", nb::none());
   nb::object empty_on_current_device_ =
       nb::getattr(core_.attr("_dynamo").attr("guards"), "_empty_strided_cuda", nb::none());
   nb::object requires_grad_ = name("requires_grad");
+  nb::object is_meta_ = name("is_meta");
   nb::object dtype_ = name("dtype");
   nb::object current_level_ = name("_current_level");
 };

@@ -38,12 +38,12 @@ MAY_USE = {
     # A fused matmul is the library's GEMM, through its public call.
     "src/levels/": [
         *BELOW_THE_LIBRARY,
-        *public("levels/", "ops/gemm_epilogue.hpp"),
+        *public("levels/", "ops/gemm_epilogue.hpp", "ops/attention"),
         "src/support/",
     ],
     "src/api/": [PUBLIC, "src/support/"],
     "src/cli/": [PUBLIC, "src/api/", "src/reference/", "src/support/parallel.hpp"],
-    "python/": [PUBLIC, "src/api/"],
+    "python/": [PUBLIC, "src/api/", "src/levels/foreign.hpp"],
     "examples/": [PUBLIC],
     "bench/": [PUBLIC, "examples/"],
     "bench/fit/": [PUBLIC, "bench/", "kernels/gemm/cost", "kernels/gemm/tuning"],

@@ -12,10 +12,10 @@ from pathlib import Path
 import lanewise
 import torch
 from graphs import Function
+from contests import normal
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from training import normal
 
 Case = tuple[str, Function, Function, Callable[[], list[Tensor]]]
 

@@ -12,6 +12,7 @@ import lanewise
 import torch
 from contests import Contest, normal, race
 from gallery_calls import call_gallery
+from graphs import Function
 from torch import Tensor
 
 FP8 = torch.float8_e4m3fn
@@ -122,7 +123,7 @@ def four_bit(m: int, n: int, k: int, is_mxfp4: bool = False, **options: Any) -> 
         return [normal(m, k), packed.clone(), theirs if m <= 64 else weights.bfloat16()]
 
     table = torch.stack([scales.T.bfloat16(), 0 * scales.T.bfloat16()], -1).contiguous()
-    contenders = {"lanewise": lambda x, w, _: lanewise.gemm_4bit(x, w, **options)}
+    contenders: dict[str, Function] = {"lanewise": lambda x, w, _: lanewise.gemm_4bit(x, w, **options)}
     if m > 64:
         contenders["bf16"] = lambda x, _, w: lanewise.gemm(x, w.T)
     else:

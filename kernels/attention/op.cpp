@@ -1,4 +1,5 @@
 #include "api/c_call.hpp"
+#include "api/named_modifiers.hpp"
 #include "api/registry.hpp"
 #include "api/typed_op.hpp"
 #include "attention/call.hpp"
@@ -21,7 +22,7 @@ const auto& definition() {
                  "broadcast to [B,H,Sq,Sk]; `sinks` is [H].\n`dropout` needs `dropout_seed`, one "
                  "int64 on the device.\nk and v may be FP8, with `k_scale` and `v_scale`: one "
                  "float32, or [Hkv].",
-      .parameters = {input("q", "*D"),
+      .parameters = with_modifier_rows<Options>({input("q", "*D"),
                      input("k"),
                      input("v", "*E"),
                      option<&Options::causal>("causal", &C::causal),
@@ -46,7 +47,7 @@ const auto& definition() {
                      option<&Options::dropout>("dropout", &C::dropout),
                      option<&Options::dropout_seed>("dropout_seed", &C::dropout_seed),
                      option<&Options::k_scale>("k_scale", &C::k_scale),
-                     option<&Options::v_scale>("v_scale", &C::v_scale)},
+                     option<&Options::v_scale>("v_scale", &C::v_scale)}),
       .positional = 6,
       .c_defaults = c_bytes_of<C>(LANEWISE_ATTENTION_DEFAULTS),
       // The probabilities are rounded as well as the output, and differently for each tile size.

@@ -1,6 +1,7 @@
 #include "api/c_call.hpp"
 #include "api/examples.hpp"
 #include "api/function_op.hpp"
+#include "api/named_modifiers.hpp"
 #include "api/registry.hpp"
 #include "attention/examples.hpp"
 #include "reference/reference.hpp"
@@ -86,7 +87,7 @@ const Op& backward_definition() {
       .summary =
           "The gradients of q, k and v, from a call of `attention` with the same options.\n\n"
           "`d_bias` and `d_sinks` receive theirs. Unless `deterministic`, q's last bits can vary.",
-      .parameters = {input("q"),
+      .parameters = with_modifier_rows<Options>({input("q"),
                      input("k"),
                      input("v"),
                      input("out"),
@@ -114,7 +115,7 @@ const Op& backward_definition() {
                      option<&Options::deterministic>("deterministic", &C::deterministic),
                      option<&Options::d_lse>("d_lse", &C::d_lse),
                      optional_gradient<&Options::d_bias>("d_bias", &C::d_bias),
-                     optional_gradient<&Options::d_sinks>("d_sinks", &C::d_sinks)},
+                     optional_gradient<&Options::d_sinks>("d_sinks", &C::d_sinks)}),
       .positional = 6,
       .c_defaults = c_bytes_of<C>(LANEWISE_ATTENTION_BACKWARD_DEFAULTS),
       .examples = own,

@@ -61,7 +61,7 @@ class MatrixArguments {
   [[nodiscard]] GlobalTensor tile(int matrix, const Work& work, const Shape& shape,
                                   const Value& k) const {
     const GlobalTensor whole = of(matrix, work);
-    const Value row = work.first_row(matrix);
+    const Value& row = work.first_row(matrix);
     if (whole.dtype() == u64)
       return whole.window(shape, {row / kit::WeightPacking::unit_rows, k * shape[1]});
     return whole.window(shape, {row, work.depth ? (*work.depth)[0] + k * shape[1] : k * shape[1]});

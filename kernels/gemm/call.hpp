@@ -89,6 +89,7 @@ class GemmCall {
                                      ScaleBlock& block) const;
   void widen(std::size_t matrix, const TensorView& scales);
   void add_scale_chunks(const std::vector<TensorView>& scales, std::int64_t rows);
+  void add_float_scales(std::size_t i, const Scaled& operand, TensorView scales, ScaleBlock block);
   void settle_types(std::span<const Scaled> operands, const Precision& precision);
   void check_output_type(const Precision& precision, const TensorView& out);
   void add_out_scales(const TensorView& scales, const TensorView& out);

@@ -44,7 +44,7 @@ class Sm90Product {
   /// If those are the Bs, the same rows of each, as one operand.
   [[nodiscard]] SharedTensor tall(const Value& stage) const {
     const SharedTensor all = (swapped() ? operands_.b : operands_.a)[stage];
-    const SharedTensor first = all.tile({own_rows(), operands_.tile_k}, {part_, 0});
+    SharedTensor first = all.tile({own_rows(), operands_.tile_k}, {part_, 0});
     if (own_rows() == shape_[0]) return first;
     SharedLayout own = all.layout();
     const Layout rows({own_rows(), config_.b_count()}, {1, config_.columns()});

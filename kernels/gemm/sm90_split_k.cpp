@@ -48,6 +48,29 @@ void store_by_tma(const GlobalTensor& to, const Tile& tile, const SharedTensor& 
   });
 }
 
+TileIndex own_tile(const GemmTuning& tuning, const Groups& groups) {
+  const Value tiles_m = groups.tiles_m(true);
+  const Value tiles_n = groups.tiles_n();
+  const Value order = cluster::index();
+  const Value along_n = walks_along_n<Operand>(tuning, tiles_n < tiles_m).value(boolean);
+  const Value width = where(along_n, tiles_n, tiles_m);
+  const Value batch = order / (tiles_m * tiles_n);
+  const Value slow = (order - batch * (tiles_m * tiles_n)) / width;
+  const Value fast = order % width;
+  return {where(along_n, slow, fast), where(along_n, fast, slow), batch};
+}
+
+/// A warp's part of the output.
+Place own_place(const GemmTuning& tuning, const SplitBudget& budget, const ClusterSum& sum,
+                const Place& tile) {
+  // In the accumulator's rows and columns.
+  const Value down = SplitBudget::warp_rows * role::warp_index();
+  const Value across = sum.own_part() * budget.part_columns;
+  // A warp with no part must not read another's inputs, which may also be its output.
+  return {where(sum.own_part() < budget.parts, tile.batch, -1),
+          tile.row + (tuning.swapped ? across : down), tile.column + (tuning.swapped ? down : across)};
+}
+
 }  // namespace
 
 std::int64_t sm90_split_k_piece_columns(const GemmConfig& config) {
@@ -83,17 +106,9 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
     const ClusterSum sum(budget, config.b_count(), wide,
                          config.method.promotes ? f32 : kit::accumulator_type(config.dtype));
 
-    const Value tiles_m = groups.tiles_m(true);
-    const Value tiles_n = groups.tiles_n();
-    const Value order = cluster::index();
-    const Value along_n = walks_along_n<Operand>(tuning, tiles_n < tiles_m).value(boolean);
-    const Value width = where(along_n, tiles_n, tiles_m);
-    const Value out_batch = order / (tiles_m * tiles_n);
-    const Value slow = (order - out_batch * (tiles_m * tiles_n)) / width;
-    const Value fast = order % width;
-    const Work work =
-        groups.work_of({where(along_n, slow, fast), where(along_n, fast, slow), out_batch}, splits);
-
+    const TileIndex tile = own_tile(tuning, groups);
+    const Value& out_batch = tile.batch;
+    const Work work = groups.work_of(tile, splits);
     const Operands::Steps steps = operands.part_of_k(
         out_batch % splits * tuning.cluster + cluster::rank(), splits * tuning.cluster);
 
@@ -112,15 +127,7 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
     };
 
     const auto consume = [&] {
-      // In the accumulator's rows and columns.
-      const Value down = SplitBudget::warp_rows * role::warp_index();
-      const Value across = sum.own_part() * budget.part_columns;
-      const Value& row = work.place.row;
-      const Value& column = work.place.column;
-      // A warp with no part must not read another's inputs, which may also be its output.
-      const Place place{where(sum.own_part() < budget.parts, out_batch, -1),
-                        row + (tuning.swapped ? across : down),
-                        column + (tuning.swapped ? down : across)};
+      const Place place = own_place(tuning, budget, sum, {out_batch, work.place.row, work.place.column});
       const TileLayout layout = tuning.swapped ? sum.layout().transposed() : sum.layout();
       grid::wait_for_previous();
       Epilogue::Loaded loaded;
@@ -136,7 +143,7 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
       // No product still reads the stages that the output is to overwrite.
       if (buffers && !budget.reuses_stages) role::sync();
       const Value has_work =
-          tuning.swapped ? column + down < out.extent(2) : row + down < out.extent(1);
+          tuning.swapped ? place.column < out.extent(2) : place.row < out.extent(1);
       sum.join(partial, has_work, [&](std::vector<Tile> products) {
         if (tuning.swapped) products = {products[0].transposed()};
         const GlobalTensor to = place.in(out, layout.shape());

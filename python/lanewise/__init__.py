@@ -1,5 +1,6 @@
 """Fast products, attention, norms and losses, on PyTorch's and other DLPack tensors."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from lanewise import _core
@@ -17,3 +18,12 @@ globals().update(_FUNCTIONS)
 
 __all__ = ["ArgumentError", "Error", "cmake_prefix_path", "simulate", "simulated_target", "warm_up"]
 __all__ += _FUNCTIONS
+
+if find_spec("torch") is not None:
+    from lanewise import nn
+    from lanewise._fused import fused
+    from lanewise._models.patching import PatchReport, patch
+    from lanewise._models.registration import register_with_transformers as _register
+
+    _register()
+    __all__ += ["PatchReport", "fused", "nn", "patch"]

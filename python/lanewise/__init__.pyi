@@ -1,7 +1,12 @@
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
+from lanewise import nn as nn
 from lanewise._errors import ArgumentError as ArgumentError
 from lanewise._errors import Error as Error
+from lanewise._fused import fused as fused
+from lanewise._models.patching import PatchReport as PatchReport
+from lanewise._models.patching import patch as patch
 from lanewise._simulate import simulate as simulate
 from lanewise._simulate import simulated_target as simulated_target
 from lanewise._warm_up import warm_up as warm_up
@@ -47,6 +52,8 @@ def gemm(
     out_scales: _Tensor | None = None,
     fast_accumulation: bool = False,
     allow_tf32: bool = False,
+    epilogue: Callable[..., Any] | None = None,
+    epilogue_inputs: Sequence[Any] = (),
 ) -> _T: ...
 def gemm_swiglu(
     x: _T,
@@ -210,6 +217,8 @@ def attention(
     dropout_seed: _Tensor | None = None,
     k_scale: _Tensor | None = None,
     v_scale: _Tensor | None = None,
+    modifier: Callable[..., Any] | None = None,
+    modifier_inputs: Sequence[Any] = (),
 ) -> _T: ...
 def attention_backward(
     q: _T,
@@ -243,6 +252,8 @@ def attention_backward(
     d_bias: _Tensor | None = None,
     d_sinks: _Tensor | None = None,
     workspace: _Tensor | None = None,
+    modifier: Callable[..., Any] | None = None,
+    modifier_inputs: Sequence[Any] = (),
 ) -> tuple[_T, _T, _T]: ...
 def cross_entropy(
     logits: _T,

@@ -15,6 +15,10 @@ from lanewise._registry import MAKING_OPS, OPS, Op
 from lanewise._schema import arguments_of, outputs_of
 
 _SHARES_GRADIENT = {"residual": "x"}
+_ROWS = {
+    name: ([(r.name, r.kind == "output", r.default) for r in arguments_of(op)], outputs_of(op))
+    for name, op in MAKING_OPS.items()
+}
 
 
 # An op, so that a compiled graph fails only if its backward pass is run.
@@ -32,17 +36,19 @@ _no_gradient.register_fake(
 
 def _call(op: Op, given: dict[str, Any]) -> dict[str, Tensor]:
     """By their names in C++, the outputs that are required or whose flag is set."""
-    op = MAKING_OPS[op.name]
+    rows, outputs = _ROWS[op.name]
     arguments = [
-        given.get(row.name) is True if row.kind == "output" else given.get(row.name, row.default)
-        for row in arguments_of(op)
+        given.get(name) is True if is_output else given.get(name, default)
+        for name, is_output, default in rows
     ]
-    made = getattr(torch.ops.lanewise, op.name)(*arguments)
+    if (scale := given.get("on_host")) is not None:
+        like = getattr(torch.ops.lanewise, f"_{op.name}_like")
+        made = like(*[None] * len(outputs), *arguments, scale)
+    else:
+        made = getattr(torch.ops.lanewise, op.name).default(*arguments)
     return {
         row.own_name: tensor
-        for row, tensor in zip(
-            outputs_of(op), [made] if isinstance(made, Tensor) else made, strict=True
-        )
+        for row, tensor in zip(outputs, [made] if isinstance(made, Tensor) else made, strict=True)
         if row.is_required or given.get(row.name) is True
     }
 
@@ -62,14 +68,16 @@ def _needed_outputs(op: Op) -> list[str]:
 _NEEDED_OUTPUTS = {name: _needed_outputs(op) for name, op in OPS.items()}
 
 
-def outputs_to_keep(op: Op, given: dict[str, Any]) -> list[str]:
+def outputs_to_keep(op: str, given: dict[str, Any], tensors: list[str]) -> list[str]:
     """The optional ones that a backward pass would otherwise have to compute again."""
-    needs = [name for name, t in given.items() if isinstance(t, Tensor) and t.requires_grad]
+    if not _NEEDED_OUTPUTS[op] and op != "linear_cross_entropy":
+        return []
+    needs = [name for name in tensors if getattr(given[name], "requires_grad", False)]
     if not needs or not torch.is_grad_enabled():
         return []
-    if op.name == "linear_cross_entropy" and _can_scale_later(given):
+    if op == "linear_cross_entropy" and _can_scale_later(given):
         return [f"d_{name}" for name in needs]
-    return _NEEDED_OUTPUTS[op.name]
+    return _NEEDED_OUTPUTS[op]
 
 
 def _terms_to_keep(x: Tensor, residual: Tensor | None, total: Tensor | None) -> dict[str, Any]:
@@ -100,42 +108,52 @@ def _scaled(saved: Tensor, factor: Tensor) -> Tensor:
 
 
 class Gradients:
-    """For one custom op, whose `first` arguments are not the op's own."""
-
-    def __init__(self, op: Op, first: Sequence[str]) -> None:
+    def __init__(self, op: Op) -> None:
         self._op = op
         self._backward = _backward_of(op)
-        self._names = [*first, *(row.name for row in arguments_of(op))]
         self._taken = (
             {row.own_name for row in self._backward.parameters} if self._backward else set()
         )
-
-    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.set_materialize_grads(False)
-        given = dict(zip(self._names, inputs, strict=False))
-        ctx.kinds = {name: (t.shape, t.dtype) for name, t in given.items() if isinstance(t, Tensor)}
-        results = [output] if isinstance(output, Tensor) else output
-        ctx.kind_of_out = (results[0].shape, results[0].dtype)
-        for row, result in zip(outputs_of(self._op), results, strict=True):
-            wants = row.name in self._taken and self._backward is not self._op
-            is_there = row.is_required or given.get(row.name)
-            given[row.name] = result if is_there and (wants or not row.is_required) else None
-        if "residual" in given:
-            given |= _terms_to_keep(given["x"], given["residual"], given.get("sum"))
-        ctx.options = {name: t for name, t in given.items() if not isinstance(t, Tensor)}
-        ctx.saved_names = [
-            name for name in given if name not in ctx.options and name in self._taken
+        self._taken.add("on_host")
+        self._seeds = [f"d_{row.name}" for row in outputs_of(op)]
+        self._kept_outputs = [
+            (i, row.name)
+            for i, row in enumerate(outputs_of(op))
+            if row.name in self._taken and (self._backward is not op or not row.is_required)
         ]
-        ctx.save_for_backward(*(given[name] for name in ctx.saved_names))
+        self._norms = any(row.name == "residual" for row in op.parameters)
 
-    def backward(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    def save(
+        self, ctx: Any, given: dict[str, Any], names: list[str], results: Sequence[Any]
+    ) -> None:
+        """It takes over `given`, whose tensors have these `names`. An output not made is None."""
+        ctx.set_materialize_grads(False)
+        kinds, saved = {}, {}
+        for name in names:
+            tensor = given.pop(name)
+            kinds[name] = tensor.shape, tensor.dtype
+            if name in self._taken:
+                saved[name] = tensor
+        for i, name in self._kept_outputs:
+            given[name] = None
+            saved[name] = results[i]
+        if self._norms and "residual" in saved:
+            saved |= _terms_to_keep(saved["x"], saved["residual"], results[1])
+        ctx.kinds, ctx.options, ctx.saved_names = kinds, given, tuple(saved)
+        if len(results) > 1:
+            ctx.kind_of_out = results[0].shape, results[0].dtype
+        ctx.save_for_backward(*saved.values())
+
+    def backward(
+        self, ctx: Any, names: list[str], are_needed: Sequence[bool], gradients: Sequence[Any]
+    ) -> tuple[Tensor | None, ...]:
         seeds = {
-            f"d_{row.name}": gradient
-            for row, gradient in zip(outputs_of(self._op), gradients, strict=True)
+            name: gradient
+            for name, gradient in zip(self._seeds, gradients, strict=True)
             if gradient is not None
         }
         # Trailing arguments that have their defaults get no gradient, not even None.
-        needs = list(zip(self._names, ctx.needs_input_grad, strict=False))
+        needs = list(zip(names, are_needed, strict=False))
         if not seeds:
             return (None,) * len(needs)
         lack = self._what_has_no_gradient(ctx, seeds)
@@ -177,7 +195,7 @@ class Gradients:
         if self._backward is self._op and has_all and _can_scale_later(given):
             return {name: _scaled(given[name], seeds["d_out"]) for name in wanted}
         needed_outputs = _NEEDED_OUTPUTS[self._op.name]
-        if any(given[name] is None for name in needed_outputs):
+        if any(given.get(name) is None for name in needed_outputs):
             given |= _call(self._op, given | dict.fromkeys(needed_outputs, True))
         given["deterministic"] = torch.are_deterministic_algorithms_enabled() or given.get(
             "batch_invariant", False

@@ -11,6 +11,7 @@ from lanewise._registry import OPS, Op
 if TYPE_CHECKING or find_spec("torch") is not None:
     from torch.compiler import assume_constant_result, is_dynamo_compiling
 
+    from lanewise._lambdas import with_epilogue, with_modifier  # noqa: F401
     from lanewise._torch import dispatched  # noqa: F401
 else:
 
@@ -53,13 +54,15 @@ def _output_type(op: str, out: Any, out_dtype: Any) -> Any:
 
 def _function_of(op: Op) -> Callable[..., Any]:
     names = [row.name for row in op.parameters]
+    # A modifier's tensors are passed as one sequence.
+    spread = [name for name in names if name.startswith("modifier_")]
     watched = {row.unused_without for row in op.parameters}
     defaults = {
         row.name: f"_LeftOut({row.default!r})" if row.name in watched else repr(row.default)
         for row in op.parameters
         if not row.is_required or row.kind != "input"
     }
-    declared = [f"{name}={defaults[name]}" if name in defaults else name for name in names]
+    declared = [f"{name}={defaults[name]}" if name in defaults else name for name in names if name not in spread]
     declared.insert(op.positional, "*")
     checks = [
         f"if {row.name} is not None and type({row.unused_without}) is _LeftOut: "
@@ -74,12 +77,26 @@ def _function_of(op: Op) -> Callable[..., Any]:
     ]
     if {"out", "out_dtype"} <= set(names):
         checks.append(f"if out is not None: out_dtype = _output_type('{op.name}', out, out_dtype)")
+    by_name = ", ".join(f"'{name}': {name}" for name in names)
+    if spread:
+        declared.append("modifier_inputs=()")
+        checks.append(
+            f"modifier, {', '.join(spread)} = (None,) * {1 + len(spread)} "
+            "if modifier is None and not modifier_inputs "
+            "else with_modifier(modifier, modifier_inputs)"
+        )
+    if op.name == "gemm":
+        declared += ["epilogue=None", "epilogue_inputs=()"]
+        checks.append(
+            "if epilogue is not None or epilogue_inputs: "
+            f"return with_epilogue(epilogue, epilogue_inputs, {{{by_name}}})"
+        )
     source = _SOURCE.format(
         name=op.name,
         signature=", ".join([*declared, "workspace=None"]),
         checks="\n    ".join(checks),
         values=", ".join(names),
-        by_name=", ".join(f"'{name}': {name}" for name in names),
+        by_name=by_name,
     )
     globals()[f"_call_{op.name}"] = op.call
     exec(compile(source, f"<lanewise.{op.name}>", "exec"), globals())

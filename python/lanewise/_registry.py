@@ -32,7 +32,11 @@ class Op:
     positional: int
     writes_part_with: str
     call: Callable[..., Any]
-    """Takes whether PyTorch dispatched it, the workspace, and then each parameter."""
+    """Takes whether PyTorch dispatched it, the workspace, and then each parameter. Unless it did,
+    this gives None and does nothing if PyTorch has to see the call."""
+    make: Callable[..., Any]
+    """The same for a custom op: it makes the optional outputs that are True, and gives a tuple with
+    each output or None."""
     form_of: Callable[[str, dict[str, Any]], tuple[str | None, list[int | tuple[str, int, int]]]]
     """A new output's type, if it is not an input's, and each extent: a number, or an input, its axis
     and a divisor. It takes the output's own name, and arguments in which a tensor is a type's name

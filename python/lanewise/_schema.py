@@ -7,7 +7,7 @@ from lanewise._registry import Op, Parameter
 _TYPES = {
     "input": "Tensor",
     "flag": "bool",
-    "integer": "int",
+    "integer": "SymInt",
     "number": "float",
     "text": "str",
     "output_type": "ScalarType",
@@ -22,7 +22,7 @@ def outputs_of(op: Op) -> list[Parameter]:
     return [row for row in op.parameters if row.kind == "output"]
 
 
-def schema_of(op: Op, first: Sequence[str]) -> str:
+def schema_of(op: Op, first: Sequence[str], last: Sequence[str]) -> str:
     def declared(row: Parameter) -> str:
         if row.kind == "output":
             return f"bool with_{row.name}=False"
@@ -33,4 +33,4 @@ def schema_of(op: Op, first: Sequence[str]) -> str:
 
     results = ", ".join("Tensor" for _ in outputs_of(op))
     results = f"({results})" if "," in results else results
-    return f"({', '.join([*first, *map(declared, arguments_of(op))])}) -> {results}"
+    return f"({', '.join([*first, *map(declared, arguments_of(op)), *last])}) -> {results}"

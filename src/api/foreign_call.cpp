@@ -23,13 +23,17 @@ Device simulator_of(Target target) {
 }  // namespace
 
 void ForeignCall::set_tensor(std::size_t parameter, const DLTensor* given) {
-  const support::Checks checks(arguments.op().name);
-  const std::string_view name = arguments.op().parameters[parameter].name;
-  if (given == nullptr) {
-    if (arguments.op().parameters[parameter].is_required) checks.refuse("'{}' is null", name);
-    return;
+  const Parameter& row = arguments.op().parameters[parameter];
+  if (given != nullptr) {
+    arguments[parameter] = view(row.name, *given);
+  } else if (row.is_required) {
+    support::Checks(arguments.op().name).refuse("'{}' is null", row.name);
   }
-  const auto [type, ordinal] = given->device;
+}
+
+TensorView ForeignTensors::view(std::string_view name, const DLTensor& given) {
+  const support::Checks checks(caller_);
+  const auto [type, ordinal] = given.device;
   const bool is_on_host = type == kDLCPU || type == kDLCUDAHost;
   if (simulate_ != nullptr && !is_on_host)
     checks.refuse("'{}' is not on the CPU, which is the simulator's device", name);
@@ -45,13 +49,13 @@ void ForeignCall::set_tensor(std::size_t parameter, const DLTensor* given) {
                   ordinal_);
   }
   try {
-    arguments[parameter] = from_dlpack(*given);
+    return from_dlpack(given);
   } catch (const Error& error) {
     checks.refuse("'{}': {}", name, error.what());
   }
 }
 
-Device ForeignCall::device() const {
+Device ForeignTensors::device() const {
   return simulate_ != nullptr ? simulator_of(parse_target(simulate_)) : Device::gpu(ordinal_);
 }
 

@@ -22,7 +22,7 @@ class Op;
 /// The arguments of one call, by name. It allocates nothing.
 class LANEWISE_API OpArguments {
  public:
-  static constexpr std::size_t most_parameters = 32;
+  static constexpr std::size_t most_parameters = 34;
 
   explicit OpArguments(const Op& op) : op_(&op) {}
 
@@ -159,12 +159,12 @@ class LANEWISE_API Op : public OpDescription {
   /// All that a call like this one would launch, in order. Its tensors need no memory.
   [[nodiscard]] std::vector<Kernel> launched_by(const OpArguments& arguments, Target target) const;
 
- protected:
-  explicit Op(OpDescription description);
-
   /// With no `allocate`, it comes from the stream's pool.
   static void with_scratch_from(const AllocateWorkspace& allocate,
                                 const std::function<void()>& call);
+
+ protected:
+  explicit Op(OpDescription description);
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::api

@@ -90,6 +90,7 @@ struct Parameter {
   std::size_t c_offset = 0;
   std::size_t c_bytes = 0;
   GivenFromC (*from_c)(const void* member) = nullptr;
+  bool is_only_for_python = false;
 
   /// What Python returns.
   [[nodiscard]] bool is_result() const { return kind == ParameterKind::output && is_required; }

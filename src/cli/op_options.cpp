@@ -87,7 +87,7 @@ void add_call_options(CLI::App& command, CallRequest& request) {
   }
   for (const api::Op* op : api::library_ops()) {
     for (const api::Parameter& row : op->parameters) {
-      if (row.is_tensor() || row.set == nullptr) continue;
+      if (row.is_tensor() || row.set == nullptr || row.is_only_for_python) continue;
       share(command, row.name, std::string(op->name),
             [&](const std::string& flag) { add_own_option(command, flag, row, request); });
     }

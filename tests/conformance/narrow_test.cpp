@@ -20,6 +20,7 @@ Value representative(const Value& bits) {
 TEST_P(NarrowOps, EveryClassOfFloatNarrowsAloneAndInPairs) {
   constexpr std::int64_t count = 1 << 17;
   std::vector<Tensor> tensors;
+  tensors.reserve(small_floats.size());
   for (const DType type : small_floats)
     tensors.push_back({bit_width(type) == 4 ? u8 : type, {2, bytes_of(type, count)}});
   EXPECT_TRUE(agree({.threads = 1024}, tensors, [](const Tensors& t) {

@@ -17,7 +17,7 @@ struct NarrowKind {
   bool fast = false;
 };
 
-const std::vector<NarrowKind> narrow_kinds{
+constexpr auto narrow_kinds = std::to_array<NarrowKind>({
     {e4m3, e4m3, Scaled{0, 0}, Scaled{0, 0}},
     {e4m3, e5m2, Scaled{1, 0}, Scaled{1, 0, bf16}},
     {e5m2, e4m3, Scaled{1, 0}, {}, true},
@@ -31,7 +31,7 @@ const std::vector<NarrowKind> narrow_kinds{
     {e2m1, e2m1, Scaled{1, 32, e8m0}, Scaled{1, 32, e8m0}},
     {e2m1, e2m1, Scaled{1, 16, e4m3}, Scaled{1, 16, e4m3}},
     {bf16, e2m1, {}, Scaled{1, 32, e8m0}},
-};
+});
 
 std::string text_of(const NarrowKind& kind) {
   const auto scales = [](const std::optional<Scaled>& each) {
@@ -80,7 +80,7 @@ class NarrowGemm : public DeviceTest {
 INSTANTIATE_TEST_SUITE_P(On, NarrowGemm, DeviceTest::every_family(), DeviceTest::name);
 
 TEST_P(NarrowGemm, EveryKindOnRandomShapesAndLayouts) {
-  std::mt19937 random(1);
+  std::mt19937 random(static_cast<unsigned>(family()));
   const auto below = [&](std::int64_t limit) {
     return static_cast<std::int64_t>(random()) % limit;
   };

@@ -19,3 +19,18 @@ def attention(q, k, v, seen=None, scale=None, change=lambda scores: scores):
 
 def swiglu(x, gate, up, activation=torch.nn.functional.silu):
     return activation(x.double() @ gate.double().T) * (x.double() @ up.double().T)
+
+
+def assert_same_with_gradients(ours, theirs, *tensors):
+    """Ours in the tensors' types, and theirs in float32."""
+    given = [tensor.detach().requires_grad_() for tensor in tensors]
+    exact = [tensor.detach().float().requires_grad_() for tensor in tensors]
+    actual, expected = ours(*given), theirs(*exact)
+    seed = torch.randn_like(expected).to(actual.dtype)
+    for one, other in zip(
+        (actual, *torch.autograd.grad(actual, given, seed)),
+        (expected, *torch.autograd.grad(expected, exact, seed.float())),
+        strict=True,
+    ):
+        assert one.shape == other.shape
+        assert (one - other).norm() <= 0.02 * other.norm()

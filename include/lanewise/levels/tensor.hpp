@@ -22,6 +22,7 @@ class TensorOperand;
 namespace detail {
 struct TensorNode;
 struct FusedDefinition;
+struct ForeignFunctions;
 }  // namespace detail
 
 /// A tensor, or a number, within the function given to Fused. Operands broadcast as in NumPy.
@@ -188,6 +189,9 @@ class LANEWISE_API Fused {
  private:
   using Definition = std::shared_ptr<const detail::FusedDefinition>;
   using Tensors = std::vector<Tensor>;
+
+  friend detail::ForeignFunctions;
+  explicit Fused(Definition definition) : definition_(std::move(definition)) {}
 
   template <class Parameter>
   static constexpr DType number_type() {

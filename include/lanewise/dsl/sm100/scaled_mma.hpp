@@ -110,7 +110,7 @@ inline void scaled_mma(const TmemTensor& c, const SharedTensor& a, const SharedT
   }
   const std::int64_t count = depth / of_a->block;
   const TmemTensor staging = scales.staging.as(u32).columns(0, scale_columns(tmem_rows + n, count));
-  const Value a_scales = staging.address();
+  const Value& a_scales = staging.address();
   const Value b_scales = a_scales + scale_columns(tmem_rows, count);
   copy_scales(a_scales, scales.a, tmem_rows, count);
   copy_scales(b_scales, scales.b, n, count);

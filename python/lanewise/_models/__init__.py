@@ -1,0 +1,1 @@
+"""Lanewise within models that were written for PyTorch."""

@@ -1,0 +1,138 @@
+"""transformers' attention interface, and the masks that it gets."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lanewise._errors import ArgumentError
+from lanewise.nn.functional import _attend
+
+
+@dataclass
+class Visibility:
+    """Which keys each query sees, in `lanewise.attention`'s terms. All the layers share one."""
+
+    causal: bool = False
+    window_left: int | None = None
+    mask: Tensor | None = None
+    kv_lengths: Tensor | None = None
+    offsets: Tensor | None = None
+    """Of packed sequences, in the rows of the whole batch."""
+    # What transformers asks of a mask that is ready.
+    ndim: int = 4
+    shape: tuple[int, ...] = ()
+
+
+def _conditions(function: Callable[..., Any]) -> list[tuple[str, Any]]:
+    """Those that a mask function requires: each one's maker, and what that was given."""
+    maker = function.__qualname__.split(".")[0]
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    given = {name: cell.cell_contents for name, cell in cells}
+    if maker == "and_masks":
+        return [each for part in given["mask_functions"] for each in _conditions(part)]
+    # Within a packed sequence positions are consecutive, so no distance changes.
+    if maker == "remap_positions_for_packed_sequence":
+        return _conditions(given["mask_function"])
+    return [(maker, next(iter(given.values()), None))]
+
+
+def _offsets(sequences: Tensor) -> Tensor:
+    starts = torch.diff(sequences, prepend=sequences[:, :1] - 1).flatten() != 0
+    return nn.functional.pad(starts, (0, 1), value=True).nonzero()[:, 0].int()
+
+
+def visibility(mask_function: Any, attention_mask: Any = None, **given: Any) -> Any:
+    """Without a synchronisation, except to count packed sequences or to find no padding."""
+    masks = sys.modules["transformers.masking_utils"]
+    if isinstance(attention_mask, Visibility):
+        return attention_mask
+    found = [("", None)]
+    if mask_function is masks.causal_mask_function:
+        found = [("causal_mask_function", None)]
+    elif not given.get("use_vmap"):
+        found = _conditions(mask_function)
+    conditions = dict(found)
+    is_causal = "causal_mask_function" in conditions
+    window = conditions.pop("sliding_window_overlay", None) if is_causal else None
+    packed = conditions.pop("packed_sequence_mask_function", None)
+    batch, queries, keys = given["batch_size"], given["q_length"], given["kv_length"]
+    first_key = given["kv_offset"]
+    if len(dict(found)) != len(found) or any(
+        maker not in ("causal_mask_function", "bidirectional_mask_function") for maker in conditions
+    ):
+        never_skip = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+        return masks.sdpa_mask(
+            mask_function=mask_function, attention_mask=attention_mask, **given | never_skip
+        )
+    seen = Visibility(is_causal, None if window is None else window - 1, shape=(batch, 1, queries, keys))
+    if packed is not None:
+        seen.offsets = _offsets(packed)
+    used = given["q_offset"] + queries - first_key
+    if is_causal and (isinstance(used, Tensor) or used != keys):
+        seen.kv_lengths = torch.zeros(batch, dtype=torch.int32, device=given["device"]) + used
+        seen.kv_lengths = seen.kv_lengths.int()
+    if attention_mask is not None and not _hides_nothing(attention_mask, queries, first_key + keys):
+        padded = masks.prepare_padding_mask(attention_mask, keys, first_key)
+        seen.mask = padded[:, None, None, first_key : first_key + keys]
+    return seen
+
+
+def _hides_nothing(mask: Tensor, queries: int, keys: int) -> bool:
+    """Worth waiting for in a long call, whose kernels are quicker with no mask."""
+    may_wait = not torch.compiler.is_compiling() and not (
+        mask.is_cuda and torch.cuda.is_current_stream_capturing()
+    )
+    return queries > 1 and may_wait and mask.shape[-1] >= keys and bool(mask.all())
+
+
+def attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Visibility | Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **given: Any,
+) -> tuple[Tensor, None]:
+    for name in ("output_attentions", "head_mask"):
+        if given.get(name) is not None and given[name] is not False:
+            raise ArgumentError(f"attention: Lanewise keeps no weights, so it takes no '{name}'")
+    options = {
+        "soft_cap": given.get("softcap"),
+        "sinks": given.get("s_aux"),
+        "bias": given.get("position_bias"),
+    }
+    seen = attention_mask
+    if seen is None:
+        is_causal = given.get("is_causal")
+        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        options |= {"causal": bool(is_causal and query.shape[2] > 1), "top_left": True}
+    elif isinstance(seen, Tensor):
+        mask = seen[..., : key.shape[2]] if seen.dim() == 4 else seen[:, None, None].bool()
+        if mask.dtype == torch.bool:
+            options["mask"] = mask
+        else:
+            options["bias"] = mask if options["bias"] is None else options["bias"] + mask
+    else:
+        options |= {"causal": seen.causal, "window_left": seen.window_left, "mask": seen.mask}
+        if seen.offsets is not None:
+            rows = (t.transpose(1, 2).flatten(0, 1) for t in (query, key, value))
+            options |= {"query_offsets": seen.offsets, "key_offsets": seen.offsets}
+            out = _attend(*rows, scale=scaling, dropout=dropout, **options)
+            return out.unflatten(0, (query.shape[0], query.shape[2])), None
+        options["kv_lengths"] = seen.kv_lengths
+    return _attend(query, key, value, scaling, dropout, **options).transpose(1, 2).contiguous(), None
+
+
+def register() -> None:
+    """Before version 5, transformers described masks in another way."""
+    models = sys.modules["transformers.modeling_utils"]
+    if int(sys.modules["transformers"].__version__.split(".")[0]) >= 5:
+        import_module("transformers.masking_utils").AttentionMaskInterface.register("lanewise", visibility)
+        models.AttentionInterface.register("lanewise", attention)

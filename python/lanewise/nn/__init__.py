@@ -1,0 +1,5 @@
+"""Lanewise under the names that torch.nn has."""
+
+from lanewise.nn import functional
+
+__all__ = ["functional"]
