@@ -87,9 +87,11 @@ nb::tuple form_of(const api::Op& op, const std::string& output, const nb::dict& 
   const api::OutputForm form = op.form_of(op.find(output).value(), call);
   nb::list extents;
   for (const api::AxisSource& source : std::span(form.sources).first(form.rank)) {
-    extents.append(source.extent ? nb::cast(*source.extent)
-                                 : nb::object(nb::make_tuple(op.parameters[source.parameter].name,
-                                                             source.axis, source.divisor)));
+    nb::list terms;
+    for (std::size_t j = 0; !source.extent && j < source.inputs; ++j)
+      terms.append(
+          nb::make_tuple(op.parameters[source.parameter + j].name, source.axis, source.divisor));
+    extents.append(source.extent ? nb::cast(*source.extent) : nb::object(terms));
   }
   return nb::make_tuple(form.dtype ? nb::cast(python_name(*form.dtype)) : nb::none(), extents);
 }

@@ -349,6 +349,33 @@ lanewise_status lanewise_linear_cross_entropy(const DLTensor* x, const DLTensor*
 
 typedef struct {
   size_t size;
+  const DLTensor* bias;
+} lanewise_gemm_qkv_options;
+#define LANEWISE_GEMM_QKV_DEFAULTS {sizeof(lanewise_gemm_qkv_options), NULL}
+
+lanewise_status lanewise_gemm_qkv(const DLTensor* x, const DLTensor* w_q, const DLTensor* w_k,
+                                  const DLTensor* w_v, const DLTensor* out,
+                                  const lanewise_gemm_qkv_options* options,
+                                  const lanewise_context* context);
+
+typedef struct {
+  size_t size;
+  const DLTensor* cos;
+  const DLTensor* sin;
+  const DLTensor* q;
+  const DLTensor* turned_q;
+  const DLTensor* length;
+} lanewise_kv_append_options;
+#define LANEWISE_KV_APPEND_DEFAULTS \
+  {sizeof(lanewise_kv_append_options), NULL, NULL, NULL, NULL, NULL}
+
+lanewise_status lanewise_kv_append(const DLTensor* k, const DLTensor* v, const DLTensor* kv_lengths,
+                                   const DLTensor* k_cache, const DLTensor* v_cache,
+                                   const lanewise_kv_append_options* options,
+                                   const lanewise_context* context);
+
+typedef struct {
+  size_t size;
 } lanewise_rescale_options;
 #define LANEWISE_RESCALE_DEFAULTS {sizeof(lanewise_rescale_options)}
 

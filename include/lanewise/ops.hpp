@@ -6,6 +6,7 @@
 #include <lanewise/ops/attention.hpp>
 #include <lanewise/ops/catalog.hpp>
 #include <lanewise/ops/cross_entropy.hpp>
+#include <lanewise/ops/decoding.hpp>
 #include <lanewise/ops/gemm.hpp>
 #include <lanewise/ops/gemm_4bit.hpp>
 #include <lanewise/ops/gemm_backward.hpp>

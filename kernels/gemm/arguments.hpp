@@ -21,6 +21,8 @@ struct Work {
   std::optional<std::array<Value, 2>> depth{};
   /// Where that can fail: whether the cluster's other block has the same B.
   std::optional<Value> shares_b{};
+  /// Which of a joined B's tensors has it. Its column is then within that.
+  std::size_t part = 0;
 
   /// In A, which is number 0, or in the Bs.
   [[nodiscard]] const Value& first_row(int matrix) const {
@@ -32,7 +34,8 @@ struct Work {
 class MatrixArguments {
  public:
   /// Declares them. `options` holds all but the contiguous axis.
-  MatrixArguments(const GemmConfig& config, Arguments& args, TensorOptions options = {}) {
+  MatrixArguments(const GemmConfig& config, Arguments& args, TensorOptions options = {})
+      : b_count_(config.b_count()) {
     const auto declare = [&](const char* name, DType type, int axis) {
       options.contiguous_axis = 1 + axis;
       tensors_.push_back(args.tensor(name, type, 3, options));
@@ -42,15 +45,28 @@ class MatrixArguments {
       tensors_.push_back(args.tensor("packed", u64, 3, {.vector = 2}));
       return;
     }
-    for (const char* name :
-         config.b_count() == 2 ? std::vector{"w_gate", "w_up"} : std::vector{"b"})
+    for (const char* name : config.joined   ? std::vector{"w_q", "w_k", "w_v"}
+                            : b_count_ == 2 ? std::vector{"w_gate", "w_up"}
+                                            : std::vector{"b"})
       declare(name, config.b_dtype.value_or(config.dtype), config.b_axis);
   }
 
-  [[nodiscard]] int b_count() const { return static_cast<int>(tensors_.size()) - 1; }
+  /// Has `body` load a tile of the whole B from the one tensor that holds it.
+  void in_its_part(const Work& work, const std::function<void(const Work&)>& body) const {
+    if (std::ssize(tensors_) == 1 + b_count_) return body(work);
+    Value start = constant(i32, 0);
+    for (std::size_t part = 0; part + 1 < tensors_.size(); ++part) {
+      const Work own{.batch = work.batch, .place = work.place.moved(0, -start), .part = part};
+      const Value rows = tensors_[1 + part].extent(1);
+      when((own.place.column >= 0) & (own.place.column < rows), [&] { body(own); });
+      start = start + rows;
+    }
+  }
+
+  [[nodiscard]] int b_count() const { return b_count_; }
   [[nodiscard]] Value batches() const { return tensors_[0].extent(0); }
   [[nodiscard]] GlobalTensor of(int matrix, const Work& work) const {
-    return tensors_.at(static_cast<std::size_t>(matrix))[work.batch];
+    return tensors_.at(static_cast<std::size_t>(matrix) + (matrix > 0 ? work.part : 0))[work.batch];
   }
   [[nodiscard]] Value k_extent() const { return tensors_[0].extent(2); }
   [[nodiscard]] Value steps(const Work& work, std::int64_t tile_k) const {
@@ -74,6 +90,7 @@ class MatrixArguments {
   }
 
  private:
+  int b_count_;
   std::vector<GlobalTensor> tensors_;
 };
 

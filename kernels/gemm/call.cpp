@@ -366,7 +366,7 @@ void GemmCall::want_other_lengths(WantedKernels& wanted) const {
   // One row is aligned whatever its length.
   if (is_half(config_.dtype) && bytes_of(config_.dtype, shape_.k) % 16 != 0)
     wanted.add(*device_, repack_kernel, config_.target);
-  if (is_forced_ || config_.empty_sum || out_scales_) return;
+  if (is_forced_ || config_.empty_sum || out_scales_ || config_.joined) return;
   GemmConfig config = config_;
   for (const GemmTuning& tuning : tunings_for_any_extents(shape_)) {
     config.tuning = tuning;
@@ -444,6 +444,10 @@ void GemmCall::run(const Stream& stream) {
     run_splits(function, *combine, scratch.like(sums()), stream);
   } else {
     arguments_->insert(arguments_->end(), loop_scales_.begin(), loop_scales_.end());
+    if (joined_ != nullptr) {
+      (*arguments_)[1] = (*joined_)[0];
+      arguments_->insert(arguments_->begin() + 2, joined_->begin() + 1, joined_->end());
+    }
     function.launch(stream, blocks_to_launch(config_.tuning, shape_, function), *arguments_);
   }
   if (is_later) {

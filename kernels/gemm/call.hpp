@@ -50,6 +50,9 @@ class GemmCall {
   [[nodiscard]] Kernel kernel() const { return product_config().for_product(gemm_kernel); }
   /// At most once, and before this thread makes another call.
   void run(const Stream& stream);
+  /// Takes the rows of B, which needed no memory, from these [N,K] tensors in turn. Gives false
+  /// unless its kernel can.
+  bool join(const std::array<TensorView, 3>& weights);
 
   /// What its winner is stored under.
   [[nodiscard]] ProblemName name() const;
@@ -145,6 +148,7 @@ class GemmCall {
   Prepared prepared_scales_;
   /// The caller's tensors that only those read.
   std::vector<TensorView> sources_;
+  const std::array<TensorView, 3>* joined_ = nullptr;
   bool is_forced_ = false;
   /// For A and each B.
   std::array<bool, 3> repacks_{};

@@ -74,6 +74,8 @@ struct GemmConfig {
   bool dual = false;
   /// Every tile adds along K in the same order.
   bool batch_invariant = false;
+  /// B's rows are those of three tensors in turn, and no tile spans two. Only for `split_k`.
+  bool joined = false;
 
   /// If it is not A's.
   std::optional<DType> b_dtype{};

@@ -115,12 +115,25 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
     const auto produce = [&] {
       // Unpacking is slower than loading, so that would only take bandwidth from the previous
       // kernel.
-      if (!config.method.packing)
-        when(role::elect(), [&] { operands.prefetch(work, steps.first); });
+      if (!config.method.packing) {
+        when(role::elect(), [&] {
+          operands.matrices.in_its_part(work, [&](const Work& own) {
+            operands.prefetch(own, steps.first);
+            const char* knob = std::getenv("LW_KB");
+            const int ahead = static_cast<int>((knob ? std::atoi(knob) : 0) * 1024 / (tuning.tile_n * 128));
+            if (ahead > 2)
+              for (const Value k : range(steps.first + 2, steps.first + min(steps.count, ahead)))
+                for (int i = 0; i < config.b_count(); ++i)
+                  tma::prefetch(operands.b_part(constant(i32, 0), i), operands.b_source(i, own, k));
+          });
+        });
+      }
       grid::wait_for_previous();
       grid::allow_next();
       Loader::in_its_threads(config, [&] {
-        Loader(config, operands, groups, scales).load(work, steps, constant(boolean, false));
+        operands.matrices.in_its_part(work, [&](const Work& own) {
+          Loader(config, operands, groups, scales).load(own, steps, constant(boolean, false));
+        });
       });
       // Helpers must outlive their copies.
       if (config.method.has_helpers()) operands.pipeline.drain();

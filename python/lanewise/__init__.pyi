@@ -308,6 +308,30 @@ def gemm_swiglu_backward(
     accumulate: bool = False,
     workspace: _Tensor | None = None,
 ) -> tuple[()]: ...
+def gemm_qkv(
+    x: _T,
+    w_q: _Tensor,
+    w_k: _Tensor,
+    w_v: _Tensor,
+    bias: _Tensor | None = None,
+    *,
+    out: _T | None = None,
+    workspace: _Tensor | None = None,
+) -> _T: ...
+def kv_append(
+    k: _T,
+    v: _Tensor,
+    kv_lengths: _Tensor,
+    k_cache: _T | None = None,
+    v_cache: _T | None = None,
+    *,
+    cos: _Tensor | None = None,
+    sin: _Tensor | None = None,
+    q: _Tensor | None = None,
+    turned_q: _Tensor | None = None,
+    length: _Tensor | None = None,
+    workspace: _Tensor | None = None,
+) -> tuple[_T, _T]: ...
 def layer_norm(
     x: _T,
     weight: _Tensor | None = None,

@@ -52,6 +52,7 @@ _FORMULAS: dict[str, Callable[[Shapes], int]] = {
     "gemm_backward": lambda s: _product(s) * _wanted(s, "a", "b"),
     "gemm_swiglu": lambda s: 2 * _by("w_up", s),
     "gemm_swiglu_backward": lambda s: 2 * _by("w_up", s) + _gated_backward(s),
+    "gemm_qkv": lambda s: sum(_by(weight, s) for weight in ("w_q", "w_k", "w_v")),
     "gemm_4bit": lambda s: _by("packed", s, 0),
     "swiglu_mlp": lambda s: 2 * _by("w_up", s) + 2 * _rows(s, "x") * prod(s["w_down"]),
     "swiglu_mlp_backward": lambda s: _gated_backward(s)

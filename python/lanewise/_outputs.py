@@ -52,7 +52,10 @@ def new_output(op: Op, row: Parameter, given: dict[str, Any]) -> Tensor:
     }
     own, sources = op.form_of(row.own_name, stand_ins)
     dtype = getattr(torch, own) if own and (row.dtype or chosen is None) else chosen
-    shape = [n if isinstance(n, int) else _extent(given[n[0]], *n[1:]) for n in sources]
+    shape = [
+        n if isinstance(n, int) else sum(_extent(given[name], *rest) for name, *rest in n)
+        for n in sources
+    ]
     if _holds_pairs(dtype):
         shape[-1] = (shape[-1] + 1) // 2
     if row.keeps_head_order and like.dim() == 4 and like.stride(1) < like.stride(2):

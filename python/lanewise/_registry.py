@@ -37,9 +37,9 @@ class Op:
     make: Callable[..., Any]
     """The same for a custom op: it makes the optional outputs that are True, and gives a tuple with
     each output or None."""
-    form_of: Callable[[str, dict[str, Any]], tuple[str | None, list[int | tuple[str, int, int]]]]
-    """A new output's type, if it is not an input's, and each extent: a number, or an input, its axis
-    and a divisor. It takes the output's own name, and arguments in which a tensor is a type's name
+    form_of: Callable[[str, dict[str, Any]], tuple[str | None, list[int | list[Any]]]]
+    """A new output's type, if it is not an input's, and each extent: a number, or terms to add, each
+    an input, its axis and a divisor. It takes the output's own name, and arguments in which a tensor is a type's name
     and a shape."""
 
     def without_given_outputs(self) -> "Op":

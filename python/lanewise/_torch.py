@@ -20,6 +20,7 @@ _flops.register_formulas()
 _FACTORS = {
     "gemm": ("a", "b"),
     "gemm_swiglu": ("x", "w_gate", "w_up"),
+    "gemm_qkv": ("x", "w_q", "w_k", "w_v"),
     "gemm_4bit": ("x",),
     "grouped_gemm": ("a", "b"),
     "grouped_gemm_swiglu": ("x", "w_gate", "w_up"),

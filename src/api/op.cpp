@@ -133,9 +133,10 @@ Dims Op::shape_of(const OutputForm& form, const OpArguments& arguments) {
   std::array<std::int64_t, Dims::max_rank> extents{};
   for (std::size_t i = 0; i < form.rank; ++i) {
     const AxisSource& source = form.sources.at(i);
-    extents.at(i) = source.extent ? *source.extent
-                                  : ceil_div(extents_of(arguments, source.parameter)[source.axis],
-                                             source.divisor);
+    extents.at(i) = source.extent.value_or(0);
+    for (std::size_t j = 0; !source.extent && j < source.inputs; ++j)
+      extents.at(i) +=
+          ceil_div(extents_of(arguments, source.parameter + j)[source.axis], source.divisor);
   }
   return {std::span(extents).first(form.rank)};
 }

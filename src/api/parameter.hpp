@@ -46,6 +46,8 @@ struct AxisSource {
   std::int64_t divisor = 1;
   /// If set, that is all.
   std::optional<std::int64_t> extent{};
+  /// It adds up that axis of this many inputs in a row.
+  std::size_t inputs = 1;
 };
 
 /// Of an output that a call has to make.

@@ -20,17 +20,18 @@ SIZES = {
     "pad_token_id": 0,
 }
 GROUPED = SIZES | {"num_key_value_heads": 1, "head_dim": 16}
-DECODER = {"linear", "norm", "rotary", "attention", "loss"}
+PLAIN = {"linear", "norm", "attention", "loss"}
+DECODER = PLAIN | {"rotary", "decoding step"}
 WHOLE = DECODER | {"MLP", "head with loss"}
 EXPERTS = {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 16}
 NO_DROPOUT = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
 FAMILIES = {
-    "llama": (GROUPED, WHOLE),
-    "qwen2": (GROUPED, WHOLE),
-    "qwen3_moe": (GROUPED | EXPERTS, DECODER | {"experts", "head with loss"}),
+    "llama": (GROUPED, WHOLE | {"residual"}),
+    "qwen2": (GROUPED, WHOLE | {"residual"}),
+    "qwen3_moe": (GROUPED | EXPERTS, DECODER | {"experts", "head with loss", "residual"}),
     "gemma2": (GROUPED | {"sliding_window": 4, "attn_logit_softcapping": 2.0}, DECODER | {"MLP"}),
     "gemma3_text": (GROUPED | {"sliding_window": 4}, WHOLE),
-    "gpt2": (SIZES | NO_DROPOUT, DECODER - {"rotary"} | {"head with loss"}),
+    "gpt2": (SIZES | NO_DROPOUT, PLAIN | {"head with loss"}),
 }
 
 
@@ -103,6 +104,27 @@ def test_a_copy_compiles_whole_under_autocast(device, tokens):
         loss = compiled(tokens, labels=tokens, use_cache=False).loss
     (loss + stock(tokens, labels=tokens).loss).backward()
     assert_near(ours.lm_head.weight.grad, stock.lm_head.weight.grad)
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_step_on_a_static_cache_is_fused(compiles, device, tokens):
+    ours, stock, _ = pair("llama", device)
+    steps = {ours: torch.compile(ours, fullgraph=True) if compiles else ours, stock: stock}
+    caches, logits = [], []
+    for model, step in steps.items():
+        caches.append(transformers.StaticCache(model.config, max_cache_len=12))
+        given = {"past_key_values": caches[-1], "use_cache": True}
+        with torch.no_grad():
+            model.eval()(tokens[:, :6], **given)
+            logits.append(torch.cat([step(t.clone(), **given).logits for t in tokens[:, 6:].split(1, 1)]))
+    assert_near(*logits)
+    assert_near(*(cache.layers[1].keys for cache in caches))
+    assert [int(layer.cumulative_length) for layer in caches[0].layers] == [9, 9]
+    with torch.no_grad(), torch.profiler.profile() as profile:
+        steps[ours](tokens[:, :1].clone(), past_key_values=caches[0], use_cache=True)
+    names = [event.name for event in profile.events()]
+    assert names.count("lanewise::gemm_qkv") == 2
+    assert "aten::index_copy_" not in names
 
 
 def test_a_hook_added_later_is_still_called(device, tokens):

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from importlib import import_module
 from typing import Any
 
@@ -28,17 +29,34 @@ class Visibility:
     shape: tuple[int, ...] = ()
 
 
-def _conditions(function: Callable[..., Any]) -> list[tuple[str, Any]]:
+_CAUSAL, _BIDIRECTIONAL = "causal_mask_function", "bidirectional_mask_function"
+_WINDOW, _PACKED = "sliding_window_overlay", "packed_sequence_mask_function"
+_BOTH, _REMAPPED = "and_masks", "remap_positions_for_packed_sequence"
+
+
+def _conditions(function: Any) -> list[tuple[str, Any]]:
     """Those that a mask function requires: each one's maker, and what that was given."""
-    maker = function.__qualname__.split(".")[0]
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    given = {name: cell.cell_contents for name, cell in cells}
-    if maker == "and_masks":
-        return [each for part in given["mask_functions"] for each in _conditions(part)]
-    # Within a packed sequence positions are consecutive, so no distance changes.
-    if maker == "remap_positions_for_packed_sequence":
-        return _conditions(given["mask_function"])
-    return [(maker, next(iter(given.values()), None))]
+    for name in (_CAUSAL, _BIDIRECTIONAL):
+        if function is getattr(sys.modules["transformers.masking_utils"], name):
+            return [(name, None)]
+    return getattr(function, "lanewise_conditions", [("", None)])
+
+
+def _labelling(name: str, maker: Callable[..., Any]) -> Callable[..., Any]:
+    """It makes the same functions, with a label, since torch.compile cannot read a closure."""
+
+    @wraps(maker)
+    def make(*arguments: Any, **keywords: Any) -> Any:
+        made, given = maker(*arguments, **keywords), (*arguments, *keywords.values())
+        if name in (_WINDOW, _PACKED):
+            made.lanewise_conditions = [(name, given[0])]
+        else:
+            # Within a packed sequence positions are consecutive, so remapping changes no distance.
+            parts = [part for part in given if not isinstance(part, Tensor)]
+            made.lanewise_conditions = [each for part in parts for each in _conditions(part)]
+        return made
+
+    return make
 
 
 def _offsets(sequences: Tensor) -> Tensor:
@@ -51,20 +69,14 @@ def visibility(mask_function: Any, attention_mask: Any = None, **given: Any) -> 
     masks = sys.modules["transformers.masking_utils"]
     if isinstance(attention_mask, Visibility):
         return attention_mask
-    found = [("", None)]
-    if mask_function is masks.causal_mask_function:
-        found = [("causal_mask_function", None)]
-    elif not given.get("use_vmap"):
-        found = _conditions(mask_function)
+    found = _conditions(mask_function)
     conditions = dict(found)
-    is_causal = "causal_mask_function" in conditions
-    window = conditions.pop("sliding_window_overlay", None) if is_causal else None
-    packed = conditions.pop("packed_sequence_mask_function", None)
+    is_causal = _CAUSAL in conditions
+    window = conditions.pop(_WINDOW, None) if is_causal else None
+    packed = conditions.pop(_PACKED, None)
     batch, queries, keys = given["batch_size"], given["q_length"], given["kv_length"]
     first_key = given["kv_offset"]
-    if len(dict(found)) != len(found) or any(
-        maker not in ("causal_mask_function", "bidirectional_mask_function") for maker in conditions
-    ):
+    if len(dict(found)) != len(found) or set(conditions) - {_CAUSAL, _BIDIRECTIONAL}:
         never_skip = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
         return masks.sdpa_mask(
             mask_function=mask_function, attention_mask=attention_mask, **given | never_skip
@@ -72,10 +84,13 @@ def visibility(mask_function: Any, attention_mask: Any = None, **given: Any) -> 
     seen = Visibility(is_causal, None if window is None else window - 1, shape=(batch, 1, queries, keys))
     if packed is not None:
         seen.offsets = _offsets(packed)
-    used = given["q_offset"] + queries - first_key
-    if is_causal and (isinstance(used, Tensor) or used != keys):
-        seen.kv_lengths = torch.zeros(batch, dtype=torch.int32, device=given["device"]) + used
-        seen.kv_lengths = seen.kv_lengths.int()
+    before, more = given["q_offset"], queries - first_key
+    if is_causal and isinstance(before, Tensor):
+        seen.kv_lengths = before.new_empty(batch, dtype=torch.int32)
+        torch.add(before.expand(batch), more, out=seen.kv_lengths)
+    elif is_causal and before + more != keys:
+        lengths = torch.full((batch,), before + more, dtype=torch.int32, device=given["device"])
+        seen.kv_lengths = lengths
     if attention_mask is not None and not _hides_nothing(attention_mask, queries, first_key + keys):
         padded = masks.prepare_padding_mask(attention_mask, keys, first_key)
         seen.mask = padded[:, None, None, first_key : first_key + keys]
@@ -133,6 +148,11 @@ def attention(
 def register() -> None:
     """Before version 5, transformers described masks in another way."""
     models = sys.modules["transformers.modeling_utils"]
-    if int(sys.modules["transformers"].__version__.split(".")[0]) >= 5:
-        import_module("transformers.masking_utils").AttentionMaskInterface.register("lanewise", visibility)
-        models.AttentionInterface.register("lanewise", attention)
+    if int(sys.modules["transformers"].__version__.split(".")[0]) < 5:
+        return
+    masks = import_module("transformers.masking_utils")
+    for name in (_WINDOW, _PACKED, _BOTH, _REMAPPED):
+        if hasattr(masks, name):
+            setattr(masks, name, _labelling(name, getattr(masks, name)))
+    masks.AttentionMaskInterface.register("lanewise", visibility)
+    models.AttentionInterface.register("lanewise", attention)

@@ -40,15 +40,18 @@ def linear_forward(module: Any) -> Forward | None:
     return partial(_conv1d if is_conv1d else linear, module)
 
 
-def is_only_linear(module: Any) -> bool:
+def is_unhooked(module: Any, forward: Forward) -> bool:
     """Adapters, tensor parallelism and hooks can come after `patch`, and need their calls."""
     return (
-        getattr(module.forward, "func", None) is linear
-        and module.bias is None
+        getattr(module.forward, "func", None) is forward
         and not module._forward_hooks
         and not module._forward_pre_hooks
         and not module._backward_hooks
     )
+
+
+def is_only_linear(module: Any) -> bool:
+    return is_unhooked(module, linear) and module.bias is None
 
 
 def _torch_norm(module: Any, input: Tensor) -> Tensor:
@@ -93,10 +96,14 @@ def norm_forward(module: Any) -> Forward | None:
     return partial(_norm, module, *kind, eps)
 
 
-def _mlp(module: Any, activation: Any, x: Tensor) -> Tensor:
-    parts = [getattr(module, name) for name in _MLP_PARTS]
-    if not all(map(is_only_linear, parts)):
+def is_plain_mlp(module: Any) -> bool:
+    return all(is_only_linear(getattr(module, name)) for name in _MLP_PARTS)
+
+
+def mlp(module: Any, activation: Any, x: Tensor) -> Tensor:
+    if not is_plain_mlp(module):
         return type(module).forward(module, x)  # type: ignore[no-any-return]
+    parts = [getattr(module, name) for name in _MLP_PARTS]
     rows, *weights = _factors("mlp", x.flatten(0, -2) if x.dim() > 1 else x[None], *(p.weight for p in parts))
     out = lanewise.swiglu_mlp(rows, weights[0], weights[1], weights[2], activation=activation)
     return out.view(*x.shape[:-1], out.shape[-1])
@@ -105,7 +112,7 @@ def _mlp(module: Any, activation: Any, x: Tensor) -> Tensor:
 def mlp_forward(module: Any) -> Forward | None:
     if not all(name in module._modules for name in _MLP_PARTS):
         return None
-    if not all(is_only_linear(getattr(module, name)) for name in _MLP_PARTS):
+    if not is_plain_mlp(module):
         raise LeftAloneError("its projections have biases, hooks or code of their own")
     drops = any(isinstance(each, nn.Dropout) and each.p > 0 for each in module.modules())
     if drops or type(module).forward.__code__.co_argcount != 2:
@@ -124,4 +131,4 @@ def mlp_forward(module: Any) -> Forward | None:
         [(name, (f(gate) * up).flip(-1)[None] + 1) for name, f in GATES.items()],
         "it is not down(gate * up) with SiLU or GELU",
     )
-    return partial(_mlp, module, activation)
+    return partial(mlp, module, activation)

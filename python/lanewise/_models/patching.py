@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from lanewise._models import layers, loss
+from lanewise._models import decoding, layers, loss
 from lanewise._models.experts import experts_forward
 from lanewise._models.probing import LeftAloneError
 from lanewise._models.rotary import rotary_forward
@@ -84,6 +84,8 @@ def patch(model: nn.Module, *, most_logits: int = 1 << 29) -> PatchReport:
         ("norm", layers.norm_forward),
         ("experts", experts_forward),
         ("rotary", partial(rotary_forward, model)),
+        ("decoding step", decoding.attention_forward),
+        ("residual", decoding.layer_forward),
     ):
         for name, module in modules:
             report._attempt(kind, name, module, partial(_replace_forward, module, make))

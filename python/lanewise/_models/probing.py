@@ -55,3 +55,14 @@ def gate_samples() -> tuple[Tensor, Tensor]:
     """Large enough to meet a clamp, and small enough to tell the activations apart."""
     sizes = torch.tensor([[1.0], [3.0], [300.0]], device="cpu", dtype=torch.float32)
     return numbers(3, 32) * sizes, numbers(3, 33)[:, 1:] * sizes
+
+
+def angle_samples(depth: int) -> tuple[Tensor, Tensor]:
+    """cos and sin for 2 sequences of 5 tokens, as transformers makes them."""
+    angles = numbers(2, 5, depth // 2).repeat(1, 1, 2)
+    return angles.cos(), angles.sin()
+
+
+def turned(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return x * cos[:, None] + torch.cat([-second, first], -1) * sin[:, None]

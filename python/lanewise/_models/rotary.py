@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import lanewise
 from lanewise._models.layers import Forward
-from lanewise._models.probing import LeftAloneError, matching, numbers
+from lanewise._models.probing import LeftAloneError, angle_samples, matching, numbers, turned
 
 _NAME = "apply_rotary_pos_emb"
 _FORWARDS: dict[type, Callable[..., Any]] = {}
@@ -23,15 +23,15 @@ def _rotated(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int 
     return lanewise.rotary(q, cos, sin), lanewise.rotary(k, cos, sin)
 
 
-def _rebound(function: Any) -> Any:
-    """A copy of it and its decorators, so that other models of the class keep the stock function."""
+def rebound(function: Any, names: dict[str, Any]) -> Any:
+    """A copy of it and its decorators that sees these globals. Other models keep the stock ones."""
     inner = getattr(function, "__wrapped__", None)
     scope, cells = function.__globals__, function.__closure__
     if inner is None:
         # With the module's name, torch.compile would look in the module.
-        scope = {k: v for k, v in scope.items() if k != "__name__"} | {_NAME: _rotated}
+        scope = {k: v for k, v in scope.items() if k != "__name__"} | names
     elif any(cell.cell_contents is inner for cell in cells or ()):
-        cells = tuple(CellType(_rebound(inner)) if c.cell_contents is inner else c for c in cells)
+        cells = tuple(CellType(rebound(inner, names)) if c.cell_contents is inner else c for c in cells)
     else:
         raise LeftAloneError("its forward has a decorator that cannot be copied")
     own = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
@@ -39,9 +39,9 @@ def _rebound(function: Any) -> Any:
     return own
 
 
-def _forward(module: nn.Module, *arguments: Any, **keywords: Any) -> Any:
+def with_rotary(module: nn.Module, *arguments: Any, **keywords: Any) -> Any:
     if type(module) not in _FORWARDS:
-        _FORWARDS[type(module)] = _rebound(type(module).forward)
+        _FORWARDS[type(module)] = rebound(type(module).forward, {_NAME: _rotated})
     return _FORWARDS[type(module)](module, *arguments, **keywords)
 
 
@@ -71,13 +71,12 @@ def rotary_forward(model: nn.Module, module: Any) -> Forward | None:
         _require_equal_halves(table)
     stock = innermost.__globals__.get(_NAME)
     q, k = numbers(2, 3, 5, 8), numbers(2, 1, 5, 8)
-    cos, sin = (f(numbers(2, 5, 4)).repeat(1, 1, 2) for f in (torch.cos, torch.sin))
-    both = torch.cat([q, k], 1)
-    expected = both * cos[:, None] + torch.cat([-both[..., 4:], both[..., :4]], -1) * sin[:, None]
+    cos, sin = angle_samples(8)
+    expected = turned(torch.cat([q, k], 1), cos, sin)
     matching(
         lambda: torch.cat(stock(q, k, cos, sin), 1),  # type: ignore[misc]
         [(None, expected)],
         "it does not pair each element with the one half a head away",
     )
-    _FORWARDS[type(module)] = _rebound(type(module).forward)
-    return partial(_forward, module)
+    _FORWARDS[type(module)] = rebound(type(module).forward, {_NAME: _rotated})
+    return partial(with_rotary, module)
