@@ -33,6 +33,12 @@ inline DType type_named(const std::string& name) {
   return found != detail::type_table.end() ? found->type : f32;
 }
 
+inline nb::object type_in_library_of(nb::handle like, DType type) {
+  if (const Torch* torch = Torch::owner_of(like); torch != nullptr && type == f32)
+    return torch->float32();
+  return nb::module_::import_("lanewise._arrays").attr("dtype_named")(like, python_name(type));
+}
+
 /// The ContextVar that `simulate` sets.
 inline nb::handle simulation() {
   static PyObject* const variable = PyContextVar_New("simulated", Py_None);
@@ -169,8 +175,7 @@ class Call {
     const bool heads_inside = row.keeps_head_order && model.ndim == 4 && model.strides != nullptr &&
                               model.strides[1] < model.strides[2];
     const nb::object dtype = form.dtype && (row.dtype || output_type_.is_none())
-                                 ? nb::module_::import_("lanewise._arrays")
-                                       .attr("dtype_named")(like.object(), python_name(*form.dtype))
+                                 ? type_in_library_of(like.object(), *form.dtype)
                                  : nb::borrow(output_type_);
     if (Torch::holds_pairs(dtype)) {
       std::int64_t& width = shape[shape.size() - 1];

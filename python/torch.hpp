@@ -60,16 +60,19 @@ class Torch {
                                  nb::handle strides, nb::handle dtype) const {
     const DLDataType type = described.dtype;
     const bool is_half = type.bits == 16 && (type.code == kDLBfloat || type.code == kDLFloat);
-    if (!dtype.is_none() || !is_current(described.device))
+    if ((!dtype.is_none() && !dtype.is(f32_)) || !is_current(described.device))
       return like.attr("new_empty_strided")(shape, strides, nb::arg("dtype") = dtype);
     // The allocator of torch.compile's own code, which checks nothing.
     return empty_on_current_device_(shape, strides,
+                                    !dtype.is_none() ? f32_ :
                                     !is_half                ? nb::object(like.attr(dtype_))
                                     : type.code == kDLFloat ? f16_
                                                             : bf16_);
   }
 
   [[nodiscard]] nb::object empty_like(nb::handle like) const { return empty_like_(like); }
+
+  [[nodiscard]] nb::object float32() const { return f32_; }
 
   /// Whether each element of this type is two.
   static bool holds_pairs(nb::handle dtype) {

@@ -39,6 +39,12 @@ TRAINING = [
     ("rows_forward", "Norms and cross-entropy", "copy"),
     ("rows_backward", "Their backward passes", "copy"),
 ]
+RIVALS = [
+    ("flash4_forward", "Attention", "flash4"),
+    ("flash4_backward", "Attention backward, unordered", "flash4"),
+    ("quack_forward", "Softmax, RMSNorm and cross-entropy", "quack"),
+    ("quack_backward", "The last two's backward passes", "quack"),
+]
 FURTHER = [
     ("softmax", "Softmax", "cudnn"),
     ("long_softmax", "Softmax, few or very long rows", "copy"),
@@ -87,6 +93,7 @@ SUMMARIES = {
     "twins": TWINS,
     "gallery_summary": [("gallery", "The gallery", "triton")],
     "pytorch": PYTORCH,
+    "rivals": RIVALS,
     "serving": SERVING,
 }
 

@@ -5,21 +5,17 @@ import argparse
 import json
 import multiprocessing
 import re
-import statistics
 import sys
-import timeit
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import lanewise
 import torch
 import torch._inductor.config
 import triton
 from cases import Case, scorecard
 from graphs import ROUND_SECONDS, Function, as_graph, median_seconds, rotating
 from torch import Tensor
-from torch.nn import functional
 
 # Otherwise a choice made while other processes shared the GPU would be kept.
 torch._inductor.config.autotune_local_cache = False
@@ -77,25 +73,6 @@ def measure(case: Case) -> dict[str, object]:
     return {"name": f"pytorch_{case.name}", "label": case.unit, **rates, **ratios}
 
 
-def host_microseconds() -> dict[str, float]:
-    """Of a warm call that allocates its output, on so little data that the GPU keeps up."""
-    x = torch.randn(4, 256, dtype=torch.bfloat16, device="cuda")
-    w, q = torch.randn_like(x.new_empty(256, 256)), x.view(1, 4, 4, 64)
-    calls = {
-        "lanewise.softmax": lambda: lanewise.softmax(x),
-        "torch.softmax": lambda: torch.softmax(x, -1),
-        "lanewise.gemm": lambda: lanewise.gemm(x, w),
-        "torch.mm": lambda: torch.mm(x, w),
-        "lanewise.attention": lambda: lanewise.attention(q, q, q),
-        "scaled_dot_product_attention": lambda: functional.scaled_dot_product_attention(q, q, q),
-    }
-    rounds = [
-        {name: timeit.timeit(call, number=2000) / 2e-3 for name, call in calls.items()}
-        for _ in range(15)
-    ]
-    return {name: statistics.median(each[name] for each in rounds) for name in calls}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--filter", type=re.compile, default="", help="a pattern for case names")
@@ -111,7 +88,6 @@ def main() -> None:
         "gpu": torch.cuda.get_device_name(),
         "torch": torch.__version__,
         "triton": triton.__version__,
-        "host_us": host_microseconds(),
     }
     print(context, flush=True)
     results = []

@@ -24,6 +24,8 @@ class Contest:
     also_checked: tuple[str, ...] = ()
     footprint: int | None = None
     """The bytes of a set of inputs that a contender reads, if not all."""
+    tolerance: float = 0.01
+    timer: Callable[[dict[str, Function], list[list[Tensor]]], dict[str, float]] = median_seconds
 
 
 def normal(*shape: int) -> Tensor:
@@ -35,6 +37,12 @@ def distance(result: Tensor, expected: Tensor) -> float:
     return float((rows - expected).float().norm() / expected.float().norm())
 
 
+def peak_bytes(function: Function, inputs: list[Tensor]) -> int:
+    torch.cuda.reset_peak_memory_stats()
+    function(*inputs)
+    return torch.cuda.max_memory_allocated()
+
+
 def measure(name: str, contest: Contest) -> dict[str, object]:
     sets = rotating(contest.inputs, contest.footprint)
     expected = contest.reference(*sets[0]).detach()
@@ -42,16 +50,13 @@ def measure(name: str, contest: Contest) -> dict[str, object]:
         f"error_of_{each}": distance(contest.contenders[each](*sets[0]), expected)
         for each in ("lanewise", *contest.also_checked)
     }
-    if not errors["error_of_lanewise"] < 0.01:
+    if not errors["error_of_lanewise"] < contest.tolerance:
         raise RuntimeError(f"Lanewise is {errors['error_of_lanewise']} away from its reference")
     del expected
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    contest.contenders["lanewise"](*sets[0])
-    peak = torch.cuda.max_memory_allocated() - before
+    peak = peak_bytes(contest.contenders["lanewise"], sets[0]) - torch.cuda.memory_allocated()
     rates = {
         each: contest.work / seconds
-        for each, seconds in median_seconds(contest.contenders, sets).items()
+        for each, seconds in contest.timer(contest.contenders, sets).items()
     }
     ratios = {f"ratio_to_{peer}": rates["lanewise"] / rates[peer] for peer in list(rates)[1:]}
     print(

@@ -23,6 +23,16 @@ def rotating(
     return [first, *(inputs() for _ in range(more))]
 
 
+def seconds_each(work: Callable[[], object], times: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    for _ in range(times):
+        work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3 / times
+
+
 def as_graph(function: Function, sets: list[list[Tensor]], seconds: float) -> Callable[[], float]:
     """Gives what times about `seconds` of back-to-back calls, and returns the time of one."""
 
@@ -33,30 +43,23 @@ def as_graph(function: Function, sets: list[list[Tensor]], seconds: float) -> Ca
             function(*sets[i % len(sets)])
         graph.capture_end()
         graph.replay()
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-
-        def run(replays: int = 1) -> float:
-            start.record()
-            for _ in range(replays):
-                graph.replay()
-            end.record()
-            end.synchronize()
-            return float(start.elapsed_time(end)) / 1e3 / calls / replays
-
-        replays = max(round(seconds / run() / calls), 1)
-        return lambda: run(replays)
+        replays = max(round(seconds / seconds_each(graph.replay, 1)), 1)
+        return lambda: seconds_each(graph.replay, replays) / calls
 
     function(*sets[0])
     return captured(len(sets) * math.ceil(4 / len(sets)))
 
 
-def median_seconds(contenders: dict[str, Function], sets: list[list[Tensor]]) -> dict[str, float]:
-    graphs = {
-        name: as_graph(function, sets, ROUND_SECONDS) for name, function in contenders.items()
-    }
-    times: dict[str, list[float]] = {name: [] for name in graphs}
+def alternating(timers: dict[str, Callable[[], float]]) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(7):
-        for name, graph in graphs.items():
+        for name, timer in timers.items():
             time.sleep(0.03)
-            times[name].append(graph())
+            times[name].append(timer())
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def median_seconds(contenders: dict[str, Function], sets: list[list[Tensor]]) -> dict[str, float]:
+    return alternating(
+        {name: as_graph(function, sets, ROUND_SECONDS) for name, function in contenders.items()}
+    )

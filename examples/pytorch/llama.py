@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A Llama from transformers, with its attention, MLP and linear layers on Lanewise.
+"""A Llama from transformers, moved to Lanewise by one line, beside the same model as it came.
 
 It has random weights in the shape of Llama 3 8B, or with --simulate a tiny shape on the CPU.
 """
@@ -16,57 +16,8 @@ from typing import Any
 
 import lanewise
 import torch
-from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface, LlamaConfig, LlamaForCausalLM
-from transformers.masking_utils import causal_mask_function, flash_attention_mask
-from transformers.models.llama.modeling_llama import LlamaMLP
-
-
-def attention(
-    module: nn.Module,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None,
-    scaling: float,
-    dropout: float = 0,
-    **_: object,
-) -> tuple[Tensor, None]:
-    if mask is not None:
-        raise ValueError("this example takes no padding; pack the batch and pass query_offsets")
-    if dropout:
-        raise ValueError("this example has no dropout; call model.eval()")
-    return lanewise.attention(q, k, v, causal=True, scale=scaling).transpose(1, 2), None
-
-
-def padding_mask(**given: Any) -> Any:
-    """Refuses whatever `attention` would get wrong: it takes the last query to see every key."""
-    if given["mask_function"] is not causal_mask_function:
-        raise ValueError("this example takes only a causal mask, so no packing by position_ids")
-    if given["q_offset"] + given["q_length"] != given["kv_offset"] + given["kv_length"]:
-        raise ValueError("this example takes no static cache, whose last slots are unused")
-    return flash_attention_mask(**given)
-
-
-def linear(layer: Any, x: Tensor) -> Tensor:
-    return lanewise.gemm(x, layer.weight.T, bias=layer.bias)
-
-
-def mlp(layer: Any, x: Tensor) -> Tensor:
-    return linear(
-        layer.down_proj, lanewise.gemm_swiglu(x, layer.gate_proj.weight, layer.up_proj.weight)
-    )
-
-
-def use_lanewise(model: Any) -> None:
-    if model.config.mlp_bias or model.config.hidden_act != "silu":
-        raise ValueError("this example takes an MLP with SiLU and no bias")
-    AttentionInterface.register("lanewise", attention)
-    AttentionMaskInterface.register("lanewise", padding_mask)
-    model.set_attn_implementation("lanewise")
-    for layer in model.modules():
-        if forward := {nn.Linear: linear, LlamaMLP: mlp}.get(type(layer)):
-            layer.forward = partial(forward, layer)
+from torch import Tensor
+from transformers import LlamaConfig, LlamaForCausalLM
 
 
 def logits(model: Any, tokens: Tensor, steps: int) -> dict[str, Tensor]:
@@ -124,7 +75,7 @@ def run(simulated: bool) -> bool:
     )
     exact = logits(copy.deepcopy(stock).float(), tokens, steps)
     models = {"PyTorch": stock, "Lanewise": copy.deepcopy(stock)}
-    use_lanewise(models["Lanewise"])
+    print(lanewise.patch(models["Lanewise"]))
     theirs, ours = (logits(model, tokens, steps) for model in models.values())
     right = True
     for phase, wanted in exact.items():

@@ -70,9 +70,10 @@ typedef struct {
   const DLTensor* out_scales;
   int fast_accumulation;
   int allow_tf32;
+  int constant_weights;
 } lanewise_gemm_options;
 #define LANEWISE_GEMM_DEFAULTS \
-  {sizeof(lanewise_gemm_options), 1, 0, NULL, NULL, 0, NULL, NULL, NULL, NULL, 0, 0}
+  {sizeof(lanewise_gemm_options), 1, 0, NULL, NULL, 0, NULL, NULL, NULL, NULL, 0, 0, 0}
 
 /* a is [M,K] and b [K,N]. */
 lanewise_status lanewise_gemm(const DLTensor* a, const DLTensor* b, const DLTensor* out,
@@ -91,9 +92,10 @@ typedef struct {
   const DLTensor* out_scales;
   int fast_accumulation;
   int allow_tf32;
+  int constant_weights;
 } lanewise_gemm_swiglu_options;
 #define LANEWISE_GEMM_SWIGLU_DEFAULTS \
-  {sizeof(lanewise_gemm_swiglu_options), "silu", 0, NULL, NULL, NULL, NULL, NULL, 0, 0}
+  {sizeof(lanewise_gemm_swiglu_options), "silu", 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0}
 
 /* The weights are [N,K]. */
 lanewise_status lanewise_gemm_swiglu(const DLTensor* x, const DLTensor* w_gate,
@@ -350,8 +352,9 @@ lanewise_status lanewise_linear_cross_entropy(const DLTensor* x, const DLTensor*
 typedef struct {
   size_t size;
   const DLTensor* bias;
+  int constant_weights;
 } lanewise_gemm_qkv_options;
-#define LANEWISE_GEMM_QKV_DEFAULTS {sizeof(lanewise_gemm_qkv_options), NULL}
+#define LANEWISE_GEMM_QKV_DEFAULTS {sizeof(lanewise_gemm_qkv_options), NULL, 0}
 
 lanewise_status lanewise_gemm_qkv(const DLTensor* x, const DLTensor* w_q, const DLTensor* w_k,
                                   const DLTensor* w_v, const DLTensor* out,

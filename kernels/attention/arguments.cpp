@@ -52,7 +52,7 @@ AttentionArguments::AttentionArguments(const AttentionConfig& config, Arguments&
                 .k = k,
                 .query_offsets = table_if(config.has_query_offsets, args, "query_offsets"),
                 .key_offsets = table_if(config.has_key_offsets, args, "key_offsets"),
-                .key_lengths = table_if(config.has_key_lengths, args, "kv_lengths"),
+                .key_lengths = key_lengths_if(config.has_key_lengths, args),
                 .page_table = table_if(config.has_page_table, args, "page_table", 2)},
       config_(&config),
       modifier_inputs_(inputs_of_modifiers(config, args)),

@@ -69,6 +69,12 @@ inline std::optional<GlobalTensor> table_if(bool present, Arguments& args, const
   return present ? std::optional(args.tensor(name, i32, rank)) : std::nullopt;
 }
 
+/// One length may serve every sequence, with a stride of 0.
+inline std::optional<GlobalTensor> key_lengths_if(bool present, Arguments& args) {
+  if (!present) return std::nullopt;
+  return args.tensor("kv_lengths", i32, 1, {.contiguous_axis = std::nullopt});
+}
+
 inline Tile log_sum_exp(const Tile& row_max, const Tile& sum, const Value& scale) {
   return fma(row_max, scale, fast::log2(sum) * std::numbers::ln2);
 }

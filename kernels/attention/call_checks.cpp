@@ -22,10 +22,11 @@ TensorView as_column(const TensorView& view) {
 }
 
 void check_table(std::string_view name, const std::optional<TensorView>& table, int rank,
-                 std::int64_t rows, std::string_view axes) {
+                 std::int64_t rows, std::string_view axes, bool may_repeat = false) {
   if (!table) return;
   checks.rank({name, *table}, rank, axes);
-  if (table->dtype() != i32 || !table->has_aligned_lines(-1, 4) || table->extent(0) != rows) {
+  const bool is_dense = table->has_aligned_lines(-1, 4) || (may_repeat && table->stride(0) == 0);
+  if (table->dtype() != i32 || !is_dense || table->extent(0) != rows) {
     checks.refuse("'{}' is {} but must be contiguous i32, {}, with {} along its first axis", name,
                   to_string(*table), axes, rows);
   }
@@ -127,7 +128,7 @@ void AttentionCall::check_tables() const {
   const AttentionOptions& options = *options_;
   check_table("query_offsets", options.query_offsets, 1, shape_.sequences + 1, "[B+1]");
   check_table("key_offsets", options.key_offsets, 1, shape_.sequences + 1, "[B+1]");
-  check_table("kv_lengths", options.kv_lengths, 1, shape_.sequences, "[B]");
+  check_table("kv_lengths", options.kv_lengths, 1, shape_.sequences, "[B]", true);
   check_table("page_table", options.page_table, 2, shape_.sequences, "[B,pages]");
   if (options.page_table && options.key_offsets)
     checks.refuse("keys are packed or paged, so give 'key_offsets' or 'page_table', not both");
@@ -163,6 +164,8 @@ void AttentionCall::describe_options() {
   config_.has_key_offsets = options.key_offsets.has_value();
   config_.has_key_lengths = options.kv_lengths.has_value();
   config_.has_page_table = options.page_table.has_value();
+  shape_.has_one_length =
+      options.kv_lengths && (options.kv_lengths->size() == 1 || options.kv_lengths->stride(0) == 0);
 
   const std::int64_t keys =
       k_.extent(2) *

@@ -47,7 +47,7 @@ BackwardBatch::BackwardBatch(const Sm90BackwardConfig& config, Arguments& args)
              number_if(config.limits_right, args, "window_right"), config.top_left},
       sequences{q, k, table_if(config.has_query_offsets, args, "query_offsets"),
                 table_if(config.has_key_offsets, args, "key_offsets"),
-                table_if(config.has_key_lengths, args, "kv_lengths")},
+                key_lengths_if(config.has_key_lengths, args)},
       items(args.tensor("items", i32, 2, {.vector = 4})),
       streamed_heads(args.scalar("streamed_heads", i32)),
       counters(args.tensor("counters", i32, 1)) {}

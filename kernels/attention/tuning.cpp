@@ -163,7 +163,7 @@ bool may_be_skewed(const AttentionConfig& config, const AttentionShape& shape) {
   if (config.cache_dtype && shape.queries * (shape.heads / shape.key_heads) > decoding_queries)
     return true;
   if (config.has_key_offsets) return shape.sequences * shape.keys > most_even_keys;
-  return config.has_key_lengths && shape.visible_keys > most_even_keys;
+  return config.has_key_lengths && !shape.has_one_length && shape.visible_keys > most_even_keys;
 }
 
 /// For sequences that would leave most of the usual tile empty, which TMA is slow to fill.

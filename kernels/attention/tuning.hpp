@@ -36,6 +36,8 @@ struct AttentionShape {
   TensorCores cores;
   /// Whether the workspace has room for a schedule.
   bool can_balance = true;
+  /// Every sequence has the same element of `kv_lengths`.
+  bool has_one_length = false;
 };
 
 void check_head_dimension(std::int64_t head_dimension, std::string_view tensor = "q",

@@ -137,6 +137,7 @@ GemmCall::GemmCall(const TensorView& a, const TensorView& b, const TensorView& o
   shape_.has_further_outputs = !further.empty();
   shape_.batch_invariant = options.batch_invariant;
   prepare(options.tuning, options.portable);
+  if (options.constant_weights) load_weights_early();
 }
 
 GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorView& w_up,
@@ -173,6 +174,7 @@ GemmCall::GemmCall(const TensorView& x, const TensorView& w_gate, const TensorVi
              out);
   shape_.batch_invariant = options.batch_invariant;
   prepare(options.tuning, options.portable);
+  if (options.constant_weights) load_weights_early();
 }
 
 void GemmCall::add_matrix(Named matrix, const TensorView& out, std::int64_t rows,
@@ -352,6 +354,15 @@ void GemmCall::choose(const std::optional<GemmTuning>& forced) {
     checks_.refuse("an output of {} has more than 2^31 tiles",
                    to_string(tensor(output_index()).shape()));
   }
+}
+
+/// Unless a kernel of this call writes them, or loading them takes more than TMA.
+void GemmCall::load_weights_early() {
+  const Method& method = config_.method;
+  config_.loads_b_early = shape_.cores == TensorCores::wgmma && !config_.transposed &&
+                          !config_.empty_sum && !repacks_[1] && !repacks_[2] && prepared_.empty() &&
+                          method.grouping == Grouping::none && !method.has_helpers() &&
+                          !method.packing;
 }
 
 bool GemmCall::is_ragged(const GemmTuning& tuning) const {

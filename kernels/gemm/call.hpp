@@ -119,6 +119,7 @@ class GemmCall {
   void describe_inputs();
   void prepare(const std::optional<GemmTuning>& forced, bool portable);
   void choose(const std::optional<GemmTuning>& forced);
+  void load_weights_early();
   [[nodiscard]] bool is_ragged(const GemmTuning& tuning) const;
   void want_other_lengths(WantedKernels& wanted) const;
 

@@ -37,12 +37,13 @@ void gemm_qkv(const TensorView& x, const TensorView& w_q, const TensorView& w_k,
                  {{"x", x}, {"w_q", w_q}, {"w_k", w_k}, {"w_v", w_v}, {"bias", options.bias}});
   const std::array weights{w_q.unsqueeze(0), w_k.unsqueeze(0), w_v.unsqueeze(0)};
   const TensorView whole(nullptr, x.dtype(), {columns, x.extent(1)});
-  kernels::gemm::GemmCall call(x, whole.transposed(), out, stream.device(), {.bias = options.bias});
+  GemmOptions own{
+      .bias = options.bias, .tuning = options.tuning, .constant_weights = options.constant_weights};
+  kernels::gemm::GemmCall call(x, whole.transposed(), out, stream.device(), own);
   if (call.join(weights)) return call.run(stream);
   std::int64_t start = 0;
   for (const TensorView* weight : {&w_q, &w_k, &w_v}) {
     const std::int64_t count = weight->extent(0);
-    GemmOptions own;
     if (options.bias) own.bias = options.bias->slice(0, start, count);
     gemm(x, weight->transposed(), out.slice(1, start, count), stream, own);
     start += count;

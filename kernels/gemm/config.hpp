@@ -76,6 +76,8 @@ struct GemmConfig {
   bool batch_invariant = false;
   /// B's rows are those of three tensors in turn, and no tile spans two. Only for `split_k`.
   bool joined = false;
+  /// The first tile's Bs fill the stages while the previous kernel ends. Only for Hopper's.
+  bool loads_b_early = false;
 
   /// If it is not A's.
   std::optional<DType> b_dtype{};
@@ -118,6 +120,7 @@ struct GemmConfig {
     GemmConfig sums{dtype, f32, tuning, target, a_axis, b_axis};
     sums.b_dtype = b_dtype;
     sums.method = method;
+    sums.loads_b_early = loads_b_early;
     // The kernel finds the count from its output.
     sums.tuning.splits = 2;
     return use(sums);
@@ -127,6 +130,7 @@ struct GemmConfig {
     combining.tuning = {};
     combining.a_axis = combining.b_axis = 1;
     combining.method = {};
+    combining.loads_b_early = false;
     return combining;
   }
   [[nodiscard]] GemmConfig for_quantizing() const {

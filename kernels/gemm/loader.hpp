@@ -22,7 +22,9 @@ class Loader {
         groups_(groups),
         scales_(scales),
         a_(config.tuning.tile_m, config.a_axis, operands),
-        b_(config.columns(), config.b_axis, operands) {}
+        b_(config.columns(), config.b_axis, operands) {
+    if (config.loads_b_early) early_steps_.emplace(static_cast<int>(operands.b.shape()[0]));
+  }
 
   /// Has the threads that take part run `body`.
   static void in_its_threads(const GemmConfig& config, const std::function<void()>& body) {
@@ -59,6 +61,7 @@ class Loader {
       if (config_.method.has_helpers()) cp_async::arrive(stage.full);
       if (after_step) after_step(left);
     }
+    if (early_steps_) *early_steps_ = 0;
   }
 
   /// Something else has been put in the stages.
@@ -87,6 +90,8 @@ class Loader {
     };
     if (work.shares_b) {
       when(*work.shares_b, [&] { load_bs(operands_.b_options); }, [&] { load_bs({}); });
+    } else if (early_steps_) {
+      when(step >= *early_steps_, [&] { load_bs(operands_.b_options); });
     } else {
       load_bs(operands_.b_options);
     }
@@ -180,6 +185,8 @@ class Loader {
   const BlockScales& scales_;
   Rows a_;
   Rows b_;
+  /// Of this tile, those whose Bs are already on their way, untrimmed as first steps always are.
+  std::optional<Var> early_steps_;
 };
 
 }  // namespace lanewise::inline LANEWISE_ABI::kernels::gemm

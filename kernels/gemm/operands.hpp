@@ -84,6 +84,18 @@ class Operands {
     }
   }
 
+  /// Starts the Bs of as many steps as there are stages. `Loader` then leaves those out.
+  void load_bs_early(const Work& work, const Steps& steps) const {
+    tma::LoadOptions options = b_options;
+    options.early = true;
+    for (const Value step : range(min(steps.count, b.shape()[0]))) {
+      for (int i = 0; i < matrices.b_count(); ++i) {
+        tma::load(b_part(step, i), b_source(i, work, steps.first + step),
+                  pipeline.unused_stage(step).full, options);
+      }
+    }
+  }
+
   std::int64_t tile_k;
   Pipeline pipeline;
   SharedTensor a;

@@ -70,8 +70,12 @@ struct Sm90Gemm {
     const TileIndex first = schedule.first();
     if (config.method.grouping == Grouping::none) {
       const Work work = groups.work_of(first, splits);
-      if (!config.empty_sum)
+      if (config.loads_b_early) {
+        when(role::elect() & (cluster::index() < schedule.count()),
+             [&] { operands.load_bs_early(work, steps_of(work)); });
+      } else if (!config.empty_sum) {
         when(role::elect(), [&] { operands.prefetch(work, steps_of(work).first); });
+      }
       grid::wait_for_previous();
     }
     grid::allow_next();

@@ -118,13 +118,8 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
       if (!config.method.packing) {
         when(role::elect(), [&] {
           operands.matrices.in_its_part(work, [&](const Work& own) {
-            operands.prefetch(own, steps.first);
-            const char* knob = std::getenv("LW_KB");
-            const int ahead = static_cast<int>((knob ? std::atoi(knob) : 0) * 1024 / (tuning.tile_n * 128));
-            if (ahead > 2)
-              for (const Value k : range(steps.first + 2, steps.first + min(steps.count, ahead)))
-                for (int i = 0; i < config.b_count(); ++i)
-                  tma::prefetch(operands.b_part(constant(i32, 0), i), operands.b_source(i, own, k));
+            config.loads_b_early ? operands.load_bs_early(own, steps)
+                                 : operands.prefetch(own, steps.first);
           });
         });
       }

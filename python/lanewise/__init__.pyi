@@ -52,6 +52,7 @@ def gemm(
     out_scales: _Tensor | None = None,
     fast_accumulation: bool = False,
     allow_tf32: bool = False,
+    constant_weights: bool = False,
     epilogue: Callable[..., Any] | None = None,
     epilogue_inputs: Sequence[Any] = (),
 ) -> _T: ...
@@ -74,6 +75,7 @@ def gemm_swiglu(
     out_scales: _Tensor | None = None,
     fast_accumulation: bool = False,
     allow_tf32: bool = False,
+    constant_weights: bool = False,
 ) -> _T: ...
 def gemm_4bit(
     x: _T,
@@ -316,6 +318,8 @@ def gemm_qkv(
     bias: _Tensor | None = None,
     *,
     out: _T | None = None,
+    tuning: str | None = None,
+    constant_weights: bool = False,
     workspace: _Tensor | None = None,
 ) -> _T: ...
 def kv_append(

@@ -80,7 +80,7 @@ def outputs_to_keep(op: str, given: dict[str, Any], tensors: list[str]) -> list[
     return _NEEDED_OUTPUTS[op]
 
 
-def _terms_to_keep(x: Tensor, residual: Tensor | None, total: Tensor | None) -> dict[str, Any]:
+def terms_to_keep(x: Tensor, residual: Tensor | None, total: Tensor | None) -> dict[str, Any]:
     """A norm's x and residual. Both get one gradient, which has x's type."""
     dtype = x.dtype if residual is None else torch.promote_types(x.dtype, residual.dtype)
     # The next layer keeps the sum anyway.
@@ -116,12 +116,16 @@ class Gradients:
         )
         self._taken.add("on_host")
         self._seeds = [f"d_{row.name}" for row in outputs_of(op)]
-        self._kept_outputs = [
+        self.kept_outputs = [
             (i, row.name)
             for i, row in enumerate(outputs_of(op))
             if row.name in self._taken and (self._backward is not op or not row.is_required)
         ]
         self._norms = any(row.name == "residual" for row in op.parameters)
+        self.needed_outputs = _NEEDED_OUTPUTS[op.name]
+
+    def takes(self, name: str) -> bool:
+        return name in self._taken
 
     def save(
         self, ctx: Any, given: dict[str, Any], names: list[str], results: Sequence[Any]
@@ -134,11 +138,11 @@ class Gradients:
             kinds[name] = tensor.shape, tensor.dtype
             if name in self._taken:
                 saved[name] = tensor
-        for i, name in self._kept_outputs:
+        for i, name in self.kept_outputs:
             given[name] = None
             saved[name] = results[i]
         if self._norms and "residual" in saved:
-            saved |= _terms_to_keep(saved["x"], saved["residual"], results[1])
+            saved |= terms_to_keep(saved["x"], saved["residual"], results[1])
         ctx.kinds, ctx.options, ctx.saved_names = kinds, given, tuple(saved)
         if len(results) > 1:
             ctx.kind_of_out = results[0].shape, results[0].dtype
@@ -149,7 +153,7 @@ class Gradients:
     ) -> tuple[Tensor | None, ...]:
         seeds = {
             name: gradient
-            for name, gradient in zip(self._seeds, gradients, strict=True)
+            for name, gradient in zip(self._seeds, gradients, strict=False)
             if gradient is not None
         }
         # Trailing arguments that have their defaults get no gradient, not even None.
@@ -194,9 +198,8 @@ class Gradients:
         has_all = all(given.get(name) is not None for name in wanted)
         if self._backward is self._op and has_all and _can_scale_later(given):
             return {name: _scaled(given[name], seeds["d_out"]) for name in wanted}
-        needed_outputs = _NEEDED_OUTPUTS[self._op.name]
-        if any(given.get(name) is None for name in needed_outputs):
-            given |= _call(self._op, given | dict.fromkeys(needed_outputs, True))
+        if any(given.get(name) is None for name in self.needed_outputs):
+            given |= _call(self._op, given | dict.fromkeys(self.needed_outputs, True))
         given["deterministic"] = torch.are_deterministic_algorithms_enabled() or given.get(
             "batch_invariant", False
         )

@@ -1,7 +1,6 @@
 """The calls as PyTorch custom ops, for torch.compile, tracers and tensor subclasses."""
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -31,25 +30,37 @@ def _varies(number: Any) -> bool:
     return not has_static_value(number)
 
 
-def call(op: Op, given: dict[str, Any], kept: list[str], takes_outputs: bool) -> Sequence[Tensor]:
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def made_outputs(name: str, takes_outputs: bool) -> tuple[tuple[str, bool], ...]:
+    """Each one's name, and whether it is required."""
+    op = (OPS if takes_outputs else MAKING_OPS)[name]
+    return tuple((row.name, row.is_required) for row in outputs_of(op))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _arguments(name: str, takes_outputs: bool) -> tuple[tuple[str, bool], ...]:
+    """Each one's name, and whether it is an output's flag."""
+    op = (OPS if takes_outputs else MAKING_OPS)[name]
+    return tuple((row.name, row.kind == "output") for row in arguments_of(op))
+
+
+def call(name: str, given: dict[str, Any], kept: list[str], takes_outputs: bool) -> Sequence[Tensor]:
     """Gives each of its outputs. Of the optional ones, it makes those that are given or `kept`."""
     last = []
     if not takes_outputs and _varies(given.get("scale")):
         last = [torch.ones((), dtype=torch.float64, device="cpu") * given["scale"]]
         given = given | {"scale": 1.0}
     arguments = [
-        (given[row.name] is not None or row.name in kept)
-        if row.kind == "output"
-        else given[row.name]
-        for row in arguments_of(op)
+        (given[each] is not None or each in kept) if is_flag else given[each]
+        for each, is_flag in _arguments(name, takes_outputs)
     ]
     if takes_outputs or last:
-        outs = [given[row.name] for row in outputs_of(op)]
+        outs = [given[each] for each, _ in made_outputs(name, takes_outputs)]
         # What is kept of an output has a gradient, which must not become a silent zero.
-        like = [out if out is None or _keeps_outputs(op, given) else out.detach() for out in outs]
-        made = getattr(torch.ops.lanewise, f"_{op.name}_like")(*like, *arguments, *last)
+        like = [t if t is None or _keeps_outputs(OPS[name], given) else t.detach() for t in outs]
+        made = getattr(torch.ops.lanewise, f"_{name}_like")(*like, *arguments, *last)
     else:
-        made = getattr(torch.ops.lanewise, op.name)(*arguments)
+        made = getattr(torch.ops.lanewise, name)(*arguments)
     return [made] if isinstance(made, Tensor) else made  # type: ignore[no-any-return]
 
 
@@ -117,38 +128,42 @@ def _define(op: Op, takes_outputs: bool) -> None:
     )
 
 
-def _shortcut(op: Op, dispatch: Callable[..., Any]) -> Callable[..., Any]:
+# Written out, since compiled code passes every argument by its name.
+_SHORTCUT = """
+def {name}({signature}):
+    made = _make(False, None, {values}) if isinstance({first}, Tensor) and {adds} is not True else None
+    return _dispatch({arguments}) if made is None else ({results})
+"""
+
+
+def _shortcut(op: Op, dispatch: Callable[..., Any]) -> Any:
     """Compiled code calls a custom op with plain tensors, which need no dispatcher."""
-    rows = arguments_of(op)
-    names = [row.name for row in rows]
-    defaults = (*(row.default for row in rows), None)
-    in_order = itemgetter(
-        *(names.index(row.name) if row in rows else -1 for row in OPS[op.name].parameters)
+    rows, whole = arguments_of(op), OPS[op.name]
+    names = {row.name: f"with_{row.name}" if row.kind == "output" else row.name for row in rows}
+    defaults = {row.name: False if row.kind == "output" else row.default for row in rows}
+    results = [
+        f"made[{i}]"
+        if row.is_required
+        else f"made[{i}] if made[{i}] is not None else "
+        f"{rows[0].name}.new_empty(0, dtype={row.dtype and f'torch.{row.dtype}'})"
+        for i, row in enumerate(outputs_of(whole))
+        if not row.is_only_given
+    ]
+    source = _SHORTCUT.format(
+        name=op.name,
+        signature=", ".join(
+            row.name if row.is_required else f"{names[row.name]}={defaults[row.name]!r}"
+            for row in rows
+        ),
+        values=", ".join(names.get(row.name, "None") for row in whole.parameters),
+        first=rows[0].name,
+        adds=names.get(op.writes_part_with, rows[0].name),
+        arguments=", ".join(names.values()),
+        results=", ".join(results),
     )
-    is_made = [not row.is_only_given for row in outputs_of(OPS[op.name])]
-    outputs = outputs_of(op)
-    types = [getattr(torch, row.dtype) if row.dtype else None for row in outputs]
-    adds = names.index(op.writes_part_with) if op.writes_part_with in names else -1
-
-    def called(*arguments: Any, **keywords: Any) -> Any:
-        values = arguments + defaults[len(arguments) :]
-        if keywords:
-            values = (*map(keywords.get, names, values), None)
-        is_usual = keywords.keys() <= set(names[len(arguments) :]) if keywords else True
-        made = None
-        if is_usual and arguments and isinstance(values[0], Tensor) and values[adds] is not True:
-            made = op.make(False, None, *in_order(values))
-        if made is None:
-            return dispatch(*arguments, **keywords)
-        if len(outputs) == 1:
-            return made[0]
-        kept = [each for each, counts in zip(made, is_made, strict=True) if counts]
-        return tuple(
-            values[0].new_empty(0, dtype=dtype) if each is None else each
-            for each, dtype in zip(kept, types, strict=True)
-        )
-
-    return called
+    scope = {"_make": op.make, "_dispatch": dispatch, "Tensor": Tensor, "torch": torch}
+    exec(compile(source, f"<torch.ops.lanewise.{op.name}>", "exec"), scope)
+    return scope[op.name]
 
 
 def define_all() -> None:

@@ -9,10 +9,11 @@ from lanewise._errors import ArgumentError
 from lanewise._registry import OPS, Op
 
 if TYPE_CHECKING or find_spec("torch") is not None:
+    from torch._C import _is_any_autocast_enabled as is_autocasting  # noqa: F401
     from torch.compiler import assume_constant_result, is_dynamo_compiling
 
     from lanewise._lambdas import with_epilogue, with_modifier  # noqa: F401
-    from lanewise._torch import dispatched  # noqa: F401
+    from lanewise._torch import DIRECT_CALLS, dispatched  # noqa: F401
 else:
 
     def is_dynamo_compiling() -> bool:
@@ -29,6 +30,8 @@ def {name}({signature}):
     {checks}
     if not is_dynamo_compiling():
         result = _call_{name}(False, workspace, {values})
+        if result is None and not is_autocasting():
+            result = DIRECT_CALLS["{name}"]([{values}])
         if result is not None:
             return result
     return dispatched("{name}", {{{by_name}}})

@@ -1,16 +1,15 @@
 """The way of a call that PyTorch has to see: through autocast, autograd or the dispatcher."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lanewise import _core, _custom_ops, _flops
-from lanewise._autograd import Gradients, outputs_to_keep
+from lanewise._autograd import outputs_to_keep
+from lanewise._direct import direct_call
 from lanewise._errors import Error
-from lanewise._registry import MAKING_OPS, OPS
-from lanewise._schema import outputs_of
+from lanewise._registry import OPS
 from lanewise._sharding import is_sharded, on_shards
 
 _core.use_torch(torch)
@@ -28,10 +27,17 @@ _FACTORS = {
     "linear_cross_entropy": ("x", "weight"),
     "attention": ("q", "k", "v"),
 }
-_INPUTS = {name: [r.name for r in op.parameters if r.kind == "input"] for name, op in OPS.items()}
-_OUTPUTS = {name: [row.name for row in outputs_of(op)] for name, op in OPS.items()}
-_RESULTS = {name: sum(row.is_required for row in outputs_of(op)) for name, op in OPS.items()}
-_GRADIENTS = {name: Gradients(op) for name, op in OPS.items()}
+DIRECT_CALLS = {name: direct_call(op) for name, op in OPS.items()}
+
+
+# torch.compile would otherwise check all that it read of the registry, on every call.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _tensors_of(name: str) -> tuple[tuple[str, ...], ...]:
+    """The inputs, and the outputs."""
+    return tuple(
+        tuple(row.name for row in OPS[name].parameters if row.kind == kind)
+        for kind in ("input", "output")
+    )
 
 
 def autocast(tensor: Any) -> Any:
@@ -47,42 +53,20 @@ def autocast(tensor: Any) -> Any:
     return tensor.to(torch.get_autocast_dtype(device)) if is_on else tensor
 
 
-class _Direct(torch.autograd.Function):
-    """Autograd without the dispatcher, which would cost several times as much as the launch."""
-
-    @staticmethod
-    def forward(ctx: Any, name: str, given: dict[str, Any], names: list[str], *_: Tensor) -> Any:
-        results = OPS[name].make(True, None, *given.values())
-        ctx.call = name, names
-        _GRADIENTS[name].save(ctx, given, names, results)
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *seeds: Tensor | None) -> Any:
-        name, names = ctx.call
-        return None, None, None, *_GRADIENTS[name].backward(ctx, names, ctx.needs_input_grad[3:], seeds)
-
-
-# Past the Python method, which only serves torch.func.
-_apply_directly: Callable[..., Any] = super(torch.autograd.Function, _Direct).apply  # type: ignore[misc]
-
-
 def dispatched(name: str, given: dict[str, Any]) -> Any:
     """`given` has each of the op's parameters, in their order."""
     if torch._C._is_any_autocast_enabled() and not given.get("allow_tf32"):
         factors = _FACTORS.get(name, ())
         if any(getattr(given[each], "dtype", None) == torch.float32 for each in factors):
             given |= {each: autocast(given[each]) for each in factors}
-    names = [each for each in _INPUTS[name] if given[each] is not None]
+    if not torch.compiler.is_compiling():
+        made = DIRECT_CALLS[name]([*given.values()])
+        if made is not None:
+            return made
+    inputs, outputs = _tensors_of(name)
+    names = [each for each in inputs if given[each] is not None]
     tensors = [given[each] for each in names]
-    takes_outputs = False
-    for each in _OUTPUTS[name]:
-        takes_outputs = takes_outputs or given[each] is not None
-    if not takes_outputs and not torch.compiler.is_compiling() and _core.is_unwatched(*tensors):
-        for each in outputs_to_keep(name, given, names):
-            given[each] = True
-        made = _apply_directly(name, given, names, *tensors)
-        return made[0] if _RESULTS[name] == 1 else made[: _RESULTS[name]]
+    takes_outputs = any(given[each] is not None for each in outputs)
     if any(map(is_sharded, tensors)):
         return on_shards(name, given, dispatched)
     # There PyTorch would refuse it too, but not say why.
@@ -90,11 +74,12 @@ def dispatched(name: str, given: dict[str, Any]) -> Any:
         isinstance(t, Tensor) and t.requires_grad for t in given.values()
     ):
         raise Error(_custom_ops.NO_GRADIENT)
-    op = (OPS if takes_outputs else MAKING_OPS)[name]
-    made = _custom_ops.call(op, given, outputs_to_keep(name, given, names), takes_outputs)
+    made = _custom_ops.call(name, given, outputs_to_keep(name, given, names), takes_outputs)
     results = []
-    for row, tensor in zip(outputs_of(op), made, strict=True):
-        delivered = tensor if given[row.name] is None else given[row.name].copy_(tensor)
-        if row.is_required:
+    for (each, is_required), tensor in zip(
+        _custom_ops.made_outputs(name, takes_outputs), made, strict=True
+    ):
+        delivered = tensor if given[each] is None else given[each].copy_(tensor)
+        if is_required:
             results.append(delivered)
     return results[0] if len(results) == 1 else tuple(results)

@@ -102,6 +102,12 @@ class Pipeline {
     return {.index = index, .full = full_[index]};
   }
 
+  /// Before the first `produce`, every stage is free, so some of its loads can start sooner. Their
+  /// bytes are expected with the rest.
+  [[nodiscard]] Stage unused_stage(const Value& index) const {
+    return {.index = index, .full = full_[index]};
+  }
+
   /// Of all the buffers together.
   [[nodiscard]] std::int64_t stage_bytes() const { return stage_bytes_; }
 

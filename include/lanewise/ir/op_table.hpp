@@ -220,7 +220,7 @@ constexpr auto make_op_table() {
     {O::fence_mbarrier_init, "fence.mbarrier_init", F::mbarrier, "->", writes, "", thread, from_sm_90},
 
     // map, shared address, barrier, multicast mask, coordinates innermost first
-    {O::tma_load,       "tma.load",       F::tma, "u64 u32 u32 u16 i32* ->", writes, "multicast pair", thread, from_sm_90},
+    {O::tma_load,       "tma.load",       F::tma, "u64 u32 u32 u16 i32* ->", writes, "multicast pair early", thread, from_sm_90},
     {O::tma_store,      "tma.store",      F::tma, "u64 u32 i32* ->", writes, "", thread, from_sm_90},
     {O::tma_reduce,     "tma.reduce",     F::tma, "u64 u32 i32* ->", writes, "space operation order scope", thread, from_sm_90},
     // shared address, global address, bytes, and a load's barrier

@@ -2,6 +2,7 @@
 
 // A decoding step's small ops, joined: each kernel leaves memory idle for a microsecond or two.
 
+#include <lanewise/ops/gemm.hpp>
 #include <lanewise/runtime/device.hpp>
 #include <lanewise/runtime/tensor_view.hpp>
 
@@ -12,6 +13,9 @@ namespace lanewise::inline LANEWISE_ABI {
 struct QkvOptions {
   /// One float for each column of the output.
   std::optional<TensorView> bias{};
+  /// Both as for `gemm`.
+  std::optional<GemmTuning> tuning{};
+  bool constant_weights = false;
 };
 
 /// out [M,Nq+Nk+Nv] = the products of x [M,K] with three [N,K] weights, side by side, in f16 or

@@ -85,6 +85,9 @@ struct GemmOptions {
   bool fast_accumulation = false;
   /// Lets f32 operands be rounded to tf32. Without this they are refused.
   bool allow_tf32 = false;
+  /// A promise that no kernel which may still be running writes b, as in inference. Hopper then
+  /// starts to load it while the kernels before this one end.
+  bool constant_weights = false;
 };
 
 /// out [M,N] = alpha a b + beta c + bias, for a [M,K] and b [K,N]. For weights stored [N,K], pass
@@ -128,6 +131,7 @@ struct GatedOptions {
   std::optional<TensorView> out_scales{};
   bool fast_accumulation = false;
   bool allow_tf32 = false;
+  bool constant_weights = false;
 };
 
 /// out [M,N] = activation(x w_gate') * (x w_up'), for x [M,K] and weights [N,K], in one kernel.

@@ -86,11 +86,11 @@ def visibility(mask_function: Any, attention_mask: Any = None, **given: Any) -> 
         seen.offsets = _offsets(packed)
     before, more = given["q_offset"], queries - first_key
     if is_causal and isinstance(before, Tensor):
-        seen.kv_lengths = before.new_empty(batch, dtype=torch.int32)
-        torch.add(before.expand(batch), more, out=seen.kv_lengths)
+        length = torch.add(before.reshape(1), more, out=before.new_empty(1, dtype=torch.int32))
+        seen.kv_lengths = length.expand(batch)
     elif is_causal and before + more != keys:
-        lengths = torch.full((batch,), before + more, dtype=torch.int32, device=given["device"])
-        seen.kv_lengths = lengths
+        length = torch.full((1,), before + more, dtype=torch.int32, device=given["device"])
+        seen.kv_lengths = length.expand(batch)
     if attention_mask is not None and not _hides_nothing(attention_mask, queries, first_key + keys):
         padded = masks.prepare_padding_mask(attention_mask, keys, first_key)
         seen.mask = padded[:, None, None, first_key : first_key + keys]

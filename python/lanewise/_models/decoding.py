@@ -41,6 +41,11 @@ _append_in_place = torch.library.custom_op(
 _append_in_place.register_fake(_like_queries)
 
 
+def _have_stored_weights(parts: Any) -> bool:
+    """A parametrization computes its weight just before the product, which loads it early."""
+    return all("weight" in part._parameters for part in parts)
+
+
 def _cache_for_step(module: Any, x: Any, given: dict[str, Any]) -> Any:
     """The module's part of a static cache, or None if the call needs the model's own code."""
     cache, seen = given.get("cache", given.get("past_key_values")), given.get("attention_mask")
@@ -56,6 +61,7 @@ def _cache_for_step(module: Any, x: Any, given: dict[str, Any]) -> Any:
         and own.is_initialized
         and module.config._attn_implementation == "lanewise"
         and all(is_unhooked(part, layers.linear) for part in parts)
+        and _have_stored_weights(parts)
         and (parts[0].bias is None) == (parts[1].bias is None) == (parts[2].bias is None)
         and x.dtype == own.keys.dtype == parts[0].weight.dtype
         and not torch.is_autocast_enabled(x.device.type)
@@ -69,13 +75,13 @@ def _options(module: Any) -> dict[str, Any]:
 
 def _added(residual: Tensor | None, x: Tensor, layer: Any) -> Tensor:
     beta = 0.0 if residual is None else 1.0
-    return lanewise.gemm(x, layer.weight.T, residual, 1.0, beta, layer.bias)
+    return lanewise.gemm(x, layer.weight.T, residual, 1.0, beta, layer.bias, constant_weights=True)
 
 
 def _step(module: Any, cache: Any, x: Tensor, given: dict[str, Any], residual: Tensor | None) -> Tensor:
     parts = [module.q_proj, module.k_proj, module.v_proj]
     bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])
-    joined = lanewise.gemm_qkv(x.flatten(0, 1), parts[0].weight, parts[1].weight, parts[2].weight, bias)
+    joined = lanewise.gemm_qkv(x.flatten(0, 1), parts[0].weight, parts[1].weight, parts[2].weight, bias, constant_weights=True)
     heads = joined.view(*x.shape[:2], -1, module.head_dim).transpose(1, 2)
     q, k, v = heads.split([part.weight.shape[0] // module.head_dim for part in parts], 1)
     if "q_norm" in module._modules:
@@ -109,10 +115,11 @@ def _layer(module: Any, *arguments: Any, **given: Any) -> Any:
         return type(module).forward(module, *arguments, **given)
     x = _step(module.self_attn, cache, module.input_layernorm(arguments[0]), given, arguments[0])
     normed, mlp = module.post_attention_layernorm(x), module.mlp
-    if not is_unhooked(mlp, layers.mlp) or not layers.is_plain_mlp(mlp):
+    is_plain = is_unhooked(mlp, layers.mlp) and layers.is_plain_mlp(mlp)
+    if not is_plain or not _have_stored_weights((mlp.gate_proj, mlp.up_proj, mlp.down_proj)):
         return x + mlp(normed)
     gate, up = mlp.gate_proj.weight, mlp.up_proj.weight
-    gated = lanewise.gemm_swiglu(normed, gate, up, activation=mlp.forward.args[1])
+    gated = lanewise.gemm_swiglu(normed, gate, up, activation=mlp.forward.args[1], constant_weights=True)
     return _added(x, gated, mlp.down_proj)
 
 

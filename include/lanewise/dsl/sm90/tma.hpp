@@ -234,6 +234,9 @@ struct LoadOptions {
   bool multicast = false;
   /// In a cluster of two on sm_100a or sm_103a: the bytes count on block 0's copy of the barrier.
   bool pair = false;
+  /// No kernel that may still be running writes the source, so the load may come before
+  /// `grid::wait_for_previous`.
+  bool early = false;
 };
 
 /// Starts filling `to`, with zeros outside the tensor. All of its bytes count on `barrier`.
@@ -250,7 +253,7 @@ inline void load(const SharedTensor& to, const GlobalTensor& from, const MBarrie
                                 options.pair ? barrier.on_block(0).address() : own_barrier,
                                 constant(u16, multicast ? (1 << blocks) - 1 : 0)};
     for (const Value& coordinate : box.coordinates) operands.push_back(coordinate);
-    detail::emit(detail::Opcode::tma_load, operands, {multicast, options.pair});
+    detail::emit(detail::Opcode::tma_load, operands, {multicast, options.pair, options.early});
   }
 }
 
