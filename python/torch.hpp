@@ -64,8 +64,8 @@ class Torch {
       return like.attr("new_empty_strided")(shape, strides, nb::arg("dtype") = dtype);
     // The allocator of torch.compile's own code, which checks nothing.
     return empty_on_current_device_(shape, strides,
-                                    !dtype.is_none() ? f32_ :
-                                    !is_half                ? nb::object(like.attr(dtype_))
+                                    !dtype.is_none()        ? f32_
+                                    : !is_half              ? nb::object(like.attr(dtype_))
                                     : type.code == kDLFloat ? f16_
                                                             : bf16_);
   }

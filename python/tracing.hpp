@@ -65,19 +65,19 @@ class FusedCall {
 
 inline void bind_nodes(nb::module_& module) {
   using Foreign = detail::ForeignFunctions;
-  nb::class_<CallSite>(module, "Site").def("__init__", [](CallSite* site, const char* file, int line) {
-    // Kernels keep the pointer.
-    static std::set<std::string> files;
-    new (site) CallSite();
-    site->file = files.emplace(file).first->c_str();
-    site->line = line;
-    site->column = 0;
-  });
+  nb::class_<CallSite>(module, "Site")
+      .def("__init__", [](CallSite* site, const char* file, int line) {
+        // Kernels keep the pointer.
+        static std::set<std::string> files;
+        new (site) CallSite();
+        site->file = files.emplace(file).first->c_str();
+        site->line = line;
+        site->column = 0;
+      });
   const auto as_pair = [](const Sorted<Tensor>& all) { return std::pair(all.values, all.indices); };
   nb::class_<Tensor>(module, "Node")
-      .def("to", [](const Tensor& x, const std::string& type, CallSite site) {
-        return x.to(type_named(type), site);
-      })
+      .def("to", [](const Tensor& x, const std::string& type,
+                    CallSite site) { return x.to(type_named(type), site); })
       .def("detached", &Tensor::detached)
       .def("sum", &Tensor::sum)
       .def("mean", &Tensor::mean)
@@ -85,15 +85,15 @@ inline void bind_nodes(nb::module_& module) {
       .def("min", &Tensor::min)
       .def("argmax", &Tensor::argmax)
       .def("argmin", &Tensor::argmin)
-      .def("cumsum", [](const Tensor& x, int axis, CallSite site) {
-        return x.cumsum(axis, ScanDirection::forward, site);
-      })
-      .def("sort", [=](const Tensor& x, int axis, bool descends, CallSite site) {
-        return as_pair(x.sort(axis, descends ? SortOrder::descending : SortOrder::ascending, site));
-      })
-      .def("top_k", [=](const Tensor& x, int axis, std::int64_t k, CallSite site) {
-        return as_pair(x.top_k(axis, k, site));
-      })
+      .def("cumsum", [](const Tensor& x, int axis,
+                        CallSite site) { return x.cumsum(axis, ScanDirection::forward, site); })
+      .def("sort",
+           [=](const Tensor& x, int axis, bool descends, CallSite site) {
+             return as_pair(
+                 x.sort(axis, descends ? SortOrder::descending : SortOrder::ascending, site));
+           })
+      .def("top_k", [=](const Tensor& x, int axis, std::int64_t k,
+                        CallSite site) { return as_pair(x.top_k(axis, k, site)); })
       .def("take", &Tensor::take)
       .def("positions", nb::overload_cast<int, CallSite>(&Tensor::positions, nb::const_))
       .def("transposed", nb::overload_cast<int, int, CallSite>(&Tensor::transposed, nb::const_))

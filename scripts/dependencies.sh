@@ -121,14 +121,27 @@ need_python_packages() {
     need_packages python3-dev
 }
 
-need_python() {
-  local packages=(torch==2.11.0 transformers~=5.27.0 numpy nanobind scikit-build-core pytest mypy~=2.5.0)
-  [[ $(cat "$deps/venv/holds" 2>/dev/null) == "${packages[*]}" ]] && return
+# The ends of the range of PyTorch that the package claims.
+oldest_torch=2.11.0
+newest_torch=2.16.0
+
+# Makes a folder of .deps a virtual environment with these packages.
+need_venv() {
+  local venv=$deps/$1 packages=("${@:2}" transformers~=5.27.0 numpy pytest)
+  [[ $(cat "$venv/holds" 2>/dev/null) == "${packages[*]}" ]] && return
   need_python_packages
-  echo "dev: installing into .deps/venv, from PyPI (about 5 GB): ${packages[*]}"
-  python3 -m venv "$deps/venv"
-  "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${packages[@]}"
-  echo "${packages[*]}" >"$deps/venv/holds"
+  echo "dev: installing into .deps/$1, from PyPI (about 5 GB): ${packages[*]}"
+  python3 -m venv "$venv"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${packages[@]}"
+  echo "${packages[*]}" >"$venv/holds"
+}
+
+need_python() {
+  need_venv venv "torch==$oldest_torch" nanobind scikit-build-core mypy~=2.5.0
+}
+
+need_newest_torch() {
+  need_venv venv-newest "torch==$newest_torch"
 }
 
 need_linters() {

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import lanewise
 import torch
-from graphs import Function
 from contests import normal
+from graphs import Function
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel

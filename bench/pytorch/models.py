@@ -95,7 +95,8 @@ class Decoding:
     """Steps on one static cache, whose lengths run either side of CONTEXT."""
 
     def __init__(self, config: Any, batch: int) -> None:
-        self.cache: Any = transformers.StaticCache(config, max_cache_len=CONTEXT + STEPS // 2)
+        kind: Any = transformers.StaticCache
+        self.cache = kind(config, max_cache_len=CONTEXT + STEPS // 2)
         heads = config.num_key_value_heads
         self.cache.early_initialization(batch, heads, config.head_dim, torch.bfloat16, "cuda")
         for layer in self.cache.layers:

@@ -123,7 +123,9 @@ def four_bit(m: int, n: int, k: int, is_mxfp4: bool = False, **options: Any) -> 
         return [normal(m, k), packed.clone(), theirs if m <= 64 else weights.bfloat16()]
 
     table = torch.stack([scales.T.bfloat16(), 0 * scales.T.bfloat16()], -1).contiguous()
-    contenders: dict[str, Function] = {"lanewise": lambda x, w, _: lanewise.gemm_4bit(x, w, **options)}
+    contenders: dict[str, Function] = {
+        "lanewise": lambda x, w, _: lanewise.gemm_4bit(x, w, **options)
+    }
     if m > 64:
         contenders["bf16"] = lambda x, _, w: lanewise.gemm(x, w.T)
     else:

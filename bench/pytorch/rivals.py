@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from itertools import product
 
 import lanewise
-import torch
 import training
 from contests import Contest, normal, race
 from graphs import Function

@@ -7,12 +7,29 @@
 namespace lanewise::inline LANEWISE_ABI {
 
 bool kernels::gemm::GemmCall::join(const std::array<TensorView, 3>& weights) {
-  const auto has_whole_tiles = [&](const TensorView& part) {
-    return part.extent(1) > 0 && part.extent(1) % config_.columns() == 0 && tma_can_load(part, 2);
+  constexpr int few_rows = 64, tile_columns = 64, least_k_of_a_block = 256;
+  const auto fit = [&](std::int64_t columns) {
+    return std::ranges::all_of(weights, [&](const TensorView& part) {
+      return part.extent(1) > 0 && part.extent(1) % columns == 0 && tma_can_load(part, 2);
+    });
   };
+  if (shape_.cores != TensorCores::wgmma || config_.transposed || config_.empty_sum ||
+      config_.b_axis != 1 || repacks_ != decltype(repacks_){})
+    return false;
+  if (!is_forced_ && shape_.m > 0 && shape_.m <= few_rows && fit(tile_columns)) {
+    // Each multiprocessor holds two of these blocks.
+    const std::int64_t blocks = std::min(2 * device_->multiprocessors() / (shape_.n / tile_columns),
+                                         shape_.k / least_k_of_a_block);
+    choose(GemmTuning{.tile_m = static_cast<int>(ceil_div(shape_.m, 16) * 16),
+                      .tile_n = tile_columns,
+                      .schedule = GemmSchedule::split_k,
+                      .cluster = blocks >= 4   ? 4
+                                 : blocks >= 2 ? 2
+                                               : 1,
+                      .swapped = true});
+  }
   config_.joined = config_.tuning.schedule == GemmSchedule::split_k && config_.tuning.splits == 1 &&
-                   !config_.transposed && !config_.empty_sum && config_.b_axis == 1 &&
-                   repacks_ == decltype(repacks_){} && std::ranges::all_of(weights, has_whole_tiles);
+                   fit(config_.columns());
   joined_ = config_.joined ? &weights : nullptr;
   return config_.joined;
 }

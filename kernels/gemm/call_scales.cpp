@@ -125,27 +125,28 @@ void GemmCall::add_scale_chunks(const std::vector<TensorView>& scales, std::int6
   loop_scales_.emplace_back(broadcast(made, {shape_.batches, tiles, made.extent(2)}));
 }
 
-void GemmCall::add_float_scales(std::size_t i, const Scaled& operand, TensorView scales, ScaleBlock block) {
+void GemmCall::add_float_scales(std::size_t i, const Scaled& operand, TensorView scales,
+                                ScaleBlock block) {
   Method& method = shape_.method;
   const int shared_by = block.columns == scale_block ? block.rows : 0;
-    if (shared_by > 0 && scales.dtype() != f32)
-      checks_.refuse("'{}' is {}, but scales for blocks of 128 must be f32", operand.scales.name,
-                     to_string(scales.dtype()));
-    if (i == 0 && groups_ && block.rows > 1)
-      checks_.refuse("a group can start at any row, so '{}' needs a row for each of those of '{}'",
-                     operand.scales.name, operand.name);
-    if (config_.empty_sum) return;
-    std::vector<LaunchArgument>& list = shared_by > 0 ? loop_scales_ : *arguments_;
-    if (i == 0 && block.rows == 1 && method.grouping == Grouping::gathered_rows)
-      scales = gathered_scales(scales, shared_by > 0 ? prepared_scales_ : prepared_, list.size());
-    if (shared_by > 0) {
-      method.scaled_rows.at(std::min<std::size_t>(i, 1)) = shared_by;
-      list.emplace_back(broadcast(scales, {shape_.batches, scales.extent(1), scales.extent(2)}));
-    } else {
-      config_.factors.at(i) = true;
-      list.emplace_back(
-          broadcast(i == 0 ? scales : scales.transposed(), {shape_.batches, shape_.m, shape_.n}));
-    }
+  if (shared_by > 0 && scales.dtype() != f32)
+    checks_.refuse("'{}' is {}, but scales for blocks of 128 must be f32", operand.scales.name,
+                   to_string(scales.dtype()));
+  if (i == 0 && groups_ && block.rows > 1)
+    checks_.refuse("a group can start at any row, so '{}' needs a row for each of those of '{}'",
+                   operand.scales.name, operand.name);
+  if (config_.empty_sum) return;
+  std::vector<LaunchArgument>& list = shared_by > 0 ? loop_scales_ : *arguments_;
+  if (i == 0 && block.rows == 1 && method.grouping == Grouping::gathered_rows)
+    scales = gathered_scales(scales, shared_by > 0 ? prepared_scales_ : prepared_, list.size());
+  if (shared_by > 0) {
+    method.scaled_rows.at(std::min<std::size_t>(i, 1)) = shared_by;
+    list.emplace_back(broadcast(scales, {shape_.batches, scales.extent(1), scales.extent(2)}));
+  } else {
+    config_.factors.at(i) = true;
+    list.emplace_back(
+        broadcast(i == 0 ? scales : scales.transposed(), {shape_.batches, shape_.m, shape_.n}));
+  }
 }
 
 void GemmCall::add_scales(std::span<const Scaled> operands, const Precision& precision,

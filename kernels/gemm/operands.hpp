@@ -60,7 +60,11 @@ class Operands {
   /// All that one step needs, in a pair or not.
   void for_each_copy(const Work& work, const Value& k, const Value& stage, const Copy& copy) const {
     const auto copy_b = [&](const SharedTensor& to, int which, const Operand& skipped) {
-      copy(to, b_source(which, {.batch = work.batch, .place = work.place.moved(0, skipped), .part = work.part}, k), b_options);
+      copy(to,
+           b_source(which,
+                    {.batch = work.batch, .place = work.place.moved(0, skipped), .part = work.part},
+                    k),
+           b_options);
     };
     if (!b_options.pair) {
       for (int i = 0; i < matrices.b_count(); ++i) copy_b(b_part(stage, i), i, 0);

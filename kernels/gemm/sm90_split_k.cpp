@@ -68,7 +68,8 @@ Place own_place(const GemmTuning& tuning, const SplitBudget& budget, const Clust
   const Value across = sum.own_part() * budget.part_columns;
   // A warp with no part must not read another's inputs, which may also be its output.
   return {where(sum.own_part() < budget.parts, tile.batch, -1),
-          tile.row + (tuning.swapped ? across : down), tile.column + (tuning.swapped ? down : across)};
+          tile.row + (tuning.swapped ? across : down),
+          tile.column + (tuning.swapped ? down : across)};
 }
 
 }  // namespace
@@ -135,7 +136,8 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
     };
 
     const auto consume = [&] {
-      const Place place = own_place(tuning, budget, sum, {out_batch, work.place.row, work.place.column});
+      const Place place =
+          own_place(tuning, budget, sum, {out_batch, work.place.row, work.place.column});
       const TileLayout layout = tuning.swapped ? sum.layout().transposed() : sum.layout();
       grid::wait_for_previous();
       Epilogue::Loaded loaded;

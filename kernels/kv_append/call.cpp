@@ -36,7 +36,8 @@ void append(const GlobalTensor& q, const GlobalTensor& k, const GlobalTensor& v,
       stores.emplace_back(part(to, row, turned, turned), b * c + a * s);
     }
     if (const int rest = all - 2 * turned; rest > 0)
-      stores.emplace_back(part(to, row, 2 * turned, rest), load(part(from, token, 2 * turned, rest)));
+      stores.emplace_back(part(to, row, 2 * turned, rest),
+                          load(part(from, token, 2 * turned, rest)));
   };
   carry(q, turned_q, token, pairs, depth);
   carry(k, k_cache, slot, pairs, depth);

@@ -44,7 +44,9 @@ def _arguments(name: str, takes_outputs: bool) -> tuple[tuple[str, bool], ...]:
     return tuple((row.name, row.kind == "output") for row in arguments_of(op))
 
 
-def call(name: str, given: dict[str, Any], kept: list[str], takes_outputs: bool) -> Sequence[Tensor]:
+def call(
+    name: str, given: dict[str, Any], kept: list[str], takes_outputs: bool
+) -> Sequence[Tensor]:
     """Gives each of its outputs. Of the optional ones, it makes those that are given or `kept`."""
     last = []
     if not takes_outputs and _varies(given.get("scale")):
@@ -61,7 +63,7 @@ def call(name: str, given: dict[str, Any], kept: list[str], takes_outputs: bool)
         made = getattr(torch.ops.lanewise, f"_{name}_like")(*like, *arguments, *last)
     else:
         made = getattr(torch.ops.lanewise, name)(*arguments)
-    return [made] if isinstance(made, Tensor) else made  # type: ignore[no-any-return]
+    return [made] if isinstance(made, Tensor) else made
 
 
 def _returned(results: list[Tensor]) -> Any:

@@ -60,11 +60,15 @@ class _Direct(torch.autograd.Function):
         ctx.saved_names = plan.saved_names
         # A gradient that is missing raises at once, so it needs no shape.
         ctx.kinds = dict.fromkeys(plan.names, ((), torch.float32))
-        return None, None, *plan.gradients.backward(ctx, plan.names, ctx.needs_input_grad[2:], seeds)
+        return (
+            None,
+            None,
+            *plan.gradients.backward(ctx, plan.names, ctx.needs_input_grad[2:], seeds),
+        )
 
 
 # Past the Python method, which only serves torch.func.
-_apply: Callable[..., Any] = super(torch.autograd.Function, _Direct).apply  # type: ignore[misc]
+_apply: Callable[..., Any] = super(torch.autograd.Function, _Direct).apply
 
 
 def direct_call(op: Op) -> Callable[[list[Any]], Any]:

@@ -16,7 +16,9 @@ from lanewise._traced import Traced, refuse
 
 _MODIFIER_INPUTS = 4
 _BESIDE_EPILOGUES = {"a", "b", "c", "alpha", "beta", "bias", "out", "out_dtype"}
-_GEMM_DEFAULTS = {r.name: r.default for r in OPS["gemm"].parameters if r.name not in _BESIDE_EPILOGUES}
+_GEMM_DEFAULTS = {
+    r.name: r.default for r in OPS["gemm"].parameters if r.name not in _BESIDE_EPILOGUES
+}
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -42,7 +44,9 @@ def with_epilogue(epilogue: Any, inputs: Sequence[Any], given: dict[str, Any]) -
         raise TypeError(f"gemm: 'epilogue' must be a function, not {type(epilogue).__name__}")
     for name, default in _GEMM_DEFAULTS.items():
         if isinstance(given[name], Tensor) or given[name] != default:
-            raise ArgumentError(f"gemm: a Python epilogue takes no '{name}'; pass scales as its inputs")
+            raise ArgumentError(
+                f"gemm: a Python epilogue takes no '{name}'; pass scales as its inputs"
+            )
     if given["beta"] != 0 and given["c"] is None:
         raise ArgumentError(f"gemm: beta is {given['beta']} but there is no 'c'")
     terms = ("alpha",) * (given["alpha"] != 1) + ("beta", "c") * (given["beta"] != 0)
@@ -93,7 +97,9 @@ def _traced_modifier(modifier: Callable[..., Any], kinds: tuple[tuple[int, bool]
         tables = [_Table(t, kind[1], zero) for t, kind in zip(rest[5:], kinds, strict=True)]
         return function(score, at, *(t if t.tensor.ndim else t[()] for t in tables))
 
-    key, gives_several = trace(modifier, (None,) * 6 + tuple((k[0], False) for k in kinds), with_places)
+    key, gives_several = trace(
+        modifier, (None,) * 6 + tuple((k[0], False) for k in kinds), with_places
+    )
     if gives_several:
         raise ArgumentError("attention: a modifier returns one score, or one boolean")
     PROGRAMS[key].fused.name_as_modifier(key)
@@ -109,5 +115,7 @@ def with_modifier(modifier: Any, inputs: Sequence[Any]) -> tuple[Any, ...]:
     if len(inputs) > _MODIFIER_INPUTS:
         raise ArgumentError(f"attention: a modifier takes at most {_MODIFIER_INPUTS} tensors")
     name = _traced_modifier(modifier, kinds_of("attention", inputs))
-    tensors = [torch.atleast_1d(t.view(torch.uint8) if t.dtype == torch.bool else t) for t in inputs]
+    tensors = [
+        torch.atleast_1d(t.view(torch.uint8) if t.dtype == torch.bool else t) for t in inputs
+    ]
     return name, *tensors, *[None] * (_MODIFIER_INPUTS - len(tensors))

@@ -65,7 +65,11 @@ def _function_of(op: Op) -> Callable[..., Any]:
         for row in op.parameters
         if not row.is_required or row.kind != "input"
     }
-    declared = [f"{name}={defaults[name]}" if name in defaults else name for name in names if name not in spread]
+    declared = [
+        f"{name}={defaults[name]}" if name in defaults else name
+        for name in names
+        if name not in spread
+    ]
     declared.insert(op.positional, "*")
     checks = [
         f"if {row.name} is not None and type({row.unused_without}) is _LeftOut: "

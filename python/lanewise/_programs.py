@@ -61,7 +61,7 @@ class Program:
             return forms(int)
         try:
             first, second = (
-                forms(lambda n, p=primes: dict(zip(symbols, p, strict=False)).get(str(n), n))  # type: ignore[misc]
+                forms(lambda n, p=primes: dict(zip(symbols, p, strict=False)).get(str(n), n))  # type: ignore[misc, arg-type]
                 for primes in (_PRIMES, _PRIMES[::-1])
             )
             symbol_of = dict(zip(_PRIMES, symbols.values(), strict=False))
@@ -93,8 +93,12 @@ PROGRAMS: dict[str, Program] = {}
 def kinds_of(name: str, inputs: Sequence[Any]) -> tuple[Kind, ...]:
     for i, each in enumerate(inputs):
         if not isinstance(each, Tensor | int | float):
-            raise TypeError(f"{name}: input {i} is a {type(each).__name__}, not a tensor or a number")
-    return tuple((t.dim(), t.dtype == torch.bool) if isinstance(t, Tensor) else None for t in inputs)
+            raise TypeError(
+                f"{name}: input {i} is a {type(each).__name__}, not a tensor or a number"
+            )
+    return tuple(
+        (t.dim(), t.dtype == torch.bool) if isinstance(t, Tensor) else None for t in inputs
+    )
 
 
 def trace(
@@ -108,13 +112,15 @@ def trace(
     def body(nodes: list[_core.Node]) -> list[_core.Node]:
         inputs: list[Any] = []
         for i, (node, kind) in enumerate(zip(nodes, kinds, strict=True)):
-            own = Traced(node, kind[0] if kind else 0, frozenset({i}), steps, i)
+            own: Any = Traced(node, kind[0] if kind else 0, frozenset({i}), steps, i)
             inputs.append(own != 0 if kind and kind[1] else own)
         returned.append(wrap(function, *inputs) if wrap else function(*inputs))
         returned.extend(returned[0] if isinstance(returned[0], tuple | list) else returned[:1])
         for each in returned[1:]:
             if not isinstance(each, Traced):
-                raise ArgumentError(f"{name}: it returns a {type(each).__name__}, not a traced value")
+                raise ArgumentError(
+                    f"{name}: it returns a {type(each).__name__}, not a traced value"
+                )
             steps.append(repr((each, sorted(map(str, each.sources)), sorted(each.dropped))))
         return [each.node for each in returned[1:]]
 

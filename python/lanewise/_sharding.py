@@ -91,7 +91,9 @@ def on_shards(name: str, given: dict[str, Any], call: Callable[..., Any]) -> Any
             axis = _axis_of(letter, axes.of[each], shape, extents) if letter else None
             is_sum = letter not in axes.of.get("out", "") and each in ("out", *axes.added)
             is_partial = bool(letter) and is_sum != of_gradient
-            found.append(Shard(axis) if axis is not None else Partial() if is_partial else Replicate())
+            found.append(
+                Shard(axis) if axis is not None else Partial() if is_partial else Replicate()
+            )
         return found
 
     def local(each: str, tensor: Any) -> Any:

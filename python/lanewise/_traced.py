@@ -57,7 +57,9 @@ class Traced:
 
     def _axis(self, dim: Any) -> int:
         """The node's, from the end."""
-        axes = [axis for axis in range(-self.ndim - len(self.dropped), 0) if axis not in self.dropped]
+        axes = [
+            axis for axis in range(-self.ndim - len(self.dropped), 0) if axis not in self.dropped
+        ]
         if type(dim) is not int or not -self.ndim <= dim < self.ndim:
             refuse(f"dim must be one of the {self.ndim} axes, not {dim!r}")
         return axes[dim]
@@ -234,7 +236,9 @@ def _cat(tensors: Sequence[Traced], dim: int = 0) -> Any:
     first, *rest = (each._whole() for each in _operands(tensors))
     site = _core.Site(*_users_line())
     node = first.node.concatenate([each.node for each in rest], first._axis(dim), site)
-    return first._after(node, "cat", rest, dim, sources=first.sources.union(*(t.sources for t in rest)))
+    return first._after(
+        node, "cat", rest, dim, sources=first.sources.union(*(t.sources for t in rest))
+    )
 
 
 def _own(name: str) -> Callable[..., Any]:

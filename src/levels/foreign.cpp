@@ -13,13 +13,12 @@ namespace {
 using detail::Elementwise;
 
 constexpr auto function_names = std::to_array<std::string_view>(
-    {"add",     "subtract",    "multiply",    "divide",     "remainder",  "bit_and",
-     "bit_or",  "bit_xor",     "shift_left",  "shift_right", "less",      "less_equal",
-     "greater", "greater_equal", "equal",     "not_equal",  "min",        "max",
-     "pow",     "negate",      "logical_not", "bit_not",    "abs",        "sqrt",
-     "rsqrt",   "floor",       "ceil",        "rint",       "exp",        "exp2",
-     "log",     "log2",        "sin",         "cos",        "tanh",       "erf",
-     "sigmoid", "silu",        "gelu",        "relu",       "where"});
+    {"add",     "subtract",   "multiply",    "divide", "remainder",  "bit_and", "bit_or",
+     "bit_xor", "shift_left", "shift_right", "less",   "less_equal", "greater", "greater_equal",
+     "equal",   "not_equal",  "min",         "max",    "pow",        "negate",  "logical_not",
+     "bit_not", "abs",        "sqrt",        "rsqrt",  "floor",      "ceil",    "rint",
+     "exp",     "exp2",       "log",         "log2",   "sin",        "cos",     "tanh",
+     "erf",     "sigmoid",    "silu",        "gelu",   "relu",       "where"});
 static_assert(function_names.size() == static_cast<std::size_t>(Elementwise::where) + 1);
 
 /// A number on the host counts only by its kind.

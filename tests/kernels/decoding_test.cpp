@@ -15,13 +15,17 @@ class DecodingStep : public DeviceTest {
 INSTANTIATE_TEST_SUITE_P(On, DecodingStep, DeviceTest::every_family(), DeviceTest::name);
 
 TEST_P(DecodingStep, ThreeProductsLieSideBySide) {
-  for (const auto& [m, n_q, n_k, n_v, k] : std::vector<std::array<std::int64_t, 5>>{
-           {1, 256, 64, 128, 512}, {19, 128, 128, 64, 328}, {3, 40, 0, 21, 72}, {130, 64, 8, 8, 64}}) {
+  for (const auto& [m, n_q, n_k, n_v, k] :
+       std::vector<std::array<std::int64_t, 5>>{{1, 256, 64, 128, 512},
+                                                {19, 128, 128, 64, 328},
+                                                {3, 40, 0, 21, 72},
+                                                {130, 64, 8, 8, 64}}) {
     const std::int64_t n = n_q + n_k + n_v;
     const DeviceTensor x = random({m, k}, 1), bias = random({n}, 2);
     const std::array weights{random({n_q, k}, 3), random({n_k, k}, 4), random({n_v, k}, 5)};
     const GuardedTensor out(device(), bf16, {m, n});
-    gemm_qkv(x, weights[0], weights[1], weights[2], out, stream(), {.bias = bias, .constant_weights = true});
+    gemm_qkv(x, weights[0], weights[1], weights[2], out, stream(),
+             {.bias = bias, .constant_weights = true});
     Numbers joined;
     for (const DeviceTensor& each : weights) std::ranges::copy(each.read(), back_inserter(joined));
     Numbers expected = reference::reference_product(x.read(), joined, static_cast<std::size_t>(m),
@@ -38,10 +42,10 @@ TEST_P(DecodingStep, WeightsThatLoadEarlyGiveTheSameBits) {
   for (const auto& [m, n, k] : {std::array{3, 200, 1160}, {300, 72, 72}}) {
     const DeviceTensor x = random({m, k}, 1), w = random({n, k}, 2), up = random({n, k}, 3);
     const GuardedTensor early(device(), bf16, {m, n}), late(device(), bf16, {m, n});
-    for (const GemmTuning& tuning :
-         std::vector<GemmTuning>{{.tile_m = 64, .tile_n = 64, .schedule = split_k, .cluster = 2},
-                                 {.tile_m = 64, .tile_n = 128, .schedule = ping_pong, .cluster = 2},
-                                 {.tile_m = 128, .tile_n = 64, .schedule = cooperative, .cluster = 1}}) {
+    for (const GemmTuning& tuning : std::vector<GemmTuning>{
+             {.tile_m = 64, .tile_n = 64, .schedule = split_k, .cluster = 2},
+             {.tile_m = 64, .tile_n = 128, .schedule = ping_pong, .cluster = 2},
+             {.tile_m = 128, .tile_n = 64, .schedule = cooperative, .cluster = 1}}) {
       gemm(x, w.transposed(), early, stream(), {.tuning = tuning, .constant_weights = true});
       gemm(x, w.transposed(), late, stream(), {.tuning = tuning});
       EXPECT_EQ(early.read(), late.read()) << to_string(tuning);
@@ -60,13 +64,15 @@ TEST_P(DecodingStep, OneLengthServesEverySequenceWithNoSchedule) {
   attention(q, k, k, out, stream(), options);
   attention(q, k.slice(2, 0, 300), k.slice(2, 0, 300), expected, stream());
   EXPECT_TRUE(close(out.read(), expected.read(), bf16, 2));
-  EXPECT_NE(plan_attention(q, k, k, out, device(), options).tuning.splits, AttentionTuning::balanced);
+  EXPECT_NE(plan_attention(q, k, k, out, device(), options).tuning.splits,
+            AttentionTuning::balanced);
 }
 
 TEST_P(DecodingStep, NewKeysEndAtEachLength) {
   constexpr std::size_t heads = 9, tokens = 2, capacity = 5, depth = 24, pairs = 8, width = 40;
   const Numbers lengths{4, 0, 5, 1};
-  const DeviceTensor q = random({4, 18, tokens, depth}, 1), k = random({4, heads, tokens, depth}, 2);
+  const DeviceTensor q = random({4, 18, tokens, depth}, 1),
+                     k = random({4, heads, tokens, depth}, 2);
   const DeviceTensor v = random({4, heads, tokens, width}, 3), ends(device(), i32, {4}, lengths);
   const DeviceTensor cos = random({tokens, pairs}, 4), sin = random({tokens, pairs}, 5);
   const auto turned = [&](const DeviceTensor& x) {

@@ -34,7 +34,9 @@ def test_the_c_header_has_its_parameters(op):
     owner = re.findall(rf"typedef (\w+) lanewise_{op.name}_options;", header)
     struct = owner[0] if owner else f"lanewise_{op.name}_options"
     (members,) = re.findall(rf"\{{([^{{}}]*)\}} {struct};", header)
-    options = {row.name for row in op.parameters if not row.is_required and "modifier" not in row.name}
+    options = {
+        row.name for row in op.parameters if not row.is_required and "modifier" not in row.name
+    }
     assert set(re.findall(r"(\w+);", members)) == options - {"tuning", "portable", "out_dtype"} | {
         "size"
     }

@@ -11,7 +11,9 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 
 
 def gradients(model):
-    each = (p.grad.full_tensor() if isinstance(p.grad, DTensor) else p.grad for p in model.parameters())
+    each = (
+        p.grad.full_tensor() if isinstance(p.grad, DTensor) else p.grad for p in model.parameters()
+    )
     return torch.cat([gradient.flatten() for gradient in each])
 
 
@@ -24,7 +26,9 @@ def check_engines(mesh, rank):
         fully_shard(part, mesh=mesh)
     for layer in split.model.layers:
         plan = {name: parallel.ColwiseParallel() for name in ("gate_proj", "up_proj")}
-        parallel.parallelize_module(layer.mlp, mesh, plan | {"down_proj": parallel.RowwiseParallel()})
+        parallel.parallelize_module(
+            layer.mlp, mesh, plan | {"down_proj": parallel.RowwiseParallel()}
+        )
     own = tokens[rank : rank + 1]
     for model, given in (
         (torch.nn.parallel.DistributedDataParallel(replicated), own),

@@ -75,7 +75,12 @@ def test_autocast_gives_pytorchs_types(normal, device):
 
     def results(functions):
         y = functions.linear(x, w, w[0])
-        return y, functions.softmax(y, 0), functions.layer_norm(y, [8]), getattr(functions, SDPA)(x, y, y)
+        return (
+            y,
+            functions.softmax(y, 0),
+            functions.layer_norm(y, [8]),
+            getattr(functions, SDPA)(x, y, y),
+        )
 
     with torch.autocast(device, torch.bfloat16):
         for actual, expected in zip(results(ours), results(theirs), strict=True):

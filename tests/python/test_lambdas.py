@@ -49,7 +49,9 @@ def test_an_epilogue_and_its_gradient(normal):
         return functional.gelu(product) + residual
 
     assert_same_with_gradients(
-        lambda a, b, bias, r: lanewise.gemm(a, b, alpha=0.5, bias=bias, epilogue=epilogue, epilogue_inputs=[r]),
+        lambda a, b, bias, r: lanewise.gemm(
+            a, b, alpha=0.5, bias=bias, epilogue=epilogue, epilogue_inputs=[r]
+        ),
         lambda a, b, bias, r: epilogue(0.5 * a @ b + bias, r),
         *(normal(*shape) for shape in ((20, 16), (16, 24), (24,), (20, 24))),
     )

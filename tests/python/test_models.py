@@ -61,9 +61,13 @@ def test_training_on_packed_sequences(family, device, tokens):
     ours, stock, report = pair(family, device, most_logits=0)
     assert set(report.replaced) == FAMILIES[family][1], str(report)
     assert "Embedding" in str(report)
-    torch.testing.assert_close(ours.state_dict(), stock.state_dict(), check_dtype=False, rtol=0, atol=0)
+    torch.testing.assert_close(
+        ours.state_dict(), stock.state_dict(), check_dtype=False, rtol=0, atol=0
+    )
     places = torch.tensor([[0, 1, 2, 3, 4, 5, 0, 1, 2], [0, 1, 0, 1, 2, 3, 4, 5, 6]], device=device)
-    outputs = [m(tokens, position_ids=places, labels=tokens, use_cache=False) for m in (ours, stock)]
+    outputs = [
+        m(tokens, position_ids=places, labels=tokens, use_cache=False) for m in (ours, stock)
+    ]
     assert (outputs[0].logits is None) == ("head with loss" in report.replaced)
     assert_near(outputs[0].loss, outputs[1].loss, 0.01)
     sum(output.loss for output in outputs).backward()
@@ -116,7 +120,9 @@ def test_a_step_on_a_static_cache_is_fused(compiles, device, tokens):
         given = {"past_key_values": caches[-1], "use_cache": True}
         with torch.no_grad():
             model.eval()(tokens[:, :6], **given)
-            logits.append(torch.cat([step(t.clone(), **given).logits for t in tokens[:, 6:].split(1, 1)]))
+            logits.append(
+                torch.cat([step(t.clone(), **given).logits for t in tokens[:, 6:].split(1, 1)])
+            )
     assert_near(*logits)
     assert_near(*(cache.layers[1].keys for cache in caches))
     assert [int(layer.cumulative_length) for layer in caches[0].layers] == [9, 9]
@@ -136,9 +142,13 @@ def test_a_hook_added_later_is_still_called(device, tokens):
 
 def test_a_real_checkpoint(device):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    ours = AutoModelForCausalLM.from_pretrained(name, num_hidden_layers=2, attn_implementation="lanewise")
+    ours = AutoModelForCausalLM.from_pretrained(
+        name, num_hidden_layers=2, attn_implementation="lanewise"
+    )
     stock = AutoModelForCausalLM.from_pretrained(name, num_hidden_layers=2, dtype=torch.float32)
-    text = transformers.AutoTokenizer.from_pretrained(name)("The capital of France is", return_tensors="pt")
+    text = transformers.AutoTokenizer.from_pretrained(name)(
+        "The capital of France is", return_tensors="pt"
+    )
     with torch.no_grad():
         expected = stock.model(**text)[0].to(device)
         assert_near(ours.to(device).model(**text.to(device))[0], expected, 0.02)

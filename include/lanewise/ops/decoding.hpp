@@ -19,7 +19,7 @@ struct QkvOptions {
 };
 
 /// out [M,Nq+Nk+Nv] = the products of x [M,K] with three [N,K] weights, side by side, in f16 or
-/// bf16. On Hopper, a few rows take one kernel where its tiles divide each N. Otherwise it is three
+/// bf16. On Hopper, up to 64 rows take one kernel if 64 divides each N. Otherwise it may be three
 /// calls of `gemm`.
 LANEWISE_API void gemm_qkv(const TensorView& x, const TensorView& w_q, const TensorView& w_k,
                            const TensorView& w_v, const TensorView& out, const Stream& stream,

@@ -81,7 +81,9 @@ def visibility(mask_function: Any, attention_mask: Any = None, **given: Any) -> 
         return masks.sdpa_mask(
             mask_function=mask_function, attention_mask=attention_mask, **given | never_skip
         )
-    seen = Visibility(is_causal, None if window is None else window - 1, shape=(batch, 1, queries, keys))
+    seen = Visibility(
+        is_causal, None if window is None else window - 1, shape=(batch, 1, queries, keys)
+    )
     if packed is not None:
         seen.offsets = _offsets(packed)
     before, more = given["q_offset"], queries - first_key
@@ -137,12 +139,14 @@ def attention(
     else:
         options |= {"causal": seen.causal, "window_left": seen.window_left, "mask": seen.mask}
         if seen.offsets is not None:
-            rows = (t.transpose(1, 2).flatten(0, 1) for t in (query, key, value))
+            q, k, v = (t.transpose(1, 2).flatten(0, 1) for t in (query, key, value))
             options |= {"query_offsets": seen.offsets, "key_offsets": seen.offsets}
-            out = _attend(*rows, scale=scaling, dropout=dropout, **options)
+            out = _attend(q, k, v, scaling, dropout, **options)
             return out.unflatten(0, (query.shape[0], query.shape[2])), None
         options["kv_lengths"] = seen.kv_lengths
-    return _attend(query, key, value, scaling, dropout, **options).transpose(1, 2).contiguous(), None
+    return _attend(query, key, value, scaling, dropout, **options).transpose(
+        1, 2
+    ).contiguous(), None
 
 
 def register() -> None:

@@ -13,7 +13,14 @@ import lanewise
 from lanewise._models import layers
 from lanewise._models.attention import Visibility, attention
 from lanewise._models.layers import Forward, is_unhooked
-from lanewise._models.probing import LeftAloneError, angle_samples, matching, numbers, stand_in, turned
+from lanewise._models.probing import (
+    LeftAloneError,
+    angle_samples,
+    matching,
+    numbers,
+    stand_in,
+    turned,
+)
 from lanewise._models.rotary import rebound, with_rotary
 
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj")
@@ -27,10 +34,20 @@ def _like_queries(q: Tensor, *_: Tensor) -> Tensor:
 
 
 def _append(
-    q: Tensor, k: Tensor, v: Tensor, cos: Tensor, sin: Tensor, lengths: Tensor, keys: Tensor, values: Tensor, length: Tensor | None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    lengths: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    length: Tensor | None,
 ) -> Tensor:
     out = _like_queries(q)
-    lanewise.kv_append(k, v, lengths, keys, values, cos=cos, sin=sin, q=q, turned_q=out, length=length)
+    lanewise.kv_append(
+        k, v, lengths, keys, values, cos=cos, sin=sin, q=q, turned_q=out, length=length
+    )
     return out
 
 
@@ -48,7 +65,8 @@ def _have_stored_weights(parts: Any) -> bool:
 
 def _cache_for_step(module: Any, x: Any, given: dict[str, Any]) -> Any:
     """The module's part of a static cache, or None if the call needs the model's own code."""
-    cache, seen = given.get("cache", given.get("past_key_values")), given.get("attention_mask")
+    cache: Any = given.get("cache", given.get("past_key_values"))
+    seen = given.get("attention_mask")
     if torch.is_grad_enabled() or module.training or not isinstance(seen, Visibility):
         return None
     caches = sys.modules["transformers.cache_utils"]
@@ -78,10 +96,19 @@ def _added(residual: Tensor | None, x: Tensor, layer: Any) -> Tensor:
     return lanewise.gemm(x, layer.weight.T, residual, 1.0, beta, layer.bias, constant_weights=True)
 
 
-def _step(module: Any, cache: Any, x: Tensor, given: dict[str, Any], residual: Tensor | None) -> Tensor:
+def _step(
+    module: Any, cache: Any, x: Tensor, given: dict[str, Any], residual: Tensor | None
+) -> Tensor:
     parts = [module.q_proj, module.k_proj, module.v_proj]
     bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])
-    joined = lanewise.gemm_qkv(x.flatten(0, 1), parts[0].weight, parts[1].weight, parts[2].weight, bias, constant_weights=True)
+    joined = lanewise.gemm_qkv(
+        x.flatten(0, 1),
+        parts[0].weight,
+        parts[1].weight,
+        parts[2].weight,
+        bias,
+        constant_weights=True,
+    )
     heads = joined.view(*x.shape[:2], -1, module.head_dim).transpose(1, 2)
     q, k, v = heads.split([part.weight.shape[0] // module.head_dim for part in parts], 1)
     if "q_norm" in module._modules:
@@ -119,7 +146,9 @@ def _layer(module: Any, *arguments: Any, **given: Any) -> Any:
     if not is_plain or not _have_stored_weights((mlp.gate_proj, mlp.up_proj, mlp.down_proj)):
         return x + mlp(normed)
     gate, up = mlp.gate_proj.weight, mlp.up_proj.weight
-    gated = lanewise.gemm_swiglu(normed, gate, up, activation=mlp.forward.args[1], constant_weights=True)
+    gated = lanewise.gemm_swiglu(
+        normed, gate, up, activation=mlp.forward.args[1], constant_weights=True
+    )
     return _added(x, gated, mlp.down_proj)
 
 
@@ -163,7 +192,9 @@ def _require_plain_attention(module: Any) -> None:
 def attention_forward(module: Any) -> Forward | None:
     if getattr(module.forward, "func", None) is not with_rotary:
         return None
-    if not all(hasattr(module, name) for name in (*_PROJECTIONS, "head_dim", "scaling", "layer_idx")):
+    if not all(
+        hasattr(module, name) for name in (*_PROJECTIONS, "head_dim", "scaling", "layer_idx")
+    ):
         raise LeftAloneError("its projections are not q_proj, k_proj, v_proj and o_proj")
     _require_plain_attention(module)
     return partial(_attention, module)

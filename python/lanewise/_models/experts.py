@@ -24,7 +24,9 @@ def _experts(
     offsets = torch.searchsorted(experts, starts, out_int32=True)
     tokens = (order // top_k_index.shape[-1]).int()
     gate, up = first.chunk(2, 1)
-    hidden = lanewise.grouped_gemm_swiglu(x, gate, up, offsets, gather=tokens, activation=activation)
+    hidden = lanewise.grouped_gemm_swiglu(
+        x, gate, up, offsets, gather=tokens, activation=activation
+    )
     rows = lanewise.grouped_gemm(hidden, down.mT, offsets)
     rows = rows[order.argsort()].view(*top_k_index.shape, rows.shape[-1])
     # Another rank has the experts past the last, whose rows are not written here.

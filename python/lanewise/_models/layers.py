@@ -8,7 +8,14 @@ import torch
 from torch import Tensor, nn
 
 import lanewise
-from lanewise._models.probing import GATES, LeftAloneError, gate_samples, matching, numbers, stand_in
+from lanewise._models.probing import (
+    GATES,
+    LeftAloneError,
+    gate_samples,
+    matching,
+    numbers,
+    stand_in,
+)
 from lanewise.nn import functional
 from lanewise.nn.functional import _factors
 
@@ -33,7 +40,9 @@ def linear_forward(module: Any) -> Forward | None:
         return None
     if not is_conv1d and type(module).forward is not nn.Linear.forward:
         raise LeftAloneError("it has a forward of its own")
-    if type(module.weight) not in (nn.Parameter, Tensor) and not hasattr(module.weight, "placements"):
+    if type(module.weight) not in (nn.Parameter, Tensor) and not hasattr(
+        module.weight, "placements"
+    ):
         raise LeftAloneError(f"its weight is a {type(module.weight).__name__}")
     if module.weight.dtype not in FLOATS:
         raise LeftAloneError(f"its weight is {module.weight.dtype}")
@@ -74,13 +83,19 @@ def norm_forward(module: Any) -> Forward | None:
         return None
     reason = "it is no RMS or layer norm along the last axis"
     weight, bias = getattr(module, "weight", None), getattr(module, "bias", None)
-    given = [getattr(module, name) for name in ("variance_epsilon", "eps", "epsilon") if hasattr(module, name)]
+    given = [
+        getattr(module, name)
+        for name in ("variance_epsilon", "eps", "epsilon")
+        if hasattr(module, name)
+    ]
     takes_one = type(module).forward.__code__.co_argcount == 2
     if not isinstance(weight, Tensor) or weight.dim() != 1 or not given or not takes_one:
         raise LeftAloneError(reason)
     eps, width = float(given[0]), weight.shape[0]
     # The second row is small enough for eps to matter.
-    x = (numbers(1, 2, width) + 1) * torch.tensor([[1], [eps**0.5]], device="cpu", dtype=torch.float32)
+    x = (numbers(1, 2, width) + 1) * torch.tensor(
+        [[1], [eps**0.5]], device="cpu", dtype=torch.float32
+    )
     scale, shift = numbers(width), None if bias is None else numbers(1, width)[0]
 
     def expected(centres: bool, offset: int) -> Tensor:
@@ -90,7 +105,11 @@ def norm_forward(module: Any) -> Forward | None:
 
     kind = matching(
         lambda: type(module).forward(stand_in(module, weight=scale, bias=shift), x),
-        [((centres, offset), expected(centres, offset)) for centres in (False, True) for offset in (0, 1)],
+        [
+            ((centres, offset), expected(centres, offset))
+            for centres in (False, True)
+            for offset in (0, 1)
+        ],
         reason,
     )
     return partial(_norm, module, *kind, eps)
@@ -104,7 +123,9 @@ def mlp(module: Any, activation: Any, x: Tensor) -> Tensor:
     if not is_plain_mlp(module):
         return type(module).forward(module, x)  # type: ignore[no-any-return]
     parts = [getattr(module, name) for name in _MLP_PARTS]
-    rows, *weights = _factors("mlp", x.flatten(0, -2) if x.dim() > 1 else x[None], *(p.weight for p in parts))
+    rows, *weights = _factors(
+        "mlp", x.flatten(0, -2) if x.dim() > 1 else x[None], *(p.weight for p in parts)
+    )
     out = lanewise.swiglu_mlp(rows, weights[0], weights[1], weights[2], activation=activation)
     return out.view(*x.shape[:-1], out.shape[-1])
 

@@ -26,9 +26,14 @@ def _loss(
     if shift_labels is None:
         shift_labels = nn.functional.pad(labels, (0, 1), value=ignore_index)[..., 1:]
     targets = shift_labels.reshape(-1).to(logits.device)
-    options: Any = {"ignore_index": ignore_index, "reduction": "mean" if num_items_in_batch is None else "sum"}
+    options: Any = {
+        "ignore_index": ignore_index,
+        "reduction": "mean" if num_items_in_batch is None else "sum",
+    }
     if getattr(head, "leaves_product_to_loss", False):
-        loss = functional.linear_cross_entropy(logits.flatten(0, -2), head.weight, targets, **options)
+        loss = functional.linear_cross_entropy(
+            logits.flatten(0, -2), head.weight, targets, **options
+        )
     else:
         loss = lanewise.cross_entropy(logits.reshape(-1, vocab_size), targets, **options)
     if isinstance(num_items_in_batch, Tensor):
@@ -40,7 +45,10 @@ def replace_loss(model: Any) -> bool:
     kind = getattr(model, "loss_type", None)
     if not hasattr(type(model), "loss_function") or kind not in (None, "ForCausalLM"):
         return False
-    if getattr(model, "lm_head", None) is None or "loss_function" not in inspect.unwrap(type(model).forward).__code__.co_names:
+    if (
+        getattr(model, "lm_head", None) is None
+        or "loss_function" not in inspect.unwrap(type(model).forward).__code__.co_names
+    ):
         return False
     own = vars(model).get("_loss_function")
     if own is not None and getattr(own, "func", None) is not _loss:
@@ -100,4 +108,6 @@ def fuse_head(model: Any, most_logits: int) -> None:
         "it changes the logits before the loss",
     )
     # generate and Trainer read the signature.
-    model.forward = update_wrapper(partial(_forward, model, most_logits), type(model).forward.__get__(model))
+    model.forward = update_wrapper(
+        partial(_forward, model, most_logits), type(model).forward.__get__(model)
+    )

@@ -31,7 +31,9 @@ class PatchReport:
         ]
         return "\n".join([f"replaced: {counts or 'nothing'}", *lines])
 
-    def _attempt(self, kind: str, name: str, module: nn.Module, replace: Callable[[], object]) -> bool:
+    def _attempt(
+        self, kind: str, name: str, module: nn.Module, replace: Callable[[], object]
+    ) -> bool:
         try:
             if done := replace() is not False:
                 self.replaced.setdefault(kind, []).append(name)
@@ -74,7 +76,11 @@ def patch(model: nn.Module, *, most_logits: int = 1 << 29) -> PatchReport:
 
     def linear_forward(module: Any) -> layers.Forward | None:
         forward = layers.linear_forward(module)
-        if forward and module.weight.dtype == torch.float32 and types & {torch.float16, torch.bfloat16}:
+        if (
+            forward
+            and module.weight.dtype == torch.float32
+            and types & {torch.float16, torch.bfloat16}
+        ):
             raise LeftAloneError("it is float32 in a model that is not")
         return forward
 
@@ -97,7 +103,9 @@ def patch(model: nn.Module, *, most_logits: int = 1 << 29) -> PatchReport:
             outer = name and f"{name}."
             report._attempt("attention", name, module, partial(_replace_attention, module))
         if report._attempt("loss", name, module, partial(loss.replace_loss, module)):
-            report._attempt("head with loss", name, module, partial(loss.fuse_head, module, most_logits))
+            report._attempt(
+                "head with loss", name, module, partial(loss.fuse_head, module, most_logits)
+            )
     known = set(report.left).union(*report.replaced.values())
     for name, module in modules:
         if name not in known and any(True for _ in module.parameters(recurse=False)):

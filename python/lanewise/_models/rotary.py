@@ -31,7 +31,9 @@ def rebound(function: Any, names: dict[str, Any]) -> Any:
         # With the module's name, torch.compile would look in the module.
         scope = {k: v for k, v in scope.items() if k != "__name__"} | names
     elif any(cell.cell_contents is inner for cell in cells or ()):
-        cells = tuple(CellType(rebound(inner, names)) if c.cell_contents is inner else c for c in cells)
+        cells = tuple(
+            CellType(rebound(inner, names)) if c.cell_contents is inner else c for c in cells
+        )
     else:
         raise LeftAloneError("its forward has a decorator that cannot be copied")
     own = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)

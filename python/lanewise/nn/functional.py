@@ -50,7 +50,7 @@ def _factors(name: str, *tensors: Tensor) -> Sequence[Tensor]:
 
 def _allows_tf32(x: Tensor) -> bool:
     is_float32 = autocast(x).dtype == torch.float32
-    return is_float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return is_float32 and str(torch.backends.cuda.matmul.fp32_precision) == "tf32"
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -95,7 +95,12 @@ def log_softmax(
 
 
 def _norm(
-    norm: Callable[..., Tensor], name: str, x: Tensor, shape: Any, eps: float, *affine: Tensor | None
+    norm: Callable[..., Tensor],
+    name: str,
+    x: Tensor,
+    shape: Any,
+    eps: float,
+    *affine: Tensor | None,
 ) -> Tensor:
     shape = tuple(shape) if isinstance(shape, Sequence) else (shape,)
     if not shape or tuple(x.shape[-len(shape) :]) != shape:
@@ -129,7 +134,9 @@ def layer_norm(
     return _norm(lanewise.layer_norm, "layer_norm", input, normalized_shape, eps, weight, bias)
 
 
-def _attend(q: Tensor, k: Tensor, v: Tensor, scale: float | None, dropout: float, **options: Any) -> Tensor:
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, scale: float | None, dropout: float, **options: Any
+) -> Tensor:
     """`lanewise.attention` for any head dimensions and scale, with a seed from PyTorch."""
     q, k, v = _factors("attention", q, k, v)
     depth, width = q.shape[-1], v.shape[-1]
@@ -215,7 +222,9 @@ def cross_entropy(
     if input.dim() == 1 and target.shape == (1,):
         target = target[0]
     if logits.shape[:-1] != target.shape:
-        raise ArgumentError(f"cross_entropy: 'input' is {[*input.shape]} but 'target' {[*target.shape]}")
+        raise ArgumentError(
+            f"cross_entropy: 'input' is {[*input.shape]} but 'target' {[*target.shape]}"
+        )
     loss = lanewise.cross_entropy(
         logits.reshape(target.numel(), logits.shape[-1]),
         target.reshape(-1).long() if target.dtype == torch.uint8 else target.reshape(-1),
@@ -233,7 +242,9 @@ def linear_cross_entropy(
 ) -> Tensor:
     """The float32 loss of `linear(x, weight)` for x [...,K], without ever holding all the logits."""
     if x.dim() == 0 or x.shape[:-1] != target.shape:
-        raise ArgumentError(f"linear_cross_entropy: 'x' is {[*x.shape]} but 'target' {[*target.shape]}")
+        raise ArgumentError(
+            f"linear_cross_entropy: 'x' is {[*x.shape]} but 'target' {[*target.shape]}"
+        )
     x, weight = _factors("linear_cross_entropy", x, weight)
     loss = lanewise.linear_cross_entropy(
         x.reshape(target.numel(), x.shape[-1]),
