@@ -117,8 +117,6 @@ Kernel combine_kernel(const CombineConfig& config) {
   const KernelOptions options{.target = config.target, .threads = combine_threads};
   return trace("attention_join", options, [&](Arguments& args) {
     const Joiner joiner(config, args);
-    if (const char* e = std::getenv("LW_EARLY"); e && (std::atoi(e) & 2))
-      grid::allow_next();  // KNOB
     grid::wait_for_previous();
     grid::allow_next();
     if (config.balances) {

@@ -69,8 +69,6 @@ class Scheduler {
         most_parts_(args.scalar("most_parts", i32).to(f32)) {}
 
   void run() const {
-    if (const char* e = std::getenv("LW_EARLY"); e && (std::atoi(e) & 2))
-      grid::allow_next();  // KNOB
     grid::wait_for_previous();
     grid::allow_next();
     Var own_steps(0.0F);

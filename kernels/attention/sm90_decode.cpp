@@ -30,8 +30,6 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
         WidenedStream values("wide v", value_stream, config, config.value_dim);
 
         const auto load_keys = [&] {
-          if (const char* e = std::getenv("LW_EARLY"); e && (std::atoi(e) & 4))
-            grid::allow_next();  // KNOB
           grid::wait_for_previous();
           grid::allow_next();
           schedule.lead([&](const RowTile& work) { work.fetch_into(key_stream); });

@@ -363,6 +363,14 @@ void GemmCall::load_weights_early() {
                           !config_.empty_sum && !repacks_[1] && !repacks_[2] && prepared_.empty() &&
                           method.grouping == Grouping::none && !method.has_helpers() &&
                           !method.packing;
+  // The cost model leaves half of each multiprocessor for the next kernel. With a long K, it is
+  // worth more for holding this one's weights.
+  constexpr std::int64_t long_k = 8192;
+  const GemmTuning halved{config_.tuning.tile_m, 64, GemmSchedule::split_k, 2, 0, true};
+  if (config_.loads_b_early && !is_forced_ && config_.tuning == halved && halved.tile_m <= 64 &&
+      shape_.k >= long_k && block_count(halved, shape_) <= device_->multiprocessors() &&
+      choose_tuning(shape_, device_->multiprocessors()) == halved)
+    config_.tuning.cluster = 4;
 }
 
 bool GemmCall::is_ragged(const GemmTuning& tuning) const {

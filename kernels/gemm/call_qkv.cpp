@@ -18,8 +18,9 @@ bool kernels::gemm::GemmCall::join(const std::array<TensorView, 3>& weights) {
     return false;
   if (!is_forced_ && shape_.m > 0 && shape_.m <= few_rows && fit(tile_columns)) {
     // Each multiprocessor holds two of these blocks.
-    const std::int64_t blocks = std::min(2 * device_->multiprocessors() / (shape_.n / tile_columns),
-                                         shape_.k / least_k_of_a_block);
+    const std::int64_t blocks =
+        std::min(std::int64_t{2} * device_->multiprocessors() / (shape_.n / tile_columns),
+                 shape_.k / least_k_of_a_block);
     choose(GemmTuning{.tile_m = static_cast<int>(ceil_div(shape_.m, 16) * 16),
                       .tile_n = tile_columns,
                       .schedule = GemmSchedule::split_k,

@@ -72,6 +72,19 @@ Place own_place(const GemmTuning& tuning, const SplitBudget& budget, const Clust
           tile.column + (tuning.swapped ? down : across)};
 }
 
+/// What the loader does while the previous kernel ends.
+void start_early(const GemmConfig& config, const Operands& operands, const Work& work,
+                 const Operands::Steps& steps) {
+  // Unpacking is slower than loading, so that would only take bandwidth from the previous kernel.
+  if (config.method.packing) return;
+  when(role::elect(), [&] {
+    operands.matrices.in_its_part(work, [&](const Work& own) {
+      config.loads_b_early ? operands.load_bs_early(own, steps)
+                           : operands.prefetch(own, steps.first);
+    });
+  });
+}
+
 }  // namespace
 
 std::int64_t sm90_split_k_piece_columns(const GemmConfig& config) {
@@ -114,16 +127,7 @@ Kernel sm90_split_k_kernel(const GemmConfig& config) {
         out_batch % splits * tuning.cluster + cluster::rank(), splits * tuning.cluster);
 
     const auto produce = [&] {
-      // Unpacking is slower than loading, so that would only take bandwidth from the previous
-      // kernel.
-      if (!config.method.packing) {
-        when(role::elect(), [&] {
-          operands.matrices.in_its_part(work, [&](const Work& own) {
-            config.loads_b_early ? operands.load_bs_early(own, steps)
-                                 : operands.prefetch(own, steps.first);
-          });
-        });
-      }
+      start_early(config, operands, work, steps);
       grid::wait_for_previous();
       grid::allow_next();
       Loader::in_its_threads(config, [&] {

@@ -36,6 +36,12 @@ TEST_F(ChoiceOnH100, Gemm) {
   EXPECT_EQ(gemm_choice(256, 14336, 4096), "ping_pong tile=128x128 cluster=2 axis=0");
 }
 
+TEST_F(ChoiceOnH100, ConstantWeightsAlongALongK) {
+  const GemmPlan plan = plan_gemm(tensor({1, 14336}), tensor({4096, 14336}).transposed(),
+                                  tensor({1, 4096}), device, {.constant_weights = true});
+  EXPECT_EQ(to_string(plan.tuning), "split_k tile=16x64 cluster=4 axis=0 swapped");
+}
+
 TEST_F(ChoiceOnH100, Attention) {
   EXPECT_EQ(attention_choice({4, 16, 4096, 128}, {4, 16, 4096, 128}), "tile=192x80 splits=1");
   EXPECT_EQ(attention_choice({4, 32, 4096, 64}, {4, 32, 4096, 64}), "tile=192x128 splits=1");

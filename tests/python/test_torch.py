@@ -151,5 +151,6 @@ if torch.cuda.is_available():
 def test_vmap_tracing_and_lazy_negation_see_the_op(normal):
     x, y = normal(2, 3, 8, dtype=torch.float32), normal(2, 3, 8, dtype=torch.float32)
     assert_close(torch.vmap(lanewise.softmax, 1)(x), x.transpose(0, 1).softmax(-1))
-    assert_close(torch.jit.trace(lambda t: lanewise.softmax(t), x)(y), y.softmax(-1))
+    if hasattr(torch.jit, "trace"):
+        assert_close(torch.jit.trace(lambda t: lanewise.softmax(t), x)(y), y.softmax(-1))
     assert_close(lanewise.softmax(torch.complex(x, y).conj().imag), (-y).softmax(-1))

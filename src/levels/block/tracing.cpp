@@ -175,8 +175,6 @@ class Tracing {
         role::sync();
         barrier = detail::at().close_region();
       };
-      if (const char* e = std::getenv("LW_EARLY"); e && (std::atoi(e) & 1))
-        grid::allow_next();  // KNOB
       grid::wait_for_previous();
       grid::allow_next();
       if (plan.fetching > 0) {

@@ -366,8 +366,6 @@ Kernel row_kernel(const RowConfig& config) {
     const RowArguments arguments(config, args);
     note_choices(config);
     if (config.sums_rows()) return walk_and_sum(config, arguments);
-    if (const char* e = std::getenv("LW_EARLY"); e && (std::atoi(e) & 1))
-      grid::allow_next();  // KNOB
     grid::wait_for_previous();
     grid::allow_next();
     RowSums none;

@@ -193,7 +193,7 @@ std::byte* access(const Step& step, const EventPtr& event, unsigned lane, Access
   // A profiler's stores, which carry a text, go to memory that no other kernel has.
   if (is_global && step.module().starts_early && !step.warp().waited_for_previous &&
       step.op().text.empty() &&
-      !(step.op().opcode == ir::Opcode::tma_load && step.op().attribute<bool>(2))) {
+      (step.op().opcode != ir::Opcode::tma_load || !step.op().attribute<bool>(2))) {
     step.fault(lane, "this access to ", step.place_name(space, address),
                " can race with the previous kernel; call grid::wait_for_previous() before it");
   }
