@@ -54,6 +54,19 @@ std::vector<std::string> tuning_texts(const Op& op, Target target) {
   return texts_of(tunings_on(target, is_gated(op) ? gated_shape : plain_shape));
 }
 
+/// NVFP4's have no sign.
+std::map<std::string_view, Numbers> positive_scales(const OpArguments& call) {
+  std::map<std::string_view, Numbers> given;
+  for (std::size_t i = 0; i < call.op().parameters.size(); ++i) {
+    const std::string_view name = call.op().parameters[i].name;
+    const auto* view = std::get_if<TensorView>(&call[i]);
+    if (view == nullptr || !name.starts_with("scale_") || view->dtype() != e4m3) continue;
+    for (std::int64_t j = 0; j < view->size(); ++j)
+      given[name].push_back(static_cast<double>(1 + j % 7) / 4);
+  }
+  return given;
+}
+
 std::vector<OpArguments> to_precompile(const Op& op, Target target, DType dtype,
                                        const Sizes& /*sizes*/) {
   std::vector<OpArguments> calls;
@@ -80,7 +93,8 @@ std::vector<SampleGroup> samples(const Op& op, Target target, bool small) {
       groups.back().samples.push_back({narrow.with("portable", family == Target::sm_80),
                                        {},
                                        bf16_tolerance,
-                                       ", " + to_string(std::get<TensorView>(narrow[0]).dtype())});
+                                       ", " + to_string(std::get<TensorView>(narrow[0]).dtype()),
+                                       positive_scales(narrow)});
     }
     if (is_gated(op)) continue;
     const OpArguments transposed =
@@ -111,6 +125,10 @@ std::vector<OpArguments> further_calls(const Op& op) {
   calls.push_back(calls[0]
                       .with("out", unplaced(e4m3, {4096, 4096}))
                       .with("out_scales", unplaced(f32, {4096, 32})));
+  for (const std::int64_t n : {4096, 16384}) {
+    calls.push_back(
+        op.example(bf16, {{"m", 16}, {"n", n}, {"k", 4096}}).with("constant_weights", true));
+  }
   return calls;
 }
 
