@@ -1,5 +1,6 @@
 #include "support/checks.hpp"
 
+#include <lanewise/dsl/debug.hpp>
 #include <lanewise/levels/block_kernel.hpp>
 #include <lanewise/ops/decoding.hpp>
 
