@@ -38,7 +38,7 @@ nm -DC --defined-only --format=just-symbols "$root/build/lib/liblanewise.so" |
   sed -E 's/^(typeinfo|typeinfo name|vtable) for //' >exported
 if grep -vE "^lanewise(_[a-z0-9_]+$|::$abi::)" exported ||
   grep -E "^lanewise::$abi::(kernels|levels|support|reference|detail)::" exported |
-  grep -vE '::detail::(BlockMethods::|state_of|active_tracer$|traces_started$)'; then
+  grep -vE '::detail::(BlockMethods::|ForeignFunctions::|state_of|active_tracer$|traces_started$)'; then
   echo "the library should not export those" >&2
   exit 1
 fi
