@@ -57,19 +57,19 @@ Kernel sm90_decode_kernel(const AttentionConfig& config) {
               load_rows(in_vectors(work.line_in(arguments.q)),
                         warpgroup::mma_a_layout({decoding_queries, config.head_dim}, config.dtype));
           const CacheScales scales = arguments.cache_scales(work.key_head);
-          std::optional<HalfRows> halves;
-          if (queries.dtype() != operands) halves.emplace(queries);
+          std::optional<HalfRows> half_rows;
+          if (queries.dtype() != operands) half_rows.emplace(queries);
 
           OnlineSoftmax softmax = arguments.softmax_of(layout);
           Accumulator accumulator({decoding_queries, config.value_dim});
           for (const Value tile : range(work.first_tile, work.past_tile)) {
             Accumulator scores(layout.shape());
-            warpgroup::mma(scores, halves ? halves->values : queries, keys.wait(),
+            warpgroup::mma(scores, half_rows ? half_rows->values : queries, keys.wait(),
                            {.accumulate = false});
             const Tile raw = scores.wait();
             keys.release();
             const Tile products =
-                halves ? raw * scales.on_products(halves->factors) : scales.on_products(raw);
+                half_rows ? raw * scales.on_products(half_rows->factors) : scales.on_products(raw);
             const OnlineSoftmax::Step next =
                 softmax.add(arguments.scores(products, rows, tile * tile_keys));
             when(next.rescales, [&] { accumulator *= next.rescale; });

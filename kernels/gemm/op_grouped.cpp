@@ -109,7 +109,7 @@ const Op& grouped_swiglu_backward_definition() {
   return op;
 }
 
-const Registration grouped(grouped_definition);
+const Registration grouped_op(grouped_definition);
 const Registration grouped_swiglu(grouped_swiglu_definition);
 const Registration grouped_backward(grouped_backward_definition);
 const Registration grouped_swiglu_backward(grouped_swiglu_backward_definition);
@@ -156,8 +156,8 @@ lanewise_status lanewise_grouped_gemm(const DLTensor* a, const DLTensor* b, cons
                                       const DLTensor* out,
                                       const lanewise_grouped_gemm_options* options,
                                       const lanewise_context* context) {
-  return lanewise::api::call_from_c(lanewise::kernels::gemm::grouped, {a, b, offsets, out}, options,
-                                    context);
+  return lanewise::api::call_from_c(lanewise::kernels::gemm::grouped_op, {a, b, offsets, out},
+                                    options, context);
 }
 
 lanewise_status lanewise_grouped_gemm_swiglu(const DLTensor* x, const DLTensor* w_gate,
