@@ -160,9 +160,10 @@ TEST_P(GroupedGemm, OffsetsOutOfOrderOrOfRangeAreClamped) {
 TEST_P(GroupedGemm, EveryGroupMayBeEmpty) {
   const DeviceTensor a(device(), bf16, {128, 128});
   const DeviceTensor b(device(), bf16, {2, 128, 128});
-  const DeviceTensor out(device(), bf16, {128, 128}, Numbers(a.size(), 3));
+  const DeviceTensor out(device(), bf16, {128, 128},
+                         Numbers(static_cast<std::size_t>(a.size()), 3));
   grouped_gemm(a, b, DeviceTensor(device(), i32, {3}, {0, 0, 0}), out, stream());
-  EXPECT_EQ(out.read(), Numbers(a.size(), 3));
+  EXPECT_EQ(out.read(), Numbers(static_cast<std::size_t>(a.size()), 3));
 }
 
 TEST_P(GroupedGemm, AGroupOfAColumnMajorMatrixStartsAtAnyRow) {
