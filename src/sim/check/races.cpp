@@ -26,9 +26,14 @@ bool uses_async_proxy(const ir::Op& op) {
          family == ir::Family::tcgen05 || family == ir::Family::launch_control;
 }
 
+/// A store of half a byte is atomics with PTX's default scope.
+Scope scope_of_atomic(const ir::Op& op) {
+  return op.opcode == ir::Opcode::store_nibble ? Scope::device : op.attribute<Scope>(3);
+}
+
 /// Whether each of two atomics has the other within its scope.
 bool are_mutually_atomic(const Event& a, const Event& b) {
-  const Scope scope = std::min(a.op->attribute<Scope>(3), b.op->attribute<Scope>(3));
+  const Scope scope = std::min(scope_of_atomic(*a.op), scope_of_atomic(*b.op));
   return scope >= Scope::device ||
          (a.cluster == b.cluster && (scope == Scope::cluster || a.rank == b.rank));
 }
