@@ -127,7 +127,7 @@ newest_torch=2.16.0
 
 # Makes a folder of .deps a virtual environment with these packages.
 need_venv() {
-  local venv=$deps/$1 packages=("${@:2}" transformers~=5.27.0 numpy pytest)
+  local venv=$deps/$1 packages=("${@:2}" transformers~=5.27.0 numpy nanobind pytest)
   [[ $(cat "$venv/holds" 2>/dev/null) == "${packages[*]}" ]] && return
   need_python_packages
   echo "dev: installing into .deps/$1, from PyPI (about 5 GB): ${packages[*]}"
@@ -137,7 +137,7 @@ need_venv() {
 }
 
 need_python() {
-  need_venv venv "torch==$oldest_torch" nanobind scikit-build-core mypy~=2.5.0
+  need_venv venv "torch==$oldest_torch" scikit-build-core mypy~=2.5.0
 }
 
 need_newest_torch() {
