@@ -53,9 +53,13 @@ def _call(op: Op, given: dict[str, Any]) -> dict[str, Tensor]:
     }
 
 
+def gives_own_gradients(op: str) -> bool:
+    """One call gives this loss and its gradients."""
+    return op == "linear_cross_entropy"
+
+
 def _backward_of(op: Op) -> Op | None:
-    # One call gives this loss and its gradients.
-    return op if op.name == "linear_cross_entropy" else OPS.get(f"{op.name}_backward")
+    return op if gives_own_gradients(op.name) else OPS.get(f"{op.name}_backward")
 
 
 def _needed_outputs(op: Op) -> list[str]:
@@ -70,12 +74,12 @@ _NEEDED_OUTPUTS = {name: _needed_outputs(op) for name, op in OPS.items()}
 
 def outputs_to_keep(op: str, given: dict[str, Any], tensors: list[str]) -> list[str]:
     """The optional ones that a backward pass would otherwise have to compute again."""
-    if not _NEEDED_OUTPUTS[op] and op != "linear_cross_entropy":
+    if not _NEEDED_OUTPUTS[op] and not gives_own_gradients(op):
         return []
     needs = [name for name in tensors if getattr(given[name], "requires_grad", False)]
     if not needs or not torch.is_grad_enabled():
         return []
-    if op == "linear_cross_entropy" and _can_scale_later(given):
+    if gives_own_gradients(op) and _can_scale_later(given):
         return [f"d_{name}" for name in needs]
     return _NEEDED_OUTPUTS[op]
 
@@ -121,7 +125,6 @@ class Gradients:
             for i, row in enumerate(outputs_of(op))
             if row.name in self._taken and (self._backward is not op or not row.is_required)
         ]
-        self._norms = any(row.name == "residual" for row in op.parameters)
         self.needed_outputs = _NEEDED_OUTPUTS[op.name]
 
     def takes(self, name: str) -> bool:
@@ -141,7 +144,7 @@ class Gradients:
         for i, name in self.kept_outputs:
             given[name] = None
             saved[name] = results[i]
-        if self._norms and "residual" in saved:
+        if "residual" in saved:
             saved |= terms_to_keep(saved["x"], saved["residual"], results[1])
         ctx.kinds, ctx.options, ctx.saved_names = kinds, given, tuple(saved)
         if len(results) > 1:

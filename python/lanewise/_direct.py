@@ -7,13 +7,9 @@ import torch
 from torch import Tensor
 
 from lanewise import _core
-from lanewise._autograd import Gradients, outputs_to_keep, terms_to_keep
+from lanewise._autograd import Gradients, gives_own_gradients, outputs_to_keep, terms_to_keep
 from lanewise._registry import Op
 from lanewise._schema import outputs_of
-
-
-def _keeps_gradients(op: Op) -> bool:
-    return op.name == "linear_cross_entropy"
 
 
 class _Plan:
@@ -24,7 +20,9 @@ class _Plan:
         self.every_name = [row.name for row in op.parameters]
         self.names = [self.every_name[i] for i in places]
         # Gradients that it keeps must be autograd's outputs, or a second derivative would miss them.
-        self.results = sum(row.is_required or _keeps_gradients(op) for row in outputs_of(op))
+        self.results = sum(
+            row.is_required or gives_own_gradients(op.name) for row in outputs_of(op)
+        )
         self.saved = [i for i in places if self.gradients.takes(self.every_name[i])]
         self.kept = [i for i, _ in self.gradients.kept_outputs]
         self.saved_names = [self.every_name[i] for i in self.saved]
@@ -76,7 +74,7 @@ def direct_call(op: Op) -> Callable[[list[Any]], Any]:
     names = [row.name for row in op.parameters]
     tensor_places = [i for i, row in enumerate(op.parameters) if row.kind in ("input", "output")]
     plans: dict[tuple[int, ...], _Plan | None] = {}
-    fixed = None if _keeps_gradients(op) else Gradients(op).needed_outputs
+    fixed = None if gives_own_gradients(op.name) else Gradients(op).needed_outputs
 
     def call(values: list[Any]) -> Any:
         places = tuple([i for i in tensor_places if values[i] is not None])
